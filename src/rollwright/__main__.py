@@ -1,0 +1,3 @@
+from rollwright.cli import main
+
+main()

@@ -1,0 +1,159 @@
+"""The one batched env interface that the rollout loop drives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollwright.data.trees import Array, Tree
+from rollwright.errors import UsageError
+
+
+@dataclass(slots=True)
+class Step:
+    """What one action did in each of N slots. The arrays are the receiver's: the env never reuses them."""
+
+    observation: Tree
+    """Leaves of shape (N, ...). Where an episode ended, its final observation."""
+    reward: Array
+    """(N,) floats, summed over a chunk. Meaningless in the slots named by `missing` or `late`."""
+    terminated: Array
+    """(N,) bools."""
+    truncated: Array
+    """(N,) bools. Any cut that is not the task's own end; `info["end_reason"]` may say which."""
+    ticks: Array
+    """(N,) ints: the ticks that ran. 0 in an idle slot and for an action that never ran."""
+    infos: Sequence[Mapping[str, Any]]
+    """One mapping a slot."""
+    ended: Array | None
+    """`terminated | truncated`, or None when the env knows that no episode ended."""
+    missing: Array | None = None
+    """(N,) bools: rewards that will never be known. None when there are none."""
+    late: Mapping[int, Future[float | None]] | None = None
+    """Slot to a reward that arrives later. A result of None is a missing reward; an exception ends the run."""
+
+
+class BatchedEnv(ABC):
+    """N slots, each playing its own episodes.
+
+    A slot whose episode has ended stays idle until it is reset: it ignores its action, and its row
+    has 0 ticks, no reward and no ending. Spaces are those of one slot.
+    """
+
+    num_envs: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    tasks: list[str | None]
+    """Each slot's current instruction."""
+    seedable: bool = True
+    """Whether a seed given to `reset` decides that episode, whichever slot plays it."""
+    hardware: bool = False
+    """Whether actions move a real machine."""
+    has_final_observations: bool = True
+    """False where an ended row of `Step.observation` already belongs to the next episode."""
+    device: str | None = None
+    """The torch device on which the arrays live; None for numpy."""
+
+    @abstractmethod
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        """Start an episode in each slot of the (N,) mask, and return the observations of all N.
+
+        `seeds` has one entry a slot. Without one, a slot goes on with its own random stream.
+        """
+
+    @abstractmethod
+    def send(self, actions: Tree) -> None:
+        """Start one action in each slot. The leaves have shape (N, ...)."""
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Wait for the actions that were sent."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release everything. Safe to call twice, and after an error."""
+
+    def set_task(self, slot: int, task: str) -> None:
+        self.tasks[slot] = task
+
+    def request_frames(self, camera: str, interval: int) -> None:
+        """Ask for a camera's lossless frames from within chunks: every `interval`th tick's, and the last.
+
+        They arrive as the list `info["frames"][camera]`, where `camera` is the leaf's path, such as
+        `images/wrist`. An env whose actions are single ticks sends none: the observation is the frame.
+        """
+        return
+
+    def push_status(self, values: Mapping[str, float], text: str = "") -> None:
+        """Show numbers and a line of text to an operator, if there is one. Any thread may call this."""
+        return
+
+    def set_learning(self, learning: bool) -> None:
+        """Say that no action will come for a while, so that an episode's clock can pause."""
+        return
+
+    def take_stats(self) -> Mapping[str, float]:
+        """Numbers that the env gathered since the last call, by stat name."""
+        return {}
+
+    def metrics(self) -> Mapping[str, float | None]:
+        """Numbers about the env's whole life, for the run's result and its gate."""
+        return {}
+
+    def render(self, slot: int) -> np.ndarray:
+        """One slot's picture, uint8 (H, W, 3)."""
+        raise UsageError("this env can't render; record a camera from its observation instead")
+
+
+class EnvWrapper(BatchedEnv):
+    """Passes everything on to the env inside. Subclasses override what they change."""
+
+    def __init__(self, env: BatchedEnv) -> None:
+        self.env = env
+        self.num_envs = env.num_envs
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
+        self.tasks = env.tasks
+        self.seedable = env.seedable
+        self.hardware = env.hardware
+        self.has_final_observations = env.has_final_observations
+        self.device = env.device
+
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        return self.env.reset(slots, seeds)
+
+    def send(self, actions: Tree) -> None:
+        self.env.send(actions)
+
+    def receive(self) -> Step:
+        return self.env.receive()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def set_task(self, slot: int, task: str) -> None:
+        self.env.set_task(slot, task)
+
+    def request_frames(self, camera: str, interval: int) -> None:
+        self.env.request_frames(camera, interval)
+
+    def push_status(self, values: Mapping[str, float], text: str = "") -> None:
+        self.env.push_status(values, text)
+
+    def set_learning(self, learning: bool) -> None:
+        self.env.set_learning(learning)
+
+    def take_stats(self) -> Mapping[str, float]:
+        return self.env.take_stats()
+
+    def metrics(self) -> Mapping[str, float | None]:
+        return self.env.metrics()
+
+    def render(self, slot: int) -> np.ndarray:
+        return self.env.render(slot)

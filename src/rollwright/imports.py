@@ -1,0 +1,50 @@
+"""Imports that happen on first use: optional libraries and users' own code."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import UsageError, did_you_mean
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a library that an extra brings, or say in one line how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{error.name} is not installed; in Rollwright's checkout run: pip install '.[{extra}]'"
+        ) from error
+
+
+def find_modules_in(folder: Path) -> None:
+    """Let targets name the modules in `folder`, as a script finds those beside it."""
+    entry = str(folder.resolve())
+    if entry not in sys.path:
+        sys.path.insert(0, entry)
+        importlib.invalidate_caches()
+
+
+def import_target(target: str) -> Any:
+    """Return the callable that `module:name` names. Errors inside the user's module pass unchanged."""
+    module, _, names = target.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), *names.split(".")]):
+        raise UsageError(f"expected a target of the form 'module:name', got {target!r}")
+    try:
+        found: Any = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"target {target!r}: no module {error.name!r} beside the file or on Python's path"
+        ) from None
+    for name in names.split("."):
+        if not hasattr(found, name):
+            raise UsageError(f"target {target!r}: {name!r} is not defined{did_you_mean(name, dir(found))}")
+        found = getattr(found, name)
+    if not callable(found):
+        raise UsageError(f"target {target!r} is a {type(found).__name__}, not a function or a class")
+    return found
