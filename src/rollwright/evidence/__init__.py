@@ -1,0 +1,3 @@
+"""Intervals and sequential tests: how sure a measured number is."""
+
+__all__: list[str] = []

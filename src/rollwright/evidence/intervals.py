@@ -1,0 +1,46 @@
+"""Two-sided confidence intervals for one sample. None means that the data can't give one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+Interval = tuple[float, float]
+
+
+def normal_quantile(confidence: float) -> float:
+    """Half the width of the standard normal's central `confidence`."""
+    return NormalDist().inv_cdf(0.5 + confidence / 2)
+
+
+def t_quantile(confidence: float, freedom: float) -> float:
+    """Half the width of the central `confidence` of Student's t."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.5 + confidence / 2))
+
+
+def mean_interval(values: Sequence[float] | np.ndarray, confidence: float = 0.95) -> Interval | None:
+    """Student's interval for the mean. It needs two values or more, all finite."""
+    sample = np.asarray(values, dtype=float)
+    if sample.size < 2 or not np.isfinite(sample).all():
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, error = float(sample.mean()), float(sample.std(ddof=1)) / math.sqrt(sample.size)
+    half = t_quantile(confidence, sample.size - 1) * error
+    return (mean - half, mean + half) if math.isfinite(abs(mean) + half) else None
+
+
+def wilson_interval(successes: float, n: float, confidence: float = 0.95) -> Interval | None:
+    """Wilson's score interval for a rate."""
+    if not 0 <= successes <= n:
+        raise ValueError(f"{successes} successes can't come from {n} trials")
+    if n == 0:
+        return None
+    z = normal_quantile(confidence)
+    centre = (successes + z * z / 2) / (n + z * z)
+    half = z * math.sqrt(successes * (n - successes) / n + z * z / 4) / (n + z * z)
+    return (0.0 if successes == 0 else centre - half, 1.0 if successes == n else centre + half)
