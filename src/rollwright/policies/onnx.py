@@ -1,0 +1,34 @@
+"""`policy: {type: onnx}`: the keys of a policy that is an ONNX file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from gymnasium import Space
+from pydantic import Field
+
+from rollwright.config.schema import Schema
+from rollwright.policies.interface import Policy
+
+
+class OnnxSpec(Schema):
+    """An ONNX file, as exported by Isaac Lab, rsl_rl, ML-Agents or `rollwright export`. For evaluation."""
+
+    type: Literal["onnx"]
+    path: str = Field(min_length=1)
+    """The .onnx file, from the experiment file's folder."""
+    inputs: dict[str, str | list[str]] = Field(default_factory=dict)
+    """Model input to the observation leaf that feeds it, or to leaves that are flattened and joined in order.
+
+    Needed only where the names don't say.
+    """
+    actions: str | dict[str, str] | None = None
+    """The model output that holds the action; for a nested action, each leaf's output."""
+    state: dict[str, str] = Field(default_factory=dict)
+    """Recurrent input to the output that holds its next value. `x_in` and `x_out` pair up without this."""
+
+    def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
+        from rollwright.policies.onnx_policy import OnnxPolicy
+
+        return OnnxPolicy(self, observation_space, action_space, source_dir)

@@ -1,0 +1,29 @@
+"""`policy: {type: sb3}`: the keys of a policy that is a Stable-Baselines3 model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from gymnasium import Space
+from pydantic import Field
+
+from rollwright.config.schema import Schema
+from rollwright.policies.interface import Policy
+
+
+class Sb3Spec(Schema):
+    """A Stable-Baselines3 model, for evaluation. Its files are pickles, which run code when they load."""
+
+    type: Literal["sb3"]
+    path: str = Field(min_length=1)
+    """The .zip file that `model.save` wrote, from the experiment file's folder."""
+    vec_normalize: str | None = Field(default=None, min_length=1)
+    """The file that `VecNormalize.save` wrote, if the model was trained with one."""
+    frame_stack: int = Field(default=1, ge=1, le=1024)
+    """The `n_stack` of the `VecFrameStack` that the model was trained with."""
+
+    def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
+        from rollwright.policies.sb3_policy import Sb3Policy
+
+        return Sb3Policy(self, observation_space, action_space, source_dir)
