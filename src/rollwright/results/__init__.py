@@ -1,0 +1,1 @@
+"""The output folder: write it, read it, merge it."""

@@ -1,0 +1,121 @@
+"""An experiment's folder, read as a list of every run that was planned."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import UsageError
+from rollwright.files import FORMAT_VERSION, write_json
+from rollwright.results.folder import RunFolder
+from rollwright.results.records import DamagedError, read_record
+
+PLAN_FILE = "plan.json"
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """One run and seed, whether or not it ever started."""
+
+    name: str
+    seed: int
+    folder: RunFolder
+    result: dict[str, Any] | None
+    """The content of result.json; None where it is missing or damaged."""
+    spec: dict[str, Any]
+    """The run's keys, after `shared`, sweeps and overrides, as JSON."""
+    damage: str | None = None
+    """Why a result.json that exists can't be used."""
+
+    @property
+    def job(self) -> str:
+        """The name in kpi.json."""
+        return f"{self.name}:seed-{self.seed}"
+
+    @property
+    def completed(self) -> bool:
+        return self.result is not None and self.result["status"] == "completed"
+
+
+@dataclass(frozen=True)
+class ExperimentResults:
+    name: str
+    path: Path
+    runs: list[RunResults]
+    """Sorted by name and seed."""
+
+
+def is_experiment(path: Path) -> bool:
+    """Whether `path` is the output folder of `rollwright run`."""
+    return (path / PLAN_FILE).is_file() or any(path.glob("runs/*/seed-*/result.json"))
+
+
+def write_plan(path: Path, name: str, runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]]) -> None:
+    """Record each run's seeds and spec, so that a run that never reports is known to be missing."""
+    listed = {run: {"seeds": list(seeds), "spec": spec} for run, (seeds, spec) in runs.items()}
+    write_json(path / PLAN_FILE, {"format_version": FORMAT_VERSION, "name": name, "runs": listed})
+
+
+def read_plan(path: Path) -> dict[str, Any] | None:
+    """The content of plan.json: `name`, and `runs`, which maps a name to its `seeds` and `spec`."""
+    plan = read_record(path / PLAN_FILE)
+    if plan is not None and not (
+        isinstance(plan.get("name"), str)
+        and isinstance(plan.get("runs"), dict)
+        and all(_is_planned_run(name, run) for name, run in plan["runs"].items())
+    ):
+        raise DamagedError(path / PLAN_FILE, "it does not list runs with their seeds and specs")
+    return plan
+
+
+def read_experiment(path: Path | str) -> ExperimentResults:
+    """List every planned run. Without a plan, as in a folder put together by hand, list those found."""
+    path = Path(path)
+    if not is_experiment(path):
+        cause = "it holds no runs" if path.is_dir() else "there is no such folder"
+        raise UsageError(f"{path} is not the output folder of `rollwright run`: {cause}")
+    plan = read_plan(path)
+    if plan is None:
+        name = path.resolve().name
+        runs = [
+            _read_run(path, found.parent.name, int(found.name.removeprefix("seed-")), None)
+            for found in path.glob("runs/*/seed-*")
+            if re.fullmatch("seed-(0|[1-9][0-9]*)", found.name)
+        ]
+    else:
+        name = plan["name"]
+        runs = [
+            _read_run(path, run, seed, planned["spec"])
+            for run, planned in plan["runs"].items()
+            for seed in planned["seeds"]
+        ]
+    return ExperimentResults(name, path, sorted(runs, key=lambda run: (run.name, run.seed)))
+
+
+def _is_planned_run(name: str, run: Any) -> bool:
+    return (
+        name not in ("", ".", "..")
+        and not set(name) & set("/\\\0")
+        and isinstance(run, dict)
+        and isinstance(run.get("spec"), dict)
+        and isinstance(run.get("seeds"), list)
+        and all(type(seed) is int for seed in run["seeds"])
+    )
+
+
+def _read_run(path: Path, name: str, seed: int, planned: dict[str, Any] | None) -> RunResults:
+    folder = RunFolder.of(path, name, seed)
+    try:
+        result = folder.read_result()
+    except DamagedError as error:
+        return RunResults(name, seed, folder, None, planned or {}, str(error))
+    if result is None:
+        return RunResults(name, seed, folder, None, planned or {})
+    spec = result.get("spec", {}) if planned is None else planned
+    if (result.get("name", name), result.get("seed", seed), result.get("spec", spec)) != (name, seed, spec):
+        damage = f"{folder.result} comes from another run, seed or experiment file"
+        return RunResults(name, seed, folder, None, spec, damage)
+    return RunResults(name, seed, folder, result, spec)

@@ -1,0 +1,145 @@
+"""The folder of one run and seed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rollwright.files import FORMAT_VERSION, WriteError, write_json
+from rollwright.results.records import DamagedError, parse_object, read_record, read_stored
+
+if TYPE_CHECKING:
+    from rollwright.timing.summary import TimerStats
+
+STATUSES = ("completed", "failed", "timed_out", "interrupted")
+
+
+def timers_to_json(timers: Mapping[str, TimerStats]) -> dict[str, Any]:
+    return {path: timers[path].to_json() for path in sorted(timers)}
+
+
+def timers_from_json(stored: Any, source: Path) -> dict[str, TimerStats]:
+    from rollwright.timing.summary import TimerStats
+
+    try:
+        return {path: TimerStats.from_json(fields) for path, fields in stored.items()}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(source, f"its timers are not valid ({error})") from error
+
+
+class RunFolder:
+    """`DIR/runs/<run>/seed-<n>`. Making one touches nothing on disk."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self._episodes_repaired = False
+
+    def __repr__(self) -> str:
+        return f"RunFolder({str(self.path)!r})"
+
+    @classmethod
+    def of(cls, experiment: Path, name: str, seed: int) -> RunFolder:
+        return cls(experiment / "runs" / name / f"seed-{seed}")
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint"
+
+    @property
+    def videos(self) -> Path:
+        return self.path / "videos"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def episodes(self) -> Path:
+        return self.path / "episodes.jsonl"
+
+    @property
+    def timings(self) -> Path:
+        return self.path / "timings.json"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    def append_episode(self, record: Mapping[str, Any]) -> None:
+        """Add one line. On a full disk the file is left as it was."""
+        line = json.dumps(record, allow_nan=False).encode() + b"\n"
+        try:
+            if not self._episodes_repaired:
+                self._repair_episodes()
+            descriptor = os.open(self.episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            try:
+                _append_whole(descriptor, line)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            self._episodes_repaired = False
+            raise WriteError(self.episodes, error) from error
+
+    def read_episodes(self) -> list[dict[str, Any]]:
+        """The episodes in the order they ended, without a last line that a kill cut short."""
+        lines = _whole_lines(read_stored(self.episodes) or b"").split(b"\n")
+        source = str(self.episodes)
+        return [parse_object(line, f"{source}:{n}") for n, line in enumerate(lines, 1) if line.strip()]
+
+    def write_timings(self, snapshot: Mapping[str, TimerStats]) -> None:
+        write_json(self.timings, {"format_version": FORMAT_VERSION, "timers": timers_to_json(snapshot)})
+
+    def read_timings(self) -> dict[str, TimerStats]:
+        """The stored timers by path; empty where none were written."""
+        record = read_record(self.timings)
+        return {} if record is None else timers_from_json(record.get("timers"), self.timings)
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        write_json(self.result, {"format_version": FORMAT_VERSION, **result})
+
+    def read_result(self) -> dict[str, Any] | None:
+        """The content of result.json; None for a run that has not started."""
+        result = read_record(self.result)
+        if result is None:
+            return None
+        if result.get("status") not in STATUSES:
+            raise DamagedError(self.result, f"status must be one of {', '.join(STATUSES)}")
+        if not isinstance(result.get("metrics"), dict):
+            raise DamagedError(self.result, "it has no metrics")
+        return result
+
+    def _repair_episodes(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        stored = read_stored(self.episodes) or b""
+        whole = _whole_lines(stored)
+        if len(whole) < len(stored):
+            os.truncate(self.episodes, len(whole))
+        elif whole and not whole.endswith(b"\n"):
+            with self.episodes.open("ab") as file:
+                file.write(b"\n")
+        self._episodes_repaired = True
+
+
+def _whole_lines(data: bytes) -> bytes:
+    """Drop a last line without a newline, unless it lacks nothing else."""
+    end = data.rfind(b"\n") + 1
+    try:
+        parse_object(data[end:], "")
+    except DamagedError:
+        return data[:end]
+    return data
+
+
+def _append_whole(descriptor: int, line: bytes) -> None:
+    written = 0
+    try:
+        while written < len(line):
+            written += os.write(descriptor, line[written:])
+    except OSError:
+        with contextlib.suppress(OSError):  # the next append repairs what this can't
+            os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
+        raise
