@@ -1,0 +1,143 @@
+"""Write TensorBoard event files, with neither TensorBoard nor protobuf."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import os
+import struct
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rollwright.events.crc import masked_crc
+from rollwright.files import WriteError
+
+HISTOGRAM_BUCKETS = 30
+_FLUSH_BYTES = 1 << 20
+_serial = itertools.count()
+
+
+def varint(number: int) -> bytes:
+    number &= (1 << 64) - 1  # a negative int64 is sent as its two's complement
+    out = bytearray()
+    while number > 0x7F:
+        out.append(number & 0x7F | 0x80)
+        number >>= 7
+    out.append(number)
+    return bytes(out)
+
+
+def nested(field: int, content: bytes) -> bytes:
+    """A length-delimited protobuf field."""
+    return varint(field << 3 | 2) + varint(len(content)) + content
+
+
+def record(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
+
+
+def event(wall_time: float, step: int, body: bytes) -> bytes:
+    """One whole record: an Event that holds `body`."""
+    if not -(1 << 63) <= step < 1 << 63:
+        raise ValueError(f"step {step} does not fit in 64 bits")
+    return record(b"\x09" + struct.pack("<d", wall_time) + (b"\x10" + varint(step) if step else b"") + body)
+
+
+def summary(tag: str, content: bytes) -> bytes:
+    """An Event's body: a Summary with one Value."""
+    return nested(5, nested(1, nested(1, tag.encode(errors="backslashreplace")) + content))
+
+
+def simple_value(value: float) -> bytes:
+    """float32, the one width that TensorBoard's fast loader reads."""
+    try:
+        return b"\x15" + struct.pack("<f", float(value))
+    except OverflowError:
+        return b"\x15" + struct.pack("<f", math.inf if value > 0 else -math.inf)
+
+
+VERSION = nested(3, b"brain.Event:2")
+START = nested(7, b"\x08\x01")
+
+
+class EventWriter:
+    """Appends to a new event file in `folder`. With `purge_from`, readers drop older points from that step on."""
+
+    def __init__(self, folder: str | os.PathLike[str], *, purge_from: int | None = None) -> None:
+        now = time.time()
+        # Microseconds in the name: TensorBoard orders files by name, and a resume can come within a second.
+        self.path = Path(folder) / f"events.out.tfevents.{now:.6f}.{os.getpid()}.{next(_serial)}"
+        self._lock = threading.RLock()
+        self._pending = bytearray(event(now, 0, VERSION))
+        if purge_from is not None:
+            self._pending += event(now, operator.index(purge_from), START)
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("xb", buffering=0)
+        except OSError as error:
+            raise WriteError(self.path, error) from error
+        self.flush()
+
+    def add_scalars(self, values: Mapping[str, float], step: int) -> None:
+        self._add(step, *(summary(tag, simple_value(value)) for tag, value in values.items()))
+
+    def add_histogram(self, tag: str, values: ArrayLike, step: int) -> None:
+        """Write the distribution of the finite values; nothing when there are none."""
+        data = np.asarray(values, dtype=np.float64).ravel()
+        data = data[np.isfinite(data)]
+        if not data.size:
+            return
+        low, high = data.min(), data.max()
+        share = np.linspace(0, 1, HISTOGRAM_BUCKETS + 1)[1:]
+        with np.errstate(over="ignore"):
+            limits = np.unique(np.clip(low * (1 - share) + high * share, low, high))  # each bucket's right edge
+            totals = (low, high, data.size, data.sum(), np.square(data).sum())
+        counts = np.bincount(np.searchsorted(limits, data), minlength=len(limits))
+        histogram = b"".join(struct.pack("<Bd", n << 3 | 1, total) for n, total in enumerate(totals, 1))
+        histogram += nested(6, limits.astype("<f8").tobytes()) + nested(7, counts.astype("<f8").tobytes())
+        self._add(step, summary(tag, nested(5, histogram)))
+
+    def add_text(self, tag: str, text: str, step: int) -> None:
+        """Write `text`, which TensorBoard shows as Markdown."""
+        tensor = b"\x08\x07" + nested(2, b"") + nested(8, text.encode(errors="backslashreplace"))  # a string
+        self._add(step, summary(tag, nested(8, tensor) + nested(9, nested(1, nested(1, b"text")))))
+
+    def flush(self) -> None:
+        """Hand what was added to the system. After a full disk, a later flush goes on at the byte it reached."""
+        with self._lock:
+            try:
+                while self._pending and not self._file.closed:
+                    del self._pending[: self._file.write(self._pending)]
+            except OSError as error:
+                raise WriteError(self.path, error) from error
+
+    def close(self) -> None:
+        with self._lock:
+            try:
+                self.flush()
+            finally:
+                self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _add(self, step: int, *bodies: bytes) -> None:
+        now = time.time()
+        records = b"".join(event(now, operator.index(step), body) for body in bodies)
+        with self._lock:
+            if self._file.closed:
+                raise ValueError(f"{self.path} is closed")
+            self._pending += records
+            if len(self._pending) >= _FLUSH_BYTES:
+                self.flush()

@@ -1,0 +1,1 @@
+"""Thresholds and verdicts, for our own runs and for any trainer's logs."""
