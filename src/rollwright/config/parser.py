@@ -1,0 +1,180 @@
+"""YAML text to nodes, within limits.
+
+PyYAML only splits the text into events. Its own loader follows YAML 1.1, where `no` is false, `1:30` is 90
+and `1e-3` is text, and it lets a repeated key win in silence.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from rollwright.config.nodes import ConfigError, Keys, Node, shorten
+from rollwright.errors import did_you_mean
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_ALIASES = 1_000
+MAX_VALUES = 100_000  # with every alias written out
+MAX_NUMBER_LENGTH = 100
+
+_WORDS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_NUMBERS: list[tuple[re.Pattern[str], Callable[[str], float]]] = [
+    (re.compile(rf"[-+]?{_DIGITS}"), int),
+    (re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+"), lambda text: int(text, 0)),
+    (re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"), float),
+    (re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"), lambda text: float(text.replace(".", ""))),
+]
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_HINTS = {
+    "mapping values are not allowed": "check the indentation, and quote text that holds ': '",
+    "did not find expected key": "check the indentation",
+    "could not find expected ':'": "write `key: value`, with a space after the colon",
+}
+
+
+def scalar(text: str) -> Any:
+    """What unquoted text stands for: YAML 1.2's core schema, with `_` allowed between digits."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if len(text) <= MAX_NUMBER_LENGTH:
+        for pattern, convert in _NUMBERS:
+            if pattern.fullmatch(text):
+                return convert(text)
+    return text
+
+
+def parse(text: str, origin_of: Callable[[int], str], keys: Keys = ()) -> Node:
+    """Parse one document. `origin_of` names a line, counted from 1; `keys` is the path of the root."""
+    try:
+        if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
+            origin = origin_of(text.count("\n", 0, found.start()) + 1)
+            raise Node(None, origin, keys).error(f"YAML does not allow the character {found.group()!r}")
+        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return _Composer(events, origin_of).document(keys)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text.split("\n"), origin_of) from None
+
+
+def _syntax_error(
+    error: yaml.MarkedYAMLError, lines: list[str], origin_of: Callable[[int], str]
+) -> ConfigError:
+    line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    message = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != line:
+        message += f" {error.context} that starts on line {error.context_mark.line + 1}"
+    if re.match(r" *\t", lines[line]):
+        message += "; indent with spaces, not tabs"
+    else:
+        message += "".join(f"; {hint}" for fault, hint in _HINTS.items() if fault in message)
+    return Node(None, origin_of(line + 1), ()).error(message)
+
+
+class _Composer:
+    def __init__(self, events: Iterator[Any], origin_of: Callable[[int], str]) -> None:
+        self._events = events
+        self._origin_of = origin_of
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # the node, its count of values, its height
+        self._values = 0
+        self._aliases = 0
+        self._deepest = 0
+
+    def document(self, keys: Keys) -> Node:
+        next(self._events)  # the stream's start
+        if isinstance(next(self._events), yaml.StreamEndEvent):
+            return Node(None, self._origin_of(1), keys)
+        event = next(self._events)
+        root = self._node(event, self._place(event, keys))
+        next(self._events)  # the document's end
+        if not isinstance(event := next(self._events), yaml.StreamEndEvent):
+            raise self._place(event, ()).error("a second YAML document starts here; expected only one")
+        return root
+
+    def _place(self, event: Any, keys: Keys) -> Node:
+        return Node(None, self._origin_of(event.start_mark.line + 1), keys)
+
+    def _count(self, place: Node, values: int, height: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, len(place.keys) + height)
+        if self._deepest > MAX_DEPTH:
+            raise replace(place, keys=place.keys[:3]).error(f"nested deeper than the limit of {MAX_DEPTH}")
+        if self._values > MAX_VALUES:
+            raise place.error(f"more than the limit of {MAX_VALUES:,} values, with aliases written out")
+
+    def _node(self, event: Any, place: Node) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event.anchor, place)
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        if event.tag is not None and not (is_scalar and event.tag == _TEXT_TAG):
+            tag = shorten(event.tag.replace("tag:yaml.org,2002:", "!!"))
+            raise place.error(f"the YAML tag {tag} is not supported; write a plain value, or quote the text")
+        values_before, deepest_before, self._deepest = self._values, self._deepest, 0
+        self._count(place, 1, 0)
+        if is_scalar:
+            value = event.value if event.style or event.tag else scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._list(place.keys)
+        else:
+            value = self._mapping(place.keys)
+        node = Node(value, place.origin, place.keys)
+        if event.anchor is not None:
+            height = self._deepest - len(place.keys)
+            self._anchors[event.anchor] = node, self._values - values_before, height
+        self._deepest = max(self._deepest, deepest_before)
+        return node
+
+    def _alias(self, name: str, place: Node) -> Node:
+        self._aliases += 1
+        if self._aliases > MAX_ALIASES:
+            raise place.error(f"more than the limit of {MAX_ALIASES:,} aliases")
+        if name not in self._anchors:
+            hint = did_you_mean(name, self._anchors)
+            raise place.error(f"the alias *{shorten(name)} needs an anchor that ends before it{hint}")
+        node, values, height = self._anchors[name]
+        self._count(place, values, height)
+        return Node(node.value, place.origin, place.keys)
+
+    def _list(self, keys: Keys) -> list[Node]:
+        items: list[Node] = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.append(self._node(event, self._place(event, (*keys, len(items)))))
+        return items
+
+    def _mapping(self, keys: Keys) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        inherited: dict[str, Node] = {}
+        lines: dict[str, int] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._place(event, keys).error("expected a key, got a list, a mapping or an alias")
+            key = event.value  # always text, as in JSON: a run may be called 1.10 or null
+            place = self._place(event, (*keys, key))
+            if key in lines:
+                raise place.error(f"duplicate key; it is also on line {lines[key]}")
+            lines[key] = event.start_mark.line + 1
+            node = self._node(next(self._events), place)
+            if key == "<<" and not event.style:
+                inherited = _inherit(node)
+            else:
+                own[key] = node
+        return inherited | own
+
+
+def _inherit(merge_key: Node) -> dict[str, Node]:
+    """The keys that `<<` brings. Of several mappings, the first wins."""
+    inherited: dict[str, Node] = {}
+    for source in merge_key.value if isinstance(merge_key.value, list) else [merge_key]:
+        if not isinstance(source.value, dict):
+            raise source.error("expected a mapping, or a list of mappings, to merge")
+        for key, node in source.value.items():
+            inherited.setdefault(key, node)
+    return inherited
