@@ -1,0 +1,1 @@
+"""The drivers that a robot file can name: `sim-arm` and `lerobot`."""
