@@ -44,3 +44,10 @@ def wilson_interval(successes: float, n: float, confidence: float = 0.95) -> Int
     centre = (successes + z * z / 2) / (n + z * z)
     half = z * math.sqrt(successes * (n - successes) / n + z * z / 4) / (n + z * z)
     return (0.0 if successes == 0 else centre - half, 1.0 if successes == n else centre + half)
+
+
+def exact_lower_bound(successes: int, n: int, confidence: float) -> float:
+    """Clopper and Pearson's one-sided bound for a rate: unlike Wilson's, it never overstates."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(successes, n - successes + 1, 1 - confidence)) if successes else 0.0
