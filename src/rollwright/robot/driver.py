@@ -1,0 +1,43 @@
+"""What the server asks of a robot. It owns homing, limits and the clock, so a driver stays short."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+
+
+class Driver(Protocol):
+    """Built with the robot file's `options`. Building one must move nothing and leave torque as it is.
+
+    `observe` is always called on one thread of its own, maybe while another method runs. All the
+    others are called on the control thread, and must return within a tick.
+
+    Optional members:
+
+    - `joint_names: list[str]`, and `units: str | list[str]`, for the console and the handshake.
+    - `reset(seed: int | None)`: set the scene for an episode. Called before torque comes on.
+    - `outcome() -> (reward, success)`: called after each tick of a chunk. Success ends the episode.
+    - `advance(dt: float)`: let `dt` seconds pass. Having it makes the driver a simulator.
+    """
+
+    observation_space: gymnasium.spaces.Dict
+    """uint8 (H, W, 3) leaves are RGB cameras."""
+    action_space: gymnasium.spaces.Box
+    """Absolute targets, of shape (A,). The bounds are the joint limits, and must be finite."""
+
+    def observe(self) -> dict[str, Any]:
+        """New arrays in the observation space. May be slow or hang."""
+
+    def position(self) -> np.ndarray:
+        """The measured pose, in the action's coordinates."""
+
+    def command(self, target: np.ndarray) -> None:
+        """Go to `target` and hold it until the next call. Also called just before torque comes on."""
+
+    def set_torque(self, on: bool) -> None:
+        """Power the motors, or let them go limp."""
+
+    def close(self) -> None:
+        """Release the device. May cut torque, so it is called only where that is safe."""

@@ -1,0 +1,93 @@
+"""The robot file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollwright.config.schema import Schema
+
+Positive = Annotated[float, Field(gt=0)]
+PerJoint = Positive | list[Positive]
+
+MOTION_KEYS = (
+    "options", "max_speed", "home", "park_path", "park_speed", "home_tolerance", "max_tracking_error", "realtime",
+)  # fmt: skip
+
+
+class ServedEnvSpec(Schema):
+    """A Gymnasium env, served in place of a driver."""
+
+    id: str | None = None
+    """A registered Gymnasium id."""
+    target: str | None = None
+    """`module:callable` that returns the env."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """The env's keyword arguments."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.id is None) == (self.target is None):
+            raise ValueError("expected exactly one of `id` and `target`")
+        return self
+
+
+class TlsSpec(Schema):
+    """The server's identity, as PEM files."""
+
+    cert: str
+    """The certificate chain."""
+    key: str
+    """Its private key."""
+
+
+class RobotSpec(Schema):
+    """What `rollwright serve` hosts, and the limits that it keeps. Paths start from the file's folder."""
+
+    driver: str | None = None
+    """`sim-arm`, `lerobot`, or `module:Class`."""
+    env: ServedEnvSpec | None = None
+    """A Gymnasium env, in place of `driver`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The driver's keyword arguments."""
+    control_hz: float = Field(default=30.0, ge=1, le=1000)
+    """Ticks a second. One row of a chunk runs each tick."""
+    realtime: bool = True
+    """False lets a simulator run as fast as it can; its episode clock then counts ticks."""
+    max_speed: PerJoint | None = None
+    """Action units a second, for all joints or for each. Required for a driver."""
+    home: list[float | None] | None = None
+    """A pose that is safe without torque. `null` marks a gripper, which keeps its command."""
+    park_path: list[list[float | None]] = Field(default_factory=list)
+    """Waypoints on the way home. `null` leaves that joint as it is."""
+    park_speed: PerJoint | None = None
+    """The speed on the way home. Default: a third of `max_speed`."""
+    home_tolerance: PerJoint = 0.05
+    """How near `home` each joint must be measured before torque goes off."""
+    max_tracking_error: PerJoint = 0.3
+    """A joint this far from its target for half a second is blocked: the arm holds, with a fault."""
+    max_chunk_age_s: Positive = 10.0
+    """The longest time from an observation to the arrival of the chunk made from it."""
+    on_disconnect: Literal["hold", "park"] | None = None
+    """What the arm does when its client is lost. Default: `hold` for hardware, `park` for a simulator."""
+    between_episodes: Literal["wait", "auto"] | None = None
+    """`wait` for the operator to set the scene, or restart by itself: the default with `--approve never`."""
+    ask_success: bool = False
+    """Ask the operator whether each episode succeeded."""
+    max_episode_duration_s: Positive | None = None
+    """The longest episode that a client can have."""
+    min_episode_cooldown_s: float = Field(default=0.0, ge=0)
+    """The shortest cooldown that a client can have."""
+    save_frames: str | None = None
+    """A folder for the frames sent to a reward model, with the task and the pushed scores."""
+    audit_log: str | None = None
+    """The file that the audit log is appended to. Default: a new one in the state folder."""
+    tls: TlsSpec | None = None
+    """Encrypt the link."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.driver is None) == (self.env is None):
+            raise ValueError("expected exactly one of `driver` and `env`")
+        return self
