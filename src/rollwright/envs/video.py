@@ -1,0 +1,183 @@
+"""Videos of an env's episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from rollwright.config.schema import Schema
+from rollwright.data.layout import describe, is_camera
+from rollwright.data.trees import Array, Tree, leaf_at
+from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.envs.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
+from rollwright.errors import UsageError
+from rollwright.imports import require
+from rollwright.timing import Timer
+
+MAX_OPEN_VIDEOS = 128
+_RECORD, _FINALIZE = Timer("record_camera_frames"), Timer("finalize_video")
+
+
+class VideoSpec(Schema):
+    """H.264 videos of evaluation episodes."""
+
+    episodes: int | Literal["failed", "all"] = 3
+    """How many to record, from the first; or `failed` for each that doesn't end in success; or `all`."""
+    camera: str | list[str] | None = None
+    """The observation's leaf to record, or a list to show side by side. Default: the env's `render()`."""
+    fps: float | None = Field(None, ge=0.1, le=1000)
+    """Env ticks in a second of video. Default: the env's own rate, or 30."""
+    interval: int | None = Field(None, ge=1)
+    """With `env.chunk` and a `camera`, record every Nth tick of a chunk. Default: only its last."""
+
+    @field_validator("episodes", mode="before")
+    @classmethod
+    def _count_or_word(cls, value: Any) -> Any:
+        if value not in ("failed", "all") and not (type(value) is int and value > 0):
+            raise ValueError("expected a positive whole number, 'failed' or 'all'")
+        return value
+
+    @field_validator("camera")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if value == []:
+            raise ValueError("expected at least one camera; leave the key out to record render()")
+        return value
+
+    @property
+    def cameras(self) -> list[str]:
+        return [self.camera] if isinstance(self.camera, str) else self.camera or []
+
+
+def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
+    """Refuse what can't be recorded, so that a run finds out before it trains or moves."""
+    require("av", "video")
+    for camera in spec.cameras:
+        if not is_camera(leaf_at(env.observation_space, camera)):
+            raise UsageError(
+                f"video.camera {camera!r} is not a uint8 (H, W, 3) picture; "
+                f"the observation has {describe(env.observation_space)}"
+            )
+    if spec.interval and not spec.cameras:
+        raise UsageError("video.interval needs video.camera: render() can't see inside a chunk")
+    at_once = min(env.num_envs, spec.episodes) if isinstance(spec.episodes, int) else env.num_envs
+    if at_once > MAX_OPEN_VIDEOS:
+        raise UsageError(
+            f"this would record {at_once} videos at once, and the limit is {MAX_OPEN_VIDEOS}; "
+            "lower video.episodes or env.num_envs"
+        )
+
+
+def _not_successful(info: Mapping[str, Any]) -> bool:
+    return not info.get("is_success", info.get("success"))
+
+
+@dataclass(slots=True)
+class _Take:
+    file: VideoFile
+    ticks: int = 0
+
+
+class RecordVideo(EnvWrapper):
+    """Writes `folder/episode-<index>.mp4`, and names it in the last step's `info["episode_notes"]`.
+
+    `index_of(slot)` is asked at an episode's first action; None means that the episode doesn't count.
+    `failed(info)` judges an episode by its last info. `fps` is the env's own rate, where it is known.
+    """
+
+    def __init__(
+        self,
+        env: BatchedEnv,
+        spec: VideoSpec,
+        folder: Path,
+        index_of: Callable[[int], int | None],
+        failed: Callable[[Mapping[str, Any]], bool] = _not_successful,
+        fps: float | None = None,
+    ) -> None:
+        super().__init__(env)
+        check_video(env, spec)
+        self._spec, self._folder, self._index_of, self._failed = spec, folder, index_of, failed
+        self._fps = spec.fps or fps or 30
+        self._starting: dict[int, np.ndarray | None] = {}  # slot to its cameras' first frame
+        self._takes: dict[int, _Take] = {}
+        if spec.interval:
+            for camera in spec.cameras:
+                env.request_frames(camera, spec.interval)
+        for draft in folder.glob(f".episode-*{DRAFT_SUFFIX}"):  # left by a killed run
+            draft.unlink()
+
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        observation = self.env.reset(slots, seeds)
+        for slot in np.flatnonzero(slots.tolist()).tolist():
+            if slot in self._takes:
+                self._takes.pop(slot).file.discard()
+            self._starting[slot] = self._frame(slot, observation) if self._spec.cameras else None
+        return observation
+
+    def send(self, actions: Tree) -> None:
+        starting, self._starting = self._starting, {}
+        for slot, frame in starting.items():
+            self._start(slot, frame)
+        self.env.send(actions)
+
+    def receive(self) -> Step:
+        step = self.env.receive()
+        for slot, take in list(self._takes.items()):
+            with _RECORD:
+                ticks = int(step.ticks[slot])
+                frames = self._new_frames(slot, step)[-ticks:] if ticks else []
+                for number, frame in enumerate(frames, 1):
+                    take.file.add(frame, take.ticks + ticks * number // len(frames))
+                take.ticks += ticks
+            if step.ended is not None and step.ended[slot]:
+                with _FINALIZE:
+                    step = self._end(slot, step)
+        return step
+
+    def close(self) -> None:
+        try:
+            while self._takes:
+                self._takes.popitem()[1].file.discard()
+        finally:
+            self.env.close()
+
+    def _start(self, slot: int, frame: np.ndarray | None) -> None:
+        index = self._index_of(slot)
+        if index is None or (isinstance(self._spec.episodes, int) and index >= self._spec.episodes):
+            return
+        with _RECORD:
+            frame = self._frame(slot, None) if frame is None else frame
+            file = VideoFile(self._folder / f"episode-{index:04d}.mp4", frame.shape, self._fps)
+            self._takes[slot] = _Take(file)
+            file.path.unlink(missing_ok=True)  # from an attempt that was cut before it was counted
+            file.add(frame, 0)
+
+    def _end(self, slot: int, step: Step) -> Step:
+        file, info = self._takes[slot].file, step.infos[slot]
+        if self._spec.episodes == "failed" and not self._failed(info):
+            file.discard()
+        else:
+            file.finish()
+            notes = {**info.get("episode_notes", {}), "video": f"{self._folder.name}/{file.path.name}"}
+            infos = list(step.infos)
+            infos[slot] = {**info, "episode_notes": notes}
+            step = replace(step, infos=infos)
+        del self._takes[slot]
+        return step
+
+    def _new_frames(self, slot: int, step: Step) -> list[np.ndarray]:
+        if not self.has_final_observations and step.ended is not None and step.ended[slot]:
+            return []  # the picture is already of the next episode
+        within = [step.infos[slot].get("frames", {}).get(camera, ()) for camera in self._spec.cameras]
+        if len({len(frames) for frames in within}) == 1 and len(within[0]):
+            return [side_by_side(pictures) for pictures in zip(*within, strict=True)]
+        return [self._frame(slot, step.observation)]
+
+    def _frame(self, slot: int, observation: Tree) -> np.ndarray:
+        pictures = [leaf_at(observation, camera)[slot] for camera in self._spec.cameras]
+        return side_by_side(pictures or [self.env.render(slot)])
