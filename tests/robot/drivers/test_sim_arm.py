@@ -63,7 +63,7 @@ def test_torque_on_pulls_to_the_old_target_as_a_real_servo_does():
     assert arm.position() == pytest.approx(RAISED, abs=0.01)
 
 
-def test_reset_moves_the_target_by_its_seed_and_never_the_arm():
+def test_reset_moves_the_target_by_its_seed_and_never_a_raised_arm():
     arm = raised_arm()
     seen = []
     for seed in (1, 2, 1):
@@ -81,9 +81,25 @@ def test_every_target_is_away_from_home_and_can_be_reached_within_an_episode(see
     pose = solve(observation["to_target"])
     steps = [env.step(pose) for _ in range(60)]
     assert [steps[0][4]["is_success"], steps[-1][4]["is_success"]] == [False, True]
-    assert [truncated for _, _, _, truncated, _ in steps] == [False] * 59 + [True]
+    assert all(step[2:4] == (step[0]["distance"][0] < 0.05, False) for step in steps)
     assert -steps[0][1] == pytest.approx(steps[0][0]["distance"][0])
     assert steps[-1][0]["distance"][0] < 0.005
+
+
+def test_an_episode_without_success_is_cut_by_the_clock():
+    env = SimArmEnv(camera=False, episode_duration_s=0.5)
+    env.reset(seed=0)
+    assert [env.step(np.zeros(4))[2:4] for _ in range(15)] == [(False, False)] * 14 + [(False, True)]
+
+
+def test_a_parked_arm_starts_a_seeded_episode_as_a_new_one_does():
+    used, new = raised_arm(), SimArm()
+    used.command(np.array([0.02, 0, 0, 0.5]))
+    used.advance(2.0)
+    used.set_torque(False)
+    for arm in (used, new):
+        arm.reset(7)
+    np.testing.assert_equal(used.observe(), new.observe())
 
 
 def test_two_arms_succeed_only_together():

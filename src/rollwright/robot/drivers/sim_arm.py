@@ -18,6 +18,7 @@ from rollwright.robot.drivers.capsule_camera import TOWARDS_CAMERA, CapsuleCamer
 SUCCESS_DISTANCE_M = 0.05
 MAX_IMAGE_SIDE = 2048
 _MAX_SUBSTEP_S = 0.005
+_NEAR_HOME = 0.1  # rad
 _LIMIT_GIVE = 0.1  # rad: a falling arm presses this far, at most, into its stops
 # A target is where the tip would be in a pose from this range, so it can always be reached.
 _TARGET_POSES = np.array([[-0.6, 1.0, 0.9, 0.0], [0.6, 1.7, 1.6, 0.0]])
@@ -82,6 +83,7 @@ class SimArm:
     def set_torque(self, on: bool) -> None:
         limp = int(self._mujoco.mjtDisableBit.mjDSBL_ACTUATION)
         with self._lock:
+            self._powered = on
             flags = self._model.opt.disableflags
             self._model.opt.disableflags = flags & ~limp if on else flags | limp
 
@@ -89,7 +91,13 @@ class SimArm:
         self.set_torque(False)
 
     def reset(self, seed: int | None = None) -> None:
-        """Place new targets. The arms stay where they are: homing is the server's job."""
+        """Place new targets. Arms that rest at home go exactly there, so that a seed decides the episode.
+
+        Anywhere else they stay as they are: homing is the server's job.
+        """
+        away = np.abs(self.position().reshape(-1, len(JOINTS))[:, :-1]).max()  # grippers aside
+        if not self._powered and away < _NEAR_HOME:
+            self.teleport_home()
         with self._lock:
             if seed is not None:
                 self._random = np.random.default_rng(seed)
@@ -124,9 +132,9 @@ class SimArm:
     def teleport_home(self) -> None:
         """Put the arms at home, at rest, in no time."""
         with self._lock:
-            targets = self._data.mocap_pos.copy()
+            balls, targets = self._data.mocap_pos.copy(), self._data.ctrl.copy()
             self._mujoco.mj_resetData(self._model, self._data)
-            self._data.mocap_pos[:] = targets
+            self._data.mocap_pos[:], self._data.ctrl[:] = balls, targets
             self._mujoco.mj_kinematics(self._model, self._data)
 
     def _offsets(self) -> np.ndarray:

@@ -13,7 +13,10 @@ from rollwright.robot.drivers.sim_arm import SimArm
 
 
 class SimArmEnv(gymnasium.Env):
-    """One step is one control tick. The arguments are named as in a robot file and in `RemoteEnv`."""
+    """One step is one control tick, and success ends the episode, as on the server.
+
+    The arguments are named as in a robot file and in `RemoteEnv`.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,8 @@ class SimArmEnv(gymnasium.Env):
         self._arm.advance(1 / self.control_hz)
         self._ticks += 1
         reward, success = self._arm.outcome()
-        return self._arm.observe(), reward, False, self._ticks >= self._episode_ticks, {"is_success": success}
+        truncated = not success and self._ticks >= self._episode_ticks
+        return self._arm.observe(), reward, success, truncated, {"is_success": success}
 
     def render(self) -> Any:
         return self._arm.render()

@@ -1,0 +1,127 @@
+"""One LeRobot arm on a serial bus of Feetech or Dynamixel servos, with its torque in our hands.
+
+LeRobot's `connect()` and `configure()` cut torque, which drops a raised arm, and then turn it on with
+whatever target the servos last had, which makes it jump. So `connect()` is never called.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rollwright.errors import UsageError
+
+_RETRIES = 2
+_UNITS = {
+    "degrees": ("deg", -float("inf"), float("inf")),
+    "range_0_100": ("percent", 0, 100),
+    "range_m100_100": ("percent", -100, 100),
+}
+
+
+class _SharedBus:
+    """The bus as the arm's own code gets it: one call at a time, and no way to turn torque on.
+
+    The lock is held for a bus call, not for `get_observation()`, so a camera never delays the motors.
+    """
+
+    def __init__(self, bus: Any, lock: threading.RLock) -> None:
+        self._bus, self._lock = bus, lock
+
+    def __getattr__(self, name: str) -> Any:
+        with self._lock:
+            found = getattr(self._bus, name)
+        if not callable(found):
+            return found
+
+        def locked(*args: Any, **kwargs: Any) -> Any:
+            with self._lock:
+                return found(*args, **kwargs)
+
+        return locked
+
+    def enable_torque(self, *args: Any, **kwargs: Any) -> None:
+        return
+
+    @contextmanager
+    def torque_disabled(self, *args: Any, **kwargs: Any) -> Iterator[None]:
+        self.disable_torque(*args, **kwargs)  # already off; this also unlocks a Feetech's settings
+        yield
+
+    def disconnect(self, *args: Any, **kwargs: Any) -> None:
+        with self._lock:
+            self._bus.disconnect(disable_torque=False)
+
+
+class ServoArm:
+    """Wraps a `Robot` that has a serial `bus`. `prefix` starts its joints' names in a two-arm robot."""
+
+    def __init__(self, robot: Any, prefix: str) -> None:
+        self._robot, self._prefix, self._bus = robot, prefix, robot.bus
+        self._lock = threading.RLock()
+        self._configured = False
+        robot.bus = _SharedBus(self._bus, self._lock)
+        self.units = {
+            prefix + name: _UNITS[motor.norm_mode.value] for name, motor in self._bus.motors.items()
+        }
+        """Each joint's unit, and the range outside which LeRobot silently clips it."""
+
+    def open(self) -> None:
+        """Writes nothing to the servos."""
+        self._bus.connect()
+        if not self._robot.is_calibrated:
+            raise UsageError(
+                f"lerobot: the arm on {self._bus.port} does not match the calibration in "
+                f"{self._robot.calibration_fpath}; check the robot's `id`, or run lerobot-calibrate"
+            )
+        for camera in getattr(self._robot, "cameras", {}).values():
+            camera.connect()
+
+    def read(self, register: str) -> dict[str, float]:
+        with self._lock:
+            values = self._bus.sync_read(register, num_retry=_RETRIES)
+        return {self._prefix + motor: value for motor, value in values.items()}
+
+    def power(self) -> None:
+        """Make each limp servo hold where it is. One that already holds keeps its target."""
+        with self._lock:
+            holding = self._bus.sync_read("Torque_Enable", normalize=False, num_retry=_RETRIES)
+            limp = [motor for motor, on in holding.items() if not on]
+            if not limp:
+                return
+            if len(limp) == len(holding) and not self._configured:
+                self._robot.configure()
+                self._configured = True
+            # In raw steps, which LeRobot doesn't clip, and one by one: a lost sync_write goes unnoticed.
+            pose = self._bus.sync_read("Present_Position", limp, normalize=False, num_retry=_RETRIES)
+            for motor, steps in pose.items():
+                self._bus.write("Goal_Position", motor, steps, normalize=False, num_retry=_RETRIES)
+            self._bus.enable_torque(limp, num_retry=_RETRIES)
+
+    def unpower(self) -> None:
+        with self._lock:
+            self._bus.disable_torque(num_retry=_RETRIES)
+
+    def close(self) -> None:
+        """Leaves torque as it is."""
+        if self._bus.is_connected:
+            self._robot.bus.disconnect()
+        for camera in getattr(self._robot, "cameras", {}).values():
+            if camera.is_connected:
+                camera.disconnect()
+
+
+def servo_arms(robot: Any) -> list[ServoArm]:
+    """The robot's arms, or none unless all of its joints are servos on serial buses."""
+    from lerobot.motors.motors_bus import SerialMotorsBus
+
+    two_arms = hasattr(robot, "left_arm") and hasattr(robot, "right_arm")
+    parts = {"left_": robot.left_arm, "right_": robot.right_arm} if two_arms else {"": robot}
+    if not all(isinstance(getattr(part, "bus", None), SerialMotorsBus) for part in parts.values()):
+        return []
+    features = {f"{prefix}{motor}.pos" for prefix, part in parts.items() for motor in part.bus.motors}
+    if features != set(robot.action_features):
+        return []
+    return [ServoArm(part, prefix) for prefix, part in parts.items()]
