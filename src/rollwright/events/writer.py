@@ -98,7 +98,9 @@ class EventWriter:
         low, high = data.min(), data.max()
         share = np.linspace(0, 1, HISTOGRAM_BUCKETS + 1)[1:]
         with np.errstate(over="ignore"):
-            limits = np.unique(np.clip(low * (1 - share) + high * share, low, high))  # each bucket's right edge
+            limits = np.unique(
+                np.clip(low * (1 - share) + high * share, low, high)
+            )  # each bucket's right edge
             totals = (low, high, data.size, data.sum(), np.square(data).sum())
         counts = np.bincount(np.searchsorted(limits, data), minlength=len(limits))
         histogram = b"".join(struct.pack("<Bd", n << 3 | 1, total) for n, total in enumerate(totals, 1))
