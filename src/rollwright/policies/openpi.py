@@ -37,7 +37,7 @@ class OpenPiSpec(Schema):
     deadline_s: float = Field(default=30, gt=0, le=86_400)
     """The longest wait for one reply, reconnects included. Past it the run fails."""
     startup_s: float = Field(default=120, gt=0, le=86_400)
-    """The longest wait for the server to come up and give its first reply, for which it compiles the model."""
+    """The longest wait for the server to come up and give its first reply, for which it compiles."""
 
     @field_validator("url")
     @classmethod

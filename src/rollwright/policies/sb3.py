@@ -18,8 +18,8 @@ class Sb3Spec(Schema):
     type: Literal["sb3"]
     path: str = Field(min_length=1)
     """The .zip file that `model.save` wrote, from the experiment file's folder."""
-    vec_normalize: str | None = Field(default=None, min_length=1)
-    """The file that `VecNormalize.save` wrote, if the model was trained with one."""
+    vec_normalize: str | Literal[False] | None = None
+    """The file that `VecNormalize.save` wrote; false states that observations were not normalised."""
     frame_stack: int = Field(default=1, ge=1, le=1024)
     """The `n_stack` of the `VecFrameStack` that the model was trained with."""
 

@@ -1,0 +1,156 @@
+"""Decides what feeds each input of an ONNX model: the observation, the last step's output, or a constant."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rollwright.data.layout import is_camera
+from rollwright.data.trees import named_leaves
+from rollwright.errors import UsageError, did_you_mean
+from rollwright.policies.foreign import actor_group, join_leaves, misfit
+from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
+
+LAST_REWARD = "last_reward"
+"""The input of our own exports that takes the reward of the step before."""
+
+Leaves = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """An input, and how to make its column (N, ...) from the observation's leaves."""
+
+    port: Port
+    column: Callable[[Leaves], np.ndarray]
+    batched: bool = True
+    """False for an input that has no batch axis."""
+
+
+def pair_state(model: OnnxModel, spec: OnnxSpec) -> dict[str, str]:
+    """Each recurrent input, with the output that holds its next value."""
+    for name, output in spec.state.items():
+        check_name(model, "state", name, "input")
+        check_name(model, "state", output, "output")
+    by_name = {name: re.sub(r"(?<![a-zA-Z])in(?![a-zA-Z])", "out", name) for name in model.inputs}
+    found = {
+        name: output
+        for name, output in by_name.items()
+        if output != name and output in model.outputs and name not in spec.inputs
+    }
+    return found | spec.state
+
+
+def check_name(model: OnnxModel, key: str, name: str, side: str) -> None:
+    names = list(model.inputs) if side == "input" else model.outputs
+    if name not in names:
+        raise UsageError(
+            f"policy.{key}: {model.name} has no {side} {name!r} among {names}{did_you_mean(name, names)}"
+        )
+
+
+class Inputs:
+    """Matches the inputs that are not recurrent to an observation space, or refuses."""
+
+    def __init__(self, model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[str, str]) -> None:
+        self._model, self._space = model, space
+        self._leaves: dict[str, Any] = dict(named_leaves(space))
+        self._ports = [port for name, port in model.inputs.items() if name not in state]
+        from_ml_agents = "version_number" in model.outputs
+        self._pixel_max = spec.pixel_max or (1 if from_ml_agents else None)
+        for name in spec.inputs:
+            check_name(model, "inputs", name, "input")
+            if name in state:
+                raise UsageError(f"policy: {name!r} is under both `inputs` and `state`")
+        sources = {port.name: spec.inputs.get(port.name, self._by_name(port.name)) for port in self._ports}
+        self.feeds: list[Feed] = []
+        self.reads_reward = False
+        unmatched = []
+        for port in self._ports:
+            if (source := sources[port.name]) is not None:
+                self.feeds.append(self._feed(port, source))
+            elif port.name == LAST_REWARD and "rollwright_version" in model.metadata:
+                self.reads_reward = True
+            elif port.name == "action_masks" or 0 in port.shape:
+                self.feeds.append(self._ones(port))
+            else:
+                unmatched.append(port)
+        if unmatched:
+            self.feeds.append(self._feed(unmatched[0], self._only_choice(unmatched, list(sources.values()))))
+
+    def _by_name(self, name: str) -> str | None:
+        """The leaf that a name stands for: its path, `obs/PATH`, or ML-Agents' `obs_0` in a Tuple."""
+        paths = (name, name.removeprefix("obs/"), re.sub(r"^obs_(\d+)$", r"\1", name))
+        return next((path for path in paths if path in self._leaves), None)
+
+    def _only_choice(self, unmatched: list[Port], taken: list[Any]) -> str:
+        free = [path for path in self._leaves if path not in taken]
+        if len(unmatched) == 1:
+            if (group := actor_group(self._space)) in free:
+                return str(group)
+            if len(free) == 1:
+                return free[0]
+        raise self._misfit(
+            f"can't tell what feeds {', '.join(repr(port.name) for port in unmatched)}; name observation "
+            "leaves under policy.inputs, or for a recurrent input its output under policy.state"
+        )
+
+    def _ones(self, port: Port) -> Feed:
+        """ML-Agents' action mask, where 1 allows an action; or an empty input."""
+        row = [size or 0 for size in port.shape[1:]]
+        return Feed(port, lambda leaves: np.ones((len(next(iter(leaves.values()))), *row), port.dtype))
+
+    def _feed(self, port: Port, source: str | list[str]) -> Feed:
+        paths = [source] if isinstance(source, str) else source
+        if not paths:
+            raise UsageError(f"policy.inputs.{port.name}: expected at least one observation leaf")
+        for path in paths:
+            if path not in self._leaves:
+                raise self._misfit(f"the observation has no leaf {path!r}{did_you_mean(path, self._leaves)}")
+        readers = [self._reader(port, path) for path in paths]
+        read, leaf = readers[0], self._leaves[paths[0]]
+        size = sum(math.prod(self._leaves[path].shape) for path in paths)
+        if len(paths) == 1:
+            if _fits(leaf.shape, port.shape[1:]) and port.shape:
+                return Feed(port, read)
+            if is_camera(leaf) and _fits(
+                (*leaf.shape[:-3], leaf.shape[-1], *leaf.shape[-3:-1]), port.shape[1:]
+            ):
+                return Feed(port, lambda leaves: np.moveaxis(read(leaves), -1, -3))
+            if leaf.shape == port.shape:
+                return Feed(port, read, batched=False)
+        if port.shape[1:] == (size,) or port.shape == (size,):
+            return Feed(port, lambda leaves: join_leaves([r(leaves) for r in readers]), len(port.shape) == 2)
+        given = f"{size} numbers" if len(paths) > 1 else f"shape {leaf.shape}"
+        raise self._misfit(f"input {port.name!r} does not take an observation of {given}")
+
+    def _reader(self, port: Port, path: str) -> Callable[[Leaves], np.ndarray]:
+        """A function that gives one leaf in the port's dtype."""
+        leaf, dtype = self._leaves[path], port.dtype
+        if leaf.dtype.kind == "f" and dtype.kind != "f":
+            raise self._misfit(f"input {port.name!r} takes {dtype}, and the observation is {leaf.dtype}")
+        if is_camera(leaf) and dtype.kind == "f":
+            if self._pixel_max is None:
+                raise self._misfit(
+                    f"a uint8 camera feeds the float input {port.name!r}; "
+                    "set policy.pixel_max to 1 or 255, the value of white in training"
+                )
+            if self._pixel_max == 1:
+                return lambda leaves: leaves[path].astype(dtype) / dtype.type(255)
+        return lambda leaves: leaves[path].astype(dtype, copy=False)
+
+    def _misfit(self, problem: str) -> UsageError:
+        return misfit(
+            f"{self._model.name} does not fit the env: {problem}", describe_ports(self._ports), self._space
+        )
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(b in (a, None) for a, b in zip(shape, declared, strict=True))

@@ -1,0 +1,68 @@
+"""Decides which output of an ONNX model holds each leaf of the action, and how to read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rollwright.data.layout import Layout
+from rollwright.errors import RollwrightError, did_you_mean
+from rollwright.policies.foreign import misfit
+from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.onnx_inputs import check_name
+from rollwright.policies.onnx_model import OnnxModel
+
+
+def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[str, str]) -> list[str]:
+    """The output of each action leaf, in the layout's order."""
+    layout = Layout(space, "action")
+    offered = [name for name in model.outputs if name not in state.values()]
+    chosen = {layout.paths[0]: spec.actions} if isinstance(spec.actions, str) else spec.actions or {}
+    for path, name in chosen.items():
+        check_name(model, "actions", name, "output")
+        if path not in layout.paths:
+            problem = f"policy.actions: the action has no leaf {path!r}{did_you_mean(path, layout.paths)}"
+            raise misfit(problem, ", ".join(offered), space)
+    names = []
+    for path, leaf in zip(layout.paths, layout.spaces, strict=True):
+        kind = "continuous" if isinstance(leaf, spaces.Box) else "discrete"
+        usual = [
+            chosen.get(path),
+            f"actions/{path}",
+            path,
+            f"deterministic_{kind}_actions",
+            f"{kind}_actions",
+        ]
+        if len(layout.paths) == 1:
+            usual += ["actions", "action", *(offered if len(offered) == 1 else ())]
+        names.append(next((name for name in usual if name in offered), ""))
+    if "" in names or len(set(names)) < len(names):
+        problem = f"can't tell which output of {model.name} is the action; name it under policy.actions"
+        raise misfit(problem, ", ".join(offered), space)
+    return names
+
+
+def decoder(leaf: Any, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A function from an output's column to the leaf's, given one row of the output. None if it can't fit."""
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) and sample.dtype.kind == "f":
+        counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+        if sample.size == counts.sum():
+            return lambda column: _best_choices(column, counts).reshape(-1, *leaf.shape) + leaf.start
+    if isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" and sample.dtype.kind != "f":
+        return None
+    sizes = [size for size in sample.shape if size != 1]
+    if sizes not in ([size for size in leaf.shape if size != 1], [math.prod(leaf.shape)]):
+        return None
+    return lambda column: column.reshape(-1, *leaf.shape)
+
+
+def _best_choices(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The deterministic choices, from logits, probabilities or Q-values laid out branch after branch."""
+    if np.isnan(scores).any():
+        raise RollwrightError("the ONNX policy gave NaN scores for its actions")
+    branches = np.split(scores.reshape(len(scores), -1), np.cumsum(counts)[:-1], axis=1)
+    return np.stack([branch.argmax(axis=1) for branch in branches], axis=1)

@@ -1,0 +1,199 @@
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from gymnasium import spaces
+
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.onnx import OnnxSpec
+from tests.policies.playing import context
+
+
+def box(*shape, dtype=np.float32):
+    return spaces.Box(0, 255, shape, dtype)
+
+
+@pytest.fixture
+def build(tmp_path):
+    def build(graph, observation_space, action_space, **keys):
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> policy {graph}')
+        onnx.save(model, tmp_path / "policy.onnx")
+        return OnnxSpec(type="onnx", path="policy.onnx", **keys).build(
+            observation_space, action_space, tmp_path
+        )
+
+    return build
+
+
+def rows(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+NEGATE = "(float[N,2] obs) => (float[N,2] actions) { actions = Neg(obs) }"
+
+
+@pytest.mark.parametrize("batch", ["N,", "1,", "4,", "5,", "16,", ""])
+def test_any_batch_size_serves_any_number_of_envs(build, batch):
+    policy = build(NEGATE.replace("N,", batch), box(2, dtype=np.float64), box(2))
+    observations = rows(5, 2)
+    np.testing.assert_array_equal(policy.act(observations.astype(np.float64), context(5)), -observations)
+
+
+def test_a_batch_of_one_baked_into_a_free_graph_is_found(build):
+    graph = "(float[N,2] obs) => (float[N,2] actions) <int64[2] one = {1, 2}> { actions = Reshape(obs, one) }"
+    np.testing.assert_array_equal(build(graph, box(2), box(2)).act(rows(3, 2), context(3)), rows(3, 2))
+
+
+def summing(observation, state, axis):
+    """The action is the sum of the episode's observations, in each of the state's layers."""
+    return f"""(float[{observation},2] obs, float[{state}] h_in) => (float[?,?] actions, float[?,?,?] h_out)
+    <int64[1] at = {{{axis}}}> {{
+        wide = Unsqueeze(obs, at)
+        h_out = Add(h_in, wide)
+        actions = ReduceMax <axes = [{axis}], keepdims = 0> (h_out)
+    }}"""
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        summing(1, "2,1,2", 0),
+        summing("N", "2,N,2", 0),
+        summing("N", "2,1,2", 0),
+        summing(2, "2,2,2", 0),
+        summing("N", "N,1,2", 1),
+        summing(4, "4,1,2", 1),
+    ],
+)
+def test_recurrent_state_is_kept_for_each_env_and_cleared_at_its_start(build, graph):
+    policy = build(graph, box(2), box(2))
+    sums = np.zeros((3, 2), np.float32)
+    script = [([0, 1, 2], None), (None, None), ([1], None), (None, [0]), ([0], [2]), (None, [2])]
+    for observations, (starts, idle) in zip(rows(6, 3, 2), script, strict=True):
+        sums[starts or []] = 0
+        sums += observations
+        policy.act(observations, context(3, starts=starts, idle=idle, peek=True))
+        actions = policy.act(observations, context(3, starts=starts, idle=idle))
+        live = [slot for slot in range(3) if slot not in (idle or [])]
+        np.testing.assert_allclose(actions[live], sums[live], rtol=1e-6)
+
+
+def test_state_with_other_names_is_refused_until_it_is_paired(build):
+    graph = summing("N", "1,N,2", 0).replace("h_in", "memory").replace("h_out", "next")
+    with pytest.raises(UsageError, match=r"(?s)'memory'.*policy\.state"):
+        build(graph, box(2), box(2))
+    policy = build(graph, box(2), box(2), state={"memory": "next"})
+    policy.act(rows(1, 2), context(1, starts=[0]))
+    np.testing.assert_allclose(policy.act(rows(1, 2), context(1)), 2 * rows(1, 2))
+
+
+@pytest.mark.parametrize("group", ["policy", "actor"])
+def test_the_policy_group_is_read_and_not_the_critic_group(build, group):
+    policy = build(NEGATE, spaces.Dict({"critic": box(2), group: box(2)}), box(2))
+    np.testing.assert_array_equal(
+        policy.act({"critic": rows(1, 2) + 1, group: rows(1, 2)}, context(1)), -rows(1, 2)
+    )
+
+
+def test_leaves_are_joined_only_in_an_order_that_the_user_gave(build):
+    space = spaces.Dict({"arm": spaces.Dict({"angle": box(1)}), "speed": box(1, 1)})
+    with pytest.raises(UsageError, match=r"policy\.inputs"):
+        build(NEGATE, space, box(2))
+    policy = build(NEGATE, space, box(2), inputs={"obs": ["speed", "arm/angle"]})
+    actions = policy.act({"arm": {"angle": np.array([[1.0]])}, "speed": np.array([[[2.0]]])}, context(1))
+    assert actions.tolist() == [[-2, -1]]
+
+
+ML_AGENTS = """(float[batch,3,6,8] obs_0, float[batch,3] obs_1, float[batch,2] action_masks)
+=> (float[1] version_number, float[batch,3] continuous_actions, float[1,3] deterministic_continuous_actions,
+    int64[batch,1] discrete_actions, int64[1,1] deterministic_discrete_actions)
+<float[2] scores = {1, 2}> {
+    version_number = Constant <value = float[1] {3}> ()
+    colour = ReduceMean <axes = [2, 3], keepdims = 0> (obs_0)
+    deterministic_continuous_actions = Add(colour, obs_1)
+    continuous_actions = RandomNormalLike(colour)
+    allowed = Mul(scores, action_masks)
+    deterministic_discrete_actions = ArgMax <axis = 1> (allowed)
+    discrete_actions = ArgMin <axis = 1> (allowed)
+}"""
+
+
+def test_ml_agents_gets_scaled_pictures_and_open_masks_and_acts_deterministically(build):
+    observation_space = spaces.Tuple([box(6, 8, 3, dtype=np.uint8), box(3)])
+    policy = build(ML_AGENTS, observation_space, spaces.Dict({"move": box(3), "jump": spaces.Discrete(2)}))
+    pictures = np.broadcast_to(np.uint8([255, 51, 0]), (2, 6, 8, 3))
+    actions = policy.act((pictures, rows(2, 3)), context(2))
+    np.testing.assert_allclose(actions["move"], rows(2, 3) + np.array([1, 0.2, 0]), atol=1e-6)
+    assert actions["jump"].tolist() == [1, 1]
+
+
+def test_the_scale_of_pixels_is_never_guessed(build):
+    graph = "(float[N,3,6,8] x) => (float[N,3] y) { y = ReduceMean <axes = [2, 3], keepdims = 0> (x) }"
+    camera, white = box(6, 8, 3, dtype=np.uint8), np.full((1, 6, 8, 3), 255, np.uint8)
+    with pytest.raises(UsageError, match="pixel_max"):
+        build(graph, camera, box(3))
+    for value in (1, 255):
+        assert build(graph, camera, box(3), pixel_max=value).act(white, context(1)).tolist() == [[value] * 3]
+
+
+def test_scores_for_discrete_actions_give_the_best_choice_and_nan_gives_none(build):
+    graph, scores = NEGATE.replace(",2]", ",5]"), np.float32([[3, 1, 2, 9, 0]])
+    assert build(graph, box(5), spaces.Discrete(5, start=-1)).act(scores, context(1)).tolist() == [3]
+    policy = build(graph, box(5), spaces.MultiDiscrete([2, 3]))
+    assert policy.act(scores, context(1)).tolist() == [[1, 2]]
+    with pytest.raises(RollwrightError, match="NaN"):
+        policy.act(scores * np.nan, context(1))
+
+
+def test_one_of_several_outputs_must_be_named(build):
+    graph = "(float[N,2] obs) => (float[N,2] mean, float[N,2] spread) { mean = Neg(obs) spread = Abs(obs) }"
+    with pytest.raises(UsageError, match=r"(?s)policy\.actions.*mean, spread"):
+        build(graph, box(2), box(2))
+    np.testing.assert_array_equal(
+        build(graph, box(2), box(2), actions="mean").act(rows(1, 2), context(1)), -rows(1, 2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("observation_space", "action_space", "keys", "message"),
+    [
+        (box(3), box(2), {}, r"policy: obs: float32\(N, 2\)\n  env:    float32\(3,\)"),
+        (box(2), box(3), {}, r"policy: actions: float32\(2,\)\n  env:    float32\(3,\)"),
+        (box(2), box(4, 2), {}, r"env:    float32\(4, 2\)"),
+        (box(2), spaces.Discrete(3), {}, r"env:    Discrete\(3\)"),
+        (box(2), box(2), {"inputs": {"ob": ""}}, "no input 'ob'.*did you mean 'obs'"),
+        (spaces.Dict({"state": box(2)}), box(2), {"inputs": {"obs": "stat"}}, "did you mean 'state'"),
+        (box(2), box(2), {"inputs": {"obs": []}}, "at least one"),
+        (box(2), box(2), {"actions": "action"}, "did you mean 'actions'"),
+    ],
+)
+def test_a_misfit_is_refused_before_the_first_step(build, observation_space, action_space, keys, message):
+    with pytest.raises(UsageError, match=message):
+        build(NEGATE, observation_space, action_space, **keys)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "no file .*did you mean 'policy2.onnx'"),
+        (b"", "cannot load policy.onnx"),
+        (b"PK\x03\x04 a torch checkpoint", "cannot load policy.onnx"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_wrong_file_is_named(tmp_path, content, message):
+    (tmp_path / ("policy2.onnx" if content is None else "policy.onnx")).write_bytes(content or b"")
+    with pytest.raises(UsageError, match=message):
+        OnnxSpec(type="onnx", path="policy.onnx").build(box(2), box(2), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_simulator_of_tensors_gets_tensors_back(build):
+    import torch
+
+    policy = build(summing(1, "1,1,2", 0), spaces.Dict({"policy": box(2)}), box(2))
+    step = context(2)
+    for starts in ([True, True], [True, False]):
+        step.starts = torch.tensor(starts)
+        actions = policy.act({"policy": torch.ones(2, 2)}, step)
+    assert torch.equal(actions, torch.tensor([[1.0, 1], [2, 2]]))
