@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 
 from rollwright.envs.interface import BatchedEnv
-from rollwright.vlm.spec import PlannerSpec, RewardSpec
+from rollwright.errors import UsageError
+from rollwright.imports import find_modules_in, import_target
+from rollwright.vlm.backend import Backend, FunctionBackend
+from rollwright.vlm.camera import Camera
+from rollwright.vlm.planner import SubtaskPlanner
+from rollwright.vlm.progress import ProgressReward
+from rollwright.vlm.spec import DEFAULT_MODEL, ModelSpec, PlannerSpec, RewardSpec
 
 
 def with_vlm(
@@ -16,7 +23,69 @@ def with_vlm(
     folder: Path,
     source_dir: Path,
 ) -> BatchedEnv:
-    """Wrap `env` in what the run asks for. `folder` is the run's; models and modules are found from `source_dir`."""
+    """Wrap `env` in what the run asks for, and load the models. `folder` is the run's."""
     if reward is None and planner is None:
         return env
-    raise NotImplementedError
+    if task is None or not task.strip():
+        raise UsageError(f"`{'reward' if reward else 'planner'}` needs `task`, the instruction in words")
+    if reward is not None and planner is not None:
+        planner = _inherit(planner, reward)
+    for key, spec in (("reward", reward), ("planner", planner)):
+        if spec is not None:  # before a model takes minutes to load
+            Camera(env.observation_space, spec.camera, f"{key}.camera")
+    backend = None
+    if reward is not None:
+        backend = open_backend(reward, reward.scorer, source_dir)
+        env = ProgressReward(env, backend, reward, folder / "vlm")
+    if planner is None:
+        for slot in range(env.num_envs):
+            env.set_task(slot, task)
+        return env
+    if (
+        backend is None
+        or reward is None
+        or reward.scorer
+        or planner.target
+        or _source(planner) != _source(reward)
+    ):
+        backend = open_backend(planner, planner.target, source_dir)
+    return SubtaskPlanner(env, backend, planner, task)
+
+
+def open_backend(spec: ModelSpec, target: str | None, source_dir: Path) -> Backend:
+    """The user's function if there is a `target`, else the server or the local model."""
+    if target is not None:
+        find_modules_in(source_dir)
+        function = import_target(target)
+        try:
+            inspect.signature(function).bind("frames", "instruction")
+        except TypeError as error:
+            raise UsageError(
+                f"target {target!r} must take two arguments, pictures and a text: {error}"
+            ) from None
+        except ValueError:
+            pass  # compiled functions have no signature
+        return FunctionBackend(function)
+    if spec.url is not None:
+        from rollwright.vlm.server import ServerBackend
+
+        return ServerBackend(spec.url, spec.model, spec.timeout_s)
+    from rollwright.vlm.local import LocalBackend
+
+    name = spec.model or DEFAULT_MODEL
+    folder = source_dir / Path(name).expanduser()
+    return LocalBackend(str(folder) if folder.is_dir() else name, spec.device)
+
+
+def _source(spec: ModelSpec) -> tuple[str | None, ...]:
+    return spec.model, spec.url, spec.device
+
+
+def _inherit(planner: PlannerSpec, reward: RewardSpec) -> PlannerSpec:
+    """Fill what the planner leaves out from the reward."""
+    keys = ["camera", "overlap"]
+    if planner.target is None and planner.model is None and planner.url is None:
+        keys += ["model", "url", "device"]
+    return planner.model_copy(
+        update={key: getattr(reward, key) for key in keys if getattr(planner, key) is None}
+    )

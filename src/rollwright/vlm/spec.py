@@ -27,6 +27,8 @@ class ModelSpec(Schema):
     """The torch device of a local model. Default: `cuda` if there is one, else `cpu`."""
     timeout_s: float = Field(default=120.0, gt=0, le=MAX_TIMEOUT_S)
     """A reply that takes longer is dropped."""
+    max_failures: int = Field(default=5, ge=1)
+    """This many failed requests in a row end the run."""
     prompt: str | None = Field(default=None, max_length=10_000)
     """Replaces the text that follows the frames. `{task}` stands for the instruction."""
 
@@ -67,13 +69,11 @@ class RewardSpec(ModelSpec):
     frame_interval: int = Field(default=5, ge=1)
     """Ticks between the frames that are kept. A chunk's last frame is always kept."""
     max_frames: int = Field(default=MAX_FRAMES, ge=2, le=100_000)
-    """When the clip is longer than this, or than a local model's context holds, every other frame goes."""
+    """When the clip has this many frames, or all that the model's context holds, every other one goes."""
     overlap: bool = False
     """Score beside the next chunk's motion, instead of before it."""
     queue: int = Field(default=8, ge=1, le=10_000)
     """With `overlap`, how many chunks of each env may wait for their score before the env waits too."""
-    max_failures: int = Field(default=5, ge=1)
-    """This many failed scores in a row end the run."""
     save: bool = False
     """Keep the frames, clips, prompts and scores of each episode in the run's `vlm/` folder."""
 
@@ -95,9 +95,11 @@ class PlannerSpec(ModelSpec):
     plateau_chunks: int = Field(default=3, ge=1, le=1000)
     """A plateau is this many small changes of the score in a row."""
     plateau_threshold: float | None = Field(default=None, ge=0)
-    """A change below this is small. Default: a tenth of the mean change seen so far. 0 turns it off."""
+    """A change below this is small. Default: a tenth of the mean size of those seen. 0 turns it off."""
     score_threshold: float | None = None
-    """Plan again when the score rises past this. Default: nine tenths up the range of the scores seen."""
+    """Plan again above this score. Default: once a step gains nine tenths of the best earlier step's gain."""
+    overlap: bool | None = None
+    """Plan beside the motion, except before an episode's first chunk. Default: as the reward."""
     new_tasks: bool = False
     """Whether a reply that starts `NEW TASK:` may replace the goal."""
     max_length: int = Field(default=200, ge=1, le=2000)

@@ -1,0 +1,86 @@
+"""What the model saw, on disk: a folder for each episode."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright.files import FORMAT_VERSION, WriteError, write_whole
+from rollwright.imports import require
+from rollwright.vlm.curve import Curve
+from rollwright.vlm.pictures import lossless_video, png
+
+
+class Archive:
+    """Numbers its episodes after those that the folder already holds, and deletes nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        require("PIL.Image", "vlm")
+        require("av", "vlm")
+        self._folder = folder
+        names = (re.fullmatch(r"episode-([0-9]+)", path.name) for path in folder.glob("episode-*"))
+        self._next = max((int(name[1]) + 1 for name in names if name), default=0)
+
+    def new_episode(self) -> SavedEpisode:
+        self._next += 1
+        return SavedEpisode(self._folder / f"episode-{self._next - 1:04d}")
+
+
+class SavedEpisode:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._curve: Curve | None = None
+        self._clip: list[np.ndarray] = []
+        self._names: dict[int, str] = {}  # id of a frame in the clip to its file
+        self._clips = self._plans = 0
+
+    def add_score(
+        self, curve: Curve, chunk: int, frames: Sequence[np.ndarray], record: Mapping[str, Any]
+    ) -> None:
+        """Save the newest point of `curve`, which added `frames`."""
+        if curve is not self._curve:
+            self.finish()
+            self._curve = curve
+        for number, frame in enumerate(frames):
+            name = f"baseline-{self._clips:02d}" if record["baseline"] else f"chunk-{chunk:04d}/{number:03d}"
+            self._names[id(frame)] = self._save(frame, name)
+        clip = self._clip = curve.clip
+        self._names = {id(frame): self._names[id(frame)] for frame in clip}
+        details = {
+            "error": curve.points[-1].error,
+            "task": curve.task,
+            "prompt": curve.prompt,
+            "clip": [self._names[id(frame)] for frame in clip],
+        }
+        self._append("scores.jsonl", {"chunk": chunk, **record, **details})
+
+    def add_plan(self, frame: np.ndarray, record: Mapping[str, Any]) -> None:
+        self._append("plans.jsonl", {**record, "frame": self._save(frame, f"plan-{self._plans:02d}")})
+        self._plans += 1
+
+    def finish(self) -> None:
+        """Write the current instruction's last clip as a video."""
+        clip, self._clip = self._clip, []
+        if clip:
+            video = io.BytesIO()
+            lossless_video(clip, video)
+            write_whole(self._folder / f"clip-{self._clips:02d}.mkv", video.getvalue())
+            self._clips += 1
+
+    def _save(self, frame: np.ndarray, name: str) -> str:
+        write_whole(self._folder / f"{name}.png", png(frame))
+        return f"{name}.png"
+
+    def _append(self, name: str, record: Mapping[str, Any]) -> None:
+        line = json.dumps({"format_version": FORMAT_VERSION, **record}, allow_nan=False)
+        try:
+            with (self._folder / name).open("a") as file:
+                file.write(line + "\n")
+        except OSError as error:
+            raise WriteError(self._folder / name, error) from error

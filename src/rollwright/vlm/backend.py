@@ -1,0 +1,92 @@
+"""What the reward and the planner ask of a model, and the back end that is a user's own function."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollwright.errors import RollwrightError
+from rollwright.vlm.prompts import ANSWER, fill
+
+
+class ModelError(RollwrightError):
+    """One request to a model failed."""
+
+
+class Backend(ABC):
+    """Frames are read-only uint8 (H, W, 3) arrays. Calls come from several threads."""
+
+    min_frames = 1
+    """A shorter clip must repeat its last frame."""
+
+    def text(self, template: str, task: str) -> str:
+        """The text to go with the frames."""
+        return fill(template, task)
+
+    def prepare(self, shape: tuple[int, ...], timeout_s: float) -> None:
+        """Get ready to score frames of this shape, or raise. Called before anything moves."""
+        return
+
+    def capacity(self, text: str) -> int | None:
+        """How many frames fit in the model's context beside `text`. None if that isn't known."""
+        return None
+
+    def score_prompt(self, count: int, text: str) -> str:
+        """The exact prompt of a score of `count` frames, as far as this side knows it."""
+        return text + ANSWER
+
+    def plan_prompt(self, text: str) -> str:
+        return text
+
+    @abstractmethod
+    def score(self, frames: Sequence[np.ndarray], text: str, memo: dict[str, Any], timeout_s: float) -> float:
+        """The log-probability of the answer. `memo` lasts as long as the clip, for work to reuse."""
+
+    @abstractmethod
+    def plan(self, frame: np.ndarray, text: str, max_length: int, timeout_s: float) -> str:
+        """The model's reply. One that had to be cut short is longer than `max_length`."""
+
+    def close(self) -> None:
+        return
+
+
+class FunctionBackend(Backend):
+    """A user's `score(frames, instruction)` or `plan(frame, goal)`."""
+
+    def __init__(self, function: Callable[[Any, str], Any]) -> None:
+        self._function = function
+
+    def text(self, template: str, task: str) -> str:
+        return task
+
+    def score_prompt(self, count: int, text: str) -> str:
+        return text
+
+    def score(self, frames: Sequence[np.ndarray], text: str, memo: dict[str, Any], timeout_s: float) -> float:
+        score = self._function(list(frames), text)
+        if not hasattr(score, "__float__"):
+            raise ModelError(f"the scorer returned {reprlib.repr(score)}, expected a number")
+        return float(score)
+
+    def plan(self, frame: np.ndarray, text: str, max_length: int, timeout_s: float) -> str:
+        reply = self._function(frame, text)
+        if not isinstance(reply, str):
+            raise ModelError(f"the planner returned {reprlib.repr(reply)}, expected a text")
+        return reply
+
+
+def require_finite(score: float) -> float:
+    if not math.isfinite(score):
+        raise ModelError(f"the score is {score}")
+    return score
+
+
+def explain(error: BaseException | None) -> str:
+    """One line on why a request failed."""
+    known = isinstance(error, RollwrightError | TimeoutError)
+    return (str(error) if known else f"{type(error).__name__}: {error}")[:1000]

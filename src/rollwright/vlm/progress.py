@@ -1,0 +1,143 @@
+"""TOPReward: a chunk's reward is the change in a model's progress score."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright.data.arrays import beside, cast, to_host
+from rollwright.data.trees import Array, Tree
+from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.timing import Timer
+from rollwright.vlm.archive import Archive
+from rollwright.vlm.backend import Backend
+from rollwright.vlm.camera import Camera
+from rollwright.vlm.curve import Point
+from rollwright.vlm.notes import with_note
+from rollwright.vlm.scoring import Episode, Scoring
+from rollwright.vlm.spec import RewardSpec
+
+_log = logging.getLogger(__name__)
+_WAIT = Timer("wait_for_score")
+
+
+class ProgressReward(EnvWrapper):
+    """Scores each slot against its task, which must be set before its first action.
+
+    In step and with `overlap` the same thread does the same work: they differ only in how long the env waits.
+    """
+
+    def __init__(self, env: BatchedEnv, backend: Backend, spec: RewardSpec, folder: Path) -> None:
+        super().__init__(env)
+        self._spec = spec
+        self._camera = Camera(env.observation_space, spec.camera, "reward.camera")
+        backend.prepare(self._camera.shape, spec.timeout_s)
+        self._scoring = Scoring(backend, spec, Archive(folder) if spec.save else None, env.push_status)
+        self._episodes: dict[int, Episode] = {}
+        self._queued: deque[Future[float | None]] = deque()
+        self._room = spec.queue * env.num_envs if spec.overlap else 0
+        env.request_frames(self._camera.path, spec.frame_interval)
+
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        self._scoring.raise_if_failed()
+        observation = self.env.reset(slots, seeds)
+        for slot in np.flatnonzero(to_host(slots)).tolist():
+            if slot in self._episodes:
+                self._scoring.end(self._episodes[slot])
+            self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot))
+        return observation
+
+    def send(self, actions: Tree) -> None:
+        # Not at the reset: a planner names the instruction only once it has seen the first frame.
+        for slot, episode in self._episodes.items():
+            task = self.tasks[slot]
+            if episode.curve is None or episode.curve.task != task:
+                assert task is not None, "a progress reward needs a task"
+                self._queued.append(self._scoring.baseline(episode, task))
+        self._wait_for_room()
+        self.env.send(actions)
+
+    def receive(self) -> Step:
+        step = self.env.receive()
+        ticks = to_host(step.ticks)
+        ended = np.zeros(self.num_envs, bool) if step.ended is None else to_host(step.ended)
+        infos = [{**info, "reward_missing": False} for info in step.infos]
+        missing = np.zeros(self.num_envs, bool)
+        late: dict[int, Future[float | None]] = {}
+        for slot, episode in list(self._episodes.items()):
+            if ended[slot] and not self.has_final_observations:
+                missing[slot] = True  # the picture is already of the next episode
+            elif ticks[slot]:
+                frames = self._camera.frames(step, slot)
+                episode.frame = frames[-1]
+                episode.chunks += 1
+                episode.ticks += int(ticks[slot])
+                late[slot] = self._scoring.chunk(episode, frames)
+            if ended[slot]:
+                infos[slot] = with_note(infos[slot], "scores", self._scoring.end(self._episodes.pop(slot)))
+        self._queued.extend(late.values())
+        self._wait_for_room()
+        reward = np.zeros(self.num_envs)
+        if not self._spec.overlap:
+            for slot, future in late.items():
+                delta = future.result()
+                missing[slot], reward[slot] = delta is None, delta or 0.0
+            late = {}
+        for slot in np.flatnonzero(missing):
+            infos[slot]["reward_missing"] = True
+        return replace(
+            step,
+            reward=reward if self.device is None else cast(beside(reward, step.reward), "float32"),
+            infos=infos,
+            missing=beside(missing, step.reward) if missing.any() else None,
+            late=late or None,
+        )
+
+    def points(self, slot: int) -> Sequence[Point]:
+        """The scores so far under the slot's instruction. The list grows, and a new baseline replaces it."""
+        curve = self._episodes[slot].curve
+        return () if curve is None else curve.points
+
+    def save_plan(self, slot: int, frame: np.ndarray, record: Mapping[str, Any]) -> None:
+        self._scoring.plan(self._episodes[slot], frame, record)
+
+    def request_frames(self, camera: str, interval: int) -> None:
+        if camera != self._camera.path:
+            self.env.request_frames(camera, interval)
+        elif interval != self._spec.frame_interval:  # other frames would be other rewards
+            _log.warning(
+                "camera %r keeps the reward's frame_interval, not an interval of %d", camera, interval
+            )
+
+    def take_stats(self) -> Mapping[str, float]:
+        return {**self.env.take_stats(), **self._scoring.take_stats()}
+
+    def metrics(self) -> Mapping[str, float | None]:
+        counts = {
+            "scores_failed": self._scoring.scores_failed,
+            "rewards_missing": self._scoring.rewards_missing,
+        }
+        return {**self.env.metrics(), **counts}
+
+    def close(self) -> None:
+        self._scoring.stop()
+        try:
+            self.env.close()  # before any wait: this parks the arm
+        finally:
+            while self._episodes:
+                self._scoring.end(self._episodes.popitem()[1])
+            self._scoring.close()
+
+    def _wait_for_room(self) -> None:
+        if len(self._queued) > self._room:
+            with _WAIT:
+                while len(self._queued) > self._room:
+                    self._queued.popleft().result()
+        self._scoring.raise_if_failed()

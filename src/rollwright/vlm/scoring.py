@@ -1,0 +1,167 @@
+"""The thread that scores: one queue for every slot, so that scores come in the order of their chunks."""
+
+from __future__ import annotations
+
+import logging
+import statistics
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollwright.errors import RollwrightError
+from rollwright.text import printable
+from rollwright.timing import Timer
+from rollwright.vlm.archive import Archive, SavedEpisode
+from rollwright.vlm.backend import Backend
+from rollwright.vlm.caller import Caller
+from rollwright.vlm.curve import Curve, Point
+from rollwright.vlm.spec import RewardSpec
+
+_log = logging.getLogger(__name__)
+_SCORE = Timer("score")
+
+
+@dataclass(slots=True)
+class Episode:
+    """One slot's episode. The scoring thread owns `scores` and `saved`, and the env's thread the rest."""
+
+    slot: int
+    frame: np.ndarray
+    """The newest."""
+    curve: Curve | None = None
+    chunks: int = 0
+    ticks: int = 0
+    scores: list[dict[str, Any]] = field(default_factory=list)
+    saved: SavedEpisode | None = None
+
+
+class Scoring:
+    """Each method queues its work. After `stop`, what was still queued gives None."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        spec: RewardSpec,
+        archive: Archive | None,
+        push_status: Callable[[Mapping[str, float], str], None],
+    ) -> None:
+        self._backend, self._spec, self._archive, self._push_status = backend, spec, archive, push_status
+        self._call = Caller(spec.timeout_s)
+        self._thread = ThreadPoolExecutor(1, "vlm-score")
+        self._lock = threading.Lock()
+        self._recent: list[Point] = []
+        self._failures_in_a_row = 0
+        self._fatal: Exception | None = None
+        self.scores_failed = self.rewards_missing = 0
+
+    def raise_if_failed(self) -> None:
+        if self._fatal is not None:
+            raise self._fatal
+
+    def baseline(self, episode: Episode, task: str) -> Future[float | None]:
+        """Start the episode's clip again from its newest frame."""
+        episode.curve = Curve(self._backend, self._call, self._spec, task)
+        return self.chunk(episode, [episode.frame])
+
+    def chunk(self, episode: Episode, frames: Sequence[np.ndarray]) -> Future[float | None]:
+        """The change in score that these frames bring."""
+        return self._queue(self._score, episode, episode.curve, frames, episode.chunks, episode.ticks)
+
+    def plan(self, episode: Episode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
+        """Save a planner's request with the episode."""
+        if self._archive is not None:
+            self._queue(lambda: self._saved(episode).add_plan(frame, record))
+
+    def end(self, episode: Episode) -> Future[list[dict[str, Any]] | None]:
+        """All of the episode's scores."""
+        return self._queue(self._end, episode)
+
+    def take_stats(self) -> dict[str, float]:
+        with self._lock:
+            points, self._recent = self._recent, []
+        stats: dict[str, float] = {"Progress/Scores Failed": self.scores_failed}
+        stats["Progress/Rewards Missing"] = self.rewards_missing
+        for tag, values in (("Score", [p.score for p in points]), ("Change", [p.delta for p in points])):
+            if known := [value for value in values if value is not None]:
+                stats[f"Progress/{tag}"] = statistics.fmean(known)
+        return stats
+
+    def stop(self) -> None:
+        """Give up the scores still to come, without waiting."""
+        self._call.close()
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.shutdown()
+        self._backend.close()
+
+    def _queue(self, work: Callable[..., Any], *arguments: Any) -> Future:
+        def guarded() -> Any:
+            try:
+                return work(*arguments)
+            except CancelledError:
+                return None
+            except Exception as error:
+                self._fatal = self._fatal or error
+                raise
+
+        return self._thread.submit(guarded)
+
+    def _score(
+        self, episode: Episode, curve: Curve, frames: Sequence[np.ndarray], chunk: int, tick: int
+    ) -> float | None:
+        self.raise_if_failed()
+        with _SCORE:
+            point = curve.extend(frames)
+        record = {"tick": tick, "score": point.score, "delta": point.delta, "baseline": point.baseline}
+        episode.scores.append(record)
+        self._report(episode.slot, chunk, curve)
+        if self._archive is not None:
+            self._saved(episode).add_score(curve, chunk, frames, record)
+        self._count(point)
+        return point.delta
+
+    def _report(self, slot: int, chunk: int, curve: Curve) -> None:
+        point = curve.points[-1]
+        if point.error is not None:
+            remark = f"score missing: {printable(point.error)}"
+        elif point.baseline:
+            remark = "baseline reset"
+        elif point.delta is None:
+            remark = "change missing: the score before it failed"
+        else:
+            remark = "first change since the baseline reset" if len(curve.points) == 2 else ""
+        named = {"top_reward_score": point.score, "top_reward_delta": point.delta}
+        values = {name: value for name, value in named.items() if value is not None}
+        shown = " ".join(
+            f"{name}={format(values[name], '.6g') if name in values else '--'}" for name in named
+        )
+        level = logging.INFO if point.error is None else logging.WARNING
+        _log.log(level, "env %d chunk %d: %s%s", slot, chunk, shown, remark and f" ({remark})")
+        self._push_status(values, remark[:200])
+
+    def _count(self, point: Point) -> None:
+        with self._lock:
+            self._recent.append(point)
+        self.scores_failed += point.score is None
+        self.rewards_missing += point.delta is None and not point.baseline
+        self._failures_in_a_row = self._failures_in_a_row + 1 if point.score is None else 0
+        if self._failures_in_a_row >= self._spec.max_failures:
+            raise RollwrightError(
+                f"{self._failures_in_a_row} score(s) in a row failed (reward.max_failures); "
+                f"the last: {point.error}"
+            )
+
+    def _saved(self, episode: Episode) -> SavedEpisode:
+        assert self._archive is not None
+        episode.saved = episode.saved or self._archive.new_episode()
+        return episode.saved
+
+    def _end(self, episode: Episode) -> list[dict[str, Any]]:
+        if episode.saved is not None:
+            episode.saved.finish()
+        return episode.scores
