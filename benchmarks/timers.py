@@ -1,6 +1,6 @@
 """One nested timer against ML-Agents' `hierarchical_timer`, and memory over ten times the calls.
 
-The peer's timers need only the standard library: `pip install --no-deps --ignore-requires-python mlagents-envs`.
+Its timers need only the standard library: `pip install --no-deps --ignore-requires-python mlagents-envs`.
 """
 
 from __future__ import annotations

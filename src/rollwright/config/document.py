@@ -44,7 +44,7 @@ class Document:
         # Checked here too, as free-form values such as `kwargs` must survive strict JSON.
         if not_finite := [
             node.locate(f"expected a finite number, got {node.value}")
-            for node in self.root.scalars()
+            for _, node in self.root.walk()
             if isinstance(node.value, float) and not math.isfinite(node.value)
         ]:
             raise joined(not_finite)

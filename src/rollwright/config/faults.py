@@ -32,8 +32,11 @@ def located(error: ValidationError, root: Node) -> ConfigError:
     for fault in error.errors():
         places.setdefault(_keys_of(fault, root), []).append(fault)
     parents = {keys[:length] for keys in places for length in range(len(keys))}
+    order = {keys: index for index, (keys, _) in enumerate(root.walk())}
     lines = []
-    for keys, faults in places.items():
+    for keys in sorted(places, key=lambda keys: order.get(keys, order.get(keys[:-1], 0))):
+        # Pydantic leaves wrong items out of a list's length.
+        faults = [f for f in places[keys] if not (f["type"] == "too_short" and keys in parents)]
         # A union fails once for each member. A member that had the right shape says the most.
         specific = [f for f in faults if f["type"] not in _EXPECTED and f["type"] not in _CHOICES]
         if specific:

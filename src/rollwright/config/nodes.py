@@ -45,12 +45,12 @@ class Node:
             node = node.child(key) or Node({}, node.origin, (*node.keys, key))
         return node
 
-    def scalars(self) -> Iterator[Node]:
+    def walk(self, keys: Keys = ()) -> Iterator[tuple[Keys, Node]]:
+        """This node and all below it, in written order, each with its path from here."""
+        yield keys, self
         if isinstance(self.value, dict | list):
-            for node in self.value.values() if isinstance(self.value, dict) else self.value:
-                yield from node.scalars()
-        else:
-            yield self
+            for key, node in self.value.items() if isinstance(self.value, dict) else enumerate(self.value):
+                yield from node.walk((*keys, key))
 
     def locate(self, message: str) -> str:
         """One line: `file:line: a.b[0]: message`."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -36,6 +36,8 @@ _NUMBERS: list[tuple[re.Pattern[str], Callable[[str], float]]] = [
 ]
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _HINTS = {
+    "maximum nesting depth": f"the limit of {MAX_DEPTH} levels applies",
+    "escape|hexdecimal": "put text with backslashes, such as a Windows path, in single quotes",
     "mapping values are not allowed": "check the indentation, and quote text that holds ': '",
     "did not find expected key": "check the indentation",
     "could not find expected ':'": "write `key: value`, with a space after the colon",
@@ -63,6 +65,11 @@ def parse(text: str, origin_of: Callable[[int], str], keys: Keys = ()) -> Node:
         return _Composer(events, origin_of).document(keys)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n"), origin_of) from None
+    except ConfigError:
+        raise
+    except (ValueError, OverflowError):  # without libyaml, from an escape such as "\U00110000"
+        origin = origin_of(text.count("\n", 0, max(text.find("\\U"), 0)) + 1)
+        raise Node(None, origin, keys).error("not valid YAML: an escape names no character") from None
 
 
 def _syntax_error(
@@ -74,16 +81,31 @@ def _syntax_error(
         message += f" {error.context} that starts on line {error.context_mark.line + 1}"
     if re.match(r" *\t", lines[line]):
         message += "; indent with spaces, not tabs"
+    elif lines[line].startswith("```"):
+        message += "; remove the Markdown fence around the text"
+    elif pasted := [n for n in range(line + 1) if re.search(r"(^ *|:)\xa0", lines[n])]:
+        message += f"; line {pasted[0] + 1} has a no-break space where a plain one belongs"
     else:
-        message += "".join(f"; {hint}" for fault, hint in _HINTS.items() if fault in message)
+        message += "".join(f"; {hint}" for fault, hint in _HINTS.items() if re.search(fault, message))
     return Node(None, origin_of(line + 1), ()).error(message)
+
+
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1
+
+
+class _Size(NamedTuple):
+    values: int
+    characters: int
+    height: int
 
 
 class _Composer:
     def __init__(self, events: Iterator[Any], origin_of: Callable[[int], str]) -> None:
         self._events = events
         self._origin_of = origin_of
-        self._anchors: dict[str, tuple[Node, int, int]] = {}  # the node, its count of values, its height
+        self._anchors: dict[str, tuple[Node, _Size]] = {}
+        self._characters = 0
         self._values = 0
         self._aliases = 0
         self._deepest = 0
@@ -95,16 +117,21 @@ class _Composer:
         event = next(self._events)
         root = self._node(event, self._place(event, keys))
         next(self._events)  # the document's end
-        if not isinstance(event := next(self._events), yaml.StreamEndEvent):
-            raise self._place(event, ()).error("a second YAML document starts here; expected only one")
+        while not isinstance(start := next(self._events), yaml.StreamEndEvent):
+            if getattr(next(self._events), "value", None) != "":  # a closing `---` starts an empty one
+                raise self._place(start, ()).error("a second YAML document starts here; expected only one")
+            next(self._events)
         return root
 
     def _place(self, event: Any, keys: Keys) -> Node:
-        return Node(None, self._origin_of(event.start_mark.line + 1), keys)
+        return Node(None, self._origin_of(_line(event)), keys)
 
-    def _count(self, place: Node, values: int, height: int) -> None:
-        self._values += values
-        self._deepest = max(self._deepest, len(place.keys) + height)
+    def _count(self, place: Node, size: _Size) -> None:
+        self._values += size.values
+        self._characters += size.characters
+        self._deepest = max(self._deepest, len(place.keys) + size.height)
+        if self._characters > MAX_BYTES:
+            raise place.error(f"larger than the limit of {MAX_BYTES >> 20} MiB, with aliases written out")
         if self._deepest > MAX_DEPTH:
             raise replace(place, keys=place.keys[:3]).error(f"nested deeper than the limit of {MAX_DEPTH}")
         if self._values > MAX_VALUES:
@@ -112,24 +139,27 @@ class _Composer:
 
     def _node(self, event: Any, place: Node) -> Node:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, place)
+            return self._alias(str(event.anchor), place)
         is_scalar = isinstance(event, yaml.ScalarEvent)
         if event.tag is not None and not (is_scalar and event.tag == _TEXT_TAG):
             tag = shorten(event.tag.replace("tag:yaml.org,2002:", "!!"))
             raise place.error(f"the YAML tag {tag} is not supported; write a plain value, or quote the text")
-        values_before, deepest_before, self._deepest = self._values, self._deepest, 0
-        self._count(place, 1, 0)
+        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
+        self._count(place, _Size(1, len(event.value) if is_scalar else 0, 0))
         if is_scalar:
             value = event.value if event.style or event.tag else scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(place.keys)
         else:
-            value = self._mapping(place.keys)
+            value = self._mapping(place.keys, in_braces=event.flow_style)
         node = Node(value, place.origin, place.keys)
         if event.anchor is not None:
             height = self._deepest - len(place.keys)
-            self._anchors[event.anchor] = node, self._values - values_before, height
-        self._deepest = max(self._deepest, deepest_before)
+            self._anchors[event.anchor] = (
+                node,
+                _Size(self._values - values, self._characters - characters, height),
+            )
+        self._deepest = max(self._deepest, deepest)
         return node
 
     def _alias(self, name: str, place: Node) -> Node:
@@ -139,8 +169,8 @@ class _Composer:
         if name not in self._anchors:
             hint = did_you_mean(name, self._anchors)
             raise place.error(f"the alias *{shorten(name)} needs an anchor that ends before it{hint}")
-        node, values, height = self._anchors[name]
-        self._count(place, values, height)
+        node, size = self._anchors[name]
+        self._count(place, size)
         return Node(node.value, place.origin, place.keys)
 
     def _list(self, keys: Keys) -> list[Node]:
@@ -149,7 +179,7 @@ class _Composer:
             items.append(self._node(event, self._place(event, (*keys, len(items)))))
         return items
 
-    def _mapping(self, keys: Keys) -> dict[str, Node]:
+    def _mapping(self, keys: Keys, in_braces: bool) -> dict[str, Node]:
         own: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         lines: dict[str, int] = {}
@@ -160,8 +190,13 @@ class _Composer:
             place = self._place(event, (*keys, key))
             if key in lines:
                 raise place.error(f"duplicate key; it is also on line {lines[key]}")
-            lines[key] = event.start_mark.line + 1
-            node = self._node(next(self._events), place)
+            self._characters += len(key)
+            lines[key] = _line(event)
+            value = next(self._events)
+            if in_braces and isinstance(value, yaml.ScalarEvent) and not (value.value or value.style):
+                # To YAML, `{n: 1,000}` is n: 1 and a key "000", and `{n:1}` is a key "n:1".
+                raise place.error("has no value; write `key: value` with a space, and numbers without commas")
+            node = self._node(value, place)
             if key == "<<" and not event.style:
                 inherited = _inherit(node)
             else:

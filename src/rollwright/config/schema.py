@@ -32,7 +32,7 @@ class Schema(BaseModel):
         try:
             model = handler(data)
         except ValidationError as error:
-            raise _with_hints(error, cls, data) from None
+            raise _with_hints(error, cls) from None
         refuse_booleans_as_numbers(data, model)
         return model
 
@@ -60,15 +60,14 @@ def _coerced(written: Any, parsed: Any, keys: tuple) -> Iterator[tuple[tuple, bo
             yield from _coerced(*pair, (*keys, index))
 
 
-def _with_hints(error: ValidationError, model: type[BaseModel], data: dict) -> ValidationError:
+def _with_hints(error: ValidationError, model: type[BaseModel]) -> ValidationError:
     """Add to each unknown key what was probably meant; only the model itself knows its keys."""
     faults = error.errors()
     unknown = [str(f["loc"][0]) for f in faults if f["type"] == "extra_forbidden" and len(f["loc"]) == 1]
     if not unknown:
         return error
     known = [field.alias or name for name, field in model.model_fields.items()]
-    unused = [key for key in known if key not in data]
-    hints = {key: did_you_mean(key, unused) or did_you_mean(key, known) for key in unknown[:50]}
+    hints = {key: did_you_mean(key, known) for key in unknown[:50]}
     rebuilt: list[InitErrorDetails] = []
     for fault in faults:
         kind, keys, message = fault["type"], fault["loc"], fault["msg"]

@@ -80,7 +80,7 @@ class StatsReporter:
                 self._tell_writers("write_stats", self.category, stats, step)
 
     def close(self) -> None:
-        """Close the writers. Stats gathered since the last `write_stats` have no step, and are not written."""
+        """Close the writers. Stats gathered since the last report have no step, and are not written."""
         with self._writing:
             if not self._closed:
                 self._closed = True

@@ -36,7 +36,7 @@ def device_timing(nvtx: bool = False) -> Iterator[None]:
     finally:
         if clock in observers:  # not in a forked child
             observers.remove(clock)
-    clock.flush()  # not after an exception: waiting for a device that failed would only hide the cause
+            clock.flush()
     if clock.cuda is None:
         warnings.warn("no device time was measured: no timer ran while CUDA was in use", stacklevel=3)
 
@@ -78,7 +78,11 @@ class _DeviceClock:
             self._read(leave=MAX_UNREAD)
 
     def flush(self) -> None:
-        self._read(leave=0)
+        try:
+            self._read(leave=0)
+        except RuntimeError as error:  # after a CUDA fault every call fails; the host's times still stand
+            self._unread.clear()
+            warnings.warn(f"the last device times could not be read: {error}", stacklevel=2)
 
     def _mark(self, stream: Any) -> Any:
         try:

@@ -1,7 +1,7 @@
 """The context manager and the decorator.
 
-The open blocks of a thread or task are a chain of frames, `[timer, outer frame, node, start]`, whose innermost
-is in a context variable. Setting that variable is the dearest step here, so only entering does it: leaving
+The open blocks of a thread or task are a chain of frames, `[timer, outer frame, node, start]`, whose
+innermost is in a context variable. Setting it is the dearest step here, so only entering does: leaving
 blanks the frame's timer, and whoever reads the chain next steps over blank frames.
 """
 
