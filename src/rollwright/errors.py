@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class RollwrightError(Exception):
@@ -12,6 +13,19 @@ class RollwrightError(Exception):
 
 class UsageError(RollwrightError, ValueError):
     """The call or a file is wrong. Exit code 2."""
+
+    keys: tuple[str | int, ...] | None = None
+    """Where in a run's keys the fault lies, if it was found only when the run was built."""
+
+
+@contextmanager
+def blamed_on(*keys: str | int) -> Iterator[None]:
+    """Give a UsageError that has no place yet this one."""
+    try:
+        yield
+    except UsageError as error:
+        error.keys = error.keys or keys
+        raise
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

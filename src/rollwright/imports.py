@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,3 +50,17 @@ def import_target(target: str) -> Any:
     if not callable(found):
         raise UsageError(f"target {target!r} is a {type(found).__name__}, not a function or a class")
     return found
+
+
+def call_target(found: Callable[..., Any], target: str, kwargs: Mapping[str, Any]) -> Any:
+    """Call it with the file's `kwargs`. A wrong keyword is the file's fault; other errors pass unchanged."""
+    try:
+        return found(**kwargs)
+    except TypeError:
+        try:
+            inspect.signature(found).bind(**kwargs)
+        except TypeError as mismatch:
+            raise UsageError(f"the kwargs don't fit {target!r}: {mismatch}") from None
+        except ValueError:
+            pass  # a built-in without a signature
+        raise

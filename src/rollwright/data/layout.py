@@ -37,10 +37,29 @@ def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> s
     return tree_space(map_tree(function, space_tree(space)))
 
 
+def repeat_space(space: spaces.Space, count: int) -> spaces.Space:
+    """The space with a first axis of `count` on each leaf."""
+
+    def repeat(values: Any) -> np.ndarray:
+        return np.repeat(np.asarray(values)[None], count, axis=0)
+
+    def lengthen(leaf: Any) -> spaces.Space:
+        if isinstance(leaf, spaces.Box):
+            return spaces.Box(repeat(leaf.low), repeat(leaf.high), dtype=leaf.low.dtype.type)
+        if isinstance(leaf, spaces.MultiBinary):
+            return spaces.MultiBinary([count, *leaf.shape])
+        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+        return spaces.MultiDiscrete(repeat(sizes), leaf.dtype, start=repeat(leaf.start))
+
+    return map_space(lengthen, space)
+
+
 def is_camera(leaf: spaces.Space) -> bool:
     """Whether a leaf holds uint8 pictures (H, W, C), or a stack of them (K, H, W, C)."""
     shape = leaf.shape or ()
-    return leaf.dtype == np.uint8 and len(shape) in (3, 4) and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > 4
+    return (
+        leaf.dtype == np.uint8 and len(shape) in (3, 4) and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > 4
+    )
 
 
 def describe(space: spaces.Space) -> str:
@@ -49,6 +68,14 @@ def describe(space: spaces.Space) -> str:
         f"{path}{': ' if path else ''}{f'{leaf.dtype}{leaf.shape}' if isinstance(leaf, spaces.Box) else leaf}"
         for path, leaf in named_leaves(space)
     )
+
+
+def form(space: spaces.Space) -> dict[str, Any]:
+    """What must be equal for one network to fit two spaces: each Box's shape, and all of a discrete leaf."""
+    return {
+        path: (leaf.shape, is_camera(leaf)) if isinstance(leaf, spaces.Box) else leaf
+        for path, leaf in named_leaves(space)
+    }
 
 
 class Layout:
@@ -133,7 +160,9 @@ class Layout:
             if not hasattr(value, "keys") or set(value.keys()) != set(expected):
                 found = f"keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"
                 raise ValueError(f"{label} has {found}, expected a dict with keys {list(expected)}")
-            return {key: self._conform(part, value[key], join_path(path, key)) for key, part in expected.items()}
+            return {
+                key: self._conform(part, value[key], join_path(path, key)) for key, part in expected.items()
+            }
         if isinstance(expected, tuple):
             if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(expected):
                 raise ValueError(f"{label} is not a tuple of {len(expected)} parts")

@@ -1,0 +1,6 @@
+"""One batched env interface and its adapters. An adapter of your own must pass `check_conformance`."""
+
+from rollwright.envs.conformance import check_conformance
+from rollwright.envs.interface import BatchedEnv, Step
+
+__all__ = ["BatchedEnv", "Step", "check_conformance"]

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium
@@ -17,7 +18,7 @@ from rollwright.errors import UsageError
 
 @dataclass(slots=True)
 class Step:
-    """What one action did in each of N slots. The arrays are the receiver's: the env never reuses them."""
+    """What one action did in each of N slots. Neither the env nor the receiver changes the arrays later."""
 
     observation: Tree
     """Leaves of shape (N, ...). Where an episode ended, its final observation."""
@@ -38,6 +39,32 @@ class Step:
     late: Mapping[int, Future[float | None]] | None = None
     """Slot to a reward that arrives later. A result of None is a missing reward; an exception ends the run."""
 
+    def known_rewards(self) -> np.ndarray:
+        """The rewards, with nothing added for those that are missing or late."""
+        rewards = np.where(False if self.missing is None else self.missing, 0.0, self.reward)
+        rewards[list(self.late or ())] = 0.0
+        return rewards
+
+
+def missing_rewards(infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+    """`Step.missing`, from what the envs say in `info["reward_missing"]`."""
+    missing = [bool(info.get("reward_missing")) for info in infos] if any(infos) else ()
+    return np.array(missing) if True in missing else None
+
+
+def read_success(info: Mapping[str, Any]) -> bool | None:
+    """Whether the episode with this last info succeeded; None where the env doesn't say."""
+    if (value := info.get("is_success")) is None and (value := info.get("success")) is None:
+        return None
+    flag = np.asarray(value)
+    if flag.size != 1 or flag.dtype.kind not in "biuf":
+        raise ValueError(f"an episode's success must be one boolean or number, got {value!r:.100}")
+    if np.isnan(flag).any():
+        return None
+    if flag.item() not in (0, 1):
+        raise ValueError(f"an episode's success must be true or false, 1 or 0, got {value!r:.100}")
+    return bool(flag.item())
+
 
 class BatchedEnv(ABC):
     """N slots, each playing its own episodes.
@@ -57,8 +84,14 @@ class BatchedEnv(ABC):
     """Whether actions move a real machine."""
     has_final_observations: bool = True
     """False where an ended row of `Step.observation` already belongs to the next episode."""
+    late_starts: bool = False
+    """True where an unseeded `reset` takes one step: the slot is idle for it, and then its episode starts."""
     device: str | None = None
     """The torch device on which the arrays live; None for numpy."""
+    fps: float | None = None
+    """Ticks in a second of the env's time, where known."""
+    signature: Mapping[str, Any] = MappingProxyType({})
+    """What is known of `joint_names`, `units` and `control_hz`. A policy must have been made for the same."""
 
     @abstractmethod
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
@@ -123,7 +156,10 @@ class EnvWrapper(BatchedEnv):
         self.seedable = env.seedable
         self.hardware = env.hardware
         self.has_final_observations = env.has_final_observations
+        self.late_starts = env.late_starts
         self.device = env.device
+        self.fps = env.fps
+        self.signature = env.signature
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         return self.env.reset(slots, seeds)

@@ -1,0 +1,1 @@
+"""The policy interface, the built-in network, saved policies and adapters."""

@@ -1,0 +1,113 @@
+"""Action connectors. They change float Box leaves, and pass the others on."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.connectors.connector import Connector, EnvSpaces
+from rollwright.data.arrays import beside, cast, clamp, namespace, stack, where_rows
+from rollwright.data.context import Context
+from rollwright.data.layout import Layout, describe, tree_space
+from rollwright.data.trees import Array, Tree, leaf_at
+from rollwright.errors import UsageError
+
+
+class BoxConnector(Connector):
+    """Applies `change` to each float leaf, whose bounds on the env's side are in `bounds`."""
+
+    def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
+        self.layout = Layout(space, "action")
+        self.chunked = env.chunk is not None
+        leaves = list(self.layout.spaces)
+        self.bounds = {i: (leaf.low, leaf.high) for i, leaf in enumerate(leaves) if leaf.dtype.kind == "f"}
+        if not self.bounds:
+            raise UsageError(
+                f"this action connector needs a float Box, and the actions are {describe(space)}"
+            )
+        for index in self.bounds:
+            leaves[index] = self.policy_space(leaves[index], env)
+        return tree_space(self.layout.unflatten(leaves))
+
+    def policy_space(self, leaf: spaces.Box, env: EnvSpaces) -> spaces.Box:
+        return leaf
+
+    @abstractmethod
+    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array: ...
+
+    def __call__(self, data: Tree, context: Context) -> Tree:
+        leaves = self.layout.flatten(data)
+        for index, (low, high) in self.bounds.items():
+            actions = leaves[index]
+            if type(low) is not type(actions):
+                low, high = self.bounds[index] = beside(low, actions), beside(high, actions)
+            leaves[index] = cast(
+                self.change(index, actions, low, high, context), self.layout.spaces[index].dtype.name
+            )
+        return self.layout.unflatten(leaves)
+
+
+class Clip(BoxConnector):
+    """Clips to the space's bounds. An infinity stays one, so that it is still caught as a fault."""
+
+    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
+        xp = namespace(actions)
+        return xp.where(xp.isinf(actions), actions, clamp(actions, low, high))
+
+
+class Rescale(BoxConnector):
+    """The policy acts from -1 to 1, which stand for the space's bounds."""
+
+    def policy_space(self, leaf: spaces.Box, env: EnvSpaces) -> spaces.Box:
+        if not leaf.is_bounded():
+            raise UsageError("rescale: the action space has an infinite bound")
+        return spaces.Box(-1, 1, leaf.shape, np.float32)
+
+    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
+        return clamp(low + (actions + 1) * 0.5 * (high - low), low, high)
+
+
+class DeltaToAbsolute(BoxConnector):
+    """The policy acts from -1 to 1. That times `scale` is a move from the observed `position`."""
+
+    def __init__(self, position: str, scale: float | Sequence[float] = 1.0, cumulative: bool = True) -> None:
+        self.position, self.cumulative = position, cumulative
+        self.scale: Array = np.asarray(scale, np.float32)
+
+    def policy_space(self, leaf: spaces.Box, env: EnvSpaces) -> spaces.Box:
+        joints = leaf.shape[1:] if self.chunked else leaf.shape
+        measured = leaf_at(env.observation, self.position).shape
+        if len(self.bounds) > 1 or measured != joints or self.scale.shape not in ((), joints[-1:]):
+            raise UsageError(
+                f"delta_to_absolute needs one float action leaf, and a position and a scale of its shape {joints}; "
+                f"it has {len(self.bounds)}, {self.position!r} is {measured} and the scale {self.scale.shape}"
+            )
+        return spaces.Box(-1, 1, leaf.shape, np.float32)
+
+    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
+        self.scale = beside(self.scale, actions)
+        position, moves = leaf_at(context.observation, self.position), clamp(actions, -1, 1) * self.scale
+        if self.chunked:
+            position, moves = position[:, None], moves.cumsum(1) if self.cumulative else moves
+        return clamp(position + moves, low, high)
+
+
+class Smooth(BoxConnector):
+    """An exponential moving average over ticks. It carries across chunks, and restarts with an episode."""
+
+    def __init__(self, alpha: float = 0.6) -> None:
+        self.alpha = alpha
+        self._last: dict[int, Array] = {}
+
+    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
+        ticks = list(actions.swapaxes(0, 1)) if self.chunked else [actions]
+        last = self._last.get(index, ticks[0])
+        if context.starts is not None:
+            last = where_rows(context.starts, ticks[0], last)
+        for tick, target in enumerate(ticks):
+            last = ticks[tick] = last + self.alpha * (target - last)
+        self._last[index] = last
+        return stack(ticks).swapaxes(0, 1) if self.chunked else stack(ticks)[0]

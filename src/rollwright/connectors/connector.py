@@ -1,0 +1,110 @@
+"""A connector, and a pipeline of them."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.context import Context
+from rollwright.data.trees import Tree
+from rollwright.timing import Timer
+
+State: TypeAlias = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class EnvSpaces:
+    """The env's own spaces, whatever connectors stand between."""
+
+    observation: spaces.Space
+    action: spaces.Space
+    chunk: int | None = None
+    """Where set, each action leaf has a first axis of this many ticks."""
+
+
+class Connector(ABC):
+    """A transform of N slots' data. It returns new arrays and never writes to those that it is given."""
+
+    keeps_cameras: bool = False
+    """Whether camera leaves pass with their pixels unchanged. A frame stack before it is then stored once."""
+
+    def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
+        """Take the space on the env's side of this piece, and return the one on the policy's side."""
+        return space
+
+    @abstractmethod
+    def __call__(self, data: Tree, context: Context) -> Tree: ...
+
+    def get_state(self) -> State:
+        """What was learned and must be saved with the policy, as copies. Not an episode's memory."""
+        return {}
+
+    def set_state(self, state: State) -> None:
+        return
+
+    def merge_states(self, states: Sequence[State]) -> None:
+        """Take on what several copies of this piece learned apart. By default the first one wins."""
+        self.set_state(states[0])
+
+
+class Pipeline:
+    """Connectors in the order in which data passes them, each with its own timer and its own state."""
+
+    def __init__(self, name: str, pieces: Sequence[Connector], *, toward_policy: bool = True) -> None:
+        self.pieces = list(pieces)
+        self._toward_policy = toward_policy
+        self._timer = Timer(name)
+        names = [re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(piece).__name__).lower() for piece in pieces]
+        self._timed = [
+            (Timer(f"{name}_{names[:i].count(name) + 1}" if name in names[:i] else name), piece)
+            for i, (name, piece) in enumerate(zip(names, pieces, strict=True))
+        ]
+
+    def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
+        for piece in self._from_env():
+            space = piece.connect(space, env)
+        return space
+
+    def __call__(self, data: Tree, context: Context) -> Tree:
+        if self._timed:
+            with self._timer:
+                for timer, piece in self._timed:
+                    with timer:
+                        data = piece(data, context)
+        return data
+
+    def get_state(self) -> State:
+        """Keys start with a piece's distance from the policy, so more pieces can join on the env's side."""
+        pieces = enumerate(reversed(self._from_env()))
+        return {
+            f"{place}.{key}": value for place, piece in pieces for key, value in piece.get_state().items()
+        }
+
+    def set_state(self, state: State) -> None:
+        for place, piece in enumerate(reversed(self._from_env())):
+            if own := state_under(str(place), state):
+                piece.set_state(own)
+
+    def merge_states(self, states: Sequence[State]) -> None:
+        for place, piece in enumerate(reversed(self._from_env())):
+            if own := [part for state in states if (part := state_under(str(place), state))]:
+                piece.merge_states(own)
+
+    def _from_env(self) -> list[Connector]:
+        return self.pieces if self._toward_policy else self.pieces[::-1]
+
+
+def state_under(prefix: str, state: Mapping[str, np.ndarray]) -> State:
+    """The entries named `prefix.<key>`, by key."""
+    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(prefix + ".")}
+
+
+def join_states(**parts: Mapping[str, np.ndarray]) -> State:
+    """The inverse of `state_under`."""
+    return {f"{prefix}.{key}": value for prefix, part in parts.items() for key, value in part.items()}

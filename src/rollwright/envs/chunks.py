@@ -1,0 +1,38 @@
+"""A chunk of H actions as one action."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollwright.data.layout import Layout, repeat_space
+from rollwright.data.trees import Tree, leaf_at
+
+
+class Chunked(gymnasium.Wrapper):
+    """Runs a chunk until it or the episode ends. The reward is the sum, and `info["ticks"]` the count."""
+
+    def __init__(self, env: gymnasium.Env, ticks: int) -> None:
+        super().__init__(env)
+        self._actions = Layout(env.action_space, "action")
+        self.action_space = repeat_space(env.action_space, ticks)
+        self.frame_intervals: dict[str, int] = {}
+
+    def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
+        rows = self._actions.split(action)
+        frames: dict[str, list[np.ndarray]] = {camera: [] for camera in self.frame_intervals}
+        total, missing = 0.0, False
+        for tick, row in enumerate(rows, 1):
+            observation, reward, terminated, truncated, info = self.env.step(row)
+            total += np.asarray(reward, np.float64).item()
+            missing = missing or bool(info.get("reward_missing"))
+            last = terminated or truncated or tick == len(rows)
+            for camera, interval in self.frame_intervals.items():
+                if last or tick % interval == 0:
+                    frames[camera].append(np.array(leaf_at(observation, camera)))
+            if last:
+                break
+        info = {**info, "ticks": tick, "reward_missing": missing, **({"frames": frames} if frames else {})}
+        return observation, total, terminated, truncated, info

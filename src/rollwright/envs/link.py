@@ -1,0 +1,85 @@
+"""What a run and its env workers share: a socket for messages, and memory for arrays."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import socket
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.layout import Layout
+
+_LENGTHS = struct.Struct("<QQ")
+_ALIGNMENT = 64
+_ARRAY = "__array__"
+
+
+class Link:
+    """JSON messages, with the bytes of their numpy arrays behind them. Other objects arrive as their repr."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        blob = bytearray()
+
+        def encode(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+                place = len(blob)
+                blob.extend(value.tobytes())
+                return {_ARRAY: [value.dtype.str, value.shape, place, value.size]}
+            return dict(value) if isinstance(value, Mapping) else repr(value)
+
+        text = json.dumps(message, default=encode, skipkeys=True).encode()
+        self.socket.sendall(_LENGTHS.pack(len(text), len(blob)) + text + blob)
+
+    def receive(self) -> dict[str, Any]:
+        """Raises EOFError when the other end is gone, and TimeoutError after the socket's timeout."""
+        text_length, blob_length = _LENGTHS.unpack(self._read(_LENGTHS.size))
+        data = self._read(text_length + blob_length)
+
+        def decode(value: dict[str, Any]) -> Any:
+            if _ARRAY not in value:
+                return value
+            dtype, shape, place, size = value[_ARRAY]
+            return np.frombuffer(data, dtype, size, text_length + place).reshape(shape)
+
+        return json.loads(data[:text_length], object_hook=decode if blob_length else None)
+
+    def _read(self, count: int) -> bytearray:
+        data = bytearray(count)
+        left = memoryview(data)
+        while left:
+            if not (received := self.socket.recv_into(left)):
+                raise EOFError
+            left = left[received:]
+        return data
+
+
+class SharedArrays:
+    """The leaves of all slots' observations and actions, in one nameless file that both sides map."""
+
+    def __init__(self, descriptor: int, observation: spaces.Space, action: spaces.Space, count: int) -> None:
+        self.observation_layout, self.action_layout = (
+            Layout(observation, "observation"),
+            Layout(action, "action"),
+        )
+        leaves = [*self.observation_layout.spaces, *self.action_layout.spaces]
+        sizes = [count * int(np.prod(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves]
+        places = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
+        os.ftruncate(descriptor, places[-1] + 1)
+        memory = mmap.mmap(descriptor, 0)
+        arrays = [
+            np.ndarray((count, *leaf.shape), leaf.dtype, memory, place)
+            for leaf, place in zip(leaves, places, strict=False)
+        ]
+        split = len(self.observation_layout.spaces)
+        self.observations, self.actions = arrays[:split], arrays[split:]

@@ -1,0 +1,59 @@
+"""From the `env` key to envs in this process."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.local import LocalEnvs
+from rollwright.envs.spec import EnvSpec
+from rollwright.envs.vector import adapt_vector_env
+from rollwright.errors import UsageError, blamed_on
+from rollwright.imports import call_target, import_target
+
+
+def make_envs(spec: EnvSpec) -> BatchedEnv:
+    """The envs of an `id` or a `target`, stepped here whatever `workers` says."""
+    if spec.setup:
+        with blamed_on("env", "setup"):
+            import_target(spec.setup)()
+    first = _make_one(spec)
+    if not isinstance(first, VectorEnv | BatchedEnv):
+        envs = itertools.chain([first], (_make_one(spec) for _ in itertools.count()))
+        return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk)
+    if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
+        first.close()
+        raise UsageError(
+            f"the target gives a batched env of {first.num_envs}; leave out num_envs, workers and max_episode_steps"
+        )
+    if isinstance(first, VectorEnv):
+        return adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)
+    return first
+
+
+def _make_one(spec: EnvSpec) -> Any:
+    if spec.target is not None:
+        with blamed_on("env", "target"):
+            return call_target(import_target(spec.target), spec.target, spec.kwargs)
+    with blamed_on("env", "id"):
+        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+        try:
+            return gymnasium.make(str(spec.id), **{**spec.kwargs, **limit})
+        except (gymnasium.error.Error, ModuleNotFoundError) as error:
+            raise UsageError(f"can't make {spec.id!r}: {error}") from None
+        except TypeError as error:
+            if "keyword argument" not in str(error):
+                raise
+            raise UsageError(
+                f"the kwargs don't fit {spec.id!r}: {str(error).split(' was raised from')[0]}"
+            ) from None
+
+
+def _limited(env: Any, spec: EnvSpec) -> Any:
+    if spec.target and spec.max_episode_steps and isinstance(env, gymnasium.Env):
+        return gymnasium.wrappers.TimeLimit(env, spec.max_episode_steps)
+    return env

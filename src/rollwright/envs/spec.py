@@ -1,0 +1,48 @@
+"""The `env` key of a run."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from rollwright.config.schema import Schema
+
+
+class EnvSpec(Schema):
+    """Where the policy acts. Give one of `id`, `target` and `remote`."""
+
+    id: str | None = None
+    """A registered Gymnasium id, such as CartPole-v1."""
+    target: str | None = None
+    """`module:callable` that returns a Gymnasium env or vector env, or a GPU simulator's env."""
+    remote: str | None = None
+    """HOST:PORT of a robot server."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments of the env."""
+    num_envs: int = Field(1, ge=1, le=65_536)
+    """How many copies step together. A vector env brings its own number."""
+    chunk: int | None = Field(None, ge=1, le=10_000)
+    """Ticks in one action. The reward is their sum, and the observation the last one."""
+    workers: int = Field(0, ge=0, le=1024)
+    """Processes that share the envs, for slow envs and cameras. 0 steps them in the run's own process."""
+    worker_timeout_s: float = Field(300, gt=0)
+    """A worker that is silent for this long counts as hung."""
+    max_episode_steps: int | None = Field(None, ge=1)
+    """Truncate episodes after this many ticks, in place of the env's registered limit."""
+    seedable: bool = True
+    """False if `reset(seed=...)` does not decide the episode. Each env then plays a fixed share of them."""
+    setup: str | None = None
+    """`module:callable` to call before anything else is imported, to start a simulator's app."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.id, self.target, self.remote].count(None) != 2:
+            raise ValueError("expected exactly one of id, target and remote")
+        if self.remote and self.num_envs > 1:
+            raise ValueError("a remote robot is one env; num_envs must be 1")
+        if self.remote and (self.workers or self.max_episode_steps):
+            raise ValueError("workers and max_episode_steps don't apply to a remote robot")
+        if self.workers > self.num_envs:
+            raise ValueError(f"{self.workers} workers are more than the {self.num_envs} envs of num_envs")
+        return self

@@ -1,0 +1,209 @@
+"""An existing Gymnasium vector env, in any of its three autoreset modes."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing
+import multiprocessing.connection
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from rollwright.data.arrays import where_rows
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Array, Tree, map_tree, named_leaves
+from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
+from rollwright.envs.local import LocalEnvs
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.timing import Timer
+
+_log = logging.getLogger(__name__)
+
+
+def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> BatchedEnv:
+    if type(env) is SyncVectorEnv:  # its envs are right here, and stepping them ourselves avoids every trap
+        return LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk)
+    if chunk is not None:
+        env.close()
+        raise UsageError(
+            "env.chunk can't be used with a vector env, whose slots can't stop apart; give one env"
+        )
+    return VectorEnvs(env, timeout_s)
+
+
+class _Copied(gymnasium.ObservationWrapper):
+    """SAME_STEP keeps the final observation uncopied, so an env that reuses its buffer would overwrite it."""
+
+    def observation(self, observation: Tree) -> Tree:
+        return map_tree(np.array, observation)
+
+
+class VectorEnvs(BatchedEnv):
+    """Idle slots go on stepping inside the vector env, and what they do is hidden."""
+
+    def __init__(self, env: VectorEnv, timeout_s: float = 300) -> None:
+        self._env, self._timeout_s = env, timeout_s
+        self.num_envs, self.tasks = env.num_envs, [None] * env.num_envs
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        self.fps = env.metadata.get("render_fps")
+        self._layout = Layout(self.observation_space, "observation")
+        inner = env.unwrapped
+        # Vector envs of one class share their metadata, so the attribute comes first.
+        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._is_async = type(env) is AsyncVectorEnv
+        self._resets_slots = self._is_async or self._mode is AutoresetMode.DISABLED
+        self.seedable = self._resets_slots and isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        self._seeds_each_slot = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        self.late_starts = self._mode is AutoresetMode.NEXT_STEP and not self._resets_slots
+        if isinstance(inner, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
+            inner.envs[:] = map(_Copied, inner.envs)
+        self._may_overwrite = isinstance(inner, AsyncVectorEnv)
+        self._idle = np.ones(env.num_envs, bool)
+        self._unreset = np.zeros(env.num_envs, bool)  # ended, in DISABLED mode
+        self._warming = np.zeros(env.num_envs, bool)  # in NEXT_STEP mode, about to make the fake transition
+        self._latest: Tree = None  # the vector env's own observations, after any autoreset
+        self._shown: Tree = None
+        self._actions: Tree = None
+        self._sim_step = Timer("sim_step")
+
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        if self._latest is None or (seeds is not None and not self.seedable):
+            self._reset_inside(None, seeds)
+            self._shown = self._latest
+        elif self.late_starts:
+            self._warming |= slots
+        elif self._resets_slots and (seeds is not None or self._mode is not AutoresetMode.SAME_STEP):
+            self._reset_inside(slots, seeds)
+        if seeds is not None and not self.seedable:
+            self._idle[:], self._warming[:] = True, False
+        self._idle &= ~slots
+        if not self._warming.any():
+            self._shown = map_tree(lambda new, old: where_rows(slots, new, old), self._latest, self._shown)
+        return self._shown
+
+    def send(self, actions: Tree) -> None:
+        if self._unreset.any():  # DISABLED asserts on stepping a finished env, or goes on silently
+            self._reset_inside(self._unreset, None)
+        self._actions = map_tree(np.array, actions)
+        if isinstance(self._env, AsyncVectorEnv) and self._is_async:
+            with self._naming_workers():
+                self._env.step_async(self._actions)
+
+    def receive(self) -> Step:
+        env: Any = self._env
+        with self._sim_step, self._naming_workers():
+            result = env.step_wait(self._timeout_s) if self._is_async else env.step(self._actions)
+        self._latest = observation = self._layout.conform(result[0], self.num_envs)
+        reward, terminated, truncated = (
+            np.array(result[i], dtype) for i, dtype in ((1, float), (2, bool), (3, bool))
+        )
+        infos = (
+            [_row(result[4], slot) for slot in range(self.num_envs)] if result[4] else [{}] * self.num_envs
+        )
+        if self._mode is AutoresetMode.DISABLED:
+            self._unreset = terminated | truncated
+        live = ~(self._idle | self._warming)
+        terminated, truncated = terminated & live, truncated & live
+        ended = terminated | truncated
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            observation = self._with_finals(ended, truncated, infos)
+        if self._idle.any():
+            observation = map_tree(
+                lambda old, new: where_rows(self._idle, old, new), self._shown, observation
+            )
+        self._shown, self._idle, self._warming = observation, self._idle | ended, np.zeros_like(ended)
+        infos = [info if is_live else {} for info, is_live in zip(infos, live, strict=True)]
+        return Step(
+            observation,
+            np.where(live, reward, 0.0),
+            terminated,
+            truncated,
+            live.astype(np.int64),
+            infos,
+            ended if ended.any() else None,
+            missing_rewards(infos),
+        )
+
+    def close(self) -> None:
+        self._env.close()
+
+    def render(self, slot: int) -> np.ndarray:
+        frames = self._env.render()
+        if not frames or not isinstance(frames[slot], np.ndarray):
+            raise UsageError(
+                "the vector env's render() gave no picture; make it with render_mode='rgb_array'"
+            )
+        return frames[slot]
+
+    def _reset_inside(self, slots: np.ndarray | None, seeds: Sequence[int | None] | None) -> None:
+        seed: Any = None
+        if seeds is not None:
+            seed = list(seeds) if self._seeds_each_slot else seeds[0]
+        options = None if slots is None else {"reset_mask": slots.copy()}
+        env: Any = self._env
+        with self._naming_workers():
+            if self._is_async:
+                env.reset_async(seed=seed, options=options)
+            result = (
+                env.reset_wait(self._timeout_s) if self._is_async else env.reset(seed=seed, options=options)
+            )
+        self._latest = self._layout.conform(result[0], self.num_envs)
+        self._unreset = self._unreset & (False if slots is None else ~slots)
+
+    def _with_finals(self, ended: np.ndarray, truncated: np.ndarray, infos: list[dict[str, Any]]) -> Tree:
+        rows = self._layout.split(self._latest)
+        for slot in np.flatnonzero(ended).tolist():
+            final = infos[slot]["final_obs"]
+            if self._may_overwrite and truncated[slot] and _equal(final, rows[slot]):
+                self._may_overwrite = False
+                _log.warning(
+                    "a final observation equals the next episode's first. If the env reuses its buffer, "
+                    "SAME_STEP has overwritten it and values are learned wrongly: use another autoreset mode"
+                )
+            rows[slot], infos[slot] = final, infos[slot].get("final_info", {})
+        return self._layout.stack(rows)
+
+    @contextmanager
+    def _naming_workers(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError, multiprocessing.TimeoutError) as error:
+            if not isinstance(self._env, AsyncVectorEnv):
+                raise
+            pipes, processes = self._env.parent_pipes, self._env.processes
+            if isinstance(error, multiprocessing.TimeoutError):
+                silent = [slot for slot, pipe in enumerate(pipes) if not pipe.poll()]
+                cause = f"the workers of envs {silent} gave no answer in {self._timeout_s:g} s"
+            else:
+                multiprocessing.connection.wait([process.sentinel for process in processes], 1)
+                for process in processes:
+                    process.join(0.01)
+                cause = f"the workers of envs {[slot for slot, p in enumerate(processes) if not p.is_alive()]} died"
+            for process in processes:
+                process.kill()
+            self._env.closed = True  # its own close would wait for the answers
+            raise RollwrightError(f"in the vector env, {cause}") from error
+
+
+def _row(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:
+    """One slot's info from a vector info, in which `_key` says which slots have `key`."""
+    row = {}
+    for key, values in infos.items():
+        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if is_mask or (f"_{key}" in infos and not infos[f"_{key}"][slot]):
+            continue
+        if isinstance(values, Mapping):
+            row[key] = _row(values, slot)
+        else:
+            row[key] = values[slot] if isinstance(values, list | tuple) or np.ndim(values) else values
+    return row
+
+
+def _equal(one: Tree, other: Tree) -> bool:
+    leaves = dict(named_leaves(other))
+    return all(np.array_equal(leaf, leaves[path]) for path, leaf in named_leaves(one))

@@ -1,0 +1,97 @@
+"""The process that steps a share of a run's envs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any
+
+import numpy as np
+
+from rollwright.data.space_json import space_to_json
+from rollwright.data.trees import Tree
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.link import Link, SharedArrays
+from rollwright.envs.local import LocalEnvs
+from rollwright.envs.making import make_envs
+from rollwright.envs.spec import EnvSpec
+from rollwright.errors import UsageError
+
+
+class Share:
+    """Answers the run's requests, each of which names a method."""
+
+    def __init__(self, env: BatchedEnv, memory: int, first: int, total: int) -> None:
+        self._env, self._rows = env, slice(first, first + env.num_envs)
+        self._shared = SharedArrays(memory, env.observation_space, env.action_space, total)
+
+    def describe(self) -> dict[str, Any]:
+        env = self._env
+        spaces = [space_to_json(env.observation_space), space_to_json(env.action_space)]
+        return {"spaces": spaces, "signature": env.signature, "fps": env.fps}
+
+    def reset(self, slots: list[bool], seeds: list[int | None] | None) -> dict[str, Any]:
+        self._publish(self._env.reset(np.array(slots), seeds))
+        return {}
+
+    def step(self) -> dict[str, Any]:
+        self._env.send(
+            self._shared.action_layout.unflatten([leaf[self._rows].copy() for leaf in self._shared.actions])
+        )
+        step = self._env.receive()
+        self._publish(step.observation)
+        columns = [step.reward, step.terminated, step.truncated, step.ticks]
+        return {"columns": [column.tolist() for column in columns], "infos": step.infos}
+
+    def request_frames(self, camera: str, interval: int) -> dict[str, Any]:
+        self._env.request_frames(camera, interval)
+        return {}
+
+    def render(self, slot: int) -> dict[str, Any]:
+        return {"frame": self._env.render(slot)}
+
+    def _publish(self, observation: Tree) -> None:
+        leaves = self._shared.observation_layout.flatten(observation)
+        for shared, leaf in zip(self._shared.observations, leaves, strict=True):
+            shared[self._rows] = leaf
+
+
+def _serve(link: Link, memory: int) -> None:
+    order = link.receive()
+    sys.path[:] = order["path"]
+    with contextlib.closing(make_envs(EnvSpec.model_validate(order["spec"]))) as env:
+        if type(env) is not LocalEnvs or env.num_envs != order["spec"]["num_envs"]:
+            raise UsageError("env.workers needs a target that makes one Gymnasium env")
+        share = Share(env, memory, order["first"], order["total"])
+        link.send(share.describe())
+        while (request := link.receive())["method"] != "close":
+            link.send(getattr(share, request.pop("method"))(**request))
+
+
+def _exit_with_parent() -> None:
+    """Standard input is a pipe that only the run holds open. This ends even an env that hangs."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl+C means
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    link = Link(socket.socket(fileno=int(sys.argv[1])))
+    try:
+        _serve(link, int(sys.argv[2]))
+    except UsageError as error:
+        link.send({"fault": str(error), "keys": error.keys})
+    except Exception as error:
+        traceback.print_exc()
+        with contextlib.suppress(OSError):  # the run may be gone
+            link.send({"error": f"{type(error).__name__}: {error}"})
+
+
+if __name__ == "__main__":
+    main()

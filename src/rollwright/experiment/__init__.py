@@ -1,0 +1,1 @@
+"""The experiment file, its runs, and where they are executed."""

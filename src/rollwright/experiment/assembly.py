@@ -1,0 +1,118 @@
+"""From a job to its env and its policy. The env comes first: Isaac Sim must start before torch is imported."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.connectors.connector import EnvSpaces
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.making import make_envs
+from rollwright.envs.video import check_video
+from rollwright.envs.workers import WorkerEnvs
+from rollwright.errors import UsageError, blamed_on
+from rollwright.experiment.spec import Job
+from rollwright.imports import find_modules_in
+from rollwright.learn.assembly import for_more_training, untrained
+from rollwright.policies.agent import Agent, Wiring
+from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.interface import Policy
+from rollwright.policies.saved import Checkpoint
+from rollwright.policies.scripted import CallablePolicy, RandomPolicy
+from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec
+from rollwright.rollout.success import JudgeSuccess
+from rollwright.vlm.assembly import with_vlm
+
+
+def open_env(job: Job) -> BatchedEnv:
+    """The job's env, bare. Nothing has moved yet."""
+    find_modules_in(Path(job.source_dir))
+    random.seed(job.seed)  # for users' code that draws from the global generators
+    np.random.seed(job.seed)
+    spec, video = job.spec.env, job.spec.video
+    with blamed_on("env"):
+        if spec.remote:
+            from rollwright.robot.batched import RemoteSlot
+
+            env: BatchedEnv = RemoteSlot(
+                spec.remote, chunk=spec.chunk, training=job.spec.train is not None, **spec.kwargs
+            )
+        else:
+            if video and not video.cameras and spec.id:
+                spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
+            env = WorkerEnvs(spec) if spec.workers else make_envs(spec)
+    env.seedable = env.seedable and spec.seedable
+    return env
+
+
+def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
+    """Add the task, the reward model, the planner and the success rule."""
+    spec = job.spec
+    if env.late_starts and (spec.video or spec.reward or spec.planner):
+        with blamed_on("env"):
+            raise UsageError(
+                "video, reward and planner need each episode's first frame at its reset, which this vector env's "
+                "NEXT_STEP autoreset doesn't give; use another autoreset mode, or a single env"
+            )
+    if spec.video:
+        with blamed_on("video"):
+            check_video(env, spec.video)
+    if spec.task:
+        for slot in range(env.num_envs):
+            env.set_task(slot, spec.task)
+    with blamed_on("reward" if spec.reward else "planner"):
+        env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(job.source_dir))
+    return JudgeSuccess(env, spec.success) if spec.success else env
+
+
+def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
+    """A network of ours as its checkpoint, from which training can go on; any other policy ready to act."""
+    spec, policy = job.spec, job.spec.policy
+    spaces = EnvSpaces(env.observation_space, env.action_space, spec.env.chunk)
+    if not isinstance(policy, CheckpointSpec):
+        with blamed_on("connectors"):
+            wiring = Wiring(spaces, spec.connectors)
+    with blamed_on("policy"):
+        built: Checkpoint | Agent
+        if isinstance(policy, MlpSpec):
+            normalize = spec.train is not None and spec.train.normalize_observations
+            built = untrained(
+                Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize), job.seed
+            )
+        elif isinstance(policy, CheckpointSpec):
+            built = _loaded(job, policy, env, spaces)
+        else:
+            built = Agent(wiring, _ready_policy(job, wiring, env.num_envs))
+        aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
+        if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
+            raise UsageError(
+                "this would let a random or untrained policy move real hardware; "
+                "if you mean it, set `allow_untrained: true` in the policy"
+            )
+        return built
+
+
+def _loaded(job: Job, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
+    stored = Checkpoint.read(Path(job.source_dir, job.checkpoint or Path(str(policy.path)).expanduser()))
+    moved = replace(stored, blueprint=stored.blueprint.moved_to(spaces, env.signature, job.spec.connectors))
+    if (train := job.spec.train) is None:
+        return moved
+    if train.normalize_observations and not stored.blueprint.normalize_observations:
+        raise UsageError(
+            "the checkpoint was trained without normalize_observations, so it can't be turned on now"
+        )
+    return for_more_training(moved, policy.initial_std)
+
+
+def _ready_policy(job: Job, wiring: Wiring, num_envs: int) -> Policy:
+    policy = job.spec.policy
+    if isinstance(policy, RandomSpec):
+        return RandomPolicy(wiring.actions, num_envs, job.seed)
+    if isinstance(policy, CallableSpec):
+        with blamed_on("policy", "target"):
+            return CallablePolicy(policy, wiring.inputs, wiring.actions, num_envs)
+    assert not isinstance(policy, MlpSpec | CheckpointSpec)
+    return policy.build(wiring.inputs, wiring.actions, Path(job.source_dir))

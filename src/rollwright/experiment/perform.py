@@ -1,0 +1,200 @@
+"""One run with one seed: build, train, evaluate."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollwright import timing
+from rollwright.envs.interface import BatchedEnv, read_success
+from rollwright.envs.video import RecordVideo
+from rollwright.errors import blamed_on
+from rollwright.experiment.assembly import build_policy, dress_env, open_env
+from rollwright.experiment.spec import Job
+from rollwright.gate.confidence import settled
+from rollwright.learn.spec import TrainSpec
+from rollwright.learn.training import Training
+from rollwright.policies.agent import Agent
+from rollwright.policies.saved import LAST, Checkpoint
+from rollwright.results.folder import RunFolder, timers_from_json
+from rollwright.rollout.evaluation import Schedule, play, summarize
+from rollwright.rollout.loop import RolloutLoop
+from rollwright.stats import StatsReporter, TensorBoardWriter
+from rollwright.stats.plugins import plugin_writers
+
+_EVALUATION_TAGS = {"reward": "Reward", "episode_length": "Episode Length", "success_rate": "Success Rate"}
+
+
+@dataclass
+class Tally:
+    """What a run has done so far, so that one that fails still reports it."""
+
+    steps: int = 0
+    """Ticks of training; in a run that doesn't train, of the evaluation's episodes."""
+    episodes: int = 0
+    train_duration_s: float | None = None
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    intervals: dict[str, Any] = field(default_factory=dict)
+    moved: bool = False
+    on_hardware: bool = False
+    stopped_early: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    """built, training, evaluating or closing."""
+    done: int = 0
+    total: int = 0
+    """Of ticks in training, and of episodes in evaluation."""
+    steps: int = 0
+    reward: float | None = None
+
+
+def perform(
+    job: Job, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
+) -> None:
+    """Do the job, or with `resume` the part that the folder lacks. The env is closed however it ends."""
+    run = _Run(job, folder, tally, progress, open_env(job))
+    try:
+        run.perform(resume)
+    finally:
+        try:
+            tally.metrics = {**run.env.metrics(), **tally.metrics}
+            progress(Progress("closing"))
+        finally:
+            run.env.close()
+
+
+@dataclass
+class _Run:
+    job: Job
+    folder: RunFolder
+    tally: Tally
+    progress: Callable[[Progress], None]
+    env: BatchedEnv
+
+    def perform(self, resume: bool) -> None:
+        spec, folder = self.job.spec, self.folder
+        self.tally.on_hardware = self.env.hardware
+        self.env = dress_env(self.env, self.job, folder.path)
+        policy = build_policy(self.job, self.env)
+        done = folder.read_episodes() if resume else []
+        timers = folder.read_timings() if done else {}
+        if resume and spec.train and (folder.checkpoint / LAST).exists():
+            policy = Checkpoint.read(folder.checkpoint)
+            timers = timers or timers_from_json(policy.progress["timers"], folder.checkpoint / LAST)
+        timing.restore(timers)
+        training = (
+            self._training(policy, spec.train) if spec.train and isinstance(policy, Checkpoint) else None
+        )
+        self.progress(Progress("built"))
+
+        trained_steps = training.standing.steps if training else 0
+        tensorboard = TensorBoardWriter(
+            folder.path,
+            hidden_keys=["Step", "Is Training"],
+            clear_past_data=not (resume and trained_steps),
+            purge_from=trained_steps + 1 if resume and trained_steps else None,
+            subfolders=False,
+        )
+        with StatsReporter(self.job.name, [tensorboard, *plugin_writers(folder.path)]) as stats:
+            stats.add_property("Hyperparameters", spec.model_dump(mode="json", exclude_none=True))
+            if training:
+                try:
+                    policy = training.run(stats)
+                finally:
+                    self._note_training(training)
+            if spec.evaluate:
+                agent = policy if isinstance(policy, Agent) else policy.agent()
+                with closing(agent.policy):
+                    self._evaluate(agent, spec.evaluate.episodes, done)
+                self._report_evaluation(stats)
+
+    def _training(self, start: Checkpoint, spec: TrainSpec) -> Training:
+        def pulse() -> None:
+            self.tally.moved = True
+            self._note_training(training)
+            steps = self.tally.steps
+            self.progress(Progress("training", steps, spec.steps, steps, training.standing.recent_reward))
+
+        with blamed_on("train"):
+            training = Training(self.env, start, spec, self.job.seed, self.folder.checkpoint, pulse)
+        return training
+
+    def _note_training(self, training: Training) -> None:
+        standing, tally = training.update_standing(), self.tally
+        tally.steps, tally.train_duration_s = standing.steps, standing.duration_s
+        tally.metrics["steps_per_second"] = standing.steps / standing.duration_s if standing.steps else None
+
+    def _evaluate(self, agent: Agent, count: int, episodes: list[dict[str, Any]]) -> None:
+        spec, tally = self.job.spec, self.tally
+        schedule = Schedule(self.env, count, self.job.seed, {episode["index"] for episode in episodes})
+        if spec.video:
+            self.env = RecordVideo(
+                self.env,
+                spec.video,
+                self.folder.videos,
+                schedule.playing.__getitem__,
+                lambda info: not read_success(info),
+                self.env.fps,
+            )
+
+        def pulse() -> None:
+            tally.moved, tally.episodes = True, len(episodes)
+            recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
+            reward = sum(recent) / len(recent) if recent else None
+            self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))
+
+        loop = RolloutLoop(self.env, agent, training=False, pulse=pulse)
+        peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, schedule.stop)
+        for episode in episodes:
+            peek(episode)
+        began = time.monotonic()
+        try:
+            for episode in play(loop, schedule):
+                self.folder.append_episode(episode)
+                episodes.append(episode)
+                peek(episode)
+        finally:
+            tally.episodes = len(episodes)
+            if spec.train is None:
+                tally.steps = sum(episode["length"] for episode in episodes)
+                tally.metrics["steps_per_second"] = (
+                    loop.ticks / (time.monotonic() - began) if loop.ticks else None
+                )
+        # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
+        metrics, tally.intervals = summarize(episodes)
+        tally.metrics.update(metrics)
+        tally.stopped_early = len(episodes) < count
+
+    def _report_evaluation(self, stats: StatsReporter) -> None:
+        values = {f"Evaluation/{tag}": self.tally.metrics[metric] for metric, tag in _EVALUATION_TAGS.items()}
+        for name, value in {
+            **self.env.take_stats(),
+            **values,
+            "Step": self.tally.steps,
+            "Is Training": 0,
+        }.items():
+            if value is not None:
+                stats.set_stat(name, value)
+        stats.write_stats(self.tally.steps)
+
+
+class _InIndexOrder:
+    """Feeds episodes to a sequential test by index, not as they end, and calls `stop` once it is settled."""
+
+    def __init__(self, test: Callable[[dict[str, Any]], bool], stop: Callable[[], None]) -> None:
+        self._test, self._stop = test, stop
+        self._early: dict[int, dict[str, Any]] = {}
+        self._next = 0
+
+    def __call__(self, episode: dict[str, Any]) -> None:
+        self._early[episode["index"]] = episode
+        while self._next in self._early:
+            if self._test(self._early.pop(self._next)):
+                self._stop()
+            self._next += 1

@@ -1,0 +1,95 @@
+"""The keys of one run."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rollwright.config.schema import Schema
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.envs.spec import EnvSpec
+from rollwright.envs.video import VideoSpec
+from rollwright.gate.spec import GateSpec
+from rollwright.learn.spec import TrainSpec
+from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
+from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
+from rollwright.vlm.spec import PlannerSpec, RewardSpec
+
+
+class Resources(Schema):
+    """What a run asks of a Ray cluster."""
+
+    cpus: float = Field(1, ge=0)
+    gpus: float = Field(0, ge=0)
+
+
+class RunSpec(Schema):
+    """Train a policy, evaluate it, or both."""
+
+    env: EnvSpec
+    policy: PolicySpec = MlpSpec()
+    """What acts. The default, when training, is the built-in `mlp`."""
+    connectors: ConnectorsSpec = ConnectorsSpec()
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field([0], min_length=1)
+    """The run is made once for each."""
+    task: str | None = Field(None, min_length=1, max_length=2000)
+    """The instruction, for the policy, the reward model and the operator."""
+    reward: RewardSpec | None = None
+    planner: PlannerSpec | None = None
+    success: SuccessSpec | None = None
+    train: TrainSpec | None = None
+    evaluate: EvaluateSpec | None = None
+    video: VideoSpec | None = None
+    gate: GateSpec | None = None
+    timeout_s: float | None = Field(None, gt=0)
+    """End the run after this long."""
+    startup_timeout_s: float = Field(1800, gt=0)
+    """End the run if its env and policy take longer than this to build."""
+    exit_timeout_s: float = Field(15, gt=0)
+    """How long the env may take to close."""
+    retries: int = Field(0, ge=0, le=100)
+    """Try again this often after a crash before the first step."""
+    resources: Resources = Resources()
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _mlp_by_default(cls, policy: Any) -> Any:
+        untyped = (
+            isinstance(policy, dict) and "type" not in policy and policy.keys() <= MlpSpec.model_fields.keys()
+        )
+        return {"type": "mlp", **policy} if untyped else policy
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice")
+        return seeds
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.train is None and self.evaluate is None:
+            raise ValueError("nothing to do; expected train, evaluate or both")
+        if self.train is None and "policy" not in self.model_fields_set:
+            raise ValueError("a run that doesn't train needs a policy, such as `policy: {type: random}`")
+        if self.train is not None and self.policy.type not in TRAINABLE:
+            raise ValueError(f"a {self.policy.type} policy can't be trained; only {', '.join(TRAINABLE)} can")
+        if self.video and self.evaluate is None:
+            raise ValueError("video records evaluation episodes, so it needs evaluate")
+        if self.video and self.video.interval and self.reward:
+            raise ValueError("video.interval can't go with reward, whose frame_interval decides the frames")
+        return self
+
+
+class Job(Schema):
+    """All that one run with one seed needs, as JSON, so that it can go to any process or machine."""
+
+    experiment: str
+    name: str
+    seed: int
+    spec: RunSpec
+    source_dir: str
+    """Where relative paths and the user's modules are found."""
+    checkpoint: str | None = None
+    """The checkpoint folder that `policy.run` stands for."""

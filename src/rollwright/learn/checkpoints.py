@@ -1,0 +1,67 @@
+"""Keeping the last and the best state of a training."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright import timing
+from rollwright.connectors.connector import State
+from rollwright.data.finite import NumberError
+from rollwright.policies.saved import BEST, LAST, Checkpoint
+
+RECENT_EPISODES = 100
+
+
+@dataclass
+class Standing:
+    """How far a training has come. Steps are env ticks."""
+
+    steps: int = 0
+    learned: int = 0
+    masked: int = 0
+    rollouts: int = 0
+    updates: int = 0
+    duration_s: float = 0.0
+    recent_returns: list[float] = field(default_factory=list)
+    best_reward: float | None = None
+
+    @property
+    def recent_reward(self) -> float | None:
+        return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+
+class Checkpoints:
+    """Holds the last good state in memory, so that a fault or Ctrl+C in mid-update still saves a whole one."""
+
+    def __init__(self, folder: Path, first: Checkpoint, interval_s: float) -> None:
+        self.last = first
+        self._folder, self._interval_s = folder, interval_s
+        self._unsaved_best: Checkpoint | None = None
+        self._saved_at = time.monotonic()
+
+    def keep(self, state: State, standing: Standing) -> None:
+        """Take the state after a rollout, and write it if that is due."""
+        if not np.isfinite(np.concatenate([array.ravel() for array in state.values()])).all():
+            name = next(name for name, array in state.items() if not np.isfinite(array).all())
+            raise NumberError(f"{name!r} is no longer finite")
+        self.last = replace(self.last, state=state, trained=self.last.trained or standing.updates > 0)
+        reward = standing.recent_reward
+        if reward is not None and (standing.best_reward is None or reward >= standing.best_reward):
+            standing.best_reward = reward
+            self._unsaved_best = replace(self.last, progress={"steps": standing.steps, "reward": reward})
+        if time.monotonic() - self._saved_at >= self._interval_s:
+            self.write(standing)
+
+    def write(self, standing: Standing) -> None:
+        if self._unsaved_best is not None:  # first, since the last one records that it exists
+            self._unsaved_best.write(self._folder / BEST)
+            self._unsaved_best = None
+        timers = {path: stats.to_json() for path, stats in timing.snapshot().items()}
+        progress: dict[str, Any] = {"standing": asdict(standing), "timers": timers}
+        replace(self.last, progress=progress).write(self._folder / LAST)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,60 @@
+"""The PPO update."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollwright.data.arrays import beside, stack, to_host
+from rollwright.data.finite import NumberError
+from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.learn.model import KL, LOSSES, Model, Objective
+from rollwright.learn.spec import TrainSpec
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Columns of shape (rows, ...), and the indices of the rows to learn from."""
+
+    columns: dict[str, Tree]
+    rows: np.ndarray
+
+    def take(self, rows: Array) -> dict[str, Tree]:
+        return map_tree(lambda leaf: leaf[rows], self.columns)
+
+
+def update(
+    model: Model, experience: Experience, spec: TrainSpec, remaining: float, random: np.random.Generator
+) -> dict[str, float]:
+    """Improve the model, and return the mean losses. `remaining` falls from 1 to 0 over the run."""
+    share = remaining if spec.anneal else 1.0
+    learning_rate = spec.learning_rate * share
+    objective = Objective(spec.clip_range * share, spec.value_coef, spec.entropy_coef)
+    # Minibatches of nearly equal size: a small last one would make a step from a few rows' noise.
+    count = len(experience.rows)
+    parts = max(min(-(-count // spec.batch_size), count // 2), 1)
+    edges = [count * part // parts for part in range(parts + 1)]
+
+    def minibatches() -> Iterator[dict[str, Tree]]:
+        for _ in range(spec.epochs):
+            order = beside(random.permutation(experience.rows), experience.columns["advantage"])
+            for start, stop in itertools.pairwise(edges):
+                yield experience.take(order[start:stop])
+
+    losses = []
+    with np.errstate(all="ignore"):  # a NaN is reported below, by name
+        for minibatch in minibatches():
+            losses.append(model.find_gradient(minibatch, objective))
+            if spec.max_kl is not None and float(losses[-1][KL]) > spec.max_kl:
+                break
+            model.descend(learning_rate, spec.max_grad_norm)
+    history = to_host(stack(losses))
+    if len(faults := np.argwhere(~np.isfinite(history))):
+        first = tuple(faults[0])
+        raise NumberError(
+            f"the loss {LOSSES[first[1]]!r} is {'NaN' if np.isnan(history[first]) else 'infinite'}"
+        )
+    return {**dict(zip(LOSSES, history.mean(0).tolist(), strict=True)), "Policy/Learning Rate": learning_rate}

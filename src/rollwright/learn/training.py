@@ -1,0 +1,146 @@
+"""A training: collect, learn, report, keep; until the steps are spent."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.data.finite import NumberError
+from rollwright.envs.interface import BatchedEnv
+from rollwright.learn.assembly import build_parts
+from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, Standing
+from rollwright.learn.learner import Learner, Lesson
+from rollwright.learn.model import Sampler
+from rollwright.learn.spec import TrainSpec
+from rollwright.policies.saved import Checkpoint
+from rollwright.rollout.collection import Collector
+from rollwright.rollout.loop import RolloutLoop
+from rollwright.stats import StatsReporter
+
+_ENVS, _NOISE, _MINIBATCHES = 3, 4, 5  # streams of random numbers
+
+
+class Training:
+    """Goes on from `start`, which is untrained, another run's result, or this run's own checkpoint."""
+
+    def __init__(
+        self,
+        env: BatchedEnv,
+        start: Checkpoint,
+        spec: TrainSpec,
+        seed: int,
+        folder: Path,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.standing = Standing(**start.progress.get("standing", {}))
+        self.checkpoints = Checkpoints(folder, start, spec.checkpoint_interval_s)
+        self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.blueprint.chunk or 1
+        self._parts = parts = build_parts(start, spec)
+        self._loop = RolloutLoop(env, parts.agent, training=True, pulse=pulse)
+        self._loop.ticks = self.standing.steps
+        first_seed = 2**30 + int(self._random(_ENVS).integers(2**29))
+        self._collector = Collector(
+            self._loop, [first_seed + slot for slot in range(env.num_envs)], parts.critic
+        )
+        self._learner = Learner(parts.model, parts.training, spec, env.num_envs, env.has_final_observations)
+        self._began: float | None = None  # when training would have begun, had it never paused
+
+    def update_standing(self) -> Standing:
+        self.standing.steps = self._loop.ticks
+        if self._began is not None:
+            self.standing.duration_s = time.monotonic() - self._began
+        return self.standing
+
+    def run(self, stats: StatsReporter) -> Checkpoint:
+        """Train to the end. However that comes, the last good state is written."""
+        self._began = time.monotonic() - self.standing.duration_s
+        try:
+            for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
+                self._report(lesson, step, stats)
+                try:
+                    self.checkpoints.keep(self._parts.get_state(), self.standing)
+                except NumberError as fault:
+                    raise NumberError(f"in the update after step {step}: {fault}") from None
+        finally:
+            self.update_standing()
+            self._began = None
+            self.checkpoints.write(self.standing)
+        return self.checkpoints.last
+
+    def _in_turn(self) -> Iterator[tuple[int, Lesson]]:
+        while self._loop.ticks < self._spec.steps:
+            learn = self._collect(self._sampler())
+            self._env.set_learning(True)
+            yield learn()
+            self._env.set_learning(False)
+
+    def _overlapped(self) -> Iterator[tuple[int, Lesson]]:
+        pool = ThreadPoolExecutor(1, "learner")
+        try:
+            learn = self._collect(self._sampler()) if self._loop.ticks < self._spec.steps else None
+            while learn is not None:
+                sampler = self._sampler()  # copies the weights, before the learner starts to change them
+                learning = pool.submit(learn)
+                learn = self._collect(sampler) if self._loop.ticks < self._spec.steps else None
+                self._env.set_learning(True)
+                yield learning.result()
+                self._env.set_learning(False)
+        finally:
+            pool.shutdown(wait=False)  # it may be waiting for a reward, and Ctrl+C must not
+
+    def _rollout_steps(self) -> int:
+        left = self._spec.steps - self._loop.ticks
+        return max(min(self._spec.rollout_steps, -(-left // (self._env.num_envs * self._chunk))), 1)
+
+    def _sampler(self) -> Sampler:
+        return self._parts.model.sampler(self._rollout_steps(), self._random(_NOISE))
+
+    def _collect(self, sampler: Sampler) -> Callable[[], tuple[int, Lesson]]:
+        """Collect a rollout, and return the work of learning from it."""
+        remaining, random = 1 - self._loop.ticks / self._spec.steps, self._random(_MINIBATCHES)
+        self._parts.agent.policy = sampler
+        rollouts = [self._collector.collect(self._rollout_steps())]
+        self.standing.rollouts += 1
+        step = self._loop.ticks
+
+        def learn() -> tuple[int, Lesson]:
+            insist = step >= self._spec.steps and not self.standing.updates
+            try:
+                # Taken out of the list, so that its memory is free before the next rollout is collected.
+                return step, self._learner.learn(rollouts.pop(), sampler, remaining, random, insist=insist)
+            except NumberError as fault:
+                raise NumberError(f"in the update after step {step}: {fault}") from None
+
+        return learn
+
+    def _report(self, lesson: Lesson, step: int, stats: StatsReporter) -> None:
+        standing = self.update_standing()
+        standing.learned += lesson.learned
+        standing.masked += lesson.masked
+        standing.updates += bool(lesson.losses)
+        standing.recent_returns = (standing.recent_returns + lesson.returns.tolist())[-RECENT_EPISODES:]
+        episodes = {"Reward": lesson.returns, "Episode Length": lesson.lengths}
+        if None not in lesson.successes:
+            episodes["Success Rate"] = np.array(lesson.successes, float)
+        values = {
+            **self._env.take_stats(),
+            **{f"Rollout/{name}": column.mean() for name, column in episodes.items() if len(column)},
+            **lesson.losses,
+            "Rollout/Steps Per Second": standing.steps / standing.duration_s,
+            "Steps/Executed": step,
+            "Steps/Learned": standing.learned,
+            "Steps/Masked": standing.masked,
+            "Step": step,
+            "Is Training": 1,
+        }
+        for name, value in values.items():
+            stats.set_stat(name, value)
+        stats.write_stats(step)
+
+    def _random(self, stream: int) -> np.random.Generator:
+        """A function of the seed and of the standing, so a resume needs no generator's state."""
+        return np.random.default_rng([self._seed, stream, self.standing.rollouts])

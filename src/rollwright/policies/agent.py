@@ -1,0 +1,56 @@
+"""A policy between its connectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gymnasium import spaces
+
+from rollwright.connectors.connector import Connector, EnvSpaces, Pipeline, State, join_states, state_under
+from rollwright.connectors.listed import make_connectors
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.connectors.structure import Select
+from rollwright.policies.interface import Policy
+
+CRITIC_GROUP = "critic"
+
+
+def has_critic_group(space: spaces.Space) -> bool:
+    """Whether observations come in Isaac Lab's groups, of which `critic` is hidden from the actor."""
+    keys = set(space.spaces) if isinstance(space, spaces.Dict) else set()
+    return CRITIC_GROUP in keys and bool(keys & {"policy", "actor"})
+
+
+class Wiring:
+    """The observation and action pipelines of one env, and the spaces that they show a policy.
+
+    `network_input` are a network's own further pieces; `inputs` is then the space before them.
+    """
+
+    def __init__(
+        self, env: EnvSpaces, listed: ConnectorsSpec, network_input: Sequence[Connector] = ()
+    ) -> None:
+        pieces = make_connectors(listed.observation)
+        if network_input and isinstance(env.observation, spaces.Dict) and has_critic_group(env.observation):
+            pieces.insert(0, Select([key for key in env.observation.spaces if key != CRITIC_GROUP]))
+        self.inputs = Pipeline("listed", pieces).connect(env.observation, env)
+        self.network_inputs = Pipeline("own", network_input).connect(self.inputs, env)
+        self.observation = Pipeline("observation_connectors", [*pieces, *network_input])
+        self.action = Pipeline("action_connectors", make_connectors(listed.action), toward_policy=False)
+        self.actions = self.action.connect(env.action, env)
+
+    def get_state(self) -> State:
+        return join_states(observation=self.observation.get_state(), action=self.action.get_state())
+
+    def set_state(self, state: State) -> None:
+        self.observation.set_state(state_under("observation", state))
+        self.action.set_state(state_under("action", state))
+
+
+@dataclass
+class Agent:
+    """All that stands between an env's observation and its action."""
+
+    wiring: Wiring
+    policy: Policy

@@ -1,0 +1,115 @@
+"""Everything about a trainable policy but its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.config.schema import Schema
+from rollwright.connectors.connector import Connector, EnvSpaces
+from rollwright.connectors.normalize import Normalize
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.connectors.structure import Flatten
+from rollwright.data.layout import describe, form
+from rollwright.data.space_json import space_from_json, space_to_json
+from rollwright.data.trees import named_leaves
+from rollwright.errors import UsageError
+from rollwright.policies.agent import Wiring
+from rollwright.policies.spec import MlpSpec
+
+
+class Blueprint(Schema):
+    """A network, its connectors, and the env that they were made for."""
+
+    network: MlpSpec
+    connectors: ConnectorsSpec
+    normalize_observations: bool
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    chunk: int | None
+    signature: dict[str, Any]
+
+    @classmethod
+    def for_env(
+        cls,
+        env: EnvSpaces,
+        signature: Mapping[str, Any],
+        network: MlpSpec,
+        connectors: ConnectorsSpec,
+        normalize_observations: bool,
+    ) -> Self:
+        return cls(
+            network=network,
+            connectors=connectors,
+            normalize_observations=normalize_observations,
+            observation_space=space_to_json(env.observation),
+            action_space=space_to_json(env.action),
+            chunk=env.chunk,
+            signature=dict(signature),
+        )
+
+    def env_spaces(self) -> EnvSpaces:
+        return EnvSpaces(
+            space_from_json(self.observation_space), space_from_json(self.action_space), self.chunk
+        )
+
+    def network_input(self) -> list[Connector]:
+        """New pieces that turn an observation into what the network takes."""
+        return [Flatten(keep_cameras=True), *([Normalize()] if self.normalize_observations else [])]
+
+    def wiring(self) -> Wiring:
+        return Wiring(self.env_spaces(), self.connectors, self.network_input())
+
+    def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> Blueprint:
+        """The same policy on another env, perhaps with more connectors; or a UsageError that shows the misfit."""
+        for key in self.signature.keys() & signature.keys():
+            if self.signature[key] != signature[key]:
+                raise UsageError(_side_by_side(key, self.signature[key], signature[key]))
+        connectors = ConnectorsSpec(
+            observation=_extended("observation", self.connectors.observation, listed.observation),
+            action=_extended("action", self.connectors.action, listed.action),
+            training=listed.training or self.connectors.training,
+        )
+        home = self.env_spaces()
+        if form(home.action) == form(env.action):
+            _require_similar_bounds(home.action, env.action)
+            env = EnvSpaces(env.observation, home.action, env.chunk)  # a rescale must keep its meaning
+        known = {**self.signature, **signature}
+        moved = Blueprint.for_env(env, known, self.network, connectors, self.normalize_observations)
+        made, here = self.wiring(), moved.wiring()
+        for name, wanted, given in (
+            ("observation", made.inputs, here.inputs),
+            ("action", made.actions, here.actions),
+        ):
+            if form(wanted) != form(given):
+                raise UsageError(_side_by_side(name, describe(wanted), describe(given)))
+        return moved
+
+
+def _side_by_side(what: str, policy: object, env: object) -> str:
+    return f"the policy doesn't fit the env's {what}\n  policy: {policy}\n  env:    {env}"
+
+
+def _extended(name: str, saved: Sequence[Any], listed: Sequence[Any]) -> list[Any]:
+    """A run may list more connectors on the env's side, but must then repeat the saved ones."""
+    nearest_policy = listed[len(listed) - len(saved) :] if name == "observation" else listed[: len(saved)]
+    if listed and list(nearest_policy) != list(saved):
+        raise UsageError(
+            f"the checkpoint brings its own {name} connectors: {[entry.model_dump() for entry in saved]}; "
+            f"list none, or {'end' if name == 'observation' else 'start'} your list with these"
+        )
+    return list(listed or saved)
+
+
+def _require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
+    """Limits differ a little between a simulator and a robot. By over a tenth, the units probably do."""
+    others = dict(named_leaves(given))
+    for path, leaf in named_leaves(made_for):
+        if isinstance(leaf, spaces.Box):
+            ours, theirs = (np.array([box.low, box.high], np.float64) for box in (leaf, others[path]))
+            slack = np.nan_to_num(0.1 * (ours[1] - ours[0]), posinf=0)
+            if not ((theirs >= ours - slack) & (theirs <= ours + slack)).all():
+                raise UsageError(_side_by_side(f"action bounds {path}".strip(), leaf, others[path]))

@@ -1,0 +1,82 @@
+"""What a network's outputs mean in an action space."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.arrays import beside, cast, clamp
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Array, Tree
+
+_IMPOSSIBLE = -1e9  # the logit of a padded choice; finite, so that 0 * log(0) stays 0
+
+
+class ActionHead:
+    """Outputs are (B, width): a mean for each of the `continuous` Box entries, then logits.
+
+    Each Discrete, each entry of a MultiDiscrete and each bit of a MultiBinary is one group of logits,
+    of the size in `sizes`. Leaves come in the order of their sorted keys.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.layout = Layout(space, "action")
+        self.continuous = 0
+        self.sizes: list[int] = []
+        self.columns: list[slice] = []  # for each leaf: its means, or its groups
+        self._constants: list[Any] = []  # for each leaf: its bounds, or its first choice
+        for leaf in self.layout.spaces:
+            count = int(np.prod(leaf.shape))
+            if isinstance(leaf, spaces.Box):
+                self.columns.append(slice(self.continuous, self.continuous + count))
+                self._constants.append((leaf.low.astype(np.float32), leaf.high.astype(np.float32)))
+                self.continuous += count
+            else:
+                self.columns.append(slice(len(self.sizes), len(self.sizes) + count))
+                self._constants.append((np.asarray(leaf.start),) if np.any(getattr(leaf, "start", 0)) else ())
+                self.sizes += _group_sizes(leaf)
+        self.width = self.continuous + sum(self.sizes)
+        self._is_box = [isinstance(leaf, spaces.Box) for leaf in self.layout.spaces]
+        self._widest = max(self.sizes, default=0)
+        self.real = np.arange(self._widest) < np.array(self.sizes, int)[:, None]
+        """(groups, widest): which entries of the padded logits are choices."""
+        self._padding: tuple[Array, Array] | None = None
+        if not self.real.all():
+            source = np.where(self.real, self.real.cumsum().reshape(self.real.shape) - 1, 0)
+            self._padding = source, np.where(self.real, 0, _IMPOSSIBLE).astype(np.float32)
+
+    def move_beside(self, reference: Array) -> None:
+        """Keep the constants on the device of the outputs that will come."""
+        self._constants = [tuple(beside(c, reference) for c in constants) for constants in self._constants]
+        if self._padding:
+            self._padding = beside(self._padding[0], reference), beside(self._padding[1], reference)
+
+    def logits(self, outputs: Array) -> Array:
+        """(B, groups, widest), with the smaller groups padded."""
+        flat = outputs[:, self.continuous :] if self.continuous else outputs
+        if self._padding is None:
+            return flat.reshape(len(outputs), len(self.sizes), self._widest)
+        return flat[:, self._padding[0]] + self._padding[1]
+
+    def actions(self, outputs: Array) -> Tree:
+        """Each mean clipped to its bounds, and each group's largest logit. Add noise first to sample."""
+        choices = self.logits(outputs).argmax(-1) if self.sizes else None
+        leaves = []
+        for leaf, is_box, columns, constants in zip(
+            self.layout.spaces, self._is_box, self.columns, self._constants, strict=True
+        ):
+            values = (outputs if is_box else choices)[:, columns].reshape(-1, *leaf.shape)
+            if is_box:
+                values = clamp(values if leaf.dtype.kind == "f" else values.round(), *constants)
+            elif constants:
+                values = values + constants[0]
+            leaves.append(values if values.dtype == leaf.dtype else cast(values, leaf.dtype.name))
+        return self.layout.unflatten(leaves)
+
+
+def _group_sizes(leaf: Any) -> list[int]:
+    if isinstance(leaf, spaces.MultiBinary):
+        return [2] * int(np.prod(leaf.shape))
+    return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()

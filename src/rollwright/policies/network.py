@@ -1,0 +1,89 @@
+"""The built-in network, played in numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.context import Context
+from rollwright.data.finite import require_finite
+from rollwright.data.trees import Tree
+from rollwright.policies.head import ActionHead
+from rollwright.policies.interface import Policy
+from rollwright.policies.spec import MlpSpec
+
+Layers: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]
+"""Each layer's weight (inputs, outputs) and bias (outputs,), in float32."""
+Weights: TypeAlias = dict[str, np.ndarray]
+"""By name: `actor.0.weight`, `actor.0.bias`, ..., the same for `critic`, and `log_std`."""
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, np.expm1(np.minimum(x, 0)), out=x)
+
+
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # each works in place
+    "tanh": lambda x: np.tanh(x, out=x),
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "elu": _elu,
+}
+
+
+def layers_of(weights: Mapping[str, np.ndarray], tower: str) -> Layers:
+    layers: list[tuple[np.ndarray, np.ndarray]] = []
+    while (name := f"{tower}.{len(layers)}") + ".weight" in weights:
+        layers.append((weights[f"{name}.weight"], weights[f"{name}.bias"]))
+    return layers
+
+
+def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
+    activate = ACTIVATIONS[activation]
+    for weight, bias in layers[:-1]:
+        x = x @ weight
+        x += bias
+        activate(x)
+    x = x @ layers[-1][0]
+    x += layers[-1][1]
+    return x
+
+
+def initial_weights(
+    spec: MlpSpec, inputs: spaces.Space, critic_inputs: spaces.Space, head: ActionHead, seed: int
+) -> Weights:
+    """Orthogonal weights, small in the actor's last layer so that the first policy is near uniform."""
+    random = np.random.default_rng([seed, 0])
+    weights = {"log_std": np.full(head.continuous, np.log(spec.initial_std), np.float32)}
+    for tower, space, outputs, last_gain in (
+        ("actor", inputs, head.width, 0.01),
+        ("critic", critic_inputs, 1, 1.0),
+    ):
+        widths = [*(space.shape or ()), *spec.hidden, outputs]
+        for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+            gain = last_gain if layer == len(spec.hidden) else np.sqrt(2)
+            weights[f"{tower}.{layer}.weight"] = (gain * _orthogonal(shape, random)).astype(
+                np.float32, order="C"
+            )
+            weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1], np.float32)
+    return weights
+
+
+def _orthogonal(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
+    q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
+    q *= np.sign(np.diag(r))
+    return q if q.shape == shape else q.T
+
+
+class MlpPolicy(Policy):
+    """The most likely action. A row's action is the same to the bit whatever else is in the batch."""
+
+    def __init__(self, spec: MlpSpec, weights: Mapping[str, np.ndarray], head: ActionHead) -> None:
+        self.layers, self.activation, self.head = layers_of(weights, "actor"), spec.activation, head
+
+    def act(self, observations: Tree, context: Context) -> Tree:
+        # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
+        outputs = forward(self.layers, self.activation, observations[:, None, :])[:, 0]
+        require_finite(outputs, "the network's output")
+        return self.head.actions(outputs)

@@ -1,0 +1,135 @@
+"""The checkpoint file, and playing the policy in one."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from gymnasium import spaces
+from pydantic import ValidationError
+
+from rollwright.connectors.connector import State, state_under
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.data.context import Context
+from rollwright.data.finite import finite_check
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Tree
+from rollwright.errors import UsageError
+from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
+from rollwright.policies.agent import Agent
+from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.head import ActionHead
+from rollwright.policies.network import MlpPolicy
+
+LAST, BEST = "last.safetensors", "best.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One safetensors file: arrays by name, and the rest as JSON in its header."""
+
+    blueprint: Blueprint
+    state: State
+    """Under the prefixes `network`, `observation`, `action`, `critic`, `training` and `optimizer`."""
+    trained: bool
+    progress: Mapping[str, Any]
+    """Where training stood. Only the learner reads it."""
+
+    def write(self, path: Path) -> None:
+        header = {
+            "format_version": FORMAT_VERSION,
+            "blueprint": self.blueprint.model_dump(mode="json"),
+            "trained": self.trained,
+            "progress": self.progress,
+        }
+        arrays = {name: np.array(value, order="C") for name, value in self.state.items()}
+        write_whole(path, safetensors.numpy.save(arrays, {"rollwright": json.dumps(header, allow_nan=False)}))
+
+    @classmethod
+    def read(cls, path: Path) -> Checkpoint:
+        """`path` is a checkpoint file, a checkpoint folder (its last is read) or the run's folder."""
+        file = next((p for p in (path / LAST, path / "checkpoint" / LAST, path) if p.is_file()), None)
+        if file is None:
+            raise UsageError(f"there is no checkpoint at {path}")
+        try:
+            with safetensors.safe_open(file, "np") as stored:
+                header = json.loads((stored.metadata() or {})["rollwright"])
+                check_format_version(header, file)
+                state = {name: np.array(stored.get_tensor(name)) for name in stored.keys()}  # noqa: SIM118
+            return cls(
+                Blueprint.model_validate(header["blueprint"]), state, header["trained"], header["progress"]
+            )
+        except (
+            safetensors.SafetensorError,
+            OSError,
+            KeyError,
+            json.JSONDecodeError,
+            ValidationError,
+        ) as error:
+            raise UsageError(
+                f"{file} is damaged, or is not a Rollwright checkpoint: {error!r:.300}"
+            ) from error
+
+    def agent(self) -> Agent:
+        """The deterministic policy with its connectors, their statistics as they were saved."""
+        wiring = self.blueprint.wiring()
+        wiring.set_state(self.state)
+        weights = state_under("network", self.state)
+        return Agent(wiring, MlpPolicy(self.blueprint.network, weights, ActionHead(wiring.actions)))
+
+
+class LoadedPolicy:
+    """Plays one env: `action = policy(observation)`. Call `reset()` before each further episode."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._adapt(checkpoint.blueprint)
+
+    def reset(self) -> None:
+        """Forget the episode so far. It matters only with connectors that remember, such as a frame stack."""
+        self._context = Context(np.ones(1, bool), [None], [None])
+
+    def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
+        """`reward` is that of the last action; only the `previous` connector needs it."""
+        home = self._space
+        if isinstance(home, spaces.Dict) and isinstance(observation, Mapping):
+            observation = {key: observation[key] for key in home.spaces if key in observation}
+            if observation and len(observation) < len(home.spaces):
+                self._do_without(home, observation)
+        context, wiring = self._context, self._agent.wiring
+        context.observation = self._observations.stack([observation])
+        context.last_reward = None if reward is None else np.array([reward])
+        self._check(context.observation)
+        actions = self._agent.policy.act(wiring.observation(context.observation, context), context)
+        context.last_action = wiring.action(actions, context)
+        context.starts = None
+        return self._actions.split(context.last_action)[0]
+
+    def _do_without(self, space: spaces.Dict, given: Mapping[str, Tree]) -> None:
+        """Parts that the actor never reads, such as the critic's, may be left out."""
+        blueprint = self._checkpoint.blueprint
+        env = replace(blueprint.env_spaces(), observation=spaces.Dict([(key, space[key]) for key in given]))
+        self._adapt(blueprint.moved_to(env, {}, ConnectorsSpec()))
+
+    def _adapt(self, blueprint: Blueprint) -> None:
+        env = blueprint.env_spaces()
+        self._agent = replace(self._checkpoint, blueprint=blueprint).agent()
+        self._space = env.observation
+        self._observations, self._actions = (
+            Layout(env.observation, "observation"),
+            Layout(env.action, "action"),
+        )
+        self._check = finite_check(env.observation, "observation", allow_infinite=True)
+        self.reset()
+
+
+def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
+    """The deterministic policy of a checkpoint folder or file, with its preprocessing."""
+    return LoadedPolicy(Checkpoint.read(Path(path)))

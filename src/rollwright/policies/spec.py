@@ -1,0 +1,72 @@
+"""The `policy` key of a run."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollwright.config.schema import Schema
+from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.openpi import OpenPiSpec
+from rollwright.policies.sb3 import Sb3Spec
+
+
+class MlpSpec(Schema):
+    """The built-in network: an actor and a separate critic."""
+
+    type: Literal["mlp"] = "mlp"
+    hidden: list[Annotated[int, Field(ge=1, le=16_384)]] = Field([64, 64], max_length=32)
+    """The width of each hidden layer."""
+    activation: Literal["tanh", "relu", "elu"] = "tanh"
+    initial_std: float = Field(1.0, gt=0)
+    """The deviation of the exploration noise on continuous actions, when training starts."""
+    allow_untrained: bool = False
+    """Let it move real hardware before it is trained."""
+
+
+class CheckpointSpec(Schema):
+    """A policy that Rollwright trained, with its connectors. With `train`, training starts from it."""
+
+    type: Literal["checkpoint"]
+    path: str | None = None
+    """A checkpoint folder, or a file in one."""
+    run: str | None = None
+    """Another run of this file, whose result to use."""
+    initial_std: float | None = Field(None, gt=0)
+    """Set the exploration noise anew for further training."""
+    allow_untrained: bool = False
+    """Let it move real hardware though it was saved before its first update."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.run is None):
+            raise ValueError("expected exactly one of path and run")
+        return self
+
+
+class RandomSpec(Schema):
+    """Samples the action space."""
+
+    type: Literal["random"]
+    allow_untrained: bool = False
+    """Let it move real hardware."""
+
+
+class CallableSpec(Schema):
+    """Your own function, or a class or object with `reset()`, of which each env gets its own."""
+
+    type: Literal["callable"]
+    target: str
+    """`module:name`, called as `act(observation) -> action`. It gets `task` if it has that parameter."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments of the function, or of the class's constructor."""
+    batched: bool = False
+    """It takes and returns all envs' rows at once, and `reset` gets the mask of those that start."""
+
+
+PolicySpec = Annotated[
+    MlpSpec | CheckpointSpec | RandomSpec | CallableSpec | OnnxSpec | Sb3Spec | OpenPiSpec,
+    Field(discriminator="type"),
+]
+TRAINABLE = ("mlp", "checkpoint")

@@ -1,0 +1,98 @@
+"""The one rollout loop. Training and evaluation drive it, on simulators and robots alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from rollwright.data.context import Context
+from rollwright.data.finite import NumberError, finite_check, require_finite
+from rollwright.data.trees import Array, Tree
+from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.policies.agent import Agent
+from rollwright.timing import Timer
+
+_PULSE_S = 0.1
+
+
+class RolloutLoop:
+    """`start` episodes in some slots, then `step` them all. An ended slot stays idle until started again.
+
+    `pulse` is called just before the first action is sent, and then at most ten times a second.
+    """
+
+    def __init__(
+        self, env: BatchedEnv, agent: Agent, *, training: bool, pulse: Callable[[], None] = lambda: None
+    ) -> None:
+        self.env, self.agent = env, agent
+        self.context = Context(None, [None] * env.num_envs, env.tasks, training=training)
+        self.ticks = 0
+        """Ticks executed, over all slots."""
+        self._pulse, self._next_pulse = pulse, 0.0
+        self._starting_late: Array | None = None
+        self._counted: tuple[Array, int] = (None, 0)
+        self._on_host = env.device is None  # looking at a device's numbers would wait for the device
+        self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
+        self._check_action = finite_check(env.action_space, "action")
+        self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")
+        self._reset_timer = Timer("reset")
+
+    def start(self, slots: Array, seeds: Sequence[int | None] | None = None) -> None:
+        """Begin an episode in each slot of the mask. `seeds` has an entry for every slot."""
+        context = self.context
+        with self._reset_timer:
+            context.observation = self.env.reset(slots, seeds)
+        if seeds is None and self.env.late_starts:
+            self._starting_late = slots
+            context.idle = slots if context.idle is None else context.idle | slots
+        else:
+            context.starts = slots if context.starts is None else context.starts | slots
+        if seeds is not None and self.env.seedable:
+            context.seeds = list(seeds)
+        if self._on_host:
+            try:
+                self._check_observation(context.observation)
+            except NumberError as fault:
+                raise NumberError(f"at the reset after step {self.ticks}: {fault}") from None
+
+    def step(self, before: Callable[[Tree], None] | None = None) -> Step:
+        """One action in every slot. `before` is given the policy's input, before the env moves."""
+        env, context, wiring = self.env, self.context, self.agent.wiring
+        whole, inference, env_step = self._timers
+        ticks_before = self.ticks
+        try:
+            with whole:
+                inputs = wiring.observation(context.observation, context)
+                with inference:
+                    actions = self.agent.policy.act(inputs, context)
+                actions = wiring.action(actions, context)
+                if self._on_host:
+                    self._check_action(actions)
+                if before is not None:
+                    before(inputs)
+                if (now := time.monotonic()) >= self._next_pulse:
+                    self._next_pulse = now + _PULSE_S
+                    self._pulse()
+                with env_step:
+                    env.send(actions)
+                    step = env.receive()
+                self._advance(actions, step)
+        except NumberError as fault:
+            raise NumberError(f"at step {ticks_before + 1}: {fault}") from None
+        return step
+
+    def _advance(self, actions: Tree, step: Step) -> None:
+        context = self.context
+        if step.ticks is not self._counted[0]:  # most envs give one constant array, which is summed once
+            self._counted = step.ticks, int(step.ticks.sum())
+        self.ticks += self._counted[1]
+        all_known = step.missing is None and not step.late
+        if self._on_host:
+            self._check_observation(step.observation)
+            require_finite(step.reward if all_known else step.known_rewards(), "reward")
+        context.observation, context.last_action = step.observation, actions
+        context.last_reward = step.reward if all_known else None
+        context.starts, self._starting_late = self._starting_late, None
+        if context.starts is not None:
+            still_idle = context.idle & ~context.starts
+            context.idle = still_idle if still_idle.any() else None

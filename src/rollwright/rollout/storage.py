@@ -1,0 +1,83 @@
+"""A rollout's observations, written step by step into arrays made once."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.connectors.connector import Pipeline
+from rollwright.connectors.history import FrameStack
+from rollwright.data.arrays import zeros
+from rollwright.data.layout import Layout, is_camera
+from rollwright.data.trees import Array, Tree
+
+
+class StackedFrames:
+    """Reads like a (T, N, K, H, W, C) array of frame stacks, and holds each frame once."""
+
+    def __init__(self, steps: int, first: np.ndarray) -> None:
+        count, self._depth, *picture = first.shape
+        self._frames = np.zeros((self._depth - 1 + steps, count, *picture), first.dtype)
+        self._frames[: self._depth] = first.swapaxes(0, 1)
+        self._reach = np.full((steps, count), self._depth - 1)  # how far back the episode goes
+        self._rows = np.arange(steps * count).reshape(steps, count)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self._rows.shape, self._depth, *self._frames.shape[2:])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def write(self, step: int, stacks: np.ndarray, starts: np.ndarray | None) -> None:
+        if step:
+            self._frames[self._depth - 1 + step] = stacks[:, -1]
+            self._reach[step] = self._reach[step - 1] + 1
+            if starts is not None:
+                self._reach[step, starts] = 0
+
+    def reshape(self, *shape: int) -> StackedFrames:
+        """Other axes in place of (T, N). Nothing is copied."""
+        other = copy.copy(self)
+        other._rows = self._rows.reshape(shape[:-4])
+        return other
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        step, slot = np.divmod(self._rows[rows][..., None], self._frames.shape[1])
+        back = np.minimum(np.arange(self._depth)[::-1], self._reach[step, slot])
+        return self._frames[self._depth - 1 + step - back, slot]
+
+
+def stacks_frames(pipeline: Pipeline) -> bool:
+    """Whether the cameras that leave a pipeline are exactly what a frame stack made."""
+    last = next((piece for piece in reversed(pipeline.pieces) if not piece.keeps_cameras), None)
+    return isinstance(last, FrameStack)
+
+
+class ObservationColumns:
+    """(T, N, ...) leaves for the batches that leave one pipeline."""
+
+    def __init__(self, space: spaces.Space, steps: int, frames_stacked: bool) -> None:
+        self._layout, self._steps, self._frames_stacked = Layout(space, "observation"), steps, frames_stacked
+        self._columns: list[Array] = []
+
+    def write(self, step: int, batch: Tree, starts: Array | None) -> None:
+        leaves = (batch,) if self._layout.is_leaf else self._layout.flatten(batch)
+        if not self._columns:
+            self._columns = list(map(self._allocate, self._layout.spaces, leaves))
+        for column, leaf in zip(self._columns, leaves):  # noqa: B905
+            if type(column) is StackedFrames:
+                column.write(step, leaf, starts)
+            else:
+                column[step] = leaf
+
+    def tree(self) -> Tree:
+        return self._layout.unflatten(self._columns)
+
+    def _allocate(self, space: spaces.Space, first: Array) -> Array:
+        if self._frames_stacked and is_camera(space) and isinstance(first, np.ndarray) and first.ndim == 5:
+            return StackedFrames(self._steps, first)
+        return zeros((self._steps, *first.shape), first)
