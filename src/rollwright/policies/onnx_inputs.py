@@ -18,6 +18,8 @@ from rollwright.policies.foreign import actor_group, join_leaves, misfit
 from rollwright.policies.onnx import OnnxSpec
 from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
 
+EXPORT_MARK = "rollwright_version"
+"""The metadata key by which our own exports are known."""
 LAST_REWARD = "last_reward"
 """The input of our own exports that takes the reward of the step before."""
 
@@ -76,7 +78,7 @@ class Inputs:
         for port in self._ports:
             if (source := sources[port.name]) is not None:
                 self.feeds.append(self._feed(port, source))
-            elif port.name == LAST_REWARD and "rollwright_version" in model.metadata:
+            elif port.name == LAST_REWARD and EXPORT_MARK in model.metadata:
                 self.reads_reward = True
             elif port.name == "action_masks" or 0 in port.shape:
                 self.feeds.append(self._ones(port))
@@ -87,12 +89,13 @@ class Inputs:
 
     def _by_name(self, name: str) -> str | None:
         """The leaf that a name stands for: its path, `obs/PATH`, or ML-Agents' `obs_0` in a Tuple."""
-        paths = (name, name.removeprefix("obs/"), re.sub(r"^obs_(\d+)$", r"\1", name))
+        paths = (name.removeprefix("obs/"), name, re.sub(r"^obs_(\d+)$", r"\1", name))
         return next((path for path in paths if path in self._leaves), None)
 
     def _only_choice(self, unmatched: list[Port], taken: list[Any]) -> str:
         free = [path for path in self._leaves if path not in taken]
-        if len(unmatched) == 1:
+        # `obs/PATH` names its leaf, so no leaf of another name may stand in for it.
+        if len(unmatched) == 1 and (free == [""] or not unmatched[0].name.startswith("obs/")):
             if (group := actor_group(self._space)) in free:
                 return str(group)
             if len(free) == 1:

@@ -60,6 +60,10 @@ class OnnxPolicy(HostPolicy):
         columns = self._columns(observations, count)
         if self._inputs.reads_reward and context.last_reward is not None:
             columns[LAST_REWARD] = to_host(context.last_reward).astype(columns[LAST_REWARD].dtype)
+        elif self._inputs.reads_reward and (live & ~starts).any():
+            raise UsageError(
+                f"{self._model.name} reads the last reward, which is late or missing in this run"
+            )
         for name, state in self._state.items():
             columns[name] = np.where(starts.reshape(-1, *[1] * (state.ndim - 1)), columns[name], state)
         slots = slice(None) if live.all() else np.flatnonzero(live)

@@ -1,0 +1,186 @@
+"""A checkpoint as one ONNX file, from the env's observation to the env's action. Needs no torch."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright import __version__
+from rollwright.connectors.connector import EnvSpaces
+from rollwright.data.context import Context
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Tree
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.files import write_whole
+from rollwright.policies.agent import Agent
+from rollwright.policies.export_connectors import Translation
+from rollwright.policies.export_graph import PRODUCER, Graph, Value
+from rollwright.policies.head import ActionHead
+from rollwright.policies.network import MlpPolicy
+from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.onnx_inputs import EXPORT_MARK
+from rollwright.policies.saved import Checkpoint
+
+MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB
+_TRIAL_ENVS, _TRIAL_STEPS, _TOLERANCE = 16, 8, 1e-3
+
+
+@dataclass(frozen=True)
+class Exported:
+    inputs: list[str]
+    outputs: list[str]
+    """Each as `name: dtype(shape)`."""
+    difference: float
+    """The largest between the file's actions and the checkpoint's, on the trial."""
+
+    def summary(self, path: Path) -> str:
+        ports = [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]
+        trial = f"On random observations its actions are within {self.difference:.1e} of the checkpoint's."
+        return "\n".join([f"Wrote {path}", *ports, trial])
+
+
+def export_policy(source: Path, path: Path) -> Exported:
+    """Write the checkpoint's deterministic policy, once the model was seen to act as it does."""
+    _require_replaceable(path)
+    checkpoint = Checkpoint.read(source)
+    blueprint = checkpoint.blueprint
+    for entry in [*blueprint.connectors.observation, *blueprint.connectors.action]:
+        if entry.type == "custom":
+            raise UsageError(
+                f"the connector {entry.target!r} is Python code, which can't be exported to ONNX"
+            )
+    if blueprint.network.type != "mlp":
+        raise UsageError(
+            f"only the built-in network can be exported, and this one is {blueprint.network.type!r}"
+        )
+    agent, env = checkpoint.agent(), blueprint.env_spaces()
+    facts = blueprint.model_dump(
+        mode="json", include={"observation_space", "action_space", "chunk", "signature"}
+    )
+    metadata = {EXPORT_MARK: __version__, **{key: json.dumps(value) for key, value in facts.items()}}
+    graph = _build(agent, env)
+    model = graph.model(metadata)
+    content = model.SerializeToString()
+    difference = _compare(content, agent, env)
+    write_whole(path, content)
+    return Exported(graph.describe(model.graph.input), graph.describe(model.graph.output), difference)
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.suffix != ".onnx" or path.is_dir():
+        raise UsageError(f"--out: expected a file whose name ends in .onnx, got {path}")
+    if path.is_file():
+        with path.open("rb") as file:
+            if PRODUCER.encode() not in file.read(32):  # a model begins with its version and its producer
+                raise UsageError(
+                    f"{path} exists and is no export of Rollwright's; move it, or choose another --out"
+                )
+
+
+def _build(agent: Agent, env: EnvSpaces) -> Graph:
+    graph = Graph()
+    layout = Layout(env.observation, "observation")
+    observation = layout.unflatten(
+        graph.input(f"obs/{path}" if path else "obs", leaf.shape, _carried(leaf.dtype))
+        for path, leaf in zip(layout.paths, layout.spaces, strict=True)
+    )
+    translation = Translation(graph, env, observation)
+    vector = translation.through(agent.wiring.observation.pieces, observation)
+    if type(agent.policy) is not MlpPolicy:
+        raise UsageError(f"a {type(agent.policy).__name__} can't be exported to ONNX")
+    actions = _head(graph, agent.policy.head, _network(graph, agent.policy, vector))
+    actions = translation.finish(translation.through(agent.wiring.action.pieces, actions))
+    layout = Layout(env.action, "action")
+    for path, leaf in zip(layout.paths, layout.flatten(actions), strict=True):
+        graph.output(f"actions/{path}" if path else "actions", leaf)
+    return graph
+
+
+def _carried(dtype: np.dtype) -> type:
+    """Runtimes have all their operators only for a few dtypes."""
+    return np.float32 if dtype.kind == "f" else np.uint8 if dtype == np.uint8 else np.int64
+
+
+def _network(graph: Graph, policy: MlpPolicy, x: Value) -> Value:
+    if sum(weight.nbytes for weight, _ in policy.layers) > MAX_WEIGHT_BYTES:
+        raise UsageError("the network's weights take more than 2 GB, which one ONNX file can't hold")
+    if not all(np.isfinite(array).all() for layer in policy.layers for array in layer):
+        raise UsageError("the checkpoint's weights hold NaN or infinity")
+    for depth, (weight, bias) in enumerate(policy.layers):
+        if depth:
+            x = graph.op({"tanh": "Tanh", "relu": "Relu", "elu": "Elu"}[policy.activation], x)
+        x = graph.op("Gemm", x, weight, bias, shape=bias.shape)
+    return x
+
+
+def _head(graph: Graph, head: ActionHead, outputs: Value) -> Tree:
+    edges = (head.continuous + np.cumsum([0, *head.sizes])).tolist()  # of each group of logits
+    leaves = []
+    for leaf, columns in zip(head.layout.spaces, head.columns, strict=True):
+        if isinstance(leaf, spaces.Box):
+            values = graph.reshape(graph.slice(outputs, columns.start, columns.stop), leaf.shape)
+            values = graph.clamp(
+                values if leaf.dtype.kind == "f" else graph.op("Round", values), leaf.low, leaf.high
+            )
+        else:
+            groups = [
+                graph.slice(outputs, edges[g], edges[g + 1]) for g in range(columns.start, columns.stop)
+            ]
+            best = [graph.op("ArgMax", logits, shape=(1,), dtype=np.int64, axis=1) for logits in groups]
+            values = graph.reshape(graph.join(best), leaf.shape)
+            if np.any(getattr(leaf, "start", 0)):
+                values = graph.op("Add", values, np.asarray(leaf.start, np.int64))
+        leaves.append(graph.cast(values, _carried(leaf.dtype)))
+    return head.layout.unflatten(leaves)
+
+
+def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:
+    """Play the model and the checkpoint side by side. Return their largest difference, or refuse."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "export.onnx").write_bytes(content)
+        exported = OnnxSpec(type="onnx", path="export.onnx").build(env.observation, env.action, Path(folder))
+    layout, wiring = Layout(env.action, "action"), agent.wiring
+    gaps, agrees = np.zeros(_TRIAL_ENVS), np.ones(_TRIAL_ENVS, bool)
+    for context in _trial(env):
+        theirs = exported.act(context.observation, context)
+        inputs = wiring.observation(context.observation, context)
+        context.last_action = wiring.action(agent.policy.act(inputs, context), context)
+        for got, wanted in zip(layout.flatten(theirs), layout.flatten(context.last_action), strict=True):
+            got, wanted = (column.reshape(_TRIAL_ENVS, -1).astype(np.float64) for column in (got, wanted))
+            gaps = np.maximum(gaps, np.abs(got - wanted).max(axis=1))
+            agrees &= np.isclose(got, wanted, rtol=0, atol=_TOLERANCE * max(1, np.abs(wanted).max())).all(
+                axis=1
+            )
+    if (~agrees).sum() > 1:  # rounding can tip a near tie between two discrete actions
+        raise RollwrightError(
+            f"the model's actions differ from the checkpoint's by {gaps.max():.3g}; nothing was written"
+        )
+    return float(gaps.max())
+
+
+def _trial(env: EnvSpaces) -> Iterator[Context]:
+    """Steps with random observations, in episodes that start at random."""
+    random = np.random.default_rng(0)
+    layout = Layout(env.observation, "observation")
+    context = Context(np.ones(_TRIAL_ENVS, bool), [None] * _TRIAL_ENVS, [None] * _TRIAL_ENVS)
+    for _ in range(_TRIAL_STEPS):
+        context.observation = layout.unflatten(_random_rows(leaf, random) for leaf in layout.spaces)
+        yield context
+        context.starts, context.last_reward = (
+            random.random(_TRIAL_ENVS) < 0.2,
+            random.normal(size=_TRIAL_ENVS),
+        )
+
+
+def _random_rows(leaf: Any, random: np.random.Generator) -> np.ndarray:
+    if leaf.dtype.kind == "f":  # not `sample`: a bound of 1e38 stands for none
+        return np.clip(random.normal(size=(_TRIAL_ENVS, *leaf.shape)), leaf.low, leaf.high).astype(leaf.dtype)
+    leaf.seed(int(random.integers(2**31)))
+    return np.array([leaf.sample() for _ in range(_TRIAL_ENVS)])

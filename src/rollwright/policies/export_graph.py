@@ -1,0 +1,158 @@
+"""A small builder of ONNX graphs in which every value has a first axis of N envs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollwright import __version__
+from rollwright.imports import require
+from rollwright.policies.onnx_model import Port
+
+PRODUCER = "rollwright"
+_OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    shape: tuple[int, ...]
+    """Of one env's row."""
+    dtype: np.dtype
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._onnx = require("onnx", "onnx")
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: dict[str, Value] = {}
+        self._outputs: list[Value] = []
+        self._next: dict[str, Value] = {}  # by recurrent input
+
+    def input(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
+        return self._inputs.setdefault(name, Value(name, tuple(shape), np.dtype(dtype)))
+
+    def output(self, name: str, value: Value) -> None:
+        self._outputs.append(self._named(name, value))
+
+    def recall(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
+        """A new recurrent input: what `remember` got one step before, or zeros at an episode's start."""
+        taken = sum(other.startswith(f"{name}_") for other in self._inputs)
+        return self.input(f"{name}_{taken}_in" if taken else f"{name}_in", shape, dtype)
+
+    def remember(self, recalled: Value, value: Value) -> None:
+        self._next[recalled.name] = self._named(recalled.name.removesuffix("_in") + "_out", value)
+
+    def unless_starting(self, value: Value, at_start: Value | np.ndarray) -> Value:
+        """`value`, but `at_start` on an episode's first step."""
+        started = self.reshape(self._started, [1] * len(value.shape))
+        return self.op("Where", started, value, at_start, shape=value.shape, dtype=value.dtype)
+
+    @functools.cached_property
+    def _started(self) -> Value:
+        started = self.recall("started", (), np.float32)
+        self.remember(started, self.op("Max", started, np.float32(1)))
+        return self.cast(started, bool)
+
+    def op(
+        self, kind: str, *operands: Any, shape: Sequence[int] | None = None, dtype: Any = None, **options: Any
+    ) -> Value:
+        """Add a node. Arrays among the operands are constants. By default it is like its first value."""
+        first = next(operand for operand in operands if isinstance(operand, Value))
+        name = f"{kind.lower()}.{len(self._nodes)}"
+        self._nodes.append(
+            self._onnx.helper.make_node(kind, list(map(self._name_of, operands)), [name], **options)
+        )
+        return Value(
+            name,
+            first.shape if shape is None else tuple(shape),
+            first.dtype if dtype is None else np.dtype(dtype),
+        )
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        return value if value.dtype == dtype else self.op("Cast", value, dtype=dtype, to=self._type_of(dtype))
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.shape == tuple(shape):
+            return value
+        return self.op("Reshape", value, np.array([0, *shape], np.int64), shape=shape)  # 0 keeps N
+
+    def slice(self, value: Value, start: int, stop: int) -> Value:
+        """`value[:, start:stop]`."""
+        if (start, stop) == (0, value.shape[0]):
+            return value
+        bounds = [np.array([at], np.int64) for at in (start, stop, 1)]
+        return self.op("Slice", value, *bounds, shape=(stop - start, *value.shape[1:]))
+
+    def join(self, values: Sequence[Value]) -> Value:
+        """Concatenate along axis 1."""
+        shape = (sum(value.shape[0] for value in values), *values[0].shape[1:])
+        return values[0] if len(values) == 1 else self.op("Concat", *values, shape=shape, axis=1)
+
+    def clamp(self, value: Value, low: Any, high: Any) -> Value:
+        return self.op(
+            "Min", self.op("Max", value, np.asarray(low, value.dtype)), np.asarray(high, value.dtype)
+        )
+
+    def model(self, metadata: dict[str, str]) -> Any:
+        """The ONNX model, without the inputs, state and nodes that no action depends on."""
+        makers = {node.output[0]: node for node in self._nodes}
+        needed, waiting = set(), [value.name for value in self._outputs]
+        while waiting:
+            if (name := waiting.pop()) not in needed:
+                needed.add(name)
+                waiting += makers[name].input if name in makers else []
+                waiting += [self._next[name].name] if name in self._next else []
+        helper = self._onnx.helper
+
+        def declared(values: Sequence[Value]) -> list[Any]:
+            kept = [value for value in values if value.name in needed]
+            return [
+                helper.make_tensor_value_info(v.name, self._type_of(v.dtype), ["N", *map(int, v.shape)])
+                for v in kept
+            ]
+
+        graph = helper.make_graph(
+            [node for node in self._nodes if node.output[0] in needed],
+            "policy",
+            declared(list(self._inputs.values())),
+            declared([*self._outputs, *self._next.values()]),
+            [constant for constant in self._constants if constant.name in needed],
+        )
+        model = helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name=PRODUCER,
+            producer_version=__version__,
+        )
+        helper.set_model_props(model, metadata)
+        self._onnx.checker.check_model(model, full_check=True)
+        return model
+
+    def describe(self, declared: Sequence[Any]) -> list[str]:
+        """A model's inputs or outputs, each as `name: dtype(shape)`."""
+        values = {
+            value.name: value for value in [*self._inputs.values(), *self._outputs, *self._next.values()]
+        }
+        found = [values[port.name] for port in declared]
+        return [str(Port(value.name, value.dtype, (None, *value.shape))) for value in found]
+
+    def _named(self, name: str, value: Value) -> Value:
+        self._nodes.append(self._onnx.helper.make_node("Identity", [value.name], [name]))
+        return Value(name, value.shape, value.dtype)
+
+    def _name_of(self, operand: Any) -> str:
+        if isinstance(operand, Value):
+            return operand.name
+        name = f"constant.{len(self._constants)}"
+        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(operand), name))
+        return name
+
+    def _type_of(self, dtype: Any) -> int:
+        return self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
