@@ -35,17 +35,19 @@ def mean_of(values: np.ndarray) -> Sample:
 def interquartile_mean_of(values: np.ndarray, least_variance: float = 0.0) -> Sample:
     """The mean without the lowest and highest quarter, which one lucky or dead seed can't move.
 
-    The variance is the larger of Yuen's and the plain one. Yuen's alone rests on two or three values when
-    seeds are few, and would let seeds that collapsed count as agreement.
+    The variance is Yuen's, or the plain mean's widened by its distance from this one, whichever is larger.
+    Yuen's alone rests on two or three values when seeds are few, and would take four seeds that learned and
+    one that collapsed for certainty.
     """
     n, cut = len(values), len(values) // 4
+    plain = mean_of(values)
     if n < 4:
-        plain = mean_of(values)
         return Sample(plain.centre, max(plain.variance, least_variance), n)
     kept = np.sort(values)[cut : n - cut]
     winsorized = float(values.clip(kept[0], kept[-1]).var(ddof=1))
     yuen = winsorized * n * (n - 1) / (len(kept) * (len(kept) - 1))
-    return Sample(float(kept.mean()), max(yuen, float(values.var(ddof=1)), least_variance), n)
+    centre = float(kept.mean())
+    return Sample(centre, max(yuen, plain.variance + n * (centre - plain.centre) ** 2, least_variance), n)
 
 
 @dataclass(frozen=True)
