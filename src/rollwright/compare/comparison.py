@@ -1,0 +1,147 @@
+"""Two folders in, one verdict out."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from rollwright.compare.folders import read_folder
+from rollwright.compare.measures import Verdict
+from rollwright.compare.quality import Quality, compare_quality, overall
+from rollwright.compare.runs import METRICS, Folder, Run
+from rollwright.compare.settings import Setting, differing_settings
+from rollwright.compare.slowdowns import Time, compare_time
+from rollwright.errors import UsageError
+from rollwright.files import FORMAT_VERSION
+
+# The promise is 5%. The intervals are approximate for small or lopsided samples, so they aim lower.
+FALSE_ALARMS = 0.03
+MARGIN = 0.05
+LEAST_PROGRESS = 0.5  # of the baseline's steps: a log that ends sooner is from a run that died
+
+
+@dataclass(frozen=True)
+class RunComparison:
+    name: str
+    baseline: Run | None
+    candidate: Run | None
+    quality: Quality
+    time: Time
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Folder
+    candidate: Folder
+    confidence: float
+    """Of each interval, after the correction for their number."""
+    margin: float
+    runs: list[RunComparison]
+    added: list[str]
+    """Completed runs that only the candidate has. They are not judged."""
+    differences: list[Setting]
+
+    @property
+    def verdict(self) -> Verdict:
+        return overall(run.quality.verdict for run in self.runs)
+
+    @property
+    def slower(self) -> list[str]:
+        """Timer paths, by the time that they cost all runs together."""
+        lost_ms: dict[str, float] = {}
+        for run in self.runs:
+            steps = sum(trial.steps for trial in run.candidate.completed) if run.candidate else 0
+            for timer in run.time.timers:
+                if timer.slower:
+                    lost_ms[timer.path] = lost_ms.get(timer.path, 0.0) + timer.extra_ms * steps
+        return sorted(lost_ms, key=lambda path: -lost_ms[path])
+
+    def passed(self, strict: bool) -> bool:
+        return not (self.slower or self.verdict == "worse" or (strict and self.verdict == "inconclusive"))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "verdict": self.verdict,
+            "slower": self.slower,
+            "baseline": str(self.baseline.path.resolve()),
+            "candidate": str(self.candidate.path.resolve()),
+            "confidence": self.confidence,
+            "margin": self.margin,
+            "runs": [{"name": run.name, **asdict(run.quality), **asdict(run.time)} for run in self.runs],
+            "added": self.added,
+            "differences": [asdict(setting) for setting in self.differences],
+        }
+
+
+def corrected_confidence(runs: int) -> float:
+    """Bonferroni's: the chance of any false verdict is no higher for fifty runs than for one."""
+    return 1 - FALSE_ALARMS / (len(METRICS) * max(runs, 1))
+
+
+def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comparison:
+    if not 0 <= margin < 1:
+        raise UsageError(f"the margin is a share from 0 to below 1, such as 0.05; got {margin:g}")
+    if baseline.ours != candidate.ours:
+        ours, other = (baseline, candidate) if baseline.ours else (candidate, baseline)
+        raise UsageError(
+            f"{ours.path} is an output folder of Rollwright and {other.path} holds a trainer's logs; "
+            "an evaluation can't be compared with a training curve, so give two of a kind"
+        )
+    before, after = baseline.runs, candidate.runs
+    if not baseline.ours and len(before) == len(after) == 1:  # a lone task is named after its folder
+        before = dict(zip(after, before.values(), strict=True))
+    shared = [name for name in before if name in after]
+    added = [name for name, run in after.items() if name not in before and run.completed == run.trials]
+    confidence = corrected_confidence(len(shared))
+    runs = []
+    for name in sorted((before.keys() | after.keys()) - set(added)):
+        old, new = before.get(name), after.get(name)
+        sides = old, new
+        if old and new and not baseline.ours:
+            sides = old, new = _without_dead_logs(old, new)
+        elif old and new and _same_weights(old, new):
+            sides = replace(old, trained=False), replace(new, trained=False)
+        time = compare_time(old, new) if old and new else Time()
+        runs.append(RunComparison(name, old, new, compare_quality(*sides, confidence, margin), time))
+    differences = differing_settings((before[name], after[name]) for name in shared)
+    return Comparison(baseline, candidate, confidence, margin, runs, added, differences)
+
+
+def compare_paths(baseline: Path, candidate: Path, margin: float = MARGIN) -> Comparison:
+    return compare(read_folder(baseline), read_folder(candidate), margin)
+
+
+def _without_dead_logs(baseline: Run, candidate: Run) -> tuple[Run, Run]:
+    """Logs have no status, so a run that died shows only by ending early, or by logging no reward."""
+    steps = sorted(trial.steps for trial in baseline.completed)
+    usual = steps[len(steps) // 2] if steps else 0
+
+    def marked(run: Run) -> Run:
+        trials = [
+            replace(trial, failure=f"ended at step {trial.steps:,.0f}, and the baseline at {usual:,.0f}")
+            if trial.failure is None and trial.steps < LEAST_PROGRESS * usual
+            else trial
+            for trial in run.trials
+        ]
+        return replace(run, trials=trials)
+
+    return marked(baseline), marked(candidate)
+
+
+def _same_weights(old: Run, new: Run) -> bool:
+    """Whether one side played the other's only checkpoint, as a robot does a simulator's. Then the luck of
+    training is the same on both, and episodes are the unit."""
+
+    def plays(player: Run, trained: Run) -> bool:
+        path = player.key("policy", "path")
+        if player.trained or len(trained.trials) != 1 or not isinstance(path, str):
+            return False
+        # By the path's end: both folders may have been moved since.
+        source = trained.key("policy", "run") if not trained.spec.get("train") else trained.name
+        own = trained.trials[0].path.resolve().parts
+        end = (*own[-4:-2], source, own[-1])
+        return end in (PurePath(path).parts[-4:], PurePath(path).parts[-5:-1])
+
+    return plays(new, old) or plays(old, new)

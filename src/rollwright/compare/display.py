@@ -1,0 +1,137 @@
+"""A comparison as text: for the terminal, and as Markdown for a pull request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rollwright.compare.comparison import Comparison, RunComparison
+from rollwright.compare.quality import Quality
+from rollwright.compare.settings import Setting
+from rollwright.compare.slowdowns import TimerChange
+from rollwright.compare.wording import ABSENT, LABELS, change, count, level, span
+from rollwright.text import printable
+from rollwright.timing.tree import format_duration
+
+MOST_CHARACTERS = 300  # in one cell or reason
+MOST_MARKDOWN = 60_000  # characters; GitHub refuses a comment over 65,536
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    header: Sequence[str]
+    """The names of a table's columns; none for a list."""
+    rows: list[list[str]]
+
+
+def headline(comparison: Comparison) -> str:
+    slower = comparison.slower
+    return comparison.verdict + (f", and slower in {', '.join(slower)}" if slower else "")
+
+
+def sample_size(quality: Quality) -> str:
+    if quality.counts is None or quality.unit is None:
+        return ABSENT
+    before, after = quality.counts
+    noun = ("paired " if quality.paired else "") + quality.unit[:-1]
+    return count(after, noun) if before == after else f"{before:,} and {after:,} {noun}s"
+
+
+def timer_change(timer: TimerChange) -> str:
+    return f"{timer.ratio - 1:+.0%}" if timer.baseline_ms else "new"
+
+
+def touched_runs(setting: Setting, comparison: Comparison) -> str:
+    shared = sum(bool(run.baseline and run.candidate) for run in comparison.runs)
+    return "all" if len(setting.runs) == shared else ", ".join(setting.runs)
+
+
+def by_urgency(comparison: Comparison) -> list[RunComparison]:
+    order = ["worse", "inconclusive", "better", "same"]
+    return sorted(comparison.runs, key=lambda run: order.index(run.quality.verdict))
+
+
+def as_text(comparison: Comparison) -> str:
+    lines = []
+    for section in _sections(comparison):
+        rows = [[_short(cell) for cell in row] for row in section.rows]
+        if section.header:
+            rows.insert(0, list(section.header))
+            widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+            body = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        else:
+            body = [": ".join(row) for row in rows]
+        lines += [section.title, *(f"  {line}" for line in body), ""]
+    return "\n".join([*lines, f"verdict: {_short(headline(comparison))}"])
+
+
+def as_markdown(comparison: Comparison) -> str:
+    lines = [f"## Rollwright: {_escaped(headline(comparison))}", ""]
+    lines += [f"{_escaped(str(comparison.candidate.path))} against {_escaped(str(comparison.baseline.path))}"]
+    for section in _sections(comparison):
+        lines += ["", f"### {section.title}", ""]
+        if section.header:
+            lines += [f"| {' | '.join(section.header)} |", "|---" * len(section.header) + "|"]
+        for row in section.rows:
+            cells = [_escaped(cell) for cell in row]
+            lines.append(f"| {' | '.join(cells)} |" if section.header else f"- **{cells[0]}**: {cells[1]}")
+    text = "\n".join(lines) + "\n"
+    if len(text) > MOST_MARKDOWN:
+        text = (
+            text[: text.rfind("\n", 0, MOST_MARKDOWN)] + "\n\nCut to fit a comment; `--json` has the rest.\n"
+        )
+    return text
+
+
+def _sections(comparison: Comparison) -> list[Section]:
+    runs = by_urgency(comparison)
+    interval = f"{comparison.confidence * 100:.4g}% interval"
+    reasons = [[run.name, reason] for run in runs for reason in run.quality.reasons]
+    reasons += [[name, "new in the candidate, so not judged"] for name in comparison.added]
+    slower = [
+        [run.name, t.path, format_duration(t.baseline_ms), format_duration(t.candidate_ms), timer_change(t)]
+        for run in runs
+        for t in run.time.timers
+        if t.slower
+    ]
+    sections = [
+        Section(
+            "Quality",
+            ["run", "verdict", "metric", "baseline", "candidate", "difference", interval, "from"],
+            [row for run in runs for row in _quality_rows(run)],
+        ),
+        Section("Reasons", [], reasons),
+        Section("Slower, by self time per step", ["run", "timer", "baseline", "candidate", "change"], slower),
+        Section("Warnings", [], [[run.name, warning] for run in runs for warning in run.time.warnings]),
+        Section(
+            "What differs",
+            ["key", "baseline", "candidate", "runs"],
+            [[s.key, s.baseline, s.candidate, touched_runs(s, comparison)] for s in comparison.differences],
+        ),
+    ]
+    return [section for section in sections if section.rows]
+
+
+def _quality_rows(run: RunComparison) -> Iterator[list[str]]:
+    start, size = [run.name, run.quality.verdict], sample_size(run.quality)
+    if not run.quality.metrics:
+        yield [*start, *[ABSENT] * 6]
+    for metric, m in run.quality.metrics.items():
+        levels = [level(metric, m.baseline), level(metric, m.candidate)]
+        yield [*start, LABELS[metric], *levels, change(metric, m.difference), span(metric, m.interval), size]
+        start, size = ["", ""], ""
+
+
+def _short(text: str) -> str:
+    return printable(text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "...")
+
+
+def _escaped(text: str) -> str:
+    """Text that Markdown shows as it is. Only a code span keeps GitHub from making links and mentions."""
+    text = _short(text)
+    if re.search(r"[@#`]|://|www\.|:\w+:", text):
+        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+        return f"{fence} {text.replace('|', chr(0xFF5C))} {fence}"  # a bar would end the table's cell
+    return re.sub(r"[\\*_\[\]<>|~&$!]", r"\\\g<0>", text)

@@ -1,0 +1,110 @@
+"""The verdict on one metric: its difference, an interval, and how much more data would settle it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from rollwright.evidence.differences import (
+    Difference,
+    Newcombe,
+    PairedMeans,
+    PairedRates,
+    Sample,
+    Welch,
+    interquartile_mean_of,
+    mean_of,
+)
+from rollwright.evidence.intervals import Interval
+
+Verdict = Literal["worse", "inconclusive", "better", "same"]
+Unit = Literal["seeds", "episodes"]
+
+# A few equal returns have no spread, which would pass for certainty.
+LEAST_EPISODES = 5
+LEAST_EPISODES_FOR_SAME = 10
+ADVISED_SEEDS = 3
+MOST_ADVISED = 2**17
+
+
+@dataclass(frozen=True)
+class Measure:
+    verdict: Verdict
+    baseline: float | None
+    candidate: float | None
+    difference: float | None = None
+    interval: Interval | None = None
+    margin: float | None = None
+    """In the metric's own units."""
+    more: int | None = None
+    """About how many more units a side needs, if the difference and the spread stay as they are."""
+
+
+@dataclass(frozen=True)
+class Question:
+    metric: str
+    confidence: float
+    margin: float
+    """A share of the baseline's return, and of the whole range for a success rate."""
+
+    @property
+    def is_rate(self) -> bool:
+        return self.metric == "success_rate"
+
+
+def by_episodes(question: Question, baseline: np.ndarray, candidate: np.ndarray, paired: bool) -> Measure:
+    """Compare two fixed policies. Paired episodes stand at the same positions."""
+    before, after = mean_of(baseline), mean_of(candidate)
+    test: Difference
+    if not question.is_rate:
+        test = PairedMeans(mean_of(candidate - baseline)) if paired else Welch(before, after)
+        return _decide(question, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
+    if paired:
+        test = PairedRates(int((candidate > baseline).sum()), int((candidate < baseline).sum()), before.n)
+    else:
+        test = Newcombe(before, after)
+    return _decide(question, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
+
+
+def by_seeds(question: Question, before: Sample, after: Sample) -> Measure:
+    """Compare two ways to train."""
+    if (n := min(before.n, after.n)) < 2:
+        gap = after.centre - before.centre
+        return Measure("inconclusive", before.centre, after.centre, gap, more=ADVISED_SEEDS - n)
+    return _decide(question, before, after, Welch(before, after), 2, 2)
+
+
+def across_seeds(question: Question, seeds: Sequence[np.ndarray]) -> Sample:
+    """Sum up each training seed's episodes. Seeds can't agree more closely than their episodes allow."""
+    if question.is_rate:
+        rate = (sum(seed.sum() for seed in seeds) + 2) / (sum(map(len, seeds)) + 4)  # never 0 or 1
+        noise = [rate * (1 - rate) / len(seed) if len(seed) > 1 else 0.0 for seed in seeds]
+    else:
+        noise = [mean_of(seed).variance / len(seed) for seed in seeds]
+    return interquartile_mean_of(np.array([seed.mean() for seed in seeds]), sum(noise) / len(seeds))
+
+
+def _decide(
+    question: Question, before: Sample, after: Sample, test: Difference, least: int, least_for_same: int
+) -> Measure:
+    margin = question.margin * (1.0 if question.is_rate else abs(before.centre))
+
+    def verdict_with(n: int) -> Verdict:
+        if n < least:
+            return "inconclusive"
+        low, high = test.interval(question.confidence, n)
+        if -margin <= low and high <= margin:
+            return "same" if n >= least_for_same else "inconclusive"
+        return "worse" if high < 0 else "better" if low > 0 else "inconclusive"
+
+    n = min(before.n, after.n)
+    verdict, more = verdict_with(n), None
+    if verdict == "inconclusive":
+        enough = bisect_left(range(MOST_ADVISED), True, lo=n, key=lambda n: verdict_with(n) != "inconclusive")
+        more = enough - n if enough < MOST_ADVISED else None
+    interval = test.interval(question.confidence) if n >= least else None
+    return Measure(verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more)

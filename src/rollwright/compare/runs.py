@@ -1,0 +1,67 @@
+"""A folder's runs in one form, whether we wrote it or another trainer did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollwright.results.experiment import RunResults
+from rollwright.timing.summary import TimerStats
+
+METRICS = ("reward", "success_rate")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One seed of a run."""
+
+    label: str
+    path: Path
+    failure: str | None = None
+    """Why it did not complete."""
+    episodes: list[dict[str, Any]] = field(default_factory=list)
+    """The evaluation, in index order."""
+    finals: Mapping[str, float] = field(default_factory=dict)
+    """Each metric at the end of training, where there was no evaluation."""
+    timers: Mapping[str, TimerStats] = field(default_factory=dict)
+    steps: float = 0
+    """The ticks that the timers cover."""
+    speed: float | None = None
+    """Steps a second, from logs that have no timers."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Versions, commit and hardware."""
+    stopped_early: bool = False
+    train_steps: float = 0
+    doubts: Sequence[str] = ()
+    """What looks wrong in another trainer's log, short of a failure."""
+    stored: RunResults | None = None
+    """Our own record of it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    trials: list[Trial]
+    trained: bool = False
+    """Whether each seed stands for a policy that was trained anew."""
+    on_hardware: bool = False
+    spec: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def completed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.failure is None]
+
+    def key(self, section: str, name: str) -> Any:
+        """A value of the spec; None where it is not set."""
+        keys = self.spec.get(section)
+        return keys.get(name) if isinstance(keys, Mapping) else None
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    path: Path
+    runs: dict[str, Run]
+    ours: bool

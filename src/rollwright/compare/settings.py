@@ -1,0 +1,63 @@
+"""What differs between two folders besides their results: the files, versions and hardware."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollwright.compare.runs import Run
+
+UNSET = "not set"
+MOST_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    baseline: str
+    candidate: str
+    runs: list[str]
+
+
+def differing_settings(pairs: Iterable[tuple[Run, Run]]) -> list[Setting]:
+    """One entry for each change, with the runs that it touches."""
+    found: dict[tuple[str, str, str], list[str]] = {}
+    for baseline, candidate in pairs:
+        sections = [(dict(flatten(baseline.spec)), dict(flatten(candidate.spec)))]
+        before, after = facts([baseline]), facts([candidate])
+        if before and after:  # a run that never started has none, which is no change
+            sections.append((before, after))
+        for old, new in sections:
+            for key in sorted(old.keys() | new.keys()):
+                if old.get(key) != new.get(key):
+                    found.setdefault((key, old.get(key, UNSET), new.get(key, UNSET)), []).append(
+                        candidate.name
+                    )
+    return [Setting(*change, runs) for change, runs in found.items()]
+
+
+def facts(runs: Iterable[Run]) -> dict[str, str]:
+    """Versions, commit and hardware. Where seeds differ, as on a cluster, each value is named."""
+    values: dict[str, set[str]] = {}
+    for run in runs:
+        for trial in run.trials:
+            for key, value in flatten(trial.facts):
+                values.setdefault(key, set()).add(value)
+    return {key: ", ".join(sorted(seen)) for key, seen in values.items()}
+
+
+def flatten(tree: Mapping[str, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Dotted keys, as in an override, with their values as text. Null counts as not set."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and len(parents) < MOST_DEPTH:
+            yield from flatten(value, (*parents, key))
+        elif value is not None:
+            text = value if isinstance(value, str) and _reads_as_text(value) else json.dumps(value)
+            yield ".".join((*parents, key)), text
+
+
+def _reads_as_text(value: str) -> bool:
+    """False for the likes of "1" and "true", which need their quotes to differ from 1 and true."""
+    return bool(value) and value not in ("true", "false") and not value.lstrip("-").isdecimal()

@@ -1,0 +1,33 @@
+"""What the page has a row or a panel for: one run, on one side if it is a comparison."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from rollwright.compare.runs import Folder, Run
+from rollwright.gate.spec import GateSpec
+
+
+@dataclass(frozen=True)
+class Entry:
+    run: Run
+    folder: Folder
+    side: str = ""
+    """`baseline` or `candidate` in a comparison."""
+
+    def bounds(self, name: str) -> list[tuple[str, float]]:
+        """The gate's bounds on a metric or a tag, each as a sign and a value."""
+        try:
+            gate = GateSpec.model_validate(self.run.spec.get("gate") or {})
+        except ValidationError:  # the verdict says so
+            return []
+        return [("≥" if side == "lower" else "≤", b.value) for key, side, b in gate.bounds() if key == name]
+
+
+def by_run(entries: list[Entry]) -> dict[str, list[Entry]]:
+    grouped: dict[str, list[Entry]] = {}
+    for entry in entries:
+        grouped.setdefault(entry.run.name, []).append(entry)
+    return grouped

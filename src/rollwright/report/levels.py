@@ -1,0 +1,117 @@
+"""Returns and success rates with their intervals, placed on a common axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollwright.compare.measures import Measure, Question, across_seeds
+from rollwright.compare.quality import known_values
+from rollwright.compare.runs import METRICS
+from rollwright.compare.wording import LABELS, count, level
+from rollwright.evidence.intervals import Interval, mean_interval, t_quantile, wilson_interval
+from rollwright.report.entries import Entry
+
+CONFIDENCE = 0.95
+MOST_DOTS = 20
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float]) -> Axis:
+        low, high = min(values), max(values)
+        pad = (high - low) * 0.06 or abs(high) * 0.1 or 1.0
+        return cls(low - pad, high + pad)
+
+    def at(self, value: float) -> float:
+        """In percent of the axis."""
+        return round(100 * (value - self.low) / (self.high - self.low), 2) if self.high > self.low else 50
+
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 4.5
+        if not rough > 1e-9 * max(abs(self.high), 1e-100):
+            return []
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * k for k in (1, 2, 2.5, 5, 10) if unit * k >= rough)
+        return [k * step for k in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+@dataclass(frozen=True)
+class Level:
+    entry: Entry
+    value: float
+    interval: Interval | None
+    seeds: list[float]
+    bounds: list[tuple[str, float]]
+    source: str
+
+
+@dataclass(frozen=True)
+class LevelPlot:
+    metric: str
+    axis: Axis
+    rows: list[Level]
+
+    @property
+    def title(self) -> str:
+        return LABELS[self.metric].capitalize()
+
+    def text(self, value: float) -> str:
+        return level(self.metric, value)
+
+
+def level_plots(entries: list[Entry]) -> list[LevelPlot]:
+    plots = []
+    for metric in METRICS:
+        rows = [row for entry in entries if (row := _level(entry, metric))]
+        values = [
+            value
+            for row in rows
+            for value in (row.value, *(row.interval or ()), *row.seeds, *(b for _, b in row.bounds))
+        ]
+        if rows:
+            plots.append(
+                LevelPlot(metric, Axis.around([*values, 0, 1] if metric != "reward" else values), rows)
+            )
+    return plots
+
+
+def difference_axis(measure: Measure) -> Axis:
+    """Zero in the middle, with room for the interval and the margin."""
+    reach = max(map(abs, [*(measure.interval or ()), measure.difference or 0, (measure.margin or 0) * 1.5]))
+    return Axis.around([-reach, reach])
+
+
+def _level(entry: Entry, metric: str) -> Level | None:
+    run = entry.run
+    seeds = [values for trial in run.completed if len(values := known_values(trial, metric))]
+    if not seeds:
+        return None
+    pooled, is_rate = np.concatenate(seeds), metric == "success_rate"
+    episodes = sum(len(trial.episodes) for trial in run.completed)
+    source = count(len(pooled), "episode") if episodes else "end of training"
+    if len(pooled) < episodes:
+        source += f" of {episodes:,}"
+    interval: Interval | None
+    if run.trained and len(seeds) > 1:
+        sample = across_seeds(Question(metric, CONFIDENCE, 0), seeds)
+        half = t_quantile(CONFIDENCE, sample.n - 1) * math.sqrt(sample.variance / sample.n)
+        value, interval = sample.centre, (sample.centre - half, sample.centre + half)
+        if is_rate and 0 <= value <= 1:
+            interval = max(interval[0], 0.0), min(interval[1], 1.0)
+    elif is_rate and episodes:
+        value, interval = float(pooled.mean()), wilson_interval(pooled.sum(), len(pooled), CONFIDENCE)
+    else:
+        value, interval = float(pooled.mean()), mean_interval(pooled, CONFIDENCE)
+    if len(run.trials) > 1:
+        some = f"{len(seeds)} of " if len(seeds) < len(run.trials) else ""
+        source = f"{some}{len(run.trials)} seeds, {source}"
+    dots = [float(seed.mean()) for seed in seeds] if 1 < len(seeds) <= MOST_DOTS else []
+    return Level(entry, value, interval, dots, entry.bounds(metric), source)

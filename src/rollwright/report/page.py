@@ -1,0 +1,155 @@
+"""Putting the page together."""
+
+from __future__ import annotations
+
+import importlib.util
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from rollwright import __version__
+from rollwright.compare import display, wording
+from rollwright.compare.comparison import Comparison, compare_paths
+from rollwright.compare.folders import read_folder
+from rollwright.compare.runs import Folder
+from rollwright.compare.settings import facts
+from rollwright.errors import UsageError
+from rollwright.files import write_whole
+from rollwright.imports import require
+from rollwright.report.curves import curve_panels, overview
+from rollwright.report.entries import Entry
+from rollwright.report.episodes import MOST_SUBTASKS, episode_panels
+from rollwright.report.levels import difference_axis, level_plots
+from rollwright.report.timers import timer_panels
+from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
+from rollwright.results.experiment import is_experiment
+from rollwright.results.records import DamagedError, read_record, read_stored
+from rollwright.text import printable
+from rollwright.timing.tree import format_duration
+
+MOST_CHARACTERS = 2_000  # of any one piece of users' text
+MOST_FILE_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    side: str
+    file: str | None
+    facts: dict[str, str]
+
+
+def write_report(source: Path, out: Path | None = None, baseline: Path | None = None) -> Path:
+    """Write the page for an output folder, a trainer's logs, or the JSON file of a comparison."""
+    templates, plotly = _templates(), _plotly_script()
+    comparison = compare_paths(baseline, source) if baseline else _stored_comparison(source)
+    if out is None:  # another trainer's folder is not ours to write in
+        name = "comparison.html" if comparison else "report.html"
+        out = source / name if is_experiment(source) else Path(name)
+    if comparison:
+        sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
+        pairs = [(run.baseline, run.candidate) for run in comparison.runs]
+        pairs += [(None, comparison.candidate.runs[name]) for name in comparison.added]
+        entries = [
+            Entry(run, sides[side], side)
+            for pair in pairs
+            for side, run in zip(sides, pair, strict=True)
+            if run
+        ]
+    else:
+        sides = {"": read_folder(source)}
+        entries = [Entry(run, sides[""]) for run in sides[""].runs.values()]
+    verdicts = [verdict for side, folder in sides.items() for verdict in gate_verdicts(folder, side)]
+    curves, episodes = curve_panels(entries), episode_panels(entries)
+    page = templates.get_template("page.html").render(
+        title=_title(*sides.values()),
+        banner=compared_banner(comparison) if comparison else gate_banner(sides[""], verdicts),
+        comparison=comparison,
+        verdicts=verdicts,
+        curves=curves,
+        overview=None if comparison else overview(curves),
+        levels=level_plots(entries),
+        timers=timer_panels(entries),
+        episodes=episodes,
+        stories=[panel for panel in episodes if panel.stories],
+        setups=[_setup(folder, side) for side, folder in sides.items()],
+        out=out,
+        plotly=plotly,
+    )
+    write_whole(out, page.lstrip())
+    return out
+
+
+def _stored_comparison(source: Path) -> Comparison | None:
+    """The file names its folders, and the page needs their curves and episodes, so it compares them anew."""
+    stored = read_record(source) if source.suffix == ".json" and source.is_file() else None
+    if stored is None:
+        return None
+    baseline, candidate, margin = (stored.get(key) for key in ("baseline", "candidate", "margin"))
+    if not (isinstance(baseline, str) and isinstance(candidate, str) and isinstance(margin, int | float)):
+        raise DamagedError(source, "it is not the output of `rollwright compare --json`")
+    comparison = compare_paths(Path(baseline), Path(candidate), margin)
+    if (comparison.verdict, comparison.slower) != (stored.get("verdict"), stored.get("slower")):
+        raise UsageError(f"{source} is out of date: {baseline} or {candidate} changed since; compare again")
+    return comparison
+
+
+def _title(*folders: Folder) -> str:
+    names = [folder.name for folder in folders]
+    if len(set(names)) < len(names):
+        names = [folder.path.resolve().name for folder in folders]
+    return " against ".join(reversed(names)) if len(set(names)) > 1 else folders[0].name
+
+
+def _setup(folder: Folder, side: str) -> Setup:
+    stored = read_stored(folder.path / "experiment.yaml") if folder.ours else None
+    text = None
+    if stored is not None:
+        text = _shortened(stored.decode(errors="replace").replace("\r\n", "\n"), MOST_FILE_CHARACTERS)
+        text = require("markupsafe", "report").escape(text)
+    return Setup(side, text, {"folder": str(folder.path), **facts(folder.runs.values())})
+
+
+def _shortened(text: str, most: int) -> str:
+    return printable(text if len(text) <= most else text[:most] + "…", keep="\n\t")
+
+
+def _plotly_script() -> Any:
+    """Read from the package's files: importing Plotly itself would take longer than all the rest."""
+    found = importlib.util.find_spec("plotly")
+    package = Path(found.origin if found and found.origin else require("plotly", "report").__file__).parent
+    script = (package / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return require("markupsafe", "report").Markup(script)
+
+
+@cache
+def _templates() -> Any:
+    jinja2, markup = require("jinja2", "report"), require("markupsafe", "report").Markup
+    assets = {
+        asset.name: asset.read_text(encoding="utf-8") for asset in (files(__package__) / "assets").iterdir()
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.DictLoader(assets),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: _shortened(value, MOST_CHARACTERS) if type(value) is str else value,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    templates.globals.update(
+        {show.__name__: show for show in (wording.count, wording.level, wording.change, wording.span)},
+        by_urgency=display.by_urgency,
+        sample_size=display.sample_size,
+        timer_change=display.timer_change,
+        touched_runs=display.touched_runs,
+        difference_axis=difference_axis,
+        duration=format_duration,
+        labels=wording.LABELS,
+        most_subtasks=MOST_SUBTASKS,
+        version=__version__,
+        style=markup(assets["page.css"]),
+        script=markup(assets["page.js"]),
+    )
+    return templates

@@ -1,0 +1,68 @@
+"""A run's timer tree as the rows of a table, from which the page also draws the icicle."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rollwright.report.entries import Entry
+from rollwright.timing.summary import TimerStats, merge_timers
+
+PAGE_ROWS = 5_000
+MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class TimerRow:
+    path: str
+    parent: str
+    stats: TimerStats
+    share: float
+    """Its self time, of all the run's."""
+
+    @property
+    def name(self) -> str:
+        return self.path.removeprefix(f"{self.parent}/")
+
+
+@dataclass(frozen=True)
+class TimerPanel:
+    entry: Entry
+    rows: list[TimerRow]
+    total_ms: float
+    left_out: int
+
+    @property
+    def largest(self) -> TimerRow:
+        return max(self.rows, key=lambda row: row.share)
+
+    @property
+    def on_device(self) -> bool:
+        return any(row.stats.device for row in self.rows)
+
+
+def timer_panels(entries: list[Entry]) -> list[TimerPanel]:
+    most = min(max(PAGE_ROWS // max(len(entries), 1), 5), MOST_ROWS)
+    panels = []
+    for entry in entries:
+        # A run that only ever failed still shows where it was stuck.
+        timers = merge_timers(trial.timers for trial in entry.run.completed or entry.run.trials)
+        total_ms = sum(stats.self_ms for stats in timers.values())
+        if total_ms > 0:
+            rows = _tree_rows(timers, total_ms, most)
+            panels.append(TimerPanel(entry, rows, total_ms, len(timers) - len(rows)))
+    return panels
+
+
+def _tree_rows(timers: dict[str, TimerStats], total_ms: float, most: int) -> list[TimerRow]:
+    """The longest timers, children under their parent and the longest first."""
+    kept = set(sorted(timers, key=lambda path: -timers[path].total_ms)[:most])
+
+    def lineage(path: str) -> list[str]:
+        names = path.split("/")
+        return [above for depth in range(len(names)) if (above := "/".join(names[: depth + 1])) in kept]
+
+    lineages = sorted(map(lineage, kept), key=lambda line: [(-timers[path].total_ms, path) for path in line])
+    return [
+        TimerRow(path, above[-1] if above else "", timers[path], timers[path].self_ms / total_ms)
+        for *above, path in lineages
+    ]

@@ -1,0 +1,91 @@
+"""The page's first words: the overall verdict, and each job's with its reasons."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from rollwright.compare.comparison import Comparison
+from rollwright.compare.runs import Folder, Trial
+from rollwright.compare.wording import count
+from rollwright.gate.own import judge_run
+from rollwright.gate.verdict import Check, shown_apart
+
+
+@dataclass(frozen=True)
+class Banner:
+    word: str
+    tone: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class VerdictRow:
+    name: str
+    side: str
+    word: str
+    reasons: list[tuple[str, str]]
+    """Each with its tone."""
+
+    @property
+    def tone(self) -> str:
+        return self.word if self.word in ("passed", "failed") else "unjudged"
+
+
+def gate_verdicts(folder: Folder, side: str) -> list[VerdictRow]:
+    """Failures first. They are judged anew, as kpi.json may be older than the runs."""
+    rows = [_row(name, trial, side) for name, run in folder.runs.items() for trial in run.trials]
+    if side:  # a comparison has already named the broken runs, and needs no row to say that all is well
+        rows = [
+            row for row in rows if any(tone == "passed" for tone, _ in row.reasons) or row.word == "failed"
+        ]
+    return sorted(rows, key=lambda row: row.word != "failed")
+
+
+def gate_banner(folder: Folder, rows: list[VerdictRow]) -> Banner:
+    words, jobs = Counter(row.word for row in rows), count(len(rows), "job" if folder.ours else "run")
+    if words["failed"]:
+        return Banner("failed", "failed", f"{words['failed']:,} of {jobs} failed.")
+    if not words["passed"]:
+        hint = "No run has a gate." if folder.ours else "rollwright gate checks logs against bounds."
+        return Banner("completed" if folder.ours else "not gated", "unjudged", f"{jobs}, no failure. {hint}")
+    without = f", and {words['completed']:,} had none" if words["completed"] else ""
+    return Banner("passed", "passed", f"{words['passed']:,} of {jobs} met every bound{without}.")
+
+
+def compared_banner(comparison: Comparison) -> Banner:
+    verdict, slower, runs = comparison.verdict, comparison.slower, comparison.runs
+    if len(runs) == 1:
+        sentence = f"{runs[0].name}: {'; '.join(runs[0].quality.reasons[:2])}."
+    else:
+        tally = Counter(run.quality.verdict for run in runs)
+        sentence = (
+            f"Of {count(len(runs), 'run')}: {', '.join(f'{n} {word}' for word, n in tally.most_common())}."
+        )
+    if slower:
+        return Banner(f"{verdict}, and slower", "slower", f"{sentence} Most time is lost in {slower[0]}.")
+    return Banner(verdict, verdict, sentence)
+
+
+def _row(run: str, trial: Trial, side: str) -> VerdictRow:
+    if trial.stored is None:
+        word, reasons = ("failed", [("failed", trial.failure)]) if trial.failure else ("not gated", [])
+        reasons += [("inconclusive", doubt) for doubt in trial.doubts]
+        return VerdictRow(f"{run} / {trial.label}" if run != trial.label else run, side, word, reasons)
+    job = judge_run(trial.stored)
+    failures = job.reasons or ([trial.failure] if trial.failure else [])
+    reasons = [("failed", reason) for reason in failures]
+    reasons += [("inconclusive", warning) for warning in job.warnings]
+    reasons += [("passed", _met(check)) for check in job.checks if check.passed]
+    return VerdictRow(
+        job.name, side, "failed" if failures else "passed" if job.checks else "completed", reasons
+    )
+
+
+def _met(check: Check) -> str:
+    assert check.value is not None
+    value, bound = shown_apart(check.value, check.bound)
+    if float(short := f"{check.value:.4g}") != check.bound and abs(check.value) < 1e4:
+        crossed = (float(short) < check.bound) != (check.value < check.bound)
+        value = value if crossed else short
+    return f"{check.name} {value} {'≥' if check.side == 'lower' else '≤'} {bound} ({check.how})"

@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+
+from rollwright.compare.runs import Run, Trial
+from rollwright.compare.slowdowns import compare_time
+from rollwright.timing.summary import TimerStats
+from tests.compare.folders import timers
+
+POLICY, ENV, SIM = "step/policy_inference", "step/env_step", "step/env_step/sim_step"
+USUAL = {"step": 0.05, POLICY: 3.0, ENV: 0.1, SIM: 5.0, "learn": 2.0}
+
+
+def run(*seeds, steps=1000, extra=None, **keys):
+    """Each seed gives its self times that differ from the usual."""
+    made = [timers(USUAL | seed, steps) | (extra or {}) for seed in seeds]
+    return Run("a", [Trial("seed", Path(), timers=own, steps=steps) for own in made], **keys)
+
+
+def scaled(factor):
+    return {path: ms * factor for path, ms in USUAL.items()}
+
+
+def slower(baseline, candidate):
+    return [timer.path for timer in compare_time(baseline, candidate).timers if timer.slower]
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize(
+    ("change", "blamed"),
+    [
+        ({}, []),
+        ({SIM: 6.0}, [SIM]),
+        ({SIM: 5.45}, []),
+        ({SIM: 7.5, "learn": 4.0}, [SIM, "learn"]),
+        ({SIM: 10.0, POLICY: 6.0}, [SIM, POLICY]),
+        ({"step": 0.15}, []),
+        ({"step": 1.0}, ["step"]),
+        ({SIM: 1.0, POLICY: 1.0}, []),
+    ],
+)
+def test_timers_are_blamed_for_their_own_time_largest_cause_first(seeds, change, blamed):
+    assert slower(run(*[{}] * seeds), run(*[change] * seeds)) == blamed
+
+
+def test_a_slowdown_within_the_spread_of_the_seeds_raises_no_alarm():
+    assert slower(run({SIM: 4}, {SIM: 5}, {SIM: 6}), run({SIM: 5}, {SIM: 6}, {SIM: 7})) == []
+
+
+def test_all_slowing_alike_is_a_warning_with_one_seed_and_an_alarm_with_three():
+    time = compare_time(run({}), run(scaled(1.5)))
+    assert not any(timer.slower for timer in time.timers)
+    assert "busy machine" in time.warnings[0]
+    assert slower(run({}, {}, {}), run(*[scaled(1.5)] * 3)) == [SIM, POLICY, "learn"]
+
+
+def test_a_timer_that_slowed_more_than_a_busy_machine_is_blamed():
+    assert slower(run({}), run(scaled(1.5) | {POLICY: 6.0})) == [POLICY]
+
+
+@pytest.mark.parametrize("steps", [200, 5000])
+def test_another_number_of_steps_is_no_slowdown(steps):
+    once = {"build": TimerStats.from_seconds([2.0])}
+    assert slower(run({}, extra=once), run({}, steps=steps, extra=once)) == []
+
+
+def test_one_long_call_is_only_a_warning():
+    stalled = {"learn": TimerStats.from_seconds([0.002] * 999 + [1.0])}
+    time = compare_time(run({}), run({}, extra=stalled))
+    assert not any(timer.slower for timer in time.timers)
+    assert time.warnings == ["learn lost its time in a single long call"]
+
+
+def test_adding_or_removing_a_timer_around_old_work_is_no_slowdown():
+    split = {SIM: 1.0, f"{SIM}/physics": 4.0}
+    assert slower(run({}), run(split)) == []
+    assert slower(run(split), run({})) == []
+
+
+def test_new_work_is_blamed_under_its_own_name():
+    assert slower(run({}), run({f"{ENV}/record_camera_frames": 2.0})) == [f"{ENV}/record_camera_frames"]
+
+
+def test_a_robot_is_not_slower_than_a_simulator():
+    time = compare_time(run({}), run({SIM: 33.0}, spec={"env": {"remote": "127.0.0.1:1"}}))
+    assert time.timers[0].path == SIM
+    assert not time.timers[0].slower
+    assert "remote" in time.warnings[0]
+
+
+def test_lost_timings_are_reported():
+    assert compare_time(run({}), Run("a", [Trial("seed", Path())])).warnings == [
+        "the candidate has no timings"
+    ]
+
+
+def test_shorter_episodes_do_not_blame_the_resets_or_the_learner():
+    def trained(evaluation_steps, resets):
+        steps = 1000 + evaluation_steps
+        own = (
+            timers({"step": 0.1, SIM: 1.0}, steps) | timers({"learn": 100}, 10) | timers({"reset": 9}, resets)
+        )
+        return Run("a", [Trial("seed", Path(), timers=own, steps=steps, train_steps=1000)] * 3)
+
+    assert slower(trained(2000, 20), trained(200, 90)) == []
