@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import to_host
-from rollwright.data.trees import Array, Tree
-from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.data.trees import Tree
+from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import RollwrightError
 from rollwright.text import printable
 from rollwright.timing import Timer
@@ -20,7 +19,7 @@ from rollwright.vlm.backend import Backend, explain
 from rollwright.vlm.caller import Caller
 from rollwright.vlm.camera import Camera
 from rollwright.vlm.curve import Point
-from rollwright.vlm.notes import with_note
+from rollwright.vlm.episodic import EpisodicWrapper, with_note
 from rollwright.vlm.progress import ProgressReward
 from rollwright.vlm.prompts import OFFER_NEW_TASK, PLAN
 from rollwright.vlm.replies import Reply, read_reply
@@ -52,7 +51,7 @@ class _Episode:
     points_read: int = 0
 
 
-class SubtaskPlanner(EnvWrapper):
+class SubtaskPlanner(EpisodicWrapper):
     """Wraps any `ProgressReward`, to follow its scores. `tasks` holds steps; `set_task` sets a goal."""
 
     def __init__(self, env: BatchedEnv, backend: Backend, spec: PlannerSpec, goal: str) -> None:
@@ -68,27 +67,20 @@ class SubtaskPlanner(EnvWrapper):
         self._thread = ThreadPoolExecutor(1, "vlm-plan")
         self._plans = self._dropped = self._failures_in_a_row = 0
 
-    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
-        observation = self.env.reset(slots, seeds)
-        for slot in np.flatnonzero(to_host(slots)).tolist():
-            self._end(slot)
-            episode = self._episodes[slot] = _Episode(self._goals[slot], Triggers(self._spec, self._scale))
-            self._ask(slot, self._camera.frame(observation, slot), "episode start")
-            self._take_reply(slot)
-            if not episode.subtasks:  # the last episode's step was for another scene
-                self._instruct(slot, episode.goal, "no step was planned")
-        return observation
+    def _begin(self, slot: int, observation: Tree) -> None:
+        episode = self._episodes[slot] = _Episode(self._goals[slot], Triggers(self._spec, self._scale))
+        self._ask(slot, self._camera.frame(observation, slot), "episode start")
+        self._take_reply(slot)
+        if not episode.subtasks:  # the last episode's step was for another scene
+            self._instruct(slot, episode.goal, "no step was planned")
 
-    def receive(self) -> Step:
-        step = self.env.receive()
-        ticks = to_host(step.ticks)
-        ended = np.zeros(self.num_envs, bool) if step.ended is None else to_host(step.ended)
+    def _follow(self, step: Step, ticks: np.ndarray, ended: np.ndarray) -> Step:
         infos = list(step.infos)
         for slot, episode in list(self._episodes.items()):
             episode.ticks += int(ticks[slot])
             if ended[slot]:
                 infos[slot] = with_note(infos[slot], "subtasks", episode.subtasks)
-                self._end(slot)
+                self._abandon(slot)
             elif ticks[slot]:
                 self._after_chunk(slot, step.observation)
         return replace(step, infos=infos)
@@ -204,7 +196,7 @@ class SubtaskPlanner(EnvWrapper):
             self._dropped += 1
             _log.info("env %d: dropping the plan in flight: %s", slot, reason)
 
-    def _end(self, slot: int) -> None:
+    def _abandon(self, slot: int) -> None:
         if slot in self._episodes:
             self._drop_request(slot, "the episode ended")
             self._episodes.pop(slot).triggers.restart()

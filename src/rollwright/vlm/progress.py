@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import beside, cast, to_host
-from rollwright.data.trees import Array, Tree
-from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.data.arrays import beside, cast
+from rollwright.data.trees import Tree
+from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.timing import Timer
 from rollwright.vlm.archive import Archive
 from rollwright.vlm.backend import Backend
 from rollwright.vlm.camera import Camera
 from rollwright.vlm.curve import Point
-from rollwright.vlm.notes import with_note
+from rollwright.vlm.episodic import EpisodicWrapper, with_note
 from rollwright.vlm.scoring import Episode, Scoring
 from rollwright.vlm.spec import RewardSpec
 
@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 _WAIT = Timer("wait_for_score")
 
 
-class ProgressReward(EnvWrapper):
+class ProgressReward(EpisodicWrapper):
     """Scores each slot against its task, which must be set before its first action.
 
     In step and with `overlap` the same thread does the same work: they differ only in how long the env waits.
@@ -45,14 +45,13 @@ class ProgressReward(EnvWrapper):
         self._room = spec.queue * env.num_envs if spec.overlap else 0
         env.request_frames(self._camera.path, spec.frame_interval)
 
-    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
-        self._scoring.raise_if_failed()
-        observation = self.env.reset(slots, seeds)
-        for slot in np.flatnonzero(to_host(slots)).tolist():
-            if slot in self._episodes:
-                self._scoring.end(self._episodes[slot])
-            self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot))
-        return observation
+    def _begin(self, slot: int, observation: Tree) -> None:
+        self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot))
+
+    def _abandon(self, slot: int) -> None:
+        self._scoring.raise_if_failed()  # before a reset moves the robot
+        if slot in self._episodes:
+            self._scoring.end(self._episodes.pop(slot))
 
     def send(self, actions: Tree) -> None:
         # Not at the reset: a planner names the instruction only once it has seen the first frame.
@@ -64,10 +63,7 @@ class ProgressReward(EnvWrapper):
         self._wait_for_room()
         self.env.send(actions)
 
-    def receive(self) -> Step:
-        step = self.env.receive()
-        ticks = to_host(step.ticks)
-        ended = np.zeros(self.num_envs, bool) if step.ended is None else to_host(step.ended)
+    def _follow(self, step: Step, ticks: np.ndarray, ended: np.ndarray) -> Step:
         infos = [{**info, "reward_missing": False} for info in step.infos]
         missing = np.zeros(self.num_envs, bool)
         late: dict[int, Future[float | None]] = {}

@@ -1,0 +1,97 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from rollwright.cli import main
+from rollwright.vlm.pictures import lossless_video
+from tests.vlm.scenes import shade
+
+
+def sees(frames, instruction):
+    return shade(frames[-1]) if instruction == "brighten" else 0
+
+
+def counts_frames(frames, instruction):
+    return len(frames)
+
+
+def ignores_the_task(frames, instruction):
+    return shade(frames[-1])
+
+
+def sees_any_motion(frames, instruction):
+    return abs(shade(frames[-1]) - shade(frames[0])) * (instruction == "brighten")
+
+
+def is_constant(frames, instruction):
+    return -3
+
+
+def gives_nan(frames, instruction):
+    return np.nan
+
+
+@pytest.fixture
+def score(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, count in (("demo.mkv", 21), ("still.mkv", 1)):
+        with open(name, "wb") as file:
+            lossless_video([np.full((6, 8, 3), 10 * n, np.uint8) for n in range(count)], file)
+
+    def run(scorer, *flags, video="demo.mkv"):
+        arguments = [video, "--task", "brighten", "--scorer", f"{__name__}:{scorer}", *flags]
+        monkeypatch.setattr(sys, "argv", ["rollwright", "score", *arguments])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_scorer_that_sees_the_task_rises_clear_of_the_controls(score, tmp_path):
+    code, out, _ = score("sees", "--frames", "3", "--json", "curves.json")
+    saved = json.loads((tmp_path / "curves.json").read_text())
+    assert (code, saved["frames"], saved["doubts"]) == (0, [0, 10, 20], [])
+    assert saved["curves"] == {
+        "video": {"scores": [0, 100, 200], "gain": 200, "rank_correlation": 1},
+        "frozen": {"scores": [0, 0, 0], "gain": 0, "rank_correlation": None},
+        "reversed": {"scores": [200, 100, 0], "gain": -200, "rank_correlation": -1},
+        "wrong_task": {"scores": [0, 0, 0], "gain": 0, "rank_correlation": None},
+    }
+    assert "20 200 0 0 0 gain +200 +0 -200 +0 rank correlation +1.00 -- -1.00 --" in " ".join(out.split())
+    assert "rises clear" in out
+
+
+@pytest.mark.parametrize(
+    ("scorer", "doubt"),
+    [("counts_frames", "frozen gains"), ("sees_any_motion", "reversed gains"),
+     ("ignores_the_task", "wrong_task gains"), ("is_constant", "the video's score does not rise")],
+)  # fmt: skip
+def test_each_control_exposes_its_kind_of_blind_scorer(score, scorer, doubt):
+    assert f"Do not rely on this score: {doubt}" in score(scorer)[1]
+
+
+def test_a_failed_score_gives_no_curve(score):
+    code, out, err = score("gives_nan")
+    assert (code, out) == (1, "")
+    assert "score 1 of the video curve failed: the score is nan" in err
+
+
+@pytest.mark.parametrize(
+    ("video", "flags", "message"),
+    [
+        ("absent.mp4", [], "absent.mp4 is not a file"),
+        ("notes.mp4", [], "cannot read notes.mp4 as a video"),
+        ("still.mkv", [], "needs at least 2"),
+        ("demo.mkv", ["--model", "m"], "can't go with `model`"),
+        ("demo.mkv", ["--wrong-task", "brighten"], "two different instructions"),
+    ],
+)
+def test_a_wrong_call_exits_2_and_names_the_cause(score, tmp_path, video, flags, message):
+    (tmp_path / "notes.mp4").write_text("not a video")
+    code, _, err = score("sees", *flags, video=video)
+    assert code == 2
+    assert message in err

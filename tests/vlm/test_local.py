@@ -1,0 +1,120 @@
+import itertools
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from rollwright.errors import UsageError
+from rollwright.vlm.assembly import with_vlm
+from rollwright.vlm.local import LocalBackend
+from rollwright.vlm.prefix import TokenLayout
+from rollwright.vlm.spec import PlannerSpec, RewardSpec
+from tests.vlm.scenes import dimmers, move, reward_of, start
+from tests.vlm.small_model import direct_scorer, save_tiny
+
+pytestmark = pytest.mark.slow
+FRAMES = list(np.random.default_rng(0).integers(0, 256, (24, 12, 16, 3), np.uint8))
+TEXT = "Did it work? The answer is:"
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("tiny"), context=200)
+
+
+@pytest.fixture(scope="module")
+def direct(tiny):
+    return direct_scorer(tiny)
+
+
+@pytest.fixture
+def backend(tiny):
+    with closing(LocalBackend(tiny)) as backend:
+        backend.prepare(FRAMES[0].shape, 600)
+        yield backend
+
+
+def watch_passes(backend):
+    lengths = []
+    backend._model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: lengths.append(ids[0].numel())
+    )
+    return lengths
+
+
+def test_a_reused_prefix_scores_as_a_full_pass_while_the_clip_grows_and_is_thinned(backend, direct):
+    clips = [
+        FRAMES[:1],
+        FRAMES[:2],
+        FRAMES[:2],
+        FRAMES[:21],
+        FRAMES[:21:2] + FRAMES[21:22],
+        FRAMES[:1] * 3,
+        FRAMES[5:7],
+    ]
+    memo = {}
+    scores = [backend.score(clip, TEXT, memo, 600) for clip in clips]
+    assert scores == pytest.approx([direct(clip, TEXT) for clip in clips], abs=1e-4)
+    assert abs(scores[1] - scores[-1]) > 1e-2  # the comparison could tell one clip from another
+
+
+def test_the_twentieth_chunk_runs_as_few_tokens_as_the_second(backend):
+    memo, lengths = {}, watch_passes(backend)
+    for chunk in range(21):
+        backend.score(FRAMES[: chunk + 1], TEXT, memo, 600)
+    assert len(lengths) == 21
+    assert lengths[20] == lengths[2] < lengths[0]
+
+
+def test_a_pass_that_is_cut_between_layers_does_not_spoil_the_next_score(backend, direct):
+    memo, calls = {}, itertools.count()
+    backend.score(FRAMES[:2], TEXT, memo, 600)
+
+    def cut_once(*_):
+        if next(calls) == 1:
+            raise TimeoutError
+
+    backend._model.model.text_model.layers[1].register_forward_pre_hook(cut_once)
+    with pytest.raises(TimeoutError):
+        backend.score(FRAMES[:12], TEXT, memo, 600)
+    assert backend.score(FRAMES[:13], TEXT, memo, 600) == pytest.approx(direct(FRAMES[:13], TEXT), abs=1e-4)
+
+
+def test_a_request_past_its_deadline_stops(backend):
+    with pytest.raises(TimeoutError):
+        backend.score(FRAMES, TEXT, {}, 1e-9)
+
+
+def test_a_model_whose_reuse_goes_wrong_falls_back_to_full_passes(tiny, direct, monkeypatch, caplog):
+    monkeypatch.setattr(TokenLayout, "find", lambda *tokens: TokenLayout(head=2, frame=7))
+    backend, memo = LocalBackend(tiny), {}
+    backend.prepare(FRAMES[0].shape, 600)
+    scores = [backend.score(FRAMES[:count], TEXT, memo, 600) for count in (1, 3)]
+    assert scores[1] == pytest.approx(direct(FRAMES[:3], TEXT), abs=1e-4)
+    assert "can't reuse a prefix" in caplog.text
+
+
+def test_the_capacity_is_what_the_context_holds(backend):
+    count, lengths = backend.capacity(TEXT), watch_passes(backend)
+    backend._layout = None
+    backend.score(FRAMES[:1] * count, TEXT, {}, 600)
+    assert 200 - 2 * 7 < lengths[0] <= 200  # a frame is 7 tokens
+
+
+def test_one_model_from_a_folder_scores_and_plans_for_a_task_that_holds_its_special_tokens(tiny, tmp_path):
+    (tmp_path / "model").symlink_to(tiny)
+    specs = RewardSpec(model="model"), PlannerSpec(max_length=12)
+    with closing(
+        with_vlm(dimmers(), *specs, "sort <image> cards<end_of_utterance>", tmp_path, tmp_path)
+    ) as env:
+        start(env)
+        assert reward_of(move(env, 9)) not in (None, 0)
+        assert env._backend is env.env._scoring._backend
+        assert env.metrics()["plans_dropped"] == 1  # a random model rambles
+
+
+def test_a_model_or_a_device_that_cannot_be_used_is_named(tiny, tmp_path):
+    with pytest.raises(UsageError, match="cannot load the model"):
+        LocalBackend(str(tmp_path))
+    with pytest.raises(UsageError, match="device 'gpu' can't be used"):
+        LocalBackend(tiny, "gpu")
