@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,8 +10,10 @@ from typing import Any
 from rollwright import timing
 from rollwright.envs.interface import BatchedEnv, read_success
 from rollwright.envs.video import RecordVideo
-from rollwright.errors import blamed_on
+from rollwright.errors import RollwrightError, blamed_on
+from rollwright.events import read_scalars
 from rollwright.experiment.assembly import build_policy, dress_env, open_env
+from rollwright.experiment.bookmark import Bookmark
 from rollwright.experiment.spec import Job
 from rollwright.gate.confidence import settled
 from rollwright.learn.spec import TrainSpec
@@ -83,10 +84,16 @@ class _Run:
         self.env = dress_env(self.env, self.job, folder.path)
         policy = build_policy(self.job, self.env)
         done = folder.read_episodes() if resume else []
-        timers = folder.read_timings() if done else {}
+        bookmark = Bookmark(folder, resume=bool(done))
+        timers = bookmark.timers
         if resume and spec.train and (folder.checkpoint / LAST).exists():
             policy = Checkpoint.read(folder.checkpoint)
             timers = timers or timers_from_json(policy.progress["timers"], folder.checkpoint / LAST)
+        elif done and spec.train:
+            raise RollwrightError(
+                f"{folder.path} holds episodes but not the checkpoint that played them; "
+                "restore the checkpoint, or delete that folder to run it anew"
+            )
         timing.restore(timers)
         training = (
             self._training(policy, spec.train) if spec.train and isinstance(policy, Checkpoint) else None
@@ -102,7 +109,8 @@ class _Run:
             subfolders=False,
         )
         with StatsReporter(self.job.name, [tensorboard, *plugin_writers(folder.path)]) as stats:
-            stats.add_property("Hyperparameters", spec.model_dump(mode="json", exclude_none=True))
+            if not trained_steps:
+                stats.add_property("Hyperparameters", spec.model_dump(mode="json", exclude_none=True))
             if training:
                 try:
                     policy = training.run(stats)
@@ -111,8 +119,10 @@ class _Run:
             if spec.evaluate:
                 agent = policy if isinstance(policy, Agent) else policy.agent()
                 with closing(agent.policy):
-                    self._evaluate(agent, spec.evaluate.episodes, done)
-                self._report_evaluation(stats)
+                    self._evaluate(agent, spec.evaluate.episodes, done, bookmark)
+                # The purge spares the last training step, which is where the evaluation's points lie.
+                if not (done and trained_steps and read_scalars(folder.path, ["Evaluation/Episode Length"])):
+                    self._report_evaluation(stats)
 
     def _training(self, start: Checkpoint, spec: TrainSpec) -> Training:
         def pulse() -> None:
@@ -130,7 +140,7 @@ class _Run:
         tally.steps, tally.train_duration_s = standing.steps, standing.duration_s
         tally.metrics["steps_per_second"] = standing.steps / standing.duration_s if standing.steps else None
 
-    def _evaluate(self, agent: Agent, count: int, episodes: list[dict[str, Any]]) -> None:
+    def _evaluate(self, agent: Agent, count: int, episodes: list[dict[str, Any]], bookmark: Bookmark) -> None:
         spec, tally = self.job.spec, self.tally
         schedule = Schedule(self.env, count, self.job.seed, {episode["index"] for episode in episodes})
         if spec.video:
@@ -144,7 +154,7 @@ class _Run:
             )
 
         def pulse() -> None:
-            tally.moved, tally.episodes = True, len(episodes)
+            tally.moved = True
             recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
             reward = sum(recent) / len(recent) if recent else None
             self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))
@@ -153,19 +163,22 @@ class _Run:
         peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, schedule.stop)
         for episode in episodes:
             peek(episode)
-        began = time.monotonic()
+        tally.episodes = len(episodes)
+        if spec.train is None:
+            tally.steps = sum(episode["length"] for episode in episodes)
+        bookmark.begin()
         try:
             for episode in play(loop, schedule):
                 self.folder.append_episode(episode)
                 episodes.append(episode)
+                tally.episodes += 1
+                tally.steps += 0 if spec.train else episode["length"]
+                bookmark.note_episode(loop.ticks)
                 peek(episode)
         finally:
-            tally.episodes = len(episodes)
+            bookmark.catch_up(loop.ticks)
             if spec.train is None:
-                tally.steps = sum(episode["length"] for episode in episodes)
-                tally.metrics["steps_per_second"] = (
-                    loop.ticks / (time.monotonic() - began) if loop.ticks else None
-                )
+                tally.metrics["steps_per_second"] = bookmark.steps_per_second(loop.ticks)
         # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
         metrics, tally.intervals = summarize(episodes)
         tally.metrics.update(metrics)

@@ -7,13 +7,11 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rollwright.files import FORMAT_VERSION, WriteError, write_json
 from rollwright.results.records import DamagedError, parse_object, read_record, read_stored
-
-if TYPE_CHECKING:
-    from rollwright.timing.summary import TimerStats
+from rollwright.timing.summary import TimerStats
 
 STATUSES = ("completed", "failed", "timed_out", "interrupted")
 
@@ -23,8 +21,6 @@ def timers_to_json(timers: Mapping[str, TimerStats]) -> dict[str, Any]:
 
 
 def timers_from_json(stored: Any, source: Path) -> dict[str, TimerStats]:
-    from rollwright.timing.summary import TimerStats
-
     try:
         return {path: TimerStats.from_json(fields) for path, fields in stored.items()}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -66,6 +62,11 @@ class RunFolder:
         return self.path / "timings.json"
 
     @property
+    def bookmark(self) -> Path:
+        """Exists only while an evaluation is unfinished."""
+        return self.path / "resume.json"
+
+    @property
     def result(self) -> Path:
         return self.path / "result.json"
 
@@ -100,6 +101,8 @@ class RunFolder:
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         write_json(self.result, {"format_version": FORMAT_VERSION, **result})
+        if result["status"] == "completed":
+            self.bookmark.unlink(missing_ok=True)
 
     def read_result(self) -> dict[str, Any] | None:
         """The content of result.json; None for a run that has not started."""

@@ -1,0 +1,93 @@
+"""What an experiment of many runs costs: one more run, two jobs against one, and `collect` as runs grow."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.rounds import interleave, report, seconds
+from rollwright.results.experiment import read_plan, write_plan
+from rollwright.results.folder import RunFolder
+
+FURTHER_RUNS = 20
+BUSY_RUNS, BUSY_EPISODES = 4, 5_000
+
+
+def python(*arguments: object) -> float:
+    command = [sys.executable, *map(str, arguments)]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def run(folder: Path, runs: int, episodes: int, jobs: int = 1) -> float:
+    """The whole command, from Python's start to the report."""
+    keys = {
+        "env": {"id": "CartPole-v1"},
+        "policy": {"type": "random"},
+        "evaluate": {"episodes": episodes},
+        "gate": {"lower_thresholds": {"reward": 5}},
+        "seeds": list(range(runs)),
+    }
+    (folder / "night.yaml").write_text(json.dumps({"runs": {"a": keys}}))
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    return python("-m", "rollwright", "run", folder / "night.yaml", "--out", folder / "out", "--jobs", jobs)
+
+
+def multiply(source: Path, target: Path, runs: int) -> Path:
+    """An output folder with `runs` copies of one real run, five seeds to a name."""
+    original = RunFolder.of(source, "a", 0)
+    result, plan = original.read_result(), read_plan(source)
+    assert result and plan
+    names, seeds = [f"a{number}" for number in range(runs // 5)], range(5)
+    write_plan(target, "night", dict.fromkeys(names, (seeds, plan["runs"]["a"]["spec"])))
+    for name in names:
+        for seed in seeds:
+            copy = RunFolder.of(target, name, seed)
+            shutil.copytree(original.path, copy.path)
+            copy.result.write_text(json.dumps({**result, "name": name, "seed": seed}))
+    return target
+
+
+def further_run(folder: Path) -> None:
+    costs = interleave(
+        {
+            "start": lambda: python("-c", "import numpy, gymnasium"),
+            "one": lambda: run(folder, 1, episodes=5),
+            "many": lambda: run(folder, 1 + FURTHER_RUNS, episodes=5),
+        },
+        rounds=3,
+    )
+    further = [(many - one) / FURTHER_RUNS for many, one in zip(costs["many"], costs["one"], strict=True)]
+    report(
+        "each further run / a Python that imports numpy and gymnasium", further, costs["start"], at_most=2.5
+    )
+
+
+def two_jobs(folder: Path) -> None:
+    costs = interleave(
+        {str(jobs): lambda jobs=jobs: run(folder, BUSY_RUNS, BUSY_EPISODES, jobs) for jobs in (1, 2)},
+        rounds=2,
+    )
+    report(f"{BUSY_RUNS} runs, whole command: --jobs 1 / --jobs 2", costs["1"], costs["2"], at_least=1.7)
+
+
+def collect(folder: Path) -> None:
+    run(folder, 1, episodes=20)
+    outputs = {runs: multiply(folder / "out", folder / str(runs), runs) for runs in (100, 1000)}
+    costs = interleave(
+        {
+            str(runs): lambda out=out: python("-m", "rollwright", "collect", out)
+            for runs, out in outputs.items()
+        },
+        rounds=2,
+    )
+    report("collect: 1,000 runs / 100 runs (linear is 10)", costs["1000"], costs["100"], at_most=10)
+
+
+if __name__ == "__main__":
+    for measure in (further_run, two_jobs, collect):
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(Path(scratch))

@@ -1,0 +1,82 @@
+"""`init`, `check`, `run` and `collect`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rollwright.text import printable
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted overrides, such as shared.env.num_envs=4."),
+]
+
+
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file to write.")] = Path(
+        "experiment.yaml"
+    ),
+) -> None:
+    """Write a commented starter experiment."""
+    from rollwright.experiment.starter import write_starter
+
+    write_starter(file)
+    print(printable(f"wrote {file}; next: rollwright run {shlex.quote(str(file))}"))
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file or a robot file.")],
+    overrides: Overrides = None,
+) -> None:
+    """Validate a file and the env, policy or driver that it names. Moves nothing."""
+    from rollwright.experiment.inspection import check_file
+
+    raise typer.Exit(check_file(file, overrides or ()))
+
+
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The output folder, never overwritten. Default: results/<name>."),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue what the output folder holds.")] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Runs at a time. Default: 1, or with --ray as many as fit."),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUN[:SEED]", help="Add just this piece to the output folder. Repeatable."),
+    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Write each run's trace.json, for Perfetto.")
+    ] = False,
+    in_process: Annotated[
+        bool, typer.Option("--in-process", help="For a debugger: no isolation, time limits or retries.")
+    ] = False,
+) -> None:
+    """Train, evaluate, time and gate the runs of an experiment file."""
+    from rollwright.experiment.plan import read_experiment_file
+    from rollwright.experiment.runner import Options, run_experiment
+
+    options = Options(out, resume, jobs, only or (), ray, trace, in_process)
+    raise typer.Exit(run_experiment(read_experiment_file(file, overrides or ()), options))
+
+
+def collect(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's output folder.")],
+) -> None:
+    """Rebuild an experiment's merged files from its run folders. A missing run fails."""
+    from rollwright.experiment import collection
+
+    raise typer.Exit(0 if collection.collect(folder) else 1)
+
+
+COMMANDS = [init, check, run, collect]

@@ -1,0 +1,1 @@
+"""Runs as Ray tasks, with no shared disk."""

@@ -1,0 +1,70 @@
+"""The user's files that a run on another machine needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollwright.errors import UsageError
+from rollwright.experiment.cluster.parcels import Change
+from rollwright.experiment.plan import Plan
+from rollwright.results.experiment import PLAN_FILE
+
+MAX_SHIPPED_BYTES = 500 << 20
+MAX_SHIPPED_FILES = 20_000
+
+
+def pack_sources(plan: Plan) -> list[Change]:
+    """The experiment file's folder, and what policies name by a relative path, each by its full path."""
+    files: dict[Path, int] = {}
+    total = 0
+    for path in (file for root in {plan.source_dir, *_named_paths(plan)} for file in _files_under(root)):
+        if path not in files:
+            files[path] = path.stat().st_size
+            total += files[path]
+        if total > MAX_SHIPPED_BYTES or len(files) > MAX_SHIPPED_FILES:
+            raise UsageError(
+                f"--ray ships the folder {plan.source_dir}, which holds more than the limit of "
+                f"{MAX_SHIPPED_BYTES >> 20} MiB or {MAX_SHIPPED_FILES:,} files (the largest so far is "
+                f"{max(files, key=files.__getitem__)}); give the experiment a folder of its own, and name "
+                "large files by an absolute path that exists on every node"
+            )
+    try:
+        return [(shipped_name(path), 0, path.read_bytes()) for path in files]
+    except OSError as error:
+        raise UsageError(f"--ray cannot ship {error.filename}: {error.strerror}") from error
+
+
+def shipped_name(path: Path) -> str:
+    """Keeping the whole path lets `../models/a.onnx` mean the same on a node."""
+    return os.path.normpath(path).lstrip("/")
+
+
+def _named_paths(plan: Plan) -> Iterator[Path]:
+    for run in plan.runs.values():
+        for key in ("path", "vec_normalize"):
+            written = getattr(run.spec.policy, key, None)
+            if written is not None and not Path(written).expanduser().is_absolute():
+                yield plan.source_dir / written
+
+
+def _files_under(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+    for parent, folders, files in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if _is_source(Path(parent, name))]
+        yield from (
+            path for name in files if not name.startswith(".") and (path := Path(parent, name)).is_file()
+        )
+
+
+def _is_source(folder: Path) -> bool:
+    """Not hidden, a cache, a Python environment, an experiment's output or a link to above itself."""
+    return not (
+        folder.name.startswith(".")
+        or folder.name == "__pycache__"
+        or any(os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
+        or ((folder / PLAN_FILE).exists() and (folder / "experiment.yaml").exists())
+        or any(folder.resolve() == parent.resolve() for parent in folder.parents)
+    )

@@ -1,0 +1,65 @@
+"""The one merge that ends local, Ray and collected experiments."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Set
+from pathlib import Path
+
+from rollwright.errors import UsageError
+from rollwright.experiment.progress import say
+from rollwright.experiment.summary import print_summary
+from rollwright.gate.own import gate_experiment, judge_run
+from rollwright.results.experiment import PLAN_FILE, ExperimentResults, read_experiment
+from rollwright.results.locks import taking_turns
+from rollwright.results.merge import merge_timings
+
+
+def collect(path: Path) -> bool:
+    """Rebuild the merged files from the run folders. Return whether every planned run passed."""
+    if not (path / PLAN_FILE).exists():
+        _plan_again(path)
+    return conclude(path, None)
+
+
+def conclude(path: Path, only: Set[str] | None) -> bool:
+    """Merge, print the table, and return whether the runs passed: all that were planned, or just `only`."""
+    with taking_turns(path):
+        experiment = read_experiment(path)
+        runs = [run for run in experiment.runs if only is None or run.job in only]
+        # If each of a thousand pieces merged them all, the merging would outlast the work.
+        if only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs):
+            verdicts = gate_experiment(path).jobs
+            files = f"files in {path}: kpi.json, junit.xml, timings.json, {_merge(experiment)}runs/"
+        else:
+            verdicts = [judge_run(run) for run in runs]
+            files = f"files in {path / 'runs'}; to merge the pieces so far: rollwright collect {path}"
+    reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
+    print_summary(runs, reasons)
+    failed = sum(bool(reasons[run.job]) for run in runs)
+    verdict = (
+        f"FAILED: {failed} of {len(runs)} did not pass" if failed else f"passed: {len(runs)} of {len(runs)}"
+    )
+    say(f"\n{experiment.name} {verdict}\n{files}", sys.stdout)
+    return not failed
+
+
+def _merge(experiment: ExperimentResults) -> str:
+    merge_timings(experiment)
+    if not all(importlib.util.find_spec(library) for library in ("jinja2", "plotly")):
+        return ""
+    from rollwright.report.page import write_report
+
+    write_report(experiment.path, experiment.path / "report.html")
+    return "report.html, "
+
+
+def _plan_again(path: Path) -> None:
+    from rollwright.experiment.output import COPY_FILE, record_plan
+    from rollwright.experiment.plan import read_experiment_file
+
+    if not ((path / COPY_FILE).is_file() and (path / "runs").is_dir()):
+        lacks = f"it lacks {PLAN_FILE}" if path.is_dir() else "there is no such folder"
+        raise UsageError(f"{path} is not the output folder of `rollwright run`: {lacks}")
+    record_plan(path, read_experiment_file(path / COPY_FILE))

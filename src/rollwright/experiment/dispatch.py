@@ -1,0 +1,123 @@
+"""The loop that starts runs as they become ready and follows them to their end."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rollwright.errors import UsageError
+from rollwright.experiment import provenance
+from rollwright.experiment.execution.account import Account, Ending
+from rollwright.experiment.execution.orders import Ended, Executor, Order
+from rollwright.experiment.interrupts import Interrupts
+from rollwright.experiment.output import Output, remove_drafts
+from rollwright.experiment.plan import Piece, Plan
+from rollwright.experiment.progress import PlainProgress
+from rollwright.experiment.schedule import Schedule, robot_addresses
+from rollwright.experiment.spec import Job
+from rollwright.results.locks import is_claimed
+from rollwright.timing.tree import format_tree
+
+POLL_S = 0.1
+
+
+@dataclass
+class Dispatch:
+    plan: Plan
+    output: Output
+    pieces: Sequence[Piece]
+    """Those still to be done."""
+    jobs: int
+    resume: bool
+    trace: bool
+    ended: dict[Piece, Ended] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        sources = {piece: source for piece in self.pieces if (source := self.plan.source_of(piece))}
+        remotes = {name: run.spec.env.remote for name, run in self.plan.runs.items() if run.spec.env.remote}
+        addresses = {remote: robot_addresses(remote) for remote in set(remotes.values())}
+        robots = {name: addresses[remote] for name, remote in remotes.items()}
+        self._schedule = Schedule(list(self.pieces), self.jobs, sources, robots)
+        self._schedule.statuses = dict.fromkeys(self.output.completed, "completed")
+        self._by_key = {str(piece): piece for piece in self.pieces}
+        self._git = provenance.git_state(self.plan.source_dir)
+        self._elsewhere = set(sources.values()) - set(self.pieces) - self.output.completed
+        self._look_elsewhere()
+        for piece, source in sources.items():
+            if self._schedule.statuses.get(source, "completed") != "completed":
+                raise UsageError(
+                    f"{piece} uses the checkpoint of {source}, which is neither completed nor running in "
+                    f"{self.output.path}; run it first, or add --only {source.name}:{source.seed}"
+                )
+
+    def run(self, executor: Executor, progress: PlainProgress, interrupts: Interrupts) -> None:
+        schedule, passed_on = self._schedule, 0
+        while schedule.running or (schedule.waiting and not interrupts.level):
+            if interrupts.level > passed_on:
+                passed_on = interrupts.level
+                progress.tell(self._stopping(hurry=passed_on > 1))
+                executor.stop(hurry=passed_on > 1)
+            if not interrupts.level:
+                self._start_ready(executor, progress)
+            for news in executor.poll(POLL_S):
+                if isinstance(news, Ended):
+                    self._end(news, progress)
+                else:
+                    progress.update(news)
+            progress.redraw()
+
+    def _start_ready(self, executor: Executor, progress: PlainProgress) -> None:
+        self._look_elsewhere()
+        for piece in self._schedule.take_stranded():
+            cause = (
+                f"not started: it uses the checkpoint of {self.plan.source_of(piece)}, which did not complete"
+            )
+            self._end(Account(self._order(piece)).settle(Ending("failed", cause)), progress)
+        for piece in self._schedule.take_startable():
+            if self.resume:
+                remove_drafts(self.output.folder(piece).path)
+            progress.start(str(piece))
+            executor.start(self._order(piece))
+
+    def _look_elsewhere(self) -> None:
+        """With --only, another command may be training the checkpoint that a run here waits for."""
+        for source in list(self._elsewhere):
+            folder = self.output.folder(source)
+            if not is_claimed(folder.path):
+                self._elsewhere.remove(source)
+                self._schedule.end(source, (folder.read_result() or {}).get("status", "missing"))
+
+    def _order(self, piece: Piece) -> Order:
+        source = self.plan.source_of(piece)
+        job = Job(
+            experiment=self.plan.name,
+            name=piece.name,
+            seed=piece.seed,
+            spec=self.plan.runs[piece.name].spec,
+            source_dir=str(self.plan.source_dir),
+            checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
+        )
+        return Order(job, self.output.folder(piece).path.absolute(), self.resume, self.trace, self._git)
+
+    def _end(self, ended: Ended, progress: PlainProgress) -> None:
+        piece, status = self._by_key[ended.key], ended.result["status"]
+        self.ended[piece] = ended
+        self._schedule.end(piece, status)
+        progress.end(
+            ended.key, status, None if ended.fault else ended.result["error"] or ended.result["warning"]
+        )
+        if ended.fault:
+            progress.tell(
+                f"error: {self.plan.runs[piece.name].document.error(ended.fault, ended.result['error'])}"
+            )
+        with contextlib.suppress(UsageError):  # the merge reports a damaged file
+            if timers := self.output.folder(piece).read_timings():
+                progress.print(f"{piece}\n{format_tree(timers)}\n")
+
+    def _stopping(self, hurry: bool) -> str:
+        parking = any(piece.name in self._schedule.robots for piece in self._schedule.running)
+        robot = "; a run that drives a robot gets the time to park it" if parking else ""
+        if hurry:
+            return f"stopping now{robot}"
+        return f"stopping: the runs are saving what they have (Ctrl+C again to end them now){robot}"

@@ -1,0 +1,178 @@
+"""Progress on standard error: one live table on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TextIO
+
+from rollwright.experiment.execution.orders import Update
+from rollwright.text import printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+REDRAW_S, LINE_S = 0.2, 10.0
+RATE_WINDOW_S = 15.0
+
+
+def format_time(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def say(text: str, stream: TextIO) -> None:
+    """A closed pipe or terminal must not end a night's work."""
+    with contextlib.suppress(OSError):
+        encoding = stream.encoding or "utf-8"
+        safe = printable(text, keep="\n").encode(encoding, "replace").decode(encoding)
+        print(safe, file=stream, flush=True)
+
+
+@dataclass
+class Row:
+    key: str
+    state: str = "waiting"
+    running: bool = False
+    recent: deque[tuple[float, Update]] = field(default_factory=deque)
+    """The updates of its present phase, with their times."""
+    said_at: float = -math.inf
+
+    def add(self, update: Update, now: float) -> None:
+        if update.phase != self.state:
+            self.recent.clear()
+        self.state = update.phase
+        self.recent.append((now, update))
+        while len(self.recent) > 2 and self.recent[1][0] < now - RATE_WINDOW_S:
+            self.recent.popleft()
+
+    def figures(self) -> tuple[str, str, str, str]:
+        """Done of total, steps a second, recent reward and time left; each empty while unknown."""
+        if not self.recent:
+            return "", "", "", ""
+        (start, first), (end, last) = self.recent[0], self.recent[-1]
+        count = f"{last.done:,}/{last.total:,}" if last.total else ""
+        reward = "" if last.reward is None else format_number(last.reward)
+        rate = left = ""
+        if end > start and last.steps > first.steps:
+            rate = format_number((last.steps - first.steps) / (end - start))
+        if last.total and last.done > first.done:
+            left = format_time(max(last.total - last.done, 0) * (end - start) / (last.done - first.done))
+        return count, rate, reward, left
+
+
+class PlainProgress:
+    def __init__(self, keys: Iterable[str]) -> None:
+        self.rows = {key: Row(key) for key in keys}
+
+    def start(self, key: str) -> None:
+        self.rows[key].state, self.rows[key].running = "starting", True
+        self.rows[key].said_at = time.monotonic()
+        self.tell(f"{key} started")
+
+    def update(self, update: Update) -> None:
+        row, now = self.rows[update.key], time.monotonic()
+        row.add(update, now)
+        if now >= row.said_at + LINE_S:
+            row.said_at = now
+            count, *figures = row.figures()
+            forms = (", {} steps/s", ", reward {}", ", {} left")
+            rest = "".join(form.format(value) for form, value in zip(forms, figures, strict=True) if value)
+            self.tell(f"{row.key} {row.state} {count}".rstrip() + rest)
+
+    def end(self, key: str, status: str, error: str | None) -> None:
+        row = self.rows[key]
+        row.state, row.running = status, False
+        row.recent.clear()
+        self.tell(f"{key} {status}" + (f": {error}" if error and error != status else ""))
+
+    def tell(self, text: str) -> None:
+        say(text, sys.stderr)
+
+    def print(self, text: str) -> None:
+        """Results go to standard output."""
+        say(text, sys.stdout)
+
+    def redraw(self) -> None:
+        return
+
+    def close(self) -> None:
+        return
+
+
+class LiveProgress(PlainProgress):
+    def __init__(self, keys: Iterable[str]) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        super().__init__(keys)
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start()
+        self._console.show_cursor(True)  # or a kill would leave the terminal without one
+        self._drawn_at = -math.inf
+
+    def start(self, key: str) -> None:
+        self.rows[key].state, self.rows[key].running = "starting", True
+
+    def update(self, update: Update) -> None:
+        self.rows[update.key].add(update, time.monotonic())
+
+    def tell(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._console.print(printable(text, keep="\n"), soft_wrap=True)
+
+    def print(self, text: str) -> None:
+        if sys.stdout.isatty():
+            self.tell(text)
+        else:
+            super().print(text)
+
+    def redraw(self) -> None:
+        if (now := time.monotonic()) >= self._drawn_at + REDRAW_S:
+            self._drawn_at = now
+            with contextlib.suppress(OSError):
+                self._live.update(self._table(), refresh=True)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._live.stop()
+
+    def _table(self) -> Table:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
+        table = Table(box=None, pad_edge=False, caption_justify="left")
+        table.add_column("run", overflow="fold")
+        table.add_column("state", no_wrap=True)
+        table.add_column("")
+        for heading in ("done", "steps/s", "reward", "left"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        room = max(self._console.height - 4, 1)
+        by_interest = sorted(self.rows.values(), key=lambda r: (not r.running, r.state != "failed"))
+        shown = {row.key for row in by_interest[:room]}
+        for row in self.rows.values():
+            if row.key in shown:
+                last = row.recent[-1][1] if row.recent else None
+                width = 20 if self._console.width >= 100 else 10
+                bar = ProgressBar(last.total, last.done, width=width) if last and last.total else ""
+                table.add_row(row.key, row.state, bar, *row.figures())
+        if len(self.rows) > room:
+            counts = Counter("running" if row.running else row.state for row in self.rows.values())
+            table.caption = ", ".join(f"{count} {state}" for state, count in counts.items())
+        return table

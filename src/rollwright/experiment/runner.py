@@ -1,0 +1,108 @@
+"""`rollwright run`, from a plan to an exit code."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollwright.errors import UsageError
+from rollwright.experiment.collection import conclude
+from rollwright.experiment.dispatch import Dispatch
+from rollwright.experiment.execution.orders import Executor, Update
+from rollwright.experiment.interrupts import catching_interrupts
+from rollwright.experiment.output import Output, discard_output, take_output
+from rollwright.experiment.plan import Plan
+from rollwright.experiment.progress import LiveProgress, PlainProgress, say
+from rollwright.experiment.provenance import usable_cores
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command's flags."""
+
+    out: Path | None = None
+    resume: bool = False
+    jobs: int | None = None
+    only: Sequence[str] = ()
+    ray: str | None = None
+    trace: bool = False
+    in_process: bool = False
+
+    def __post_init__(self) -> None:
+        if self.in_process and (self.ray or (self.jobs or 1) > 1):
+            raise UsageError("--in-process runs one at a time, here: leave out --jobs and --ray")
+
+
+def run_experiment(plan: Plan, options: Options) -> int:
+    """Return 0 passed, 1 a gate or a run failed, 2 a run found a mistake in the file, 130 interrupted."""
+    path = (options.out or Path("results", plan.name)).expanduser()
+    pieces = plan.select(options.only)
+    for note in plan.notes:
+        say(f"note: {note}", sys.stderr)
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(
+            take_output(path, plan, pieces if options.only else None, options.resume)
+        )
+        todo = [piece for piece in pieces if piece not in output.completed]
+        if len(todo) < len(pieces):
+            say(f"{len(pieces) - len(todo)} of {len(pieces)} runs are already completed", sys.stderr)
+        jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
+        dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace)
+        interrupted = _perform(dispatch, options, stack) if todo else False
+        faults = [ended for ended in dispatch.ended.values() if ended.fault]
+        if faults and output.is_new and not options.only and _all_refused(dispatch):
+            discard_output(path)  # or the corrected file would be turned away from it
+        else:
+            passed = conclude(path, {str(piece) for piece in pieces} if options.only else None)
+            if interrupted:
+                say("interrupted; the same command with --resume continues", sys.stderr)
+            return 130 if interrupted else 2 if faults else 0 if passed else 1
+    with contextlib.suppress(OSError):
+        path.rmdir()
+    return 2
+
+
+def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) -> bool:
+    """Return whether it was interrupted. Signals stay caught until `stack` ends, so the merge is made."""
+    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not options.in_process
+    try:
+        executor = _executor(dispatch, dispatch.output, options, lambda update: progress.update(update))
+    except BaseException:
+        if dispatch.output.is_new and not options.only:
+            discard_output(dispatch.output.path)
+        raise
+    with contextlib.closing(executor):
+        interrupts = stack.enter_context(catching_interrupts())
+        progress = (LiveProgress if live else PlainProgress)(map(str, dispatch.pieces))
+        with contextlib.closing(progress):
+            dispatch.run(executor, progress, interrupts)
+    stopped = any(ended.result["status"] == "interrupted" for ended in dispatch.ended.values())
+    return interrupts.level > 0 or (stopped and options.in_process)
+
+
+def _executor(
+    dispatch: Dispatch, output: Output, options: Options, show: Callable[[Update], None]
+) -> Executor:
+    if options.in_process:
+        from rollwright.experiment.execution.in_process import InProcessExecutor
+
+        return InProcessExecutor(show)
+    if options.ray:
+        from rollwright.experiment.cluster.executor import RayExecutor
+
+        return RayExecutor(options.ray, dispatch.plan)
+    from rollwright.experiment.execution.local import LocalExecutor
+
+    return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), output.locks)
+
+
+def _all_refused(dispatch: Dispatch) -> bool:
+    """Whether each run met a mistake in the file, or waited for one that did."""
+    return all(
+        ended.fault or (dispatch.plan.source_of(piece) and ended.result["steps"] == 0)
+        for piece, ended in dispatch.ended.items()
+    )

@@ -1,0 +1,69 @@
+"""The table that ends `run` and `collect`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rollwright.experiment.progress import format_number, format_time
+from rollwright.results.experiment import RunResults
+from rollwright.text import printable
+
+_HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s", "time", "gate")
+
+
+def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str]]) -> None:
+    """`reasons` holds, by job, why it failed the gate: nothing where it passed."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = [_cells(run, not reasons[run.job]) for run in runs]
+    used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
+    table = Table(box=None, pad_edge=False)
+    for n in used:
+        table.add_column(Text(_HEADINGS[n]), overflow="fold", justify="left" if n in (0, 2, 7) else "right")
+    styles = {"passed": "green", "FAILED": "bold red"}
+    for row in rows:
+        table.add_row(*(Text(printable(row[n]), styles.get(row[n], "") if n == 7 else "") for n in used))
+    console = Console(width=None if sys.stdout.isatty() else 1000)
+    with contextlib.suppress(OSError, UnicodeError):
+        console.print(table)
+        for run in runs:
+            for line in _explanations(run, reasons[run.job]):
+                console.print(Text(printable(f"{run.job}: {line}", keep="\n")), soft_wrap=True)
+
+
+def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:
+    verdict = "passed" if passed else "FAILED"
+    if run.result is None:
+        return run.name, str(run.seed), "damaged" if run.damage else "not finished", *"----", verdict
+    result, rate = run.result, run.result["metrics"].get("steps_per_second")
+    return (
+        run.name,
+        str(run.seed),
+        result["status"],
+        _estimate(result, "reward"),
+        _estimate(result, "success_rate"),
+        "-" if rate is None else format_number(rate),
+        "-" if result.get("duration_s") is None else format_time(result["duration_s"]),
+        verdict,
+    )
+
+
+def _estimate(result: dict[str, Any], metric: str) -> str:
+    value, interval = result["metrics"].get(metric), result.get("intervals", {}).get(metric)
+    if value is None:
+        return "-"
+    show = (lambda share: f"{share:.1%}") if metric == "success_rate" else format_number
+    return show(value) + (f" [{show(interval[0])}, {show(interval[1])}]" if interval else "")
+
+
+def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
+    if run.result is None or run.completed:
+        warning = (run.result or {}).get("warning")
+        return [*reasons, *([warning] if warning else [])]
+    log = f" (see {run.folder.log})" if run.result.get("log_tail") else ""
+    return [f"{run.result.get('error') or run.result['status']}{log}"]
