@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validator
 
 from rollwright.config.schema import Schema
+from rollwright.errors import did_you_mean
+from rollwright.gate.reducers import REDUCERS, split_reducer
+from rollwright.gate.reducers import Side as Side
+from rollwright.timing.summary import FIELDS
 
-Side = Literal["lower", "upper"]
 EPISODE_METRICS = ("reward", "episode_length", "success_rate")
+CURVE_METRICS = (*EPISODE_METRICS, "steps_per_second")
+METRICS = (*CURVE_METRICS, "duration", "training_time")
+
+
+def check_name(name: str) -> str:
+    """Any tag may be bounded, so only a name that is all but one of ours is known to be misspelt."""
+    if not name.strip():
+        raise ValueError("a bound needs a name")
+    tag, reducer = split_reducer(name)
+    metric, _, suffix = name.partition(":")
+    if suffix and not reducer and metric in METRICS:
+        raise ValueError(f"unknown reducer {suffix!r}; expected {REDUCERS}")
+    if reducer and tag in METRICS and tag not in CURVE_METRICS:
+        raise ValueError(f"{tag} is one number, and takes no reducer")
+    near = [] if reducer or name in METRICS else difflib.get_close_matches(name[:200], METRICS, 1, 0.82)
+    if near and abs(len(name) - len(near[0])) <= 2:
+        raise ValueError(
+            f"unknown metric; did you mean {near[0]!r}? For a tag of this name write {name}:last"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
 
 
 class Bound(Schema):
@@ -48,10 +75,19 @@ class Bound(Schema):
 class Thresholds(Schema):
     """Bounds by name."""
 
-    lower_thresholds: dict[str, Bound] = Field(default_factory=dict)
+    lower_thresholds: dict[Name, Bound] = Field(default_factory=dict)
     """Least values that pass: of a metric, `duration`, `timing/<path>.<field>` or a logged tag."""
-    upper_thresholds: dict[str, Bound] = Field(default_factory=dict)
+    upper_thresholds: dict[Name, Bound] = Field(default_factory=dict)
     """Greatest values that pass, under the same names."""
+
+    @model_validator(mode="after")
+    def _one_way_to_reduce(self) -> Self:
+        for name, _, bound in self.bounds():
+            if bound.consecutive_samples and (
+                split_reducer(name)[1] or name in ("duration", "training_time")
+            ):
+                raise ValueError(f"consecutive_samples needs a curve, and {name!r} is one number")
+        return self
 
     def bounds(self) -> Iterator[tuple[str, Side, Bound]]:
         for name, bound in self.lower_thresholds.items():
@@ -67,11 +103,20 @@ class GateSpec(Thresholds):
     """End the evaluation as soon as the bounds with a `confidence` are settled."""
 
     @model_validator(mode="after")
+    def _timers_have_fields(self) -> Self:
+        for name, _, _ in self.bounds():
+            field = name.rpartition(".")[2]
+            if name.startswith("timing/") and field not in FIELDS and not split_reducer(name)[1]:
+                hint = did_you_mean(field, FIELDS) or f"; the fields are {', '.join(FIELDS)}"
+                raise ValueError(f"{name!r} must end in a timer's field, as in timing/step.p99_ms{hint}")
+        return self
+
+    @model_validator(mode="after")
     def _confidence_has_episodes(self) -> Self:
         confident = [name for name, _, bound in self.bounds() if bound.confidence]
         for name in confident:
             if name not in EPISODE_METRICS:
                 raise ValueError(f"confidence applies to {', '.join(EPISODE_METRICS)}, not to {name!r}")
-        if self.stop_early and not confident:
+        if self.stop_early and "success_rate" not in confident:
             raise ValueError("stop_early needs a bound such as success_rate: {value: 0.8, confidence: 0.95}")
         return self

@@ -1,0 +1,174 @@
+"""Find the jobs under a path, and the runs of each."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.events.files import event_files, is_event_name
+from rollwright.events.scan import opening_time
+from rollwright.gate.logged import read_run
+from rollwright.gate.trainers import TRAINERS
+from rollwright.results.experiment import RunResults, is_experiment, read_experiment
+from rollwright.results.folder import RunFolder
+
+_WORKFLOWS = frozenset(trainer.name for trainer in TRAINERS)
+_CONTAINERS = ("logs", "log", "runs", "results", "outputs")  # names of no task
+_DATED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")  # how Isaac Lab starts a run's name
+_HPARAMS = re.compile(r"\d+\.\d+")  # the subfolder of torch's add_hparams
+
+
+@dataclass(frozen=True)
+class LogJob:
+    """One task of another trainer."""
+
+    workflow: str | None
+    """None where no folder names it."""
+    task: str
+    runs: list[Path] = field(default_factory=list)
+    """Folders that hold event files, or one file; oldest first."""
+    unlogged: list[Path] = field(default_factory=list)
+    """Dated run folders without event files."""
+    lone: bool = False
+    """The path is one run. `task` is then its own name, and `outer_task` that of the folder it lies in."""
+    outer_task: str | None = None
+
+    def newer_unlogged(self) -> Path | None:
+        """A run that is dated after all that logged something."""
+        newest = max(self.unlogged, key=lambda path: path.name, default=None)
+        if newest is None or not self.runs:
+            return newest
+        dates = [found[0] for part in self.runs[-1].parts[-2:] if (found := _DATED.match(part))]
+        return newest if dates and newest.name[: len(dates[-1])] > dates[-1] else None
+
+
+@dataclass
+class Found:
+    jobs: list[LogJob] = field(default_factory=list)
+    own: list[RunResults] = field(default_factory=list)
+
+
+def find_jobs(path: Path) -> list[LogJob]:
+    """The jobs that have event files, each with all its runs."""
+    jobs = [job for job in discover(path).jobs if job.runs]
+    if not jobs:
+        cause = "holds no event files" if path.exists() else "does not exist"
+        raise UsageError(f"{path} {cause}")
+    return jobs
+
+
+def discover(path: Path) -> Found:
+    root = Path(os.path.abspath(path))
+    if root.is_file():
+        return Found([replace(_job_of(root.parent, root.parent)[1], runs=[root])])
+    if not root.is_dir():
+        return Found()
+    if own := _own_part(root):
+        return Found(own=own)
+    found = Found()
+    jobs: dict[Path, LogJob] = {}
+    dated: list[Path] = []
+    logged: set[Path] = set()
+    for folder, subfolders, files in _walk(root):
+        if own := _own_runs(folder, files, subfolders):
+            prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+            found.own += [replace(run, name=prefix + run.name) for run in own]
+            subfolders.clear()
+        elif any(map(is_event_name, files)) and (logged.isdisjoint(folder.parents) or _is_a_run(folder)):
+            logged.add(folder)
+            key, job = _job_of(folder, root)
+            jobs.setdefault(key, job).runs.append(folder)
+        elif _DATED.match(folder.name) and folder != root:
+            dated.append(folder)
+    holding = {parent for folder in logged for parent in folder.parents}
+    for folder in dated:
+        key, job = _job_of(folder, root)
+        if folder not in holding and (key in jobs or job.workflow in _WORKFLOWS):
+            jobs.setdefault(key, job).unlogged.append(folder)
+    for job in jobs.values():
+        job.runs.sort(key=lambda run: (max(map(opening_time, event_files(run)), default=0), run))
+    found.jobs = [jobs[key] for key in sorted(jobs)]
+    return found
+
+
+def _job_of(folder: Path, root: Path) -> tuple[Path, LogJob]:
+    """Read `<workflow>/<task>/<run>` from the bottom up. Return the job's folder, and the job."""
+    above = [*folder.parents, Path(), Path(), Path()]
+    is_inner = folder.name == "summaries" or (
+        not _DATED.match(folder.name)
+        and (
+            _DATED.match(above[0].name) or (above[2].name in _WORKFLOWS and above[1].name not in _CONTAINERS)
+        )
+    )
+    run = folder.parent if is_inner else folder
+    task = run if run.parent.name in _WORKFLOWS and not _DATED.match(run.name) else run.parent
+    workflow = task.parent.name if task.parent.name in _WORKFLOWS or root in task.parent.parents else None
+    if task.is_relative_to(root) and run != root:
+        return task, LogJob(workflow, task.name)
+    name = root.parent.name if root.name == "summaries" else root.name
+    return root, LogJob(workflow, name, lone=True, outer_task=task.name if workflow else None)
+
+
+def _is_a_run(folder: Path) -> bool:
+    """Tell a run below a stray event file from the subfolders of torch's add_scalars and add_hparams."""
+    if _DATED.match(folder.name) or folder.name == "summaries":
+        return True
+    return not _HPARAMS.fullmatch(folder.name) and read_run(folder, lambda tag: False).trainer is not None
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Top-down, through links, each folder once."""
+
+    def refuse(error: OSError) -> None:
+        raise RollwrightError(f"cannot read {error.filename}, which may hold a newer run: {error.strerror}")
+
+    seen = {root.resolve()}
+    for name, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        folder, fresh = Path(name), []
+        for child in sorted(subfolders, key=lambda child: ((folder / child).is_symlink(), child)):
+            real = (folder / child).resolve()
+            if not child.startswith(".") and real not in seen and real not in folder.resolve().parents:
+                seen.add(real)
+                fresh.append(child)
+        subfolders[:] = fresh
+        yield folder, subfolders, files
+
+
+def _own_part(root: Path) -> list[RunResults]:
+    """The runs under `DIR/runs`, `DIR/runs/<run>` or `DIR/runs/<run>/seed-<n>`."""
+    for inside in (root, *root.parents[:2]):
+        if inside.name == "runs" and _is_ours(inside.parent):
+            return [
+                run for run in read_experiment(inside.parent).runs if run.folder.path.is_relative_to(root)
+            ]
+    return []
+
+
+def _own_runs(folder: Path, files: list[str], subfolders: list[str]) -> list[RunResults]:
+    """The runs of an output folder, or a run's folder that was copied out of one."""
+    if ("runs" in subfolders or "plan.json" in files) and _is_ours(folder):
+        return read_experiment(folder).runs
+    if "result.json" not in files or not _is_versioned(folder / "result.json"):
+        return []
+    run = RunFolder(folder)
+    result = run.read_result() or {}
+    name, seed, spec = result.get("name", folder.parent.name), result.get("seed", 0), result.get("spec")
+    return [RunResults(str(name), seed, run, result, spec if isinstance(spec, dict) else {})]
+
+
+def _is_ours(folder: Path) -> bool:
+    """Other tools write a plan.json or a result.json too."""
+    stored = (folder / "plan.json", *folder.glob("runs/*/seed-*/result.json"))
+    return is_experiment(folder) and any(map(_is_versioned, stored))
+
+
+def _is_versioned(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return b'"format_version"' in file.read(1 << 16)
+    except OSError:
+        return False

@@ -1,0 +1,123 @@
+"""Signs that a run is broken or doubtful, whatever its bounds say."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.events.reader import Log, Series
+from rollwright.gate.reducers import after_warm_up
+from rollwright.gate.trainers import Trainer, is_loss, looks_like_reward
+
+COLLAPSE_SHARE = 0.5  # of what the run had gained at its peak
+_SHOWN_TAGS = 3
+
+
+def broken_endings(log: Log, trainer: Trainer | None) -> list[str]:
+    """Rewards and losses that end NaN or infinite."""
+    faults = []
+    for tag, series in _vital(log, trainer).items():
+        finite = np.flatnonzero(np.isfinite(series.values))
+        if not np.isfinite(series.values[-1]):
+            since = series.steps[finite[-1] + 1 if len(finite) else 0]
+            ending = "NaN" if np.isnan(series.values[-1]) else "infinite"
+            faults.append(f"{tag} ends {ending}: it is not finite from step {since} on")
+        elif _dropped_iterations(log, trainer, series) > 1:
+            faults.append(f"{tag} stops at step {series.steps[-1]} while the run goes on: RLlib drops NaN")
+    if len(faults) > _SHOWN_TAGS + 1:
+        faults[_SHOWN_TAGS:] = [f"{len(faults) - _SHOWN_TAGS} more rewards and losses end the same way"]
+    return faults
+
+
+def doubts(log: Log, trainer: Trainer | None) -> list[str]:
+    """What is worth a warning."""
+    found = []
+    vital = _vital(log, trainer)
+    recovered = [
+        tag
+        for tag, series in vital.items()
+        if np.isfinite(series.values[-1]) and not np.isfinite(after_warm_up(series.values)).all()
+    ]
+    if recovered:
+        found.append(f"NaN or infinite in mid-run, and finite again at the end: {_some(recovered)}")
+    if dropped := [tag for tag, series in vital.items() if _dropped_iterations(log, trainer, series) == 1]:
+        found.append(f"missing from the last iteration, and RLlib drops NaN: {_some(dropped)}")
+    if contested := [tag for tag in vital if tag in log.contested]:
+        found.append(f"two writers logged the same steps at the same time, now merged: {_some(contested)}")
+    if trainer and (tag := _reward_tag(log, trainer)) and (fall := _collapse(log.scalars[tag].values)):
+        found.append(f"the reward peaked at {fall[0]:.5g} and collapsed to {fall[1]:.5g}")
+    return found
+
+
+def iterations(log: Log, trainer: Trainer | None, folder: Path) -> int | None:
+    """The most iterations that the run can have made; None where the log does not tell."""
+    if trainer is None:
+        return None
+    if trainer.name == "skrl":
+        return _skrl_iterations(log, trainer, folder)
+    series = next((log.scalars[tag] for tag in trainer.iteration_tags if tag in log.scalars), None)
+    if trainer.name == "rl_games" and series is None and "rewards/iter" in log.scalars:
+        return int(log.scalars["rewards/iter"].steps.max())
+    if series is None:
+        return None
+    if trainer.iterations_by == "value":
+        return int(series.values[-1]) if np.isfinite(series.values[-1]) else None
+    return int(series.steps.max()) + 1 if trainer.iterations_by == "step" else len(series)
+
+
+def _skrl_iterations(log: Log, trainer: Trainer, folder: Path) -> int | None:
+    """skrl counts timesteps. Isaac Lab stores beside the log how many make an iteration."""
+    try:
+        settings = (folder / "params" / "agent.yaml").read_text(errors="replace")
+    except OSError:
+        return None
+    rollouts = re.search(r"^\s*rollouts: *([1-9][0-9]{0,8})\s*$", settings, re.MULTILINE)
+    tags = (*trainer.marks, *trainer.metrics["reward"])
+    steps = next((log.scalars[tag].steps for tag in tags if tag in log.scalars), None)
+    if rollouts is None or steps is None:
+        return None
+    interval = int(np.diff(steps, prepend=0)[-1])  # what came after the last write is less than this
+    return (int(steps[-1]) + max(interval - 1, 0)) // int(rollouts[1])
+
+
+def _reward_tag(log: Log, trainer: Trainer) -> str | None:
+    return next((tag for tag in trainer.metrics["reward"] if tag in log.scalars), None)
+
+
+def _vital(log: Log, trainer: Trainer | None) -> dict[str, Series]:
+    if trainer is None:
+        rewards = [tag for tag in log.scalars if looks_like_reward(tag)]
+    else:
+        rewards = [tag for tag in trainer.metrics["reward"] if tag in log.scalars]
+        rewards = rewards if trainer.name == "rollwright" else rewards[:1]  # others log one reward twice
+    return {tag: log.scalars[tag] for tag in (*rewards, *filter(is_loss, log.scalars))}
+
+
+def _dropped_iterations(log: Log, trainer: Trainer | None, series: Series) -> int:
+    """How many of RLlib's last iterations lack this tag."""
+    if trainer is None or trainer.name != "rllib":
+        return 0
+    every = log.scalars.get(trainer.iteration_tags[0])
+    return 0 if every is None else int((every.steps > series.steps[-1]).sum())
+
+
+def _collapse(values: np.ndarray) -> tuple[float, float] | None:
+    """The peak and the final level, where the fall between them is large beside gain, scale and noise."""
+    values = values[np.abs(values) < 1e150]
+    if len(values) < 4:
+        return None
+    window = min(max(len(values) // 10, 1), 8)
+    smooth = np.convolve(values, np.full(window, 1 / window), "valid")
+    top = int(smooth.argmax())
+    peak, final = float(smooth[top]), float(smooth[-1])
+    gain = peak - float(smooth[: top + 1].min())
+    # The standard error of a window's mean, from second differences, which a steady trend leaves at 0.
+    noise = float(np.median(np.abs(np.diff(values, 2)))) / 1.65 / window**0.5
+    return (peak, final) if peak - final > max(COLLAPSE_SHARE * gain, 0.1 * abs(peak), 6 * noise) else None
+
+
+def _some(tags: list[str]) -> str:
+    more = f" and {len(tags) - _SHOWN_TAGS} more" if len(tags) > _SHOWN_TAGS else ""
+    return ", ".join(tags[:_SHOWN_TAGS]) + more

@@ -1,0 +1,152 @@
+"""`rollwright gate`: find the jobs, give each its thresholds, and judge them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from rollwright.errors import UsageError, did_you_mean
+from rollwright.gate.discovery import LogJob, discover
+from rollwright.gate.foreign import judge_logged, newest_runs, shown_path
+from rollwright.gate.freshness import earliest_time, staleness
+from rollwright.gate.health import doubts
+from rollwright.gate.logged import needed_for
+from rollwright.gate.own import OwnRun
+from rollwright.gate.thresholds import Rules, given_bounds, read_mode
+from rollwright.gate.verdict import JobVerdict, Verdict, outline, without_data
+from rollwright.results.experiment import RunResults
+
+
+def gate_logs(
+    logs: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    mode: str | None = None,
+    lower: Mapping[str, float] | None = None,
+    upper: Mapping[str, float] | None = None,
+    task: str | None = None,
+    expect: Iterable[str] = (),
+    duration: float | None = None,
+    since: datetime | None = None,
+    max_age: timedelta | None = None,
+    strict: bool = False,
+) -> Verdict:
+    """The verdict of `rollwright gate`, whose options these are; `lower` and `upper` are `--min` and `--max`.
+
+    Writes nothing. A wrong call or thresholds file raises `UsageError`; bad logs give a failed verdict.
+    """
+    if mode is not None and config is None:
+        raise UsageError("--mode chooses a part of a thresholds file, so it needs --config")
+    if duration is not None and not 0 <= duration < 1e300:
+        raise UsageError(f"--duration expects seconds, got {duration}")
+    rules = Rules({} if config is None else read_mode(config, mode), given_bounds(lower or {}, upper or {}))
+    earliest = earliest_time(since, max_age)
+    path = Path(logs)
+    found = discover(path)
+    if duration is not None and (found.own or len(found.jobs) > 1):
+        raise UsageError("--duration is the time of one run of another trainer; point LOGS at that run")
+    if task is not None and found.own and not found.jobs:
+        raise UsageError("--task names another trainer's task; Rollwright's runs have their own names")
+    judged = [
+        pair for job in with_task(found.jobs, task) for pair in _judge_job(job, rules, duration, earliest)
+    ] + [(_judge_own(run, rules, earliest), run.name) for run in found.own]
+    jobs = _told_apart([job for job, _ in judged])
+    present = {
+        name for job, alias in judged for name in (job.name, job.task, alias, f"{job.workflow}:{alias}")
+    }
+    if not any(job.checks for job in jobs):
+        jobs = [_unbounded(job, rules) if job.finished else job for job in jobs]
+    for name in dict.fromkeys([expect] if isinstance(expect, str) else expect):
+        if name not in present:
+            workflow, _, absent = name.partition(":") if ":" in name else ("unknown", "", name)
+            cause = f"{name} was expected, but has no logs in {path}{did_you_mean(name, present)}"
+            jobs.append(without_data(workflow, absent, cause))
+    if not jobs:
+        cause = f"no logs: {path} {'holds no event files' if path.exists() else 'does not exist'}"
+        jobs = [without_data("unknown", task or Path(os.path.abspath(path)).name, cause)]
+    if strict:
+        jobs = [replace(job, faults=[*job.faults, *job.warnings], warnings=()) for job in jobs]
+    return Verdict([replace(job, skipped=job.skipped and job.passed) for job in jobs])
+
+
+def with_task(jobs: list[LogJob], task: str | None) -> list[LogJob]:
+    """Name the one task that there is, or pick from several."""
+    if task is None:
+        return jobs
+    tasks = sorted({job.task for job in jobs})
+    if len(tasks) > 1 and task not in tasks:
+        hint = did_you_mean(task, tasks) or "; point LOGS at one task's folder to give it this name"
+        raise UsageError(f"--task {task}: the logs hold {len(tasks)} tasks, none of this name{hint}")
+    return [replace(job, task=task, outer_task=None) for job in jobs if len(tasks) == 1 or job.task == task]
+
+
+def _judge_job(
+    job: LogJob, rules: Rules, duration: float | None, earliest: float | None
+) -> list[tuple[JobVerdict, str]]:
+    """The verdicts, each with another name that `--expect` may know it by."""
+    verdicts = []
+    for named in newest_runs(job, needed_for(rules.names())):
+        has_own_key = named.task in rules.entries or f"{named.workflow}:{named.task}" in rules.entries
+        if job.outer_task and not has_own_key and rules.key_for(named.workflow, job.outer_task):
+            named = replace(named, task=job.outer_task)
+        key = rules.key_for(named.workflow, named.task) or rules.key_for(named.workflow, job.task)
+        verdict = judge_logged(named, rules.thresholds(key), duration)
+        if verdict.finished:
+            verdict = replace(
+                verdict,
+                faults=[*verdict.faults, *staleness(named.run.log.last_scalar, earliest)],
+                notes=[*verdict.notes, *_key_note(key, verdict)],
+                skipped=not verdict.checks,
+            )
+        verdicts.append((verdict, job.outer_task or job.task))
+    return verdicts
+
+
+def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerdict:
+    """As `rollwright run` judges it, and then as any trainer's logs are."""
+    key = rules.key_for(run.name, f"seed-{run.seed}") or (run.name if run.name in rules.entries else None)
+    own, thresholds = OwnRun(run), rules.thresholds(key)
+    verdict = replace(own.judge(thresholds), source=shown_path(run.folder.path))
+    if not verdict.finished:
+        return verdict
+    logged = own.logged
+    notes = _key_note(key, verdict)
+    if thresholds.max_iterations:
+        notes.append("max_iterations was not checked: a completed run made all its steps")
+    faults = [*verdict.faults, *(logged.faults if logged and not logged.readable else ())]
+    faults += staleness(logged.log.ended if logged else None, earliest)
+    if logged is None:
+        return replace(verdict, faults=faults, notes=notes)
+    checks = [
+        replace(check, curve=outline(curve.values))
+        if (curve := logged.curve(check.name)) and len(curve) > 1
+        else check
+        for check in verdict.checks
+    ]
+    warnings = doubts(logged.log, logged.kind) if run.result and run.result.get("trained", True) else []
+    return replace(verdict, checks=checks, faults=faults, warnings=warnings, notes=notes)
+
+
+def _key_note(key: str | None, job: JobVerdict) -> list[str]:
+    return [] if key in (None, job.name, job.task) else [f"thresholds from the key {key!r}"]
+
+
+def _unbounded(job: JobVerdict, rules: Rules) -> JobVerdict:
+    if not rules.entries:
+        hint = "give --min, --max or --config"
+    elif rules.key_for(job.workflow, job.task):
+        hint = "its key in the file has no bounds"
+    else:
+        near = did_you_mean(job.task, rules.entries) or did_you_mean(job.name, rules.entries)
+        hint = f"no key of this mode matches {job.name!r} (--task names the task){near}"
+    return replace(job, faults=[*job.faults, f"no threshold applied to any job: {hint}"])
+
+
+def _told_apart(jobs: list[JobVerdict]) -> list[JobVerdict]:
+    """Two folders can give one name, and in kpi.json a pass would then overwrite a failure."""
+    counts = Counter(job.name for job in jobs)
+    return [replace(job, task=f"{job.task} ({job.source})") if counts[job.name] > 1 else job for job in jobs]

@@ -1,0 +1,63 @@
+"""kpi.json, in the form of Isaac Lab's benchmark gate."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rollwright.files import write_json
+from rollwright.gate.verdict import Check, JobVerdict, Verdict
+
+DID_NOT_FINISH = "error: training did not finish!"
+_RESERVED = ("success", "msg", "reasons", "warnings", "max_iterations", "reward_normalized")
+_COUNTS = ("totals", "successes", "failures_did_not_finish", "failures_did_not_pass_thresholds")
+
+
+def write_kpi(verdict: Verdict, path: Path, tag: str = "") -> None:
+    jobs = [job for job in verdict.jobs if not job.skipped]
+    overall: dict[str, Any] = {count: {job.workflow: 0 for job in jobs} for count in _COUNTS}
+    for job in jobs:
+        failure = "failures_did_not_pass_thresholds" if job.finished else "failures_did_not_finish"
+        overall["totals"][job.workflow] += 1
+        overall["successes" if job.passed else failure][job.workflow] += 1
+    overall |= {"timestamp": datetime.now().astimezone().isoformat(), "tag": tag}
+    write_json(path, {**{job.name: _entry(job) for job in jobs}, "overall": overall})
+
+
+def _entry(job: JobVerdict) -> dict[str, Any]:
+    message = "; ".join(job.reasons)
+    if not job.finished:
+        message = f"{DID_NOT_FINISH} {message}" if job.has_data else DID_NOT_FINISH
+    entry: dict[str, Any] = {"success": job.passed, "msg": message}
+    entry |= {_key(name): round(value, 4) for name, value in job.metrics.items()}
+    lower = {check.name for check in job.checks if check.side == "lower"}
+    for check in job.checks:
+        key = _key(check.name) + ("_upper" if check.side == "upper" and check.name in lower else "")
+        if check.value is not None:
+            entry[key] = round(check.value, 4)
+        else:
+            entry.setdefault(key, None)
+        entry[f"{key}_threshold"] = round(check.bound, 4)
+    rewards = [_normalized(check) for check in job.checks if check.name == "reward"]
+    if rewards and None not in rewards:
+        entry["reward_normalized"] = min(reward for reward in rewards if reward is not None)
+    if job.max_iterations is not None:
+        entry["max_iterations"] = job.max_iterations
+    for key, texts in (("reasons", job.reasons), ("warnings", job.warnings)):
+        if texts:
+            entry[key] = list(texts)
+    return entry
+
+
+def _key(name: str) -> str:
+    """A tag called `success` must not overwrite the verdict."""
+    return f"metric:{name}" if name in _RESERVED else name
+
+
+def _normalized(check: Check) -> float | None:
+    """value / bound for a positive lower bound. For any bound it is 1 or more exactly when that is met."""
+    if check.margin is None:
+        return None
+    ratio = round(min(max(1 + check.margin / (abs(check.bound) or 1), -1e300), 1e300), 4)
+    return max(ratio, 1.0) if check.passed else min(ratio, 0.9999)

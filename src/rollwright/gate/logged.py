@@ -1,0 +1,118 @@
+"""One run of any trainer, as its event files show it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.errors import RollwrightError
+from rollwright.events.reader import Log, Series, read_log
+from rollwright.gate.health import broken_endings
+from rollwright.gate.reducers import NotFinite, Side, default_reducer, held, reduce, split_reducer
+from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
+from rollwright.gate.trainers import Trainer, is_watched, looks_like_reward, metric_tags, recognise
+from rollwright.gate.verdict import Check, compared, outline, unmeasured
+
+_NO_LOG = Log({}, [], [], None, None, None, None, None, [])
+_NEAREST = 5
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    path: Path
+    log: Log
+    kind: Trainer | None
+    faults: list[str]
+    """Why no bound can pass this run."""
+    readable: bool = True
+
+    @property
+    def trainer(self) -> str | None:
+        return self.kind.name if self.kind else None
+
+    def tag(self, name: str) -> str | None:
+        """The logged tag that a metric, or a tag's own name, stands for."""
+        return next((tag for tag in (*metric_tags(self.kind, name), name) if tag in self.log.scalars), None)
+
+    def curve(self, name: str) -> Series | None:
+        tag = self.tag(name)
+        return None if tag is None else self.log.scalars[tag]
+
+    def check(self, name: str, side: Side, bound: Bound) -> Check:
+        """Apply a bound on `TAG` or `TAG:REDUCER` to the curve."""
+        metric, reducer = (name, None) if name in self.log.scalars else split_reducer(name)
+        tag = self.tag(metric)
+        if tag is None:
+            return unmeasured(name, side, bound.value, self._missing(metric))
+        values = self.log.scalars[tag].values
+        try:
+            if not np.isfinite(values[-1]):
+                raise NotFinite(f"ends as {values[-1]}")
+            if bound.consecutive_samples:
+                value, how = held(values, bound.consecutive_samples, side)
+            else:
+                reducer = reducer or default_reducer(metric, side)
+                is_best_reward = (metric, reducer) == ("reward", "best8")
+                value, how = reduce(values, reducer, larger_is_better=side == "lower" or is_best_reward)
+        except NotFinite as error:
+            return replace(unmeasured(name, side, bound.value, f"{tag} {error}"), curve=outline(values))
+        # A log holds float32, in which a success rate of exactly 0.9 is 0.89999998.
+        if abs(bound.value) < 1e38 and value == float(np.float32(bound.value)):
+            value = bound.value
+        return compared(
+            name, side, bound.value, value, how if tag == metric else f"{how}: {tag}", outline(values)
+        )
+
+    def _missing(self, metric: str) -> str:
+        if not self.log.tags:
+            return "no scalars were logged" if self.readable else "the log can't be read"
+        expected = metric_tags(self.kind, metric)
+        nearest = ", ".join(map(repr, self._nearest(expected[0] if expected else metric, metric)))
+        if metric not in CURVE_METRICS:
+            return f"there is no such tag; the nearest are {nearest}"
+        if self.kind is None:
+            return (
+                f"the trainer is not one that is known, so bound a tag by its name; the nearest are {nearest}"
+            )
+        if not expected:
+            return f"{self.kind.name} does not log it; the nearest tags are {nearest}"
+        hint = " (it needs the Monitor wrapper)" if expected[0].startswith("rollout/ep_") else ""
+        return f"the tag {expected[0]!r} is missing{hint}; the nearest are {nearest}"
+
+    def _nearest(self, word: str, metric: str) -> list[str]:
+        matcher = difflib.SequenceMatcher(b=word[:200].lower())
+
+        def likeness(tag: str) -> tuple[bool, float]:
+            matcher.set_seq1(tag[:200].lower())
+            return metric.lower() in tag.lower() or (
+                metric == "reward" and looks_like_reward(tag)
+            ), matcher.ratio()
+
+        metrics = [] if metric in METRICS else difflib.get_close_matches(metric[:200], METRICS, 1)
+        return [*metrics, *sorted(self.log.tags, key=likeness, reverse=True)][:_NEAREST]
+
+
+def read_run(path: Path, wanted: Callable[[str], bool] = lambda tag: True) -> LoggedRun:
+    """Read an event file or a run's folder. What is wrong with it goes into `faults`."""
+    try:
+        log = read_log(path, wanted)
+    except RollwrightError as error:
+        return LoggedRun(path, _NO_LOG, None, [str(error)], readable=False)
+    trainer = recognise(log.tags)
+    if not log.tags:
+        faults = [f"no scalars were logged in {path}"]
+    elif log.silent:
+        faults = [f"a newer attempt logged nothing: {log.silent} was opened after the last scalar"]
+    else:
+        faults = broken_endings(log, trainer)
+    return LoggedRun(path, log, trainer, faults)
+
+
+def needed_for(names: Iterable[str]) -> Callable[[str], bool]:
+    """Picks the tags that bounds of these names, and the checks of every run, look at."""
+    named = {form for name in names for form in (name, split_reducer(name)[0])}
+    return lambda tag: tag in named or is_watched(tag)

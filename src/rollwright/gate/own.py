@@ -1,0 +1,158 @@
+"""The gate on Rollwright's own runs: `reward` is the evaluation's mean return, and timers can be bounded."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rollwright.errors import UsageError, did_you_mean
+from rollwright.events.files import event_files
+from rollwright.gate.confidence import judge_confident
+from rollwright.gate.junit import write_junit
+from rollwright.gate.kpi import write_kpi
+from rollwright.gate.logged import LoggedRun, needed_for, read_run
+from rollwright.gate.reducers import Side, split_reducer
+from rollwright.gate.spec import EPISODE_METRICS, Bound, GateSpec, Thresholds
+from rollwright.gate.verdict import Check, JobVerdict, Verdict, compared, unmeasured, without_data
+from rollwright.results.experiment import RunResults, read_experiment
+from rollwright.timing.summary import FIELDS, TimerStats
+
+_RESULT_KEYS = {
+    "duration": "duration_s",
+    "training_time": "train_duration_s",
+    "steps": "steps",
+    "episodes": "episodes",
+}
+_WHY_NULL = {
+    "reward": "the run has no evaluation, or part of an episode's reward is missing",
+    "episode_length": "the run has no evaluation",
+    "success_rate": "the run has no evaluation, or its env does not report success",
+    "training_time": "the run did not train",
+}
+_ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
+
+
+def gate_experiment(path: str | os.PathLike[str]) -> Verdict:
+    """Judge every planned run by its own `gate` key, and write kpi.json and junit.xml into the folder."""
+    verdict = Verdict([judge_run(run) for run in read_experiment(Path(path)).runs])
+    write_kpi(verdict, Path(path, "kpi.json"))
+    write_junit(verdict, Path(path, "junit.xml"))
+    return verdict
+
+
+def judge_run(run: RunResults) -> JobVerdict:
+    """A run without bounds passes when it completes."""
+    return OwnRun(run).judge(Thresholds())
+
+
+class OwnRun:
+    """Reads timers, episodes and events only when a bound needs them."""
+
+    def __init__(self, run: RunResults) -> None:
+        self._run = run
+        self._result: Mapping[str, Any] = run.result or {}
+        self._names: list[str] = []
+
+    def judge(self, extra: Thresholds) -> JobVerdict:
+        """Apply the run's own bounds, and `extra`, which replace those of the same name and side."""
+        run, task = self._run, f"seed-{self._run.seed}"
+        source = str(run.folder.path)
+        if run.result is None:
+            return without_data(
+                run.name, task, run.damage or "the run has no result: it never started", source
+            )
+        job = JobVerdict(run.name, task, source=source)
+        if not run.completed:
+            error = f": {run.result['error']}" if run.result.get("error") else ""
+            return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
+        try:
+            gate = GateSpec.model_validate(run.spec.get("gate") or {})
+        except ValidationError as error:
+            return replace(job, faults=[f"the run's stored gate is not valid: {error.errors()[0]['msg']}"])
+        bounds = {(name, side): bound for name, side, bound in (*gate.bounds(), *extra.bounds())}
+        self._names = [name for name, _ in bounds]
+        checks = [self._check(name, side, bound, gate.stop_early) for (name, side), bound in bounds.items()]
+        numbers = {name: _number(self._values[name]) for name in (*run.result["metrics"], "duration")}
+        return replace(job, checks=checks, metrics={k: v for k, v in numbers.items() if v is not None})
+
+    @cached_property
+    def logged(self) -> LoggedRun | None:
+        """The run's event files, where it has any."""
+        path = self._run.folder.path
+        return read_run(path, needed_for(self._names)) if event_files(path) else None
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        return {
+            **self._result["metrics"],
+            **{name: self._result.get(key) for name, key in _RESULT_KEYS.items()},
+        }
+
+    @cached_property
+    def _timers(self) -> dict[str, TimerStats]:
+        return self._run.folder.read_timings()
+
+    def _check(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
+        try:
+            if bound.confidence:
+                return self._check_confident(name, side, bound.value, bound.confidence, stop_early)
+            if bound.consecutive_samples or split_reducer(name)[1]:
+                return self._check_curve(name, side, bound)
+            if name.startswith("timing/"):
+                return self._check_timer(name, side, bound.value)
+        except UsageError as error:  # a damaged file fails its own run, not the whole verdict
+            return unmeasured(name, side, bound.value, str(error))
+        if name not in self._values and name not in _WHY_NULL:
+            return self._check_curve(name, side, bound)
+        value = _number(self._values.get(name))
+        if value is None:
+            return unmeasured(
+                name, side, bound.value, _WHY_NULL.get(name, "result.json has no number for it")
+            )
+        return compared(
+            name, side, bound.value, value, "evaluation" if name in EPISODE_METRICS else "result.json"
+        )
+
+    def _check_curve(self, name: str, side: Side, bound: Bound) -> Check:
+        if self.logged is None:
+            cause = f"it is no metric, and the run has no event files{did_you_mean(name, self._values)}"
+            return unmeasured(name, side, bound.value, cause)
+        if not self.logged.readable:
+            return unmeasured(name, side, bound.value, self.logged.faults[0])
+        return self.logged.check(name, side, bound)
+
+    def _check_timer(self, name: str, side: Side, bound: float) -> Check:
+        path, _, field = name.removeprefix("timing/").rpartition(".")
+        if field not in FIELDS:
+            return unmeasured(name, side, bound, f"it must end in a timer's field: {', '.join(FIELDS)}")
+        if path not in self._timers:
+            return unmeasured(name, side, bound, f"no timer {path!r} ran{did_you_mean(path, self._timers)}")
+        timer = self._timers[path]
+        return compared(name, side, bound, float(getattr(timer, field)), f"{timer.count:,} calls")
+
+    def _check_confident(
+        self, name: str, side: Side, bound: float, confidence: float, stop_early: bool
+    ) -> Check:
+        if name not in EPISODE_METRICS:
+            return unmeasured(name, side, bound, f"confidence applies to {', '.join(EPISODE_METRICS)}")
+        episodes = sorted(
+            self._run.folder.read_episodes(), key=lambda episode: _number(episode.get("index")) or 0
+        )
+        if len(episodes) < (count := _number(self._result.get("episodes")) or 0):
+            return unmeasured(
+                name, side, bound, f"episodes.jsonl holds {len(episodes)} of {count:g} episodes"
+            )
+        passed, shown, message = judge_confident(episodes, name, side, bound, confidence, stop_early)
+        how = f"shown at {confidence * 100:g}% confidence"
+        return Check(name, side, bound, shown, None if passed else message, how)
+
+
+def _number(value: Any) -> float | None:
+    usable = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308
+    return float(value) if usable else None
