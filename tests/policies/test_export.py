@@ -36,11 +36,11 @@ DELTA = {"type": "delta_to_absolute", "position": "joints", "scale": [0.1, 0.2, 
 RESIZE = {"type": "resize", "height": 5, "width": 6}
 
 
-def save(folder, env, observation=(), action=(), activation="tanh", normalize=True):
+def save(folder, env, observation=(), action=(), activation="tanh", normalize=True, trained=True):
     """A checkpoint with random weights, and with statistics of the observation space."""
     network = MlpSpec(hidden=[16, 8], activation=activation)
     listed = ConnectorsSpec(observation=list(observation), action=list(action))
-    blueprint = Blueprint.for_env(env, {}, network, listed, normalize)
+    blueprint = Blueprint.for_env(env, {"joint_names": ["a", "b", "c"]}, network, listed, normalize)
     wiring, inputs = blueprint.wiring(), Layout(env.observation, "observation")
     env.observation.seed(0)
     wiring.observation(
@@ -52,7 +52,7 @@ def save(folder, env, observation=(), action=(), activation="tanh", normalize=Tr
     weights["actor.2.weight"] *= 150
     weights |= {name: bias + np.float32(0.1) for name, bias in weights.items() if name.endswith("bias")}
     path = folder / "last.safetensors"
-    Checkpoint(blueprint, wiring.get_state() | join_states(network=weights), True, {}).write(path)
+    Checkpoint(blueprint, wiring.get_state() | join_states(network=weights), trained, {}).write(path)
     return path
 
 
@@ -148,6 +148,18 @@ def test_a_missing_reward_is_not_played_as_zero(tmp_path):
     policy.act(JOINTS.low[None], context(1, starts=[0]))
     with pytest.raises(UsageError, match="late or missing"):
         policy.act(JOINTS.low[None], context(1))
+
+
+def test_an_export_refuses_a_robot_whose_joints_come_in_another_order(tmp_path):
+    policy, _ = exported(tmp_path, EnvSpaces(JOINTS, JOINTS))
+    policy.require_made_for({"joint_names": ["a", "b", "c"], "control_hz": 30})
+    with pytest.raises(UsageError, match=r"joint_names\n  policy: \['a', 'b', 'c'\]\n  env: +\['b'"):
+        policy.require_made_for({"joint_names": ["b", "a", "c"]})
+
+
+def test_an_untrained_checkpoint_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="before any training"):
+        exported(tmp_path, EnvSpaces(JOINTS, JOINTS), trained=False)
 
 
 class Doubling(Connector):

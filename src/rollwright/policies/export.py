@@ -50,6 +50,8 @@ def export_policy(source: Path, path: Path) -> Exported:
     """Write the checkpoint's deterministic policy, once the model was seen to act as it does."""
     _require_replaceable(path)
     checkpoint = Checkpoint.read(source)
+    if not checkpoint.trained:  # as a file, nothing would keep it from moving hardware
+        raise UsageError(f"the checkpoint {source} was saved before any training")
     blueprint = checkpoint.blueprint
     for entry in [*blueprint.connectors.observation, *blueprint.connectors.action]:
         if entry.type == "custom":

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -14,7 +17,7 @@ from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.foreign import HostPolicy, find_file, misfit
 from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_inputs import LAST_REWARD, Inputs, pair_state
+from rollwright.policies.onnx_inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state
 from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
 from rollwright.policies.onnx_outputs import action_outputs, decoder
 
@@ -82,6 +85,17 @@ class OnnxPolicy(HostPolicy):
         for whole, part in zip(self._actions.flatten(actions), self._actions.flatten(played), strict=True):
             whole[slots] = part
         return actions
+
+    def require_made_for(self, signature: Mapping[str, Any]) -> None:
+        """Our own exports know the joints, units and rate of the robot that they were trained for."""
+        metadata = self._model.metadata
+        made_for = json.loads(metadata.get("signature", "{}")) if EXPORT_MARK in metadata else {}
+        for key in sorted(made_for.keys() & signature.keys()):
+            if made_for[key] != signature[key]:
+                raise UsageError(
+                    f"{self._model.name} does not fit the env's {key}\n"
+                    f"  policy: {made_for[key]}\n  env:    {signature[key]}"
+                )
 
     def _columns(self, observations: Tree, count: int) -> Columns:
         """Every input, as at the first step of an episode."""

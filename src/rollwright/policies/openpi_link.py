@@ -70,7 +70,7 @@ class OpenPiLink:
 
     def _exchange(self, request: bytes, deadline: float) -> tuple[dict[str, Any], float]:
         if self._connection is None:
-            self._connect(deadline)
+            self._connection = self._connect(deadline)
             self._read(self._connection.recv(deadline - time.monotonic()))  # the server's metadata
         with self._cut_at(deadline):
             start = time.perf_counter()
@@ -79,14 +79,14 @@ class OpenPiLink:
             elapsed = time.perf_counter() - start
         return self._read(reply), elapsed
 
-    def _connect(self, deadline: float) -> None:
+    def _connect(self, deadline: float) -> Any:
         parts = urlsplit(self.url)
         port = parts.port or (443 if parts.scheme == "wss" else 80)
         timeout = max(1e-3, min(_CONNECT_S, deadline - time.monotonic()))
         # A socket of our own keeps the library from going through a proxy that the environment names.
         plain = self._open.enter_context(socket.create_connection((parts.hostname, port), timeout))
         plain.settimeout(None)
-        self._connection = self._open.enter_context(
+        return self._open.enter_context(
             self._client.connect(
                 self.url,
                 sock=plain,
