@@ -12,7 +12,8 @@ Positive = Annotated[float, Field(gt=0)]
 PerJoint = Positive | list[Positive]
 
 MOTION_KEYS = (
-    "options", "max_speed", "home", "park_path", "park_speed", "home_tolerance", "max_tracking_error", "realtime",
+    "options", "realtime", "max_speed", "home", "park_path", "park_speed", "home_tolerance",
+    "max_tracking_error",
 )  # fmt: skip
 
 

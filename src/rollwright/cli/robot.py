@@ -1,0 +1,85 @@
+"""serve, stop, release and link."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import traceback
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.text import printable
+
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The robot server, as HOST:PORT.")]
+
+
+class Approval(StrEnum):
+    first = "first"
+    every = "every"
+    never = "never"
+
+
+def serve(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The robot file.")],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 50051,
+    approve: Annotated[
+        Approval | None,
+        typer.Option(help="Which chunks the operator approves. Default: first on hardware, else never."),
+    ] = None,
+) -> None:
+    """Host a robot, or a Gymnasium env, for a remote client. Starting moves nothing."""
+    code = 1
+    try:
+        from rollwright.robot import server
+
+        code = server.serve(file, host, port, approve and approve.value)
+    except RollwrightError as error:
+        code = 2 if isinstance(error, UsageError) else 1
+        print("error:", printable(str(error), keep="\n"), file=sys.stderr)
+    except KeyboardInterrupt:
+        code = 130
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(code)  # however it ends, no exit hook of a driver may run: it could cut torque
+
+
+def stop(address: Address) -> None:
+    """Halt a robot until it is released. Exits 0 only once the halt is confirmed."""
+    from rollwright.robot.connection import Connection
+
+    with Connection(address) as connection:
+        try:
+            connection.call("Stop")
+        except RollwrightError as error:
+            raise RollwrightError(f"the halt is NOT confirmed: {error}") from None
+    print("stopped: the arm holds until `rollwright release`")
+
+
+def release(address: Address) -> None:
+    """Lift a robot's stop or fault. This moves nothing."""
+    from rollwright.robot.connection import Connection
+
+    with Connection(address) as connection:
+        connection.call("Release")
+    print("released")
+
+
+def link(address: Address) -> None:
+    """Measure latency and throughput to a robot, against what its cameras need. Moves nothing."""
+    from rollwright.robot.connection import Connection
+    from rollwright.robot.link import measure_link
+
+    with Connection(address) as connection:
+        print(*measure_link(connection).lines(), sep="\n")
+
+
+COMMANDS = [serve, stop, release, link]

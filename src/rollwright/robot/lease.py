@@ -1,0 +1,40 @@
+"""One client's hold on the robot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rollwright.robot.messages import Chunk, Scene
+from rollwright.robot.refusal import RobotError
+
+
+@dataclass(slots=True)
+class Lease:
+    """All that a client has asked for. Nothing in it outlives the client."""
+
+    id: str
+    client: str
+    heard_at: float
+    sequence: int = 0
+    waiting: Literal["reset", "chunk", "label"] | None = None
+    """The request that has not been answered yet."""
+    scene: Scene | None = None
+    """Asked for, and not yet handed to the driver."""
+    unapproved: Chunk | None = None
+    learning: bool = False
+    frame_interval: int = 0
+    has_moved: bool = False
+    """A client that only looked leaves the arm as it found it."""
+    # What the operator has approved. Any halt or rejection takes it back.
+    may_home: bool = False
+    may_start: bool = False
+    may_act: bool = False
+
+    def take_turn(self, sequence: int) -> None:
+        if sequence <= self.sequence or self.waiting:
+            raise RobotError(f"request {sequence} refused: it is repeated or out of turn", "repeated")
+        self.sequence = sequence
+
+    def distrust(self) -> None:
+        self.may_home = self.may_start = self.may_act = False

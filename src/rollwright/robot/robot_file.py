@@ -1,0 +1,206 @@
+"""A robot file, read and fitted to the driver or env that it names."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.config.document import read_document
+from rollwright.data.layout import Layout
+from rollwright.errors import UsageError, did_you_mean
+from rollwright.imports import find_modules_in, import_target
+from rollwright.robot.driver import Driver
+from rollwright.robot.limits import Limits, Pose
+from rollwright.robot.messages import Approve, Rules
+from rollwright.robot.spec import MOTION_KEYS, RobotSpec
+
+_BUILT_IN = {
+    "sim-arm": "rollwright.robot.drivers.sim_arm:SimArm",
+    "lerobot": "rollwright.robot.drivers.lerobot:LeRobotDriver",
+}
+_METHODS = ("observe", "position", "command", "set_torque", "close")
+_KEPT: list[Driver] = []  # a collected driver's __del__ may cut torque, so none is ever let go
+
+
+class RobotFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.document = read_document(path)
+        self.spec = spec = self.document.validate(RobotSpec)
+        for key in MOTION_KEYS if spec.env else ():
+            if key in spec.model_fields_set:
+                raise self.document.error(
+                    (key,), "applies to a driver only; a served env's actions pass unchanged"
+                )
+        if spec.driver and spec.max_speed is None:
+            raise self.document.error(("max_speed",), "required for a driver, in action units a second")
+        find_modules_in(self.path.parent)
+
+    def beside(self, name: str) -> Path:
+        return self.path.parent / Path(name).expanduser()
+
+    def names(self, hardware: bool) -> list[str]:
+        """What identifies the robot. Neither editing nor moving the file makes hardware another robot."""
+        device = json.dumps([self.spec.driver, self.spec.options], sort_keys=True)
+        return [str(self.path), device] if hardware else [str(self.path)]
+
+    def tls_pair(self) -> tuple[bytes, bytes]:
+        """The private key and the certificate chain."""
+        assert self.spec.tls is not None
+        key, cert = self.beside(self.spec.tls.key), self.beside(self.spec.tls.cert)
+        try:
+            pair = key.read_bytes(), cert.read_bytes()
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+        except ssl.SSLError:
+            raise self.document.error(
+                ("tls",), "expected a PEM certificate and its unencrypted key"
+            ) from None
+        except OSError as error:
+            raise self.document.error(("tls",), f"cannot read {error.filename}: {error.strerror}") from None
+        return pair
+
+    def driver_factory(self) -> Callable[..., Driver]:
+        name = self.spec.driver or ""
+        if name not in _BUILT_IN and ":" not in name:
+            expected = f"expected {', '.join(_BUILT_IN)} or module:Class, got {name!r}"
+            raise self.document.error(("driver",), expected + did_you_mean(name, _BUILT_IN))
+        return self._import(("driver",), _BUILT_IN.get(name, name), ("options",), self.spec.options)
+
+    def build_driver(self) -> Driver:
+        driver = self.driver_factory()(**self.spec.options)
+        _KEPT.append(driver)
+        if missing := [name for name in _METHODS if not callable(getattr(driver, name, None))]:
+            raise self.document.error(("driver",), f"the driver has no {'(), '.join(missing)}()")
+        if not isinstance(getattr(driver, "observation_space", None), spaces.Dict):
+            raise self.document.error(("driver",), "the driver's observation_space must be a Dict")
+        Layout(driver.observation_space, "observation")
+        box = getattr(driver, "action_space", None)
+        if not isinstance(box, spaces.Box) or len(box.shape) != 1 or np.dtype(box.dtype).kind != "f":
+            raise self.document.error(
+                ("driver",), "the driver's action_space must be a float Box of shape (A,)"
+            )
+        if not (np.isfinite(box.low) & np.isfinite(box.high) & (box.low < box.high)).all():
+            message = (
+                f"the driver's joint limits must be finite, with low below high; got {box.low} to {box.high}"
+            )
+            raise self.document.error(("driver",), message)
+        return driver
+
+    def build_env(self) -> gymnasium.Env:
+        spec = self.spec.env
+        assert spec is not None
+        if spec.target:
+            env = self._import(("env", "target"), spec.target, ("env", "kwargs"), spec.kwargs)(**spec.kwargs)
+        else:
+            try:
+                env = gymnasium.make(spec.id or "", **spec.kwargs)
+            except (gymnasium.error.Error, TypeError) as error:
+                raise self.document.error(("env",), str(error)) from None
+        if not isinstance(env, gymnasium.Env):
+            raise self.document.error(("env", "target"), f"gave a {type(env).__name__}, not a Gymnasium env")
+        Layout(env.observation_space, "observation")
+        Layout(env.action_space, "action")
+        return env
+
+    def joints(self, driver: Driver) -> tuple[list[str], list[str]]:
+        """The joints' names, and their units if the driver has any."""
+        count = driver.action_space.shape[0]
+        names, units = getattr(driver, "joint_names", None), getattr(driver, "units", None)
+        names = [f"joint_{index}" for index in range(count)] if names is None else list(map(str, names))
+        units = [] if units is None else [units] * count if isinstance(units, str) else list(map(str, units))
+        if len(names) != count or len(units) not in (0, count):
+            message = f"the driver has {count} joints, but {len(names)} joint_names and {len(units)} units"
+            raise self.document.error(("driver",), message)
+        return names, units
+
+    def limits(self, driver: Driver) -> Limits:
+        """Without `home`, which only `check` allows, every joint counts as a gripper."""
+        spec, box = self.spec, driver.action_space
+        count = box.shape[0]
+
+        def per_joint(key: str) -> np.ndarray:
+            value = getattr(spec, key)
+            if isinstance(value, list) and len(value) != count:
+                raise self.document.error(
+                    (key,), f"expected one number, or {count}: one a joint; got {len(value)}"
+                )
+            return np.broadcast_to(np.array(value, dtype=np.float64), count)
+
+        def pose(keys: tuple, values: Pose) -> Pose:
+            if len(values) != count:
+                raise self.document.error(keys, f"expected {count} values, one a joint; got {len(values)}")
+            for joint, (value, low, high) in enumerate(zip(values, box.low, box.high, strict=True)):
+                if value is not None and not low <= low.dtype.type(value) <= high:
+                    raise self.document.error(
+                        (*keys, joint), f"outside the joint's limits [{low:g}, {high:g}]"
+                    )
+            return values
+
+        speed = per_joint("max_speed")
+        park_speed = speed / 3 if spec.park_speed is None else per_joint("park_speed")
+        if (park_speed > speed).any():
+            raise self.document.error(("park_speed",), "must not be above max_speed")
+        grain = np.spacing(np.maximum(np.abs(box.low), np.abs(box.high)))
+        if (park_speed / spec.control_hz < 2 * grain).any():
+            key = "max_speed" if spec.park_speed is None else "park_speed"
+            raise self.document.error((key,), f"too slow: one tick's step is lost in {box.dtype} targets")
+        if spec.home is not None and all(value is None for value in spec.home):
+            raise self.document.error(("home",), "every joint is null, so torque would go off in any pose")
+        return Limits(
+            names=self.joints(driver)[0],
+            dtype=np.dtype(box.dtype),
+            low=box.low.astype(np.float64),
+            high=box.high.astype(np.float64),
+            step=speed / spec.control_hz,
+            park_step=park_speed / spec.control_hz,
+            home=[None] * count if spec.home is None else pose(("home",), spec.home),
+            park_path=[pose(("park_path", index), point) for index, point in enumerate(spec.park_path)],
+            home_tolerance=per_joint("home_tolerance"),
+            max_tracking_error=per_joint("max_tracking_error"),
+        )
+
+    def rules(self, limits: Limits | None, hardware: bool, approve: Approve | None) -> Rules:
+        spec = self.spec
+        if hardware and not spec.realtime:
+            raise self.document.error(
+                ("realtime",), "only a simulator (a driver with `advance`) can turn it off"
+            )
+        approve = approve or ("first" if hardware else "never")
+        return Rules(
+            limits=limits,
+            control_hz=spec.control_hz,
+            hardware=hardware,
+            paced=spec.driver is not None and spec.realtime,
+            approve=approve,
+            wait_for_scene=(spec.between_episodes or ("auto" if approve == "never" else "wait")) == "wait",
+            ask_success=spec.ask_success,
+            park_on_disconnect=(spec.on_disconnect or ("hold" if hardware else "park")) == "park",
+            max_chunk_age_s=spec.max_chunk_age_s,
+            max_duration_s=spec.max_episode_duration_s,
+            min_cooldown_s=spec.min_episode_cooldown_s,
+        )
+
+    def _import(self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any]) -> Any:
+        try:
+            factory = import_target(target)
+        except UsageError as error:
+            raise self.document.error(keys, str(error)) from None
+        try:
+            signature = inspect.signature(factory)
+        except ValueError:  # a compiled class
+            return factory
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            unknown = [key for key in arguments if key not in signature.parameters][:1]
+            hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""
+            raise self.document.error((*argument_keys, *unknown), f"{target}: {error}{hint}") from None
+        return factory
