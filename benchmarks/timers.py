@@ -17,7 +17,7 @@ from mlagents_envs.timers import hierarchical_timer, reset_timers
 from benchmarks.rounds import interleave, report
 from rollwright.timing import Timer, reset, snapshot
 
-PAIRS = 50_000
+PAIRS = 10_000
 
 
 def nested(timer: Callable[[str], Any], pairs: int = PAIRS) -> float:
@@ -40,7 +40,7 @@ def peak_bytes(pairs: int) -> float:
 
 def main() -> None:
     reset_timers()
-    rounds = 21
+    rounds = 101
     costs = interleave({"ours": partial(nested, Timer), "peer": partial(nested, hierarchical_timer)}, rounds)
     if snapshot()["a/b"].count != PAIRS * (rounds + 1):
         raise SystemExit("the timers lost samples")

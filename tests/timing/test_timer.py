@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import copy
 import inspect
 import math
@@ -49,13 +50,21 @@ def test_an_exception_records_unwinds_and_passes_on(clock):
 
 
 def test_one_timer_can_be_entered_inside_itself(clock):
-    timer = Timer(name="a")
+    timer = Timer("a")
     with timer:
         clock.pass_ms(1)
         with timer:
             clock.pass_ms(2)
     assert {path: stats.total_ms for path, stats in snapshot().items()} == approx({"a": 3, "a/a": 2})
     assert isinstance(timer, Timer) and copy.deepcopy(timer).name == "a"
+
+
+def test_a_timer_works_in_an_exit_stack_and_swallows_nothing():
+    with pytest.raises(KeyError), contextlib.ExitStack() as stack:
+        for name in "ab":
+            assert stack.enter_context(Timer(name)).name == name
+        raise KeyError
+    assert counts() == {"a": 1, "a/b": 1}
 
 
 @pytest.mark.parametrize("make", [Timer, timed, lambda name: record(name, 1)])

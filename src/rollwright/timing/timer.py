@@ -11,7 +11,7 @@ import functools
 from contextvars import ContextVar
 from time import perf_counter
 
-from rollwright.timing.paths import FOLD_AT, ROOT, Node, observers
+from rollwright.timing.paths import FOLD_AT, MAX_PATHS, ROOT, Node, observers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,59 +25,80 @@ _innermost = ContextVar("rollwright.timing", default=_TOP)
 _get_frame, _set_frame = _innermost.get, _innermost.set
 
 
-@functools.lru_cache(maxsize=4096)
-def _timer_named(name: str) -> Timer:
-    return type.__call__(Timer, name)
+def _build(name: str) -> Timer:
+    """Build the one timer of this name.
 
+    Its methods are closures on a class of its own, which spares each `with` two bound methods. They take a
+    spare argument for callers that pass the timer, as ExitStack does.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a timer's name must be text, got {name!r}")
+    if not name or "/" in name:
+        raise ValueError(f"a timer's name can't be empty or hold '/', got {name!r}; nest timers instead")
 
-class _OnePerName(type):
-    # Timers hold no state, so `Timer("x")` in a loop can be one look-up that never leaves C.
-    if not TYPE_CHECKING:
-        __call__ = staticmethod(_timer_named)
-
-
-class Timer(metaclass=_OnePerName):
-    """Times a `with` block under the path of the blocks around it. Reusable, re-entrant and thread-safe."""
-
-    __slots__ = ("name",)
-
-    def __init__(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"a timer's name must be text, got {name!r}")
-        if not name or "/" in name:
-            raise ValueError(f"a timer's name can't be empty or hold '/', got {name!r}; nest timers instead")
-        self.name = name
-
-    def __enter__(self) -> Timer:
+    def enter(_: object = None) -> Timer:
         outer = _get_frame()
         while outer[0] is None:
             outer = outer[1]
         try:
-            node = outer[2].children[self.name]
+            node = outer[2].children[name]
         except KeyError:
-            node = outer[2].child(self.name)
-        if observers:
-            _set_frame([_Observed(node, self.name), outer, node, perf_counter()])
-        else:
-            _set_frame([self, outer, node, perf_counter()])
-        return self
+            node = outer[2].child(name)
+        _set_frame([_Observed(node, name) if observers else timer, outer, node, perf_counter()])
+        return timer
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def leave(_kind: object, _error: object, _traceback: object, _: object = None) -> None:
         end = perf_counter()
         frame = _get_frame()
-        while frame[0] is None:
+        while frame[0] is not timer:
+            if frame[0] is not None:
+                _leave_slowly(name, frame, end)
+                return
             frame = frame[1]
-        if frame[0] is not self:
-            _leave(self, frame, end)
-            return
         frame[0] = None
         recent = frame[2].recent  # Durations.add, without the call
         recent.append(end - frame[3])
         if len(recent) >= FOLD_AT:
             frame[2].fold()
 
+    members = {
+        "__slots__": (),
+        "name": name,
+        "__enter__": staticmethod(enter),
+        "__exit__": staticmethod(leave),
+    }
+    timer: Timer = type.__call__(_OnePerName("Timer", (Timer,), members))
+    return timer
+
+
+class _Timers(dict[str, "Timer"]):
+    def __missing__(self, name: str) -> Timer:
+        if len(self) >= MAX_PATHS:
+            self.clear()
+        return self.setdefault(name, _build(name))
+
+
+class _OnePerName(type):
+    # Timers hold no state, so `Timer("x")` in a loop can be one look-up that never leaves C.
+    if not TYPE_CHECKING:
+        __call__ = _Timers().__getitem__
+
+
+class Timer(metaclass=_OnePerName):
+    """Times a `with` block under the path of the blocks around it. Reusable, re-entrant and thread-safe."""
+
+    __slots__ = ()
+    name: str
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, /) -> None: ...
+        def __enter__(self) -> Timer: ...
+        def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
     def __init_subclass__(cls) -> None:
-        raise TypeError("Timer can't be subclassed; wrap it in a context manager of your own")
+        if cls.__module__ != __name__:
+            raise TypeError("Timer can't be subclassed; wrap it in a context manager of your own")
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Timer, (self.name,)
@@ -96,13 +117,13 @@ class _Observed:
         self.begun = [(observer, observer.begin(node)) for observer in observers]
 
 
-def _leave(timer: Timer, frame: list[Any], end: float) -> None:
+def _leave_slowly(name: str, frame: list[Any], end: float) -> None:
     """End the timer's innermost block, and those left open inside it, such as a paused generator's."""
     ending = []
     while frame is not _TOP:
         if frame[0] is not None:
             ending.append(frame)
-            if frame[0].name == timer.name:
+            if frame[0].name == name:
                 break
         frame = frame[1]
     else:
