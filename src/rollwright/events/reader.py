@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -34,20 +34,22 @@ class Series:
 class Log:
     """The latest attempt in a folder."""
 
-    scalars: dict[str, Series]
+    scalars: dict[str, Series] = field(default_factory=dict)
     """The tags that were asked for."""
-    tags: list[str]
-    """All scalar tags."""
-    files: list[Path]
-    started: float | None
-    ended: float | None
+    tags: dict[str, int] = field(default_factory=dict)
+    """All scalar tags, each with its highest step."""
+    files: list[Path] = field(default_factory=list)
+    started: float | None = None
+    ended: float | None = None
     """The times of the first and the last event."""
-    last_scalar: float | None
-    active_s: float | None
+    last_scalar: float | None = None
+    resumed: float | None = None
+    """When the last resume began."""
+    active_s: float | None = None
     """From first event to last, without the pauses before resumes."""
-    silent: Path | None
+    silent: Path | None = None
     """The file of a newer attempt that logged nothing."""
-    contested: list[str]
+    contested: list[str] = field(default_factory=list)
     """Tags that parallel files both logged, at the same steps."""
 
 
@@ -76,11 +78,12 @@ def read_log(path: str | os.PathLike[str], wanted: Callable[[str], bool] = lambd
     whole, written = _union(spans), _union(session.scalar_times for session in sessions)
     return Log(
         scalars=dict(sorted(scalars.items())),
-        tags=sorted(attempt.steps),
+        tags={tag: int(span.high) for tag, span in sorted(attempt.steps.items())},
         files=[file.path for session in sessions for file in session.files if file.steps],
         started=whole.low if whole else None,
         ended=whole.high if whole else None,
         last_scalar=written.high if written else None,
+        resumed=spans[-1].low if len(spans) > 1 and spans[-1] else None,
         active_s=sum(span.high - span.low for span in spans) if spans and all(spans) else None,
         silent=attempt.silent,
         contested=sorted({tag for session in sessions for tag in session.contested}),

@@ -69,7 +69,7 @@ START = nested(7, b"\x08\x01")
 
 
 class EventWriter:
-    """Appends to a new event file in `folder`. With `purge_from`, readers drop older points from that step on."""
+    """Appends to a new event file in `folder`. Readers drop older points from step `purge_from` on."""
 
     def __init__(self, folder: str | os.PathLike[str], *, purge_from: int | None = None) -> None:
         now = time.time()
@@ -113,7 +113,7 @@ class EventWriter:
         self._add(step, summary(tag, nested(8, tensor) + nested(9, nested(1, nested(1, b"text")))))
 
     def flush(self) -> None:
-        """Hand what was added to the system. After a full disk, a later flush goes on at the byte it reached."""
+        """Hand what was added to the system. After a full disk, the next flush goes on where this stopped."""
         with self._lock:
             try:
                 while self._pending and not self._file.closed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from rollwright.results.folder import RunFolder
 _WORKFLOWS = frozenset(trainer.name for trainer in TRAINERS)
 _CONTAINERS = ("logs", "log", "runs", "results", "outputs")  # names of no task
 _DATED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")  # how Isaac Lab starts a run's name
+_SB3_LOG = re.compile(r"[A-Z]\w*_\d+")
 _HPARAMS = re.compile(r"\d+\.\d+")  # the subfolder of torch's add_hparams
 
 
@@ -73,20 +74,23 @@ def discover(path: Path) -> Found:
     jobs: dict[Path, LogJob] = {}
     dated: list[Path] = []
     logged: set[Path] = set()
+    workflows = _WORKFLOWS
     for folder, subfolders, files in _walk(root):
+        if folder == root and not workflows.isdisjoint(subfolders):
+            workflows |= set(subfolders) - set(_CONTAINERS)  # what lies beside `rsl_rl/` is a workflow too
         if own := _own_runs(folder, files, subfolders):
             prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
             found.own += [replace(run, name=prefix + run.name) for run in own]
             subfolders.clear()
         elif any(map(is_event_name, files)) and (logged.isdisjoint(folder.parents) or _is_a_run(folder)):
             logged.add(folder)
-            key, job = _job_of(folder, root)
+            key, job = _job_of(folder, root, workflows)
             jobs.setdefault(key, job).runs.append(folder)
         elif _DATED.match(folder.name) and folder != root:
             dated.append(folder)
     holding = {parent for folder in logged for parent in folder.parents}
     for folder in dated:
-        key, job = _job_of(folder, root)
+        key, job = _job_of(folder, root, workflows)
         if folder not in holding and (key in jobs or job.workflow in _WORKFLOWS):
             jobs.setdefault(key, job).unlogged.append(folder)
     for job in jobs.values():
@@ -95,22 +99,24 @@ def discover(path: Path) -> Found:
     return found
 
 
-def _job_of(folder: Path, root: Path) -> tuple[Path, LogJob]:
+def _job_of(folder: Path, root: Path, workflows: Set[str] = _WORKFLOWS) -> tuple[Path, LogJob]:
     """Read `<workflow>/<task>/<run>` from the bottom up. Return the job's folder, and the job."""
-    above = [*folder.parents, Path(), Path(), Path()]
-    is_inner = folder.name == "summaries" or (
-        not _DATED.match(folder.name)
-        and (
-            _DATED.match(above[0].name) or (above[2].name in _WORKFLOWS and above[1].name not in _CONTAINERS)
-        )
-    )
-    run = folder.parent if is_inner else folder
-    task = run if run.parent.name in _WORKFLOWS and not _DATED.match(run.name) else run.parent
-    workflow = task.parent.name if task.parent.name in _WORKFLOWS or root in task.parent.parents else None
+    run = folder.parent if _is_inside_a_run(folder) else folder
+    task = run if run.parent.name in workflows and not _DATED.match(run.name) else run.parent
+    workflow = task.parent.name if task.parent.name in workflows or root in task.parent.parents else None
     if task.is_relative_to(root) and run != root:
         return task, LogJob(workflow, task.name)
     name = root.parent.name if root.name == "summaries" else root.name
     return root, LogJob(workflow, name, lone=True, outer_task=task.name if workflow else None)
+
+
+def _is_inside_a_run(folder: Path) -> bool:
+    """rl_games' `<run>/summaries`, Stable-Baselines3's `<run>/PPO_1` and ML-Agents' `<run>/<behavior>`."""
+    task = folder.parent.parent
+    workflow = None if task.name in _CONTAINERS else task.parent.name
+    if _SB3_LOG.fullmatch(folder.name) and (workflow == "sb3" or _DATED.match(folder.parent.name)):
+        return True
+    return folder.name == "summaries" or workflow == "mlagents"
 
 
 def _is_a_run(folder: Path) -> bool:

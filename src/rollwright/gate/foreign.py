@@ -99,5 +99,6 @@ def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float 
     if log.started is None or log.ended is None or log.active_s is None:
         return unmeasured(name, side, bound.value, "the log's events carry no times")
     if name == "duration":
-        return compared(name, side, bound.value, log.ended - log.started, "first event to last")
+        how = "first event to last" + (", with the pauses before resumes" if log.resumed else "")
+        return compared(name, side, bound.value, log.ended - log.started, how)
     return compared(name, side, bound.value, log.active_s, "first event to last, without pauses")

@@ -24,7 +24,7 @@ def broken_endings(log: Log, trainer: Trainer | None) -> list[str]:
             since = series.steps[finite[-1] + 1 if len(finite) else 0]
             ending = "NaN" if np.isnan(series.values[-1]) else "infinite"
             faults.append(f"{tag} ends {ending}: it is not finite from step {since} on")
-        elif _dropped_iterations(log, trainer, series) > 1:
+        elif _dropped_iterations(log, trainer, tag) > 1:
             faults.append(f"{tag} stops at step {series.steps[-1]} while the run goes on: RLlib drops NaN")
     if len(faults) > _SHOWN_TAGS + 1:
         faults[_SHOWN_TAGS:] = [f"{len(faults) - _SHOWN_TAGS} more rewards and losses end the same way"]
@@ -42,12 +42,16 @@ def doubts(log: Log, trainer: Trainer | None) -> list[str]:
     ]
     if recovered:
         found.append(f"NaN or infinite in mid-run, and finite again at the end: {_some(recovered)}")
-    if dropped := [tag for tag, series in vital.items() if _dropped_iterations(log, trainer, series) == 1]:
+    if dropped := [tag for tag in vital if _dropped_iterations(log, trainer, tag) == 1]:
         found.append(f"missing from the last iteration, and RLlib drops NaN: {_some(dropped)}")
     if contested := [tag for tag in vital if tag in log.contested]:
         found.append(f"two writers logged the same steps at the same time, now merged: {_some(contested)}")
-    if trainer and (tag := _reward_tag(log, trainer)) and (fall := _collapse(log.scalars[tag].values)):
-        found.append(f"the reward peaked at {fall[0]:.5g} and collapsed to {fall[1]:.5g}")
+    if trainer and (tag := _reward_tag(log, trainer)):
+        reward = log.scalars[tag]
+        if fall := _collapse(reward.values):
+            found.append(f"the reward peaked at {fall[0]:.5g} and collapsed to {fall[1]:.5g}")
+        if log.resumed and reward.wall_times[-1] < log.resumed and trainer.name != "rollwright":
+            found.append("the last resume logged no reward, so all rewards are from before it")
     return found
 
 
@@ -95,12 +99,19 @@ def _vital(log: Log, trainer: Trainer | None) -> dict[str, Series]:
     return {tag: log.scalars[tag] for tag in (*rewards, *filter(is_loss, log.scalars))}
 
 
-def _dropped_iterations(log: Log, trainer: Trainer | None, series: Series) -> int:
-    """How many of RLlib's last iterations lack this tag."""
+def _dropped_iterations(log: Log, trainer: Trainer | None, tag: str) -> int:
+    """How many of RLlib's last iterations lack this tag and have others of its group.
+
+    An iteration without an update lacks the whole group, learning rate included, and that is no NaN.
+    """
     if trainer is None or trainer.name != "rllib":
         return 0
     every = log.scalars.get(trainer.iteration_tags[0])
-    return 0 if every is None else int((every.steps > series.steps[-1]).sum())
+    if every is None:
+        return 0
+    group = tag.rpartition("/")[0] + "/"
+    reached = max(step for other, step in log.tags.items() if other.startswith(group) or other == tag)
+    return int(((every.steps > log.tags[tag]) & (every.steps <= reached)).sum())
 
 
 def _collapse(values: np.ndarray) -> tuple[float, float] | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.gate.discovery import LogJob, discover
@@ -16,9 +17,16 @@ from rollwright.gate.freshness import earliest_time, staleness
 from rollwright.gate.health import doubts
 from rollwright.gate.logged import needed_for
 from rollwright.gate.own import OwnRun
-from rollwright.gate.thresholds import Rules, given_bounds, read_mode
+from rollwright.gate.thresholds import Rules, read_rules
 from rollwright.gate.verdict import JobVerdict, Verdict, outline, without_data
 from rollwright.results.experiment import RunResults
+
+
+class _Judged(NamedTuple):
+    verdict: JobVerdict
+    alias: str
+    """Another name that `--expect` may know its task by."""
+    tags: Container[str]
 
 
 def gate_logs(
@@ -39,32 +47,25 @@ def gate_logs(
 
     Writes nothing. A wrong call or thresholds file raises `UsageError`; bad logs give a failed verdict.
     """
-    if mode is not None and config is None:
-        raise UsageError("--mode chooses a part of a thresholds file, so it needs --config")
     if duration is not None and not 0 <= duration < 1e300:
         raise UsageError(f"--duration expects seconds, got {duration}")
-    rules = Rules({} if config is None else read_mode(config, mode), given_bounds(lower or {}, upper or {}))
+    rules = read_rules(config, mode, lower or {}, upper or {})
     earliest = earliest_time(since, max_age)
     path = Path(logs)
     found = discover(path)
-    if duration is not None and (found.own or len(found.jobs) > 1):
+    foreign = with_task(found.jobs, task)
+    if duration is not None and (found.own or len(foreign) > 1):
         raise UsageError("--duration is the time of one run of another trainer; point LOGS at that run")
-    if task is not None and found.own and not found.jobs:
+    if task is not None and found.own and not foreign:
         raise UsageError("--task names another trainer's task; Rollwright's runs have their own names")
-    judged = [
-        pair for job in with_task(found.jobs, task) for pair in _judge_job(job, rules, duration, earliest)
-    ] + [(_judge_own(run, rules, earliest), run.name) for run in found.own]
-    jobs = _told_apart([job for job, _ in judged])
-    present = {
-        name for job, alias in judged for name in (job.name, job.task, alias, f"{job.workflow}:{alias}")
-    }
+    judged = [one for job in foreign for one in _judge_job(job, rules, duration, earliest)]
+    judged += [_Judged(_judge_own(run, rules, earliest), run.name, ()) for run in found.own]
+    for name, error in rules.suspects.items():
+        if not any(name in one.tags or name in one.verdict.metrics for one in judged):
+            raise error
+    jobs = _told_apart(_as_expected(judged, [expect] if isinstance(expect, str) else list(expect), path))
     if not any(job.checks for job in jobs):
         jobs = [_unbounded(job, rules) if job.finished else job for job in jobs]
-    for name in dict.fromkeys([expect] if isinstance(expect, str) else expect):
-        if name not in present:
-            workflow, _, absent = name.partition(":") if ":" in name else ("unknown", "", name)
-            cause = f"{name} was expected, but has no logs in {path}{did_you_mean(name, present)}"
-            jobs.append(without_data(workflow, absent, cause))
     if not jobs:
         cause = f"no logs: {path} {'holds no event files' if path.exists() else 'does not exist'}"
         jobs = [without_data("unknown", task or Path(os.path.abspath(path)).name, cause)]
@@ -86,9 +87,7 @@ def with_task(jobs: list[LogJob], task: str | None) -> list[LogJob]:
 
 def _judge_job(
     job: LogJob, rules: Rules, duration: float | None, earliest: float | None
-) -> list[tuple[JobVerdict, str]]:
-    """The verdicts, each with another name that `--expect` may know it by."""
-    verdicts = []
+) -> Iterator[_Judged]:
     for named in newest_runs(job, needed_for(rules.names())):
         has_own_key = named.task in rules.entries or f"{named.workflow}:{named.task}" in rules.entries
         if job.outer_task and not has_own_key and rules.key_for(named.workflow, job.outer_task):
@@ -102,13 +101,29 @@ def _judge_job(
                 notes=[*verdict.notes, *_key_note(key, verdict)],
                 skipped=not verdict.checks,
             )
-        verdicts.append((verdict, job.outer_task or job.task))
-    return verdicts
+        yield _Judged(verdict, job.outer_task or job.task, named.run.log.tags)
+
+
+def _as_expected(judged: list[_Judged], expected: list[str], path: Path) -> list[JobVerdict]:
+    """The verdicts, and a failed one for each expected task that is absent."""
+    jobs, present = [], set()
+    for job, alias, _ in judged:
+        names = {job.name, job.task, alias, f"{job.workflow}:{alias}"}
+        present |= names
+        if job.skipped and not names.isdisjoint(expected):
+            job = replace(job, warnings=[*job.warnings, "it is expected, but no threshold applies to it"])
+        jobs.append(job)
+    for name in dict.fromkeys(expected):
+        if name not in present:
+            workflow, _, task = name.partition(":") if ":" in name else ("unknown", "", name)
+            cause = f"{name} was expected, but has no logs in {path}{did_you_mean(name, present)}"
+            jobs.append(without_data(workflow, task, cause))
+    return jobs
 
 
 def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerdict:
     """As `rollwright run` judges it, and then as any trainer's logs are."""
-    key = rules.key_for(run.name, f"seed-{run.seed}") or (run.name if run.name in rules.entries else None)
+    key = rules.key_for(run.name, f"seed-{run.seed}") or rules.key_for(run.name, run.name)
     own, thresholds = OwnRun(run), rules.thresholds(key)
     verdict = replace(own.judge(thresholds), source=shown_path(run.folder.path))
     if not verdict.finished:

@@ -29,7 +29,7 @@ def write_junit(verdict: Verdict, path: Path) -> None:
             case.set("time", f"{job.metrics['duration']:.3f}")
         if not job.passed:
             failure = ElementTree.SubElement(case, "failure", message=printable("; ".join(job.reasons)))
-            failure.text = printable("\n".join(job.reasons), keep="\n")
+            failure.text = "\n".join(map(printable, job.reasons))
         elif job.skipped:
             ElementTree.SubElement(case, "skipped", message="no threshold applies")
         lines = ["  ".join(cells(check)[:4]) for check in job.checks]

@@ -17,7 +17,7 @@ from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
 from rollwright.gate.trainers import Trainer, is_watched, looks_like_reward, metric_tags, recognise
 from rollwright.gate.verdict import Check, compared, outline, unmeasured
 
-_NO_LOG = Log({}, [], [], None, None, None, None, None, [])
+_NO_LOG = Log()
 _NEAREST = 5
 
 

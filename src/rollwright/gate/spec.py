@@ -20,7 +20,6 @@ METRICS = (*CURVE_METRICS, "duration", "training_time")
 
 
 def check_name(name: str) -> str:
-    """Any tag may be bounded, so only a name that is all but one of ours is known to be misspelt."""
     if not name.strip():
         raise ValueError("a bound needs a name")
     tag, reducer = split_reducer(name)
@@ -29,15 +28,33 @@ def check_name(name: str) -> str:
         raise ValueError(f"unknown reducer {suffix!r}; expected {REDUCERS}")
     if reducer and tag in METRICS and tag not in CURVE_METRICS:
         raise ValueError(f"{tag} is one number, and takes no reducer")
-    near = [] if reducer or name in METRICS else difflib.get_close_matches(name[:200], METRICS, 1, 0.82)
+    return name
+
+
+def misspelling(name: str) -> str | None:
+    """A message, where the name is all but that of a metric. It could still be a tag."""
+    near = (
+        []
+        if name in METRICS or {"/", ":"} & set(name)
+        else difflib.get_close_matches(name[:200], METRICS, 1, 0.82)
+    )
     if near and abs(len(name) - len(near[0])) <= 2:
-        raise ValueError(
-            f"unknown metric; did you mean {near[0]!r}? For a tag of this name write {name}:last"
-        )
+        return f"{name!r} is no metric; did you mean {near[0]!r}? If it is a tag, write {name}:last"
+    return None
+
+
+def _check_own_name(name: str) -> str:
+    field = name.rpartition(".")[2]
+    if name.startswith("timing/") and field not in FIELDS and not split_reducer(name)[1]:
+        hint = did_you_mean(field, FIELDS) or f"; the fields are {', '.join(FIELDS)}"
+        raise ValueError(f"a timer's bound must end in a field, as in timing/step.p99_ms{hint}")
+    if message := misspelling(name):
+        raise ValueError(message)
     return name
 
 
 Name = Annotated[str, AfterValidator(check_name)]
+OwnName = Annotated[Name, AfterValidator(_check_own_name)]
 
 
 class Bound(Schema):
@@ -76,9 +93,7 @@ class Thresholds(Schema):
     """Bounds by name."""
 
     lower_thresholds: dict[Name, Bound] = Field(default_factory=dict)
-    """Least values that pass: of a metric, `duration`, `timing/<path>.<field>` or a logged tag."""
     upper_thresholds: dict[Name, Bound] = Field(default_factory=dict)
-    """Greatest values that pass, under the same names."""
 
     @model_validator(mode="after")
     def _one_way_to_reduce(self) -> Self:
@@ -99,17 +114,12 @@ class Thresholds(Schema):
 class GateSpec(Thresholds):
     """What a run must reach. A bound on something that was not measured fails."""
 
+    lower_thresholds: dict[OwnName, Bound] = Field(default_factory=dict)
+    """Least values that pass: of a metric, `duration`, `timing/<path>.<field>` or a logged tag."""
+    upper_thresholds: dict[OwnName, Bound] = Field(default_factory=dict)
+    """Greatest values that pass, under the same names."""
     stop_early: bool = False
     """End the evaluation as soon as the bounds with a `confidence` are settled."""
-
-    @model_validator(mode="after")
-    def _timers_have_fields(self) -> Self:
-        for name, _, _ in self.bounds():
-            field = name.rpartition(".")[2]
-            if name.startswith("timing/") and field not in FIELDS and not split_reducer(name)[1]:
-                hint = did_you_mean(field, FIELDS) or f"; the fields are {', '.join(FIELDS)}"
-                raise ValueError(f"{name!r} must end in a timer's field, as in timing/step.p99_ms{hint}")
-        return self
 
     @model_validator(mode="after")
     def _confidence_has_episodes(self) -> Self:

@@ -27,7 +27,7 @@ from rollwright.gate.verdict import JobVerdict
 LOWER_SLACK = 0.1  # of the worst value, or the spread between the runs where that is more
 DURATION_FACTOR = 1.5
 _HEADER = (
-    f"# Lower bounds lie under the worst run by {LOWER_SLACK:.0%} of its value, or by the spread between runs.\n"
+    f"# Lower bounds lie under the worst run by {LOWER_SLACK:.0%}, or by the spread between runs.\n"
     f"# The duration is {DURATION_FACTOR} times the longest. Drop episode_length where shorter is better.\n"
 )
 # Bounds that only make the judge measure these.
@@ -42,9 +42,8 @@ def suggest_thresholds(logs: Path, mode: str, task: str | None, warn: Callable[[
     good: dict[str, list[JobVerdict]] = defaultdict(list)
     for key, run in runs:
         if run.faults or "reward" not in run.metrics:
-            warn(
-                f"left out {run.source}: {run.faults[0] if run.faults else 'it has no reward under a known tag'}"
-            )
+            cause = run.faults[0] if run.faults else "it has no reward under a known tag"
+            warn(f"left out {run.source}: {cause}")
         else:
             good[key].append(run)
             for warning in run.warnings:

@@ -1,4 +1,4 @@
-"""The verdict for a terminal or a CI log. Lines are never wrapped or cut, so that a search finds them whole."""
+"""The verdict for a terminal or a CI log. No line is wrapped or cut, so a search finds it whole."""
 
 from __future__ import annotations
 

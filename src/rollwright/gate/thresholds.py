@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from numbers import Real
 
 from pydantic import Field, TypeAdapter
 
-from rollwright.config.document import read_document
+from rollwright.config.document import Document, read_document
 from rollwright.errors import UsageError, did_you_mean
-from rollwright.gate.spec import Bound, Thresholds, check_name
+from rollwright.gate.spec import Bound, Thresholds, check_name, misspelling
 
 _METACHARACTERS = frozenset(r".^$*+?{}[]\|()")
 
@@ -25,8 +27,10 @@ class TaskThresholds(Thresholds):
 class Rules:
     """One mode of a file, under the bounds that hold for every job."""
 
-    entries: Mapping[str, TaskThresholds] = field(default_factory=dict)
-    everywhere: Thresholds = field(default_factory=Thresholds)
+    entries: Mapping[str, TaskThresholds]
+    everywhere: Thresholds
+    suspects: Mapping[str, UsageError]
+    """Names that look like misspelt metrics, each with the error to raise unless a log has such a tag."""
 
     def key_for(self, workflow: str, task: str) -> str | None:
         names = (f"{workflow}:{task}", task)
@@ -56,46 +60,61 @@ def as_key(name: str) -> str:
     return "".join(f"\\{c}" if c in _METACHARACTERS else c for c in name) + "$" if is_pattern(name) else name
 
 
-def read_mode(path: str | os.PathLike[str], mode: str | None) -> dict[str, TaskThresholds]:
-    """Every mode is checked, so that a slip in the weekly one shows in today's job."""
+def read_rules(
+    path: str | os.PathLike[str] | None,
+    mode: str | None,
+    lower: Mapping[str, float],
+    upper: Mapping[str, float],
+) -> Rules:
+    """Every mode of the file is checked, so that a slip in the weekly one shows in today's job."""
+    everywhere = Thresholds(lower_thresholds=_given(lower), upper_thresholds=_given(upper))
+    suspects = {name: UsageError(message) for name in (*lower, *upper) if (message := misspelling(name))}
+    if path is None:
+        if mode is not None:
+            raise UsageError("--mode chooses a part of a thresholds file, so it needs --config")
+        return Rules({}, everywhere, suspects)
     document = read_document(path)
-    for name, entries in document.data.items():
-        for key in (name, *(entries if isinstance(entries, dict) else ())):
-            if key in TaskThresholds.model_fields:
-                place = (name,) if key == name else (name, key)
-                raise document.error(
-                    place, "expected a mode, under it a task, and only under that the thresholds"
-                )
-    modes = document.validate(TypeAdapter(dict[str, dict[str, TaskThresholds]]))
-    for name, entries in modes.items():
-        for key in filter(is_pattern, entries):
-            try:
-                re.compile(key)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise document.error(
-                    (name, key), f"not a regular expression ({error}); '.*' matches all"
-                ) from None
+    modes = _modes(document)
+    for mode_name, entries in modes.items():
+        for key, entry in entries.items():
+            for name, side, _ in entry.bounds():
+                if message := misspelling(name):
+                    suspects.setdefault(
+                        name, document.error((mode_name, key, f"{side}_thresholds", name), message)
+                    )
     listed = f"its modes are: {', '.join(modes) or 'none'}"
     if mode is None and len(modes) != 1:
         raise UsageError(f"choose a mode of {os.fspath(path)} with --mode; {listed}")
     if mode is not None and mode not in modes:
         raise UsageError(f"{os.fspath(path)} has no mode {mode!r}{did_you_mean(mode, modes) or ';'} {listed}")
-    return modes[next(iter(modes)) if mode is None else mode]
+    return Rules(modes[next(iter(modes)) if mode is None else mode], everywhere, suspects)
 
 
-def given_bounds(lower: Mapping[str, float], upper: Mapping[str, float]) -> Thresholds:
-    sides: list[dict[str, Bound]] = []
-    for bounds in (lower, upper):
-        sides.append({})
-        for name, value in bounds.items():
+def _modes(document: Document) -> dict[str, dict[str, TaskThresholds]]:
+    for mode, entries in document.data.items():
+        for place in [(mode,), *((mode, key) for key in (entries if isinstance(entries, dict) else ()))]:
+            if place[-1] in TaskThresholds.model_fields:
+                raise document.error(place, "expected a mode, under it a task, and under that the thresholds")
+    modes = document.validate(TypeAdapter(dict[str, dict[str, TaskThresholds]]))
+    for mode, entries in modes.items():
+        for key in filter(is_pattern, entries):
             try:
-                check_name(name)
-            except ValueError as error:
-                raise UsageError(f"bound {name!r}: {error}") from None
-            if isinstance(value, bool) or not abs(value) < 1e308:
-                raise UsageError(f"bound {name!r}: expected a finite number, got {value!r}")
-            sides[-1][name] = Bound(value=float(value))
-    return Thresholds(lower_thresholds=sides[0], upper_thresholds=sides[1])
+                re.compile(key)
+            except (re.error, OverflowError, RecursionError) as error:
+                message = f"not a regular expression ({error}); '.*' matches every task"
+                raise document.error((mode, key), message) from None
+    return modes
+
+
+def _given(bounds: Mapping[str, float]) -> dict[str, Bound]:
+    for name, value in bounds.items():
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise UsageError(f"bound {name!r}: {error}") from None
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            raise UsageError(f"bound {name!r}: expected a finite number, got {value!r}")
+    return {name: Bound(value=float(value)) for name, value in bounds.items()}
 
 
 def parse_bounds(option: str, texts: Iterable[str]) -> dict[str, float]:

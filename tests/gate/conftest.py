@@ -1,0 +1,1 @@
+from tests.gate.calls import gate_fixture  # noqa: F401

@@ -1,0 +1,155 @@
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from rollwright.config.document import ConfigError, parse_document
+from rollwright.gate.own import gate_experiment
+from rollwright.gate.spec import GateSpec
+from rollwright.results.experiment import write_plan
+from rollwright.results.folder import RunFolder
+from rollwright.timing.summary import TimerStats
+from tests.events.logs import T0, write_log
+
+
+def experiment(path, gate=None, seeds=(1,), **changes):
+    spec = {"gate": gate}
+    write_plan(path, "test", {"ppo": (seeds, spec)})
+    folder = RunFolder.of(path, "ppo", 1)
+    metrics = {"reward": 480.0, "episode_length": 480.0, "success_rate": None, "steps_per_second": 9e3}
+    result = {
+        "status": "completed",
+        "error": None,
+        "name": "ppo",
+        "seed": 1,
+        "spec": spec,
+        "metrics": metrics,
+    }
+    folder.write_result(result | {"duration_s": 12.0, "train_duration_s": 10.0, "trained": True} | changes)
+    folder.write_timings({"step/policy_inference": TimerStats.from_seconds([0.002] * 3)})
+    write_log(folder.path, {"Rollout/Reward": [20, 600, 700], "Policy/KL": [0.5, 0.25]})
+    return folder
+
+
+def reasons(path):
+    return [reason for job in gate_experiment(path).jobs for reason in job.reasons]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("reward", 480),
+        ("steps_per_second", 9000),
+        ("duration", 12),
+        ("training_time", 10),
+        ("timing/step/policy_inference.max_ms", 2),
+        ("timing/step/policy_inference.count", 3),
+        ("Policy/KL", 0.25),
+        ("reward:last2", 650),
+    ],
+)
+def test_any_metric_timer_field_or_tag_takes_both_bounds(tmp_path, name, value):
+    experiment(tmp_path, {"lower_thresholds": {name: value}, "upper_thresholds": {name: value}})
+    assert reasons(tmp_path) == []
+    experiment(tmp_path, {"lower_thresholds": {name: value + 1}, "upper_thresholds": {name: value - 1}})
+    assert reasons(tmp_path) == [
+        f"{name} below threshold: {value} < {value + 1}",
+        f"{name} above threshold: {value} > {value - 1}",
+    ]
+    assert json.loads((tmp_path / "kpi.json").read_text())["ppo:seed-1"][name] == value
+    assert name in ElementTree.parse(tmp_path / "junit.xml").find(".//failure").text
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("success_rate", "does not report success"),
+        ("timing/step/policy_inferense.p99_ms", "did you mean 'step/policy_inference'"),
+        ("Policy/KLD", "nearest are 'Policy/KL'"),
+    ],
+)
+def test_a_bound_on_what_was_not_measured_fails(tmp_path, name, words):
+    experiment(tmp_path, {"upper_thresholds": {name: 5}})
+    (reason,) = reasons(tmp_path)
+    assert "was not measured (its bound is <= 5)" in reason and words in reason
+
+
+def test_a_missing_evaluation_reward_is_not_replaced_by_the_training_curve(tmp_path):
+    experiment(tmp_path, {"lower_thresholds": {"reward": 0}}, metrics={"reward": None})
+    assert "reward was not measured" in reasons(tmp_path)[0]
+
+
+def test_a_damaged_timings_file_fails_its_own_run(tmp_path):
+    experiment(tmp_path, {"upper_thresholds": {"timing/step.p99_ms": 5}}).timings.write_text("{")
+    assert "timings.json is damaged" in reasons(tmp_path)[0]
+
+
+def test_a_run_without_bounds_passes_when_it_completes_but_not_under_the_gate_command(gate, tmp_path):
+    experiment(tmp_path / "out")
+    assert gate_experiment(tmp_path / "out").passed
+    call = gate("out")
+    assert call.code == 1 and "no threshold applied" in call.job["msg"]
+
+
+def test_a_failed_or_missing_run_did_not_finish(tmp_path):
+    experiment(tmp_path, seeds=(1, 2), status="timed_out", error="over 5 s")
+    assert not gate_experiment(tmp_path).passed
+    kpi = json.loads((tmp_path / "kpi.json").read_text())
+    assert kpi["ppo:seed-1"]["msg"] == "error: training did not finish! the run timed out: over 5 s"
+    assert kpi["ppo:seed-2"]["msg"] == "error: training did not finish!"
+    assert kpi["overall"]["failures_did_not_finish"] == {"ppo": 2}
+
+
+@pytest.mark.parametrize(("successes", "lines", "passed"), [(50, 50, True), (42, 50, False), (50, 40, False)])
+def test_a_bound_with_confidence_is_judged_on_all_the_episodes(tmp_path, successes, lines, passed):
+    bound = {"success_rate": {"value": 0.8, "confidence": 0.95}}
+    folder = experiment(tmp_path, {"lower_thresholds": bound}, episodes=50)
+    for index in range(lines):
+        folder.append_episode({"index": index, "success": index < successes})
+    assert gate_experiment(tmp_path).passed == passed
+
+
+@pytest.mark.parametrize("part", ["out", "out/runs", "out/runs/ppo", "out/runs/ppo/seed-1", "copy"])
+def test_the_command_judges_any_part_of_an_output_folder_by_its_evaluation(gate, tmp_path, part):
+    folder = experiment(tmp_path / "out", {"lower_thresholds": {"reward": 475}})
+    shutil.copytree(folder.path, tmp_path / "copy")
+    call = gate(part)
+    assert (call.code, call.kpi["ppo:seed-1"]["reward"]) == (0, 480)
+    assert gate(part, "--min", "reward=500").job["msg"] == "reward below threshold: 480 < 500"
+    assert gate(part, "--since", T0 + 99).code == 1
+    assert not (tmp_path / "out/kpi.json").exists()
+
+
+def test_the_command_misses_no_planned_run_in_a_folder_of_experiments(gate, tmp_path):
+    experiment(tmp_path / "results/a", seeds=(1, 2))
+    experiment(tmp_path / "results/b")
+    kpi = gate("results", "--min", "reward=1").kpi
+    outcomes = {name: job["success"] for name, job in kpi.items() if name != "overall"}
+    assert outcomes == {"a/ppo:seed-1": True, "a/ppo:seed-2": False, "b/ppo:seed-1": True}
+
+
+def test_the_command_fails_our_run_on_a_damaged_event_file(gate, tmp_path):
+    (events,) = experiment(tmp_path / "out").path.glob("*tfevents*")
+    events.write_bytes(b"?" + events.read_bytes())
+    assert "is damaged at offset 0" in gate("out", "--min", "reward=1").job["msg"]
+
+
+def test_thresholds_suggested_from_our_runs_apply_to_them(gate, tmp_path):
+    experiment(tmp_path / "out")
+    job = gate("out", config=gate("out", "--suggest").out).job
+    assert (job["success"], job["reward_threshold"], job["duration_threshold"]) == (True, 432, 18)
+
+
+@pytest.mark.parametrize(
+    ("bound", "words"),
+    [
+        ("rewrd: 1", "did you mean 'reward'"),
+        ("timing/step.p98_ms: 1", "did you mean 'p99_ms'"),
+        ("reward: high", "finite number"),
+        ("reward: {value: 1, confidence: 95}", "confidence"),
+    ],
+)
+def test_a_wrong_bound_is_refused_with_its_line_before_anything_runs(bound, words):
+    with pytest.raises(ConfigError, match=f"file:3.*{words}"):
+        parse_document(f"lower_thresholds:\n  duration: 1\n  {bound}", "file").validate(GateSpec)
