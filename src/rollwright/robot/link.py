@@ -45,7 +45,7 @@ class LinkReport:
             taken_s = self.exchange_s(jpeg)
             verdict = "can carry" if taken_s <= tick_s else "can NOT carry"
             line = (
-                f"{name}: {size / 1e3:.1f} kB an observation, {size * self.control_hz / 1e6:.2f} MB/s needed, "
+                f"{name}: {size / 1e3:.1f} kB an observation ({size * self.control_hz / 1e6:.2f} MB/s), "
                 f"{taken_s * 1e3:.1f} ms each: this link {verdict} one a tick at {self.control_hz:g} Hz"
             )
             lines.append(
