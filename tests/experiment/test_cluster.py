@@ -5,6 +5,7 @@ also has its own processes, so that it can die at once, and can't see the experi
 """
 
 import contextlib
+import secrets
 import shutil
 import subprocess
 import sys
@@ -58,10 +59,12 @@ class Cluster:
 
 
 @pytest.mark.slow
-def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path):
+def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path, monkeypatch):
     pytest.importorskip("ray")
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
         pytest.skip("needs unshare, nsenter and ip")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     here = Workspace(tmp_path / "user")
     (marks := tmp_path / "marks").mkdir()
     here.environment["MARKS"] = str(marks)  # where the nodes can see them

@@ -120,3 +120,36 @@ def arm():
     env = LocalEnvs(lambda: Walk(["wait"], at=15), 1)
     env.hardware = True
     return env
+
+
+class Joint:
+    """A driver of one joint. It has no `advance`, so it counts as hardware."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+    observation_space = gymnasium.spaces.Dict({"angle": action_space})
+
+    def __init__(self):
+        self.angle = np.zeros(1, np.float32)
+
+    def observe(self):
+        return {"angle": self.angle}
+
+    def position(self):
+        return self.angle
+
+    def command(self, target):
+        self.angle = np.array(target, np.float32)
+        with Path(os.environ["MARKS"], "angles").open("a") as angles:
+            angles.write(f"{self.angle[0]}\n")
+
+    def set_torque(self, on):
+        pass
+
+    def close(self):
+        pass
+
+
+def reach(observation, crash=False):
+    if observation["angle"][0] > 0.2:
+        segfault() if crash else mark("far")
+    return np.array([0.9], np.float32)

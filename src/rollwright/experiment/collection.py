@@ -45,9 +45,20 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
     return not failed
 
 
+def load_ahead() -> None:
+    """Import what the merge will need, at a time when a core is idle."""
+    if _can_report():
+        for module in ("rollwright.report.page", "jinja2", "scipy.special"):
+            importlib.import_module(module)
+
+
+def _can_report() -> bool:
+    return all(importlib.util.find_spec(library) for library in ("jinja2", "plotly"))
+
+
 def _merge(experiment: ExperimentResults) -> str:
     merge_timings(experiment)
-    if not all(importlib.util.find_spec(library) for library in ("jinja2", "plotly")):
+    if not _can_report():
         return ""
     from rollwright.report.page import write_report
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from rollwright.errors import UsageError
 from rollwright.experiment import provenance
 from rollwright.experiment.execution.account import Account, Ending
-from rollwright.experiment.execution.orders import Ended, Executor, Order
+from rollwright.experiment.execution.orders import Ended, Executor, Notice, Order
 from rollwright.experiment.interrupts import Interrupts
 from rollwright.experiment.output import Output, remove_drafts
 from rollwright.experiment.plan import Piece, Plan
@@ -63,6 +63,8 @@ class Dispatch:
             for news in executor.poll(POLL_S):
                 if isinstance(news, Ended):
                     self._end(news, progress)
+                elif isinstance(news, Notice):
+                    progress.tell(f"{news.key} warning: {news.text}")
                 else:
                     progress.update(news)
             progress.redraw()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import sys
 import time
 from collections import Counter, deque
@@ -31,11 +32,18 @@ def format_number(value: float) -> str:
 
 
 def say(text: str, stream: TextIO) -> None:
-    """A closed pipe or terminal must not end a night's work."""
-    with contextlib.suppress(OSError):
-        encoding = stream.encoding or "utf-8"
-        safe = printable(text, keep="\n").encode(encoding, "replace").decode(encoding)
-        print(safe, file=stream, flush=True)
+    """Print text that may be a user's."""
+    write(printable(text, keep="\n") + "\n", stream)
+
+
+def write(text: str, stream: TextIO) -> None:
+    """A closed pipe or terminal must not end a night's work, nor change its exit code."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), end="", file=stream, flush=True)
+    except OSError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @dataclass

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.experiment.collection import conclude
+from rollwright.experiment.collection import conclude, load_ahead
 from rollwright.experiment.dispatch import Dispatch
 from rollwright.experiment.execution.orders import Executor, Update
 from rollwright.experiment.interrupts import catching_interrupts
-from rollwright.experiment.output import Output, discard_output, take_output
+from rollwright.experiment.output import discard_output, take_output
 from rollwright.experiment.plan import Plan
 from rollwright.experiment.progress import LiveProgress, PlainProgress, say
 from rollwright.experiment.provenance import usable_cores
@@ -70,13 +70,15 @@ def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) 
     """Return whether it was interrupted. Signals stay caught until `stack` ends, so the merge is made."""
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not options.in_process
     try:
-        executor = _executor(dispatch, dispatch.output, options, lambda update: progress.update(update))
+        executor = _executor(dispatch, options, lambda update: progress.update(update))
     except BaseException:
         if dispatch.output.is_new and not options.only:
             discard_output(dispatch.output.path)
         raise
     with contextlib.closing(executor):
         interrupts = stack.enter_context(catching_interrupts())
+        if usable_cores() > 1 and not (options.only or options.in_process):
+            load_ahead()  # while the runs' parent process starts
         progress = (LiveProgress if live else PlainProgress)(map(str, dispatch.pieces))
         with contextlib.closing(progress):
             dispatch.run(executor, progress, interrupts)
@@ -84,9 +86,7 @@ def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) 
     return interrupts.level > 0 or (stopped and options.in_process)
 
 
-def _executor(
-    dispatch: Dispatch, output: Output, options: Options, show: Callable[[Update], None]
-) -> Executor:
+def _executor(dispatch: Dispatch, options: Options, show: Callable[[Update], None]) -> Executor:
     if options.in_process:
         from rollwright.experiment.execution.in_process import InProcessExecutor
 
@@ -97,7 +97,7 @@ def _executor(
         return RayExecutor(options.ray, dispatch.plan)
     from rollwright.experiment.execution.local import LocalExecutor
 
-    return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), output.locks)
+    return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), dispatch.output.locks)
 
 
 def _all_refused(dispatch: Dispatch) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollwright.experiment.progress import format_number, format_time
+from rollwright.experiment.progress import format_number, format_time, say, write
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 
@@ -29,11 +28,12 @@ def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str
     for row in rows:
         table.add_row(*(Text(printable(row[n]), styles.get(row[n], "") if n == 7 else "") for n in used))
     console = Console(width=None if sys.stdout.isatty() else 1000)
-    with contextlib.suppress(OSError, UnicodeError):
+    with console.capture() as captured:
         console.print(table)
-        for run in runs:
-            for line in _explanations(run, reasons[run.job]):
-                console.print(Text(printable(f"{run.job}: {line}", keep="\n")), soft_wrap=True)
+    write(captured.get(), sys.stdout)
+    for run in runs:
+        for line in _explanations(run, reasons[run.job]):
+            say(f"{run.job}: {line}", sys.stdout)
 
 
 def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:
@@ -48,9 +48,13 @@ def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:
         _estimate(result, "reward"),
         _estimate(result, "success_rate"),
         "-" if rate is None else format_number(rate),
-        "-" if result.get("duration_s") is None else format_time(result["duration_s"]),
+        "-" if result.get("duration_s") is None else _duration(result["duration_s"]),
         verdict,
     )
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else format_time(seconds)
 
 
 def _estimate(result: dict[str, Any], metric: str) -> str:

@@ -19,7 +19,7 @@ from rollwright.experiment.cluster.node import Letter, Mailbox, perform_on_node
 from rollwright.experiment.cluster.parcels import Change, apply_changes, list_files, pack
 from rollwright.experiment.cluster.sources import pack_sources
 from rollwright.experiment.execution.account import Account, Ending, news_from_json
-from rollwright.experiment.execution.orders import Ended, Order, Update
+from rollwright.experiment.execution.orders import Ended, News, Order, Update
 from rollwright.experiment.plan import Plan
 from rollwright.experiment.progress import say
 from rollwright.imports import require
@@ -70,7 +70,7 @@ class RayExecutor:
         )
         self._tasks[number] = _Task(order, ref, moves)
 
-    def poll(self, timeout_s: float) -> list[Update | Ended]:
+    def poll(self, timeout_s: float) -> list[News]:
         refs = [task.ref for task in self._tasks.values()]
         if not refs:
             time.sleep(timeout_s)
@@ -97,7 +97,7 @@ class RayExecutor:
     def close(self) -> None:
         self._ray.shutdown()  # the cluster ends a job's tasks, and each run ends with its task
 
-    def _read(self, letter: Letter) -> list[Update | Ended]:
+    def _read(self, letter: Letter) -> list[News]:
         number, messages, changes = letter
         if (task := self._tasks.get(number)) is None:
             return []  # from a node that was given up
@@ -107,11 +107,11 @@ class RayExecutor:
         for item in news:
             if isinstance(item, Ended):
                 del self._tasks[number]
-            elif item.on_hardware is not None:
+            elif isinstance(item, Update) and item.on_hardware is not None:
                 task.on_hardware = item.on_hardware
         return news
 
-    def _after_loss(self, task: _Task) -> list[Update | Ended]:
+    def _after_loss(self, task: _Task) -> list[News]:
         """The task is over, and its run has not reported an end."""
         errors = self._ray.exceptions
         account = Account(dataclasses.replace(task.order, resume=True))

@@ -13,10 +13,11 @@ from typing import Any
 from rollwright.errors import UsageError
 from rollwright.experiment import provenance
 from rollwright.experiment.execution.channel import Message
-from rollwright.experiment.execution.orders import Ended, Order, Update
+from rollwright.experiment.execution.orders import Ended, News, Notice, Order, Update
 from rollwright.files import WriteError
 
 TAIL_LINES, TAIL_BYTES = 40, 8_000
+_KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
 _METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
 
 
@@ -46,8 +47,10 @@ class Account:
                 self._earlier = self.order.folder.read_result() or {}
         self._started_at = self._earlier.get("started_at") or datetime.now(UTC).isoformat(timespec="seconds")
 
-    def hear(self, message: Message) -> Update | None:
-        """Take in a message of `worker.work`."""
+    def hear(self, message: Message) -> Update | Notice | None:
+        """Take in a message of `worker.Work`."""
+        if "notice" in message:
+            return Notice(self.order.key, message["notice"])
         self.versions = message.get("versions", self.versions)
         if "ending" in message:
             self.ending = Ending(**message["ending"])
@@ -123,12 +126,13 @@ class Account:
             return ""
 
 
-def news_to_json(news: Update | Ended) -> Message:
+def news_to_json(news: News) -> Message:
     return {type(news).__name__: asdict(news)}
 
 
-def news_from_json(message: Message) -> Update | Ended:
-    return Update(**message["Update"]) if "Update" in message else Ended(**message["Ended"])
+def news_from_json(message: Message) -> News:
+    ((kind, fields),) = message.items()
+    return _KINDS[kind](**fields)
 
 
 def _without_nan(value: Any) -> Any:

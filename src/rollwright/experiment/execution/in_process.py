@@ -8,7 +8,7 @@ from collections.abc import Callable
 from rollwright import timing
 from rollwright.experiment.execution.account import Account, Ending
 from rollwright.experiment.execution.channel import Message
-from rollwright.experiment.execution.orders import Ended, Order, Update
+from rollwright.experiment.execution.orders import News, Order, Update
 from rollwright.experiment.execution.worker import Work
 from rollwright.files import WriteError
 from rollwright.timing.tree import format_tree
@@ -19,13 +19,13 @@ class InProcessExecutor:
 
     def __init__(self, show: Callable[[Update], None]) -> None:
         self._show = show
-        self._ended: list[Update | Ended] = []
+        self._ended: list[News] = []
 
     def start(self, order: Order) -> None:
         account = Account(order)
 
         def hear(message: Message) -> None:
-            if update := account.hear(message):
+            if isinstance(update := account.hear(message), Update):
                 self._show(update)
 
         def interrupt(number: int, frame: object) -> None:
@@ -51,7 +51,7 @@ class InProcessExecutor:
         account.note(ending.error or f"its timers:\n{format_tree(timing.snapshot())}")
         self._ended.append(account.settle(ending))
 
-    def poll(self, timeout_s: float) -> list[Update | Ended]:
+    def poll(self, timeout_s: float) -> list[News]:
         ended, self._ended = self._ended, []
         return ended
 

@@ -23,7 +23,6 @@ from rollwright.experiment.execution.worker import become_worker
 from rollwright.files import WriteError
 
 INTERIM_S = 15.0
-LEASE_S = 2.5  # a robot server frees a dead client's lease within 2 s
 _UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
 
 
@@ -41,8 +40,7 @@ class _Keeper:
         self._account = Account(order)
         self._interrupted = any("stop" in request for request in requests)
         self._hurried = False
-        wakeups, self._waker = socket.socketpair()
-        self._wakeups = wakeups
+        self._wakeups, self._waker = socket.socketpair()
         self._wakeups.setblocking(False)
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
@@ -80,8 +78,6 @@ class _Keeper:
         reports.close()
         if _has_children():
             descendants.end_descendants(os.getpid())
-        if limits.robot and exit_code < 0 and not self._interrupted:
-            time.sleep(LEASE_S)  # or the robot would turn its next run away
         ending = final_ending(self._account.ending, limits, exit_code, killed, self._command.ended)
         return ending, ending.status != "completed" and ending.fault is None and (
             limits.cause == "startup" or ending.status == "failed"
@@ -138,8 +134,8 @@ class _Keeper:
         self._interrupted |= self._command.ended
         for message in reports.receive():
             limits.answered |= "stopping" in message
-            if update := self._account.hear(message):
-                self._command.offer(news_to_json(update))
+            if news := self._account.hear(message):
+                self._command.offer(news_to_json(news))
         limits.hurried, limits.built = self._hurried, self._account.built
         limits.robot |= self._account.tally.get("on_hardware", False)
         if self._account.ending:

@@ -14,7 +14,7 @@ from pathlib import Path
 from rollwright.experiment.execution import descendants
 from rollwright.experiment.execution.account import Account, Ending, news_from_json
 from rollwright.experiment.execution.channel import Channel, wait_for_any
-from rollwright.experiment.execution.orders import Ended, Order, Update
+from rollwright.experiment.execution.orders import Ended, News, Order
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -46,7 +46,7 @@ class LocalExecutor:
         self._kept[order.key] = _Kept(Account(order), ours)
         ours.send(order.to_json())
 
-    def poll(self, timeout_s: float) -> list[Update | Ended]:
+    def poll(self, timeout_s: float) -> list[News]:
         wait_for_any([kept.channel for kept in self._kept.values()], timeout_s)
         return [news for kept in list(self._kept.values()) for news in self._news_of(kept)]
 
@@ -67,7 +67,7 @@ class LocalExecutor:
         self._nursery.kill()
         self._nursery.wait()
 
-    def _news_of(self, kept: _Kept) -> list[Update | Ended]:
+    def _news_of(self, kept: _Kept) -> list[News]:
         news = []
         for message in kept.channel.receive():
             if "keeper" in message:

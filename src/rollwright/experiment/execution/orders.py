@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -51,18 +51,29 @@ class Update:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """A warning that should not wait for someone to open the log."""
+
+    key: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Ended:
     key: str
     result: dict[str, Any]
     """The content of result.json, even if the disk had no room for it."""
-    fault: list[str | int] | None = field(default=None)
+    fault: list[str | int] | None = None
     """Where the cause is a mistake in the experiment file, its keys within the run."""
+
+
+News = Update | Notice | Ended
 
 
 class Executor(Protocol):
     def start(self, order: Order) -> None: ...
 
-    def poll(self, timeout_s: float) -> list[Update | Ended]:
+    def poll(self, timeout_s: float) -> list[News]:
         """Wait for news, for at most `timeout_s`. Each order gets exactly one `Ended`."""
 
     def stop(self, hurry: bool) -> None:

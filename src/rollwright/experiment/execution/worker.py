@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import logging
 import os
 import signal
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,6 +32,7 @@ from rollwright.timing.tree import format_tree
 
 REPORT_INTERVAL_S = 0.1
 MAX_ERROR_LENGTH = 2_000
+MAX_NOTICES = 10
 
 
 class Work:
@@ -125,10 +128,39 @@ def become_worker(order: Order, keeper: Channel, log: int) -> NoReturn:
         signal.signal(number, work.interrupt)
     os.register_at_fork(after_in_child=_default_signals)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    _route_messages(keeper, robot=order.job.spec.env.remote is not None)
     work.run()
     with contextlib.suppress(OSError):
         print(format_tree(timing.snapshot()))
     sys.exit(0)
+
+
+class _Notices(logging.Handler):
+    """Passes the first few warnings on to the user's terminal."""
+
+    def __init__(self, keeper: Channel) -> None:
+        super().__init__(logging.WARNING)
+        self._keeper, self._left = keeper, MAX_NOTICES
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._left -= 1
+        if self._left >= 0:
+            self._keeper.send({"notice": record.getMessage()[:500] if self._left else "more are in its log"})
+
+
+def _route_messages(keeper: Channel, robot: bool) -> None:
+    ours, to_log = logging.getLogger("rollwright"), logging.StreamHandler()
+    to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    ours.setLevel(logging.INFO)
+    ours.handlers, ours.propagate = [to_log, _Notices(keeper)], False
+    show = warnings.showwarning
+
+    def show_and_tell(message: Warning | str, *details: Any) -> None:
+        show(message, *details)
+        keeper.send({"notice": str(message)[:500]})
+
+    if robot:  # its client warns, for one, when the arm could not be parked
+        warnings.showwarning = show_and_tell
 
 
 def _default_signals() -> None:
