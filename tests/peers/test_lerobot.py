@@ -1,8 +1,8 @@
 """The `lerobot` driver against the real package, down to the bytes on a serial port."""
 
 import gc
-import importlib.util
 import json
+import shutil
 import sys
 import threading
 from dataclasses import dataclass
@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.robot import RemoteEnv
 from rollwright.robot.drivers.lerobot import LeRobotDriver
+from tests.peers import light_lerobot
 from tests.peers.feetech_bus import FALLEN, GOAL, MOTORS, P_GAIN, PRESENT, RANGE, TORQUE, FeetechBus
+from tests.robot.servers import rollwright, serve, write_robot_file
 
 pytestmark = pytest.mark.peers
 
@@ -28,13 +31,7 @@ def degrees(steps):
 
 @pytest.fixture(scope="module", autouse=True)
 def lerobot():
-    """LeRobot's robots name torch only in annotations, which is not worth gigabytes of CUDA."""
-    if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
-        classes = {name: type(name, (), {}) for name in ("Tensor", "dtype", "device")}
-        sys.modules["torch"] = MagicMock(**classes, __spec__=MagicMock())
-    from lerobot.motors.motors_bus import SerialMotorsBus
-
-    SerialMotorsBus.default_timeout = 1000  # ms: our servos share a busy CPU
+    light_lerobot.load_lerobot()
 
 
 @pytest.fixture
@@ -317,3 +314,42 @@ def test_a_robot_with_no_servo_bus_needs_the_users_word_and_is_disconnected_only
     assert driver.observe() == {"position": [0.5], "force": 2.0}
     driver.close()
     assert calls[-1] == "disconnect"
+
+
+def robot_file(bus, config):
+    shutil.copy(light_lerobot.__file__, config["calibration_dir"])  # beside the robot file
+    return {
+        "driver": "light_lerobot:Driver",
+        "options": {"robot": {**config, "port": bus.port}, "limits": {k: list(v) for k, v in LIMITS.items()}},
+        "max_speed": 90,
+        "park_speed": 90,
+        "home": [degrees(FALLEN)] * 5 + [None],
+        "home_tolerance": 2,
+        "max_tracking_error": 20,
+    }
+
+
+def test_check_prints_the_pose_of_a_raised_arm_and_writes_nothing(make_bus, config, tmp_path):
+    bus = make_bus(steps=RAISED, torque=True)
+    done = rollwright(tmp_path, "check", write_robot_file(tmp_path, robot_file(bus, config)))
+    assert done.returncode == 0, done.stderr
+    assert f"measured pose: [{degrees(RAISED):.4f}," in done.stdout
+    assert bus.writes == []
+
+
+@pytest.mark.parametrize(
+    "start", [{}, {"steps": 1500, "torque": True, "sag": 15}], ids=["limp", "left holding"]
+)
+def test_a_served_arm_never_jumps_and_loses_torque_only_at_home(make_bus, config, tmp_path, start):
+    bus = make_bus(**start)
+    began = bus.get(PRESENT)[0]
+    with serve(tmp_path, robot_file(bus, config), "--approve", "never") as server:
+        assert bus.writes == []
+        with RemoteEnv(server.address, token=server.token) as env:
+            env.reset()
+            observation, *_, info = env.step_chunk(np.tile([-40.0] * 5 + [30], (20, 1)))
+            assert observation["position"] == pytest.approx([-40] * 5 + [30], abs=1.5)
+            assert info["reward_missing"]
+    path = [began] + [steps for servo, steps in bus.poses if servo == 1]
+    assert np.abs(np.diff(path)).max() <= 90 / 30 * 4095 / 360 + 1
+    assert (path[-1], bus.torque) == (FALLEN, OFF)

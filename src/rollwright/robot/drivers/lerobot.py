@@ -167,7 +167,7 @@ def _extra_leaves(robot: Any) -> dict[str, spaces.Box]:
         for name, camera in getattr(part, "cameras", {}).items():
             if getattr(camera, "color_mode", "rgb") != "rgb":
                 raise UsageError(f"lerobot: camera {name!r} must have `color_mode: rgb`")
-    leaves = {}
+    leaves: dict[str, spaces.Box] = {}
     for name, feature in robot.observation_features.items():
         if name == "position":
             raise UsageError("lerobot: `position` names the joints in an observation; rename that camera")

@@ -21,7 +21,7 @@ _MAX_SUBSTEP_S = 0.005
 _NEAR_HOME = 0.1  # rad
 _LIMIT_GIVE = 0.1  # rad: a falling arm presses this far, at most, into its stops
 # A target is where the tip would be in a pose from this range, so it can always be reached.
-_TARGET_POSES = np.array([[-0.6, 1.0, 0.9, 0.0], [0.6, 1.7, 1.6, 0.0]])
+_TARGET_LOW, _TARGET_HIGH = (-0.6, 1.0, 0.9, 0.0), (0.6, 1.7, 1.6, 0.0)
 
 
 class SimArm:
@@ -102,7 +102,8 @@ class SimArm:
             if seed is not None:
                 self._random = np.random.default_rng(seed)
             pose = self._data.qpos.copy()
-            self._data.qpos[:] = self._random.uniform(*_TARGET_POSES, (len(self._tips), len(JOINTS))).ravel()
+            arms = len(self._tips)
+            self._data.qpos[:] = self._random.uniform(_TARGET_LOW * arms, _TARGET_HIGH * arms)
             self._mujoco.mj_kinematics(self._model, self._data)
             self._data.mocap_pos[:] = self._data.geom_xpos[self._tips]
             self._data.qpos[:] = pose
