@@ -81,6 +81,12 @@ def test_keys_are_looked_up_in_four_steps_and_patterns_in_the_files_order(gate, 
         )
 
 
+def test_a_file_that_adds_nothing_to_the_command_lines_bounds_is_pointed_out(gate, tmp_path):
+    rsl_rl(tmp_path / "run")
+    call = gate("run", "--min", "reward=2", config="m: {rnu: {lower_thresholds: {reward: 99}}}")
+    assert "no key of the thresholds file matches" in call.out
+
+
 def test_a_bound_on_the_command_line_replaces_the_files(gate, tmp_path):
     rsl_rl(tmp_path / "run")
     job = gate(

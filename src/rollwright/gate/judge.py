@@ -98,7 +98,7 @@ def _judge_job(
             verdict = replace(
                 verdict,
                 faults=[*verdict.faults, *staleness(named.run.log.last_scalar, earliest)],
-                notes=[*verdict.notes, *_key_note(key, verdict)],
+                notes=[*verdict.notes, *_key_note(rules, key, verdict)],
                 skipped=not verdict.checks,
             )
         yield _Judged(verdict, job.outer_task or job.task, named.run.log.tags)
@@ -129,7 +129,7 @@ def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerd
     if not verdict.finished:
         return verdict
     logged = own.logged
-    notes = _key_note(key, verdict)
+    notes = _key_note(rules, key, verdict)
     if thresholds.max_iterations:
         notes.append("max_iterations was not checked: a completed run made all its steps")
     faults = [*verdict.faults, *(logged.faults if logged and not logged.readable else ())]
@@ -146,7 +146,9 @@ def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerd
     return replace(verdict, checks=checks, faults=faults, warnings=warnings, notes=notes)
 
 
-def _key_note(key: str | None, job: JobVerdict) -> list[str]:
+def _key_note(rules: Rules, key: str | None, job: JobVerdict) -> list[str]:
+    if key is None and rules.entries and job.checks:
+        return ["no key of the thresholds file matches this job"]
     return [] if key in (None, job.name, job.task) else [f"thresholds from the key {key!r}"]
 
 
