@@ -59,7 +59,9 @@ class Node:
         return printable(": ".join(part for part in parts if part))
 
     def error(self, message: str) -> ConfigError:
-        return ConfigError(self.locate(message))
+        """Further lines of the message are indented, so that none can pass for another error."""
+        first, *further = message.split("\n")
+        return ConfigError("\n  ".join([self.locate(first), *map(printable, further)]))
 
 
 def shorten(text: str) -> str:
