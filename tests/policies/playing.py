@@ -56,7 +56,7 @@ def rollwright(*arguments, cwd):
 def run(folder, runs, *, exit_code=0):
     """`rollwright run` on these runs. Returns each one's episodes in order, or a failure's output."""
     (folder / "experiment.yaml").write_text(json.dumps({"name": "test", "runs": runs}))
-    done = rollwright("run", "experiment.yaml", "--out", "out", cwd=folder)
+    done = rollwright("run", "experiment.yaml", "--out", "out", "--in-process", cwd=folder)
     assert done.returncode == exit_code, done.stdout + done.stderr
     if exit_code:
         return done.stdout + done.stderr

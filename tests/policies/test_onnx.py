@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.onnx import OnnxSpec
-from tests.policies.playing import context
+from tests.policies.playing import REACH, context, run
 
 
 def box(*shape, dtype=np.float32):
@@ -170,6 +170,14 @@ def test_one_of_several_outputs_must_be_named(build):
 def test_a_misfit_is_refused_before_the_first_step(build, observation_space, action_space, keys, message):
     with pytest.raises(UsageError, match=message):
         build(NEGATE, observation_space, action_space, **keys)
+
+
+def test_a_run_shows_a_misfit_with_one_shape_above_the_other(build, tmp_path):
+    build(NEGATE.replace(",2]", ",5]"), box(5), box(5))
+    wrong = {"env": REACH, "policy": {"type": "onnx", "path": "policy.onnx"}, "evaluate": {"episodes": 1}}
+    output = run(tmp_path, {"wrong": wrong}, exit_code=2)
+    assert "\n    policy: obs: float32(N, 5)\n    env:    float32(2,)" in output
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,9 @@ def decoder(leaf: Any, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) and sample.dtype.kind == "f":
         counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
         if sample.size == counts.sum():
-            return lambda column: _best_choices(column, counts).reshape(-1, *np.shape(leaf.start)) + leaf.start
+            return lambda column: (
+                _best_choices(column, counts).reshape(-1, *np.shape(leaf.start)) + leaf.start
+            )
     if isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" and sample.dtype.kind != "f":
         return None
     sizes = [size for size in sample.shape if size != 1]

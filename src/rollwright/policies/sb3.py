@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from gymnasium import Space
 from pydantic import Field
@@ -18,7 +18,7 @@ class Sb3Spec(Schema):
     type: Literal["sb3"]
     path: str = Field(min_length=1)
     """The .zip file that `model.save` wrote, from the experiment file's folder."""
-    vec_normalize: str | Literal[False] | None = None
+    vec_normalize: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     """The file that `VecNormalize.save` wrote; false states that observations were not normalised."""
     frame_stack: int = Field(default=1, ge=1, le=1024)
     """The `n_stack` of the `VecFrameStack` that the model was trained with."""
