@@ -82,8 +82,8 @@ class DeltaToAbsolute(BoxConnector):
         measured = leaf_at(env.observation, self.position).shape
         if len(self.bounds) > 1 or measured != joints or self.scale.shape not in ((), joints[-1:]):
             raise UsageError(
-                f"delta_to_absolute needs one float action leaf, and a position and a scale of its shape {joints}; "
-                f"it has {len(self.bounds)}, {self.position!r} is {measured} and the scale {self.scale.shape}"
+                f"delta_to_absolute needs one float action leaf (there are {len(self.bounds)}) of shape "
+                f"{joints}, like its position {self.position!r} {measured} and its scale {self.scale.shape}"
             )
         return spaces.Box(-1, 1, leaf.shape, np.float32)
 

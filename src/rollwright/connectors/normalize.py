@@ -20,6 +20,9 @@ _MOST_WAITING_ROWS = 512
 class RunningScale:
     """One leaf's statistics. Rows wait and join them in groups, which costs far less than at each step."""
 
+    shift: Array
+    factor: Array
+
     def __init__(self, moments: Moments) -> None:
         self._waiting: list[Array] = []
         self._waiting_rows = 0
@@ -50,7 +53,7 @@ class RunningScale:
 
 
 class Normalize(Connector):
-    """Float leaves less their running mean, over their deviation, clipped at `limit`. Only training learns."""
+    """Float leaves as deviations from their running mean, clipped at `limit`. Only training learns."""
 
     keeps_cameras = True
 

@@ -33,7 +33,7 @@ class Flatten(Connector):
         self.parts = [(i, _one_hot(leaf)) for i, leaf in enumerate(leaves) if i not in self.cameras]
         width = sum(int(np.prod(leaves[i].shape)) if hot is None else len(hot[0]) for i, hot in self.parts)
         vector = spaces.Box(-np.inf, np.inf, (width,), np.float32)
-        self._is_flat = isinstance(space, spaces.Box) and (space.shape, space.dtype) == ((width,), np.float32)
+        self._is_flat = isinstance(space, spaces.Box) and space.shape == (width,) and space.dtype == "float32"
         return tree_space(self._with_cameras(vector, leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:

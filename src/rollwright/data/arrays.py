@@ -80,7 +80,7 @@ def discounted_sums(values: Array, discounts: Array, *, backward: bool) -> Array
 
 
 def episode_sums(values: Array, ended: Array, carried: Any, discount: float = 1.0) -> tuple[Array, Array]:
-    """Each step's sum since its episode began, for (T, N, ...) floats, and what carries into the next call."""
+    """For (T, N, ...) floats: each step's sum since its episode began, and the next call's `carried`."""
     goes_on = cast(~ended, "float64") * discount
     first = values[:1] + carried
     xp = namespace(values)

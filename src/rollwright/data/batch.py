@@ -39,14 +39,23 @@ class Batch:
 
     def add_episodes(self, episodes: Iterable[Episode]) -> None:
         """Add every column of each episode as it is now. Episodes never change a step, so none is copied."""
-        for episode in episodes:
-            checked = []
-            for column in episode.columns:
-                tree = episode.get(column)
-                shape = self._shape(column, tree)
-                checked.append((column, shape, shape.from_views(tree)))
-            for column, shape, leaves in checked:
-                self._add(column, shape, leaves)
+        played = [episode for episode in episodes if episode._shapes]
+        for episode in played:
+            if episode._shapes.keys() != played[0]._shapes.keys():
+                raise ValueError(
+                    f"an episode has the columns {episode.columns}, and the first {played[0].columns}"
+                )
+        shapes = {
+            column: self._shapes.get(column, shape)
+            for one in played[:1]
+            for column, shape in one._shapes.items()
+        }
+        for column, shape in shapes.items():
+            for odd in [episode for episode in played if episode._shapes[column].key is not shape.key]:
+                shape.from_stacked(odd.get(column))  # raises, and names the leaf
+        self._shapes |= shapes
+        for column in shapes:
+            self._pieces.setdefault(column, []).extend([episode._leaves_of(column) for episode in played])
 
     def build(self, *, time_axis: bool = False) -> dict[str, Tree]:
         """New leaves (rows, ...) for each column; with `time_axis`, views of them as (rows, 1, ...)."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ class ColumnShape:
         keys, _, self._structure = optree.tree_flatten_with_path(map_tree(lambda _: 0, example))
         self._names = ["/".join([column, *map(str, path)]) for path in keys]
         self._shapes: list[Any] | None = None
+        self.key = ""
+        """One object for all columns of equal structure and row shapes, once this one has rows."""
         if not keys:
             raise ValueError(f"{column}: an item holds no array")
 
@@ -29,18 +32,14 @@ class ColumnShape:
     def from_rows(self, items: Sequence[Tree]) -> list[Array]:
         """New leaves (n, ...) from n single items."""
         by_leaf = zip(*map(self._flatten, items), strict=True)
-        return self.checked([self._own(name, rows) for name, rows in zip(self._names, by_leaf, strict=True)])
+        return self._checked([self._own(name, rows) for name, rows in zip(self._names, by_leaf, strict=True)])
 
     def from_stacked(self, tree: Tree) -> list[Array]:
         """Copies of the leaves of an already stacked tree."""
         leaves = zip(self._names, self._flatten(tree), strict=True)
-        return self.checked([self._own(name, leaf) for name, leaf in leaves])
+        return self._checked([self._own(name, leaf) for name, leaf in leaves])
 
-    def from_views(self, tree: Tree) -> list[Array]:
-        """The leaves of a stacked tree that will never change, uncopied."""
-        return self.checked(self._flatten(tree))
-
-    def checked(self, leaves: list[Array]) -> list[Array]:
+    def _checked(self, leaves: list[Array]) -> list[Array]:
         shapes = [leaf.shape for leaf in leaves]
         if () in shapes:
             raise ValueError(f"{self._names[shapes.index(())]}: a stacked leaf needs a first axis of rows")
@@ -53,10 +52,12 @@ class ColumnShape:
             )
         if self._shapes is None:
             self._shapes = rows
+            self.key = sys.intern(f"{self._structure}{rows}")
         elif rows != self._shapes:
             leaf = next(i for i, row in enumerate(rows) if row != self._shapes[i])
             raise ValueError(
-                f"{self._names[leaf]} has rows of shape {tuple(rows[leaf])}, expected {tuple(self._shapes[leaf])}"
+                f"{self._names[leaf]} has rows of shape {tuple(rows[leaf])}, "
+                f"expected {tuple(self._shapes[leaf])}"
             )
         return leaves
 

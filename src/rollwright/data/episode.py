@@ -62,6 +62,11 @@ class Episode:
 
         return map_tree(pad, known)
 
+    def _leaves_of(self, column: str) -> list[Array]:
+        """A column's leaves as they are now, for a batch to take without a walk over the tree."""
+        leaves, end = self._leaves[column], self._length
+        return leaves if len(leaves[0]) == end else [leaf[:end] for leaf in leaves]
+
     def _view(self, leaf: Array) -> Array:
         view = leaf[: self._length]
         if isinstance(view, np.ndarray):
@@ -84,9 +89,8 @@ class Episode:
             self._shapes, self._leaves = shapes, added
         else:
             for name, leaves in added.items():
-                stored = self._leaves[name]
-                for index, rows in enumerate(leaves):
-                    stored[index] = _written(stored[index], start, stop, rows)
+                pairs = zip(self._leaves[name], leaves, strict=True)
+                self._leaves[name] = [_written(stored, start, stop, rows) for stored, rows in pairs]
         self._length, self._views = stop, {}
 
 
@@ -95,7 +99,8 @@ def _written(leaf: Array, start: int, stop: int, rows: Array) -> Array:
     if stop > len(leaf) or leaf.dtype != rows.dtype:
         promoted = namespace(leaf).concatenate([leaf[:0], rows[:0]])
         if stop > len(leaf) or leaf.dtype != promoted.dtype:
-            old, leaf = leaf, zeros((max(stop, 2 * start), *leaf.shape[1:]), promoted)
+            room = len(leaf) if stop <= len(leaf) else max(stop, 2 * start)  # the same for all leaves
+            old, leaf = leaf, zeros((room, *leaf.shape[1:]), promoted)
             leaf[:start] = old[:start]
     leaf[start:stop] = rows
     return leaf

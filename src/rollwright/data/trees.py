@@ -16,6 +16,8 @@ Tree: TypeAlias = Any
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to each leaf of `tree`, together with the same leaf of the others."""
     if isinstance(tree, dict):
+        if not others:
+            return {key: map_tree(function, part) for key, part in tree.items()}
         return {key: map_tree(function, part, *[o[key] for o in others]) for key, part in tree.items()}
     if isinstance(tree, tuple):
         return tuple(map_tree(function, *parts) for parts in zip(tree, *others, strict=True))

@@ -93,8 +93,8 @@ class _Trial:
             episodes.append(tuple(episode))
         _require(
             len(episodes[0]) == len(episodes[1]) and _same(*episodes),
-            "the same seed and actions gave two different episodes. Call super().reset(seed=seed) and draw only "
-            "from self.np_random; or, if it can't be seeded, set `env.seedable: false`",
+            "the same seed and actions gave two different episodes. Call super().reset(seed=seed) and draw "
+            "only from self.np_random; or, if it can't be seeded, set `env.seedable: false`",
         )
 
     def _step(self, action: Tree = None) -> Step:
@@ -104,12 +104,12 @@ class _Trial:
 
     def _judge(self, step: Step, idle: np.ndarray) -> np.ndarray:
         self._observed(step.observation)
-        columns = {"reward": "f", "terminated": "b", "truncated": "b", "ticks": "i"}
+        columns = {"reward": "float", "terminated": "bool", "truncated": "bool", "ticks": "int"}
         for name, kind in columns.items():
             column = to_host(getattr(step, name))
             _require(
-                column.shape == (self.count,) and column.dtype.kind == kind,
-                f"{name} is {column.dtype}{column.shape}, expected one {np.dtype(kind + '8' if kind != 'b' else bool)} a slot",
+                column.shape == (self.count,) and column.dtype.name.startswith(kind),
+                f"{name} is {column.dtype}{column.shape}, expected one {kind} a slot",
             )
             _require(not column[idle].any(), f"{name} is set in a slot whose episode has ended")
         _require(len(step.infos) == self.count, "there must be an info for each slot")

@@ -37,7 +37,7 @@ class Step:
     missing: Array | None = None
     """(N,) bools: rewards that will never be known. None when there are none."""
     late: Mapping[int, Future[float | None]] | None = None
-    """Slot to a reward that arrives later. A result of None is a missing reward; an exception ends the run."""
+    """Slot to a reward that arrives later. A result of None means missing; an exception ends the run."""
 
     def known_rewards(self) -> np.ndarray:
         """The rewards, with nothing added for those that are missing or late."""

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollwright.data.layout import Layout, describe
+from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.chunks import Chunked
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
@@ -68,6 +68,7 @@ class LocalEnvs(BatchedEnv):
 
     def receive(self) -> Step:
         idle = self._idle
+        results: list[Any]
         with self._sim_step:
             if idle:
                 results = [
@@ -143,6 +144,4 @@ def _require_equal_spaces(envs: Sequence[gymnasium.Env]) -> None:
             raise UsageError(f"expected a Gymnasium env, but the {type(envs[0]).__name__} has no {name}")
         for slot, env in enumerate(envs):
             if getattr(env, name) != first:
-                raise UsageError(
-                    f"env {slot} has another {name} ({describe(getattr(env, name))}) than env 0 ({describe(first)})"
-                )
+                raise UsageError(f"env {slot}'s {name} is {getattr(env, name)}, and env 0's is {first}")

@@ -28,7 +28,8 @@ def make_envs(spec: EnvSpec) -> BatchedEnv:
     if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
         first.close()
         raise UsageError(
-            f"the target gives a batched env of {first.num_envs}; leave out num_envs, workers and max_episode_steps"
+            f"the target gives a batched env of {first.num_envs}; "
+            "leave out num_envs, workers and max_episode_steps"
         )
     if isinstance(first, VectorEnv):
         return adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)

@@ -133,7 +133,7 @@ class VectorEnvs(BatchedEnv):
         self._env.close()
 
     def render(self, slot: int) -> np.ndarray:
-        frames = self._env.render()
+        frames: Any = self._env.render()
         if not frames or not isinstance(frames[slot], np.ndarray):
             raise UsageError(
                 "the vector env's render() gave no picture; make it with render_mode='rgb_array'"
@@ -183,7 +183,8 @@ class VectorEnvs(BatchedEnv):
                 multiprocessing.connection.wait([process.sentinel for process in processes], 1)
                 for process in processes:
                     process.join(0.01)
-                cause = f"the workers of envs {[slot for slot, p in enumerate(processes) if not p.is_alive()]} died"
+                dead = [slot for slot, process in enumerate(processes) if not process.is_alive()]
+                cause = f"the workers of envs {dead} died"
             for process in processes:
                 process.kill()
             self._env.closed = True  # its own close would wait for the answers

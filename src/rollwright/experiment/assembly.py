@@ -1,4 +1,4 @@
-"""From a job to its env and its policy. The env comes first: Isaac Sim must start before torch is imported."""
+"""From a job to its env and its policy. The env comes first: Isaac Sim must start before torch loads."""
 
 from __future__ import annotations
 
@@ -51,11 +51,11 @@ def open_env(job: Job) -> BatchedEnv:
 def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
     """Add the task, the reward model, the planner and the success rule."""
     spec = job.spec
-    if env.late_starts and (spec.video or spec.reward or spec.planner):
+    if env.late_starts and spec.video:
         with blamed_on("env"):
             raise UsageError(
-                "video, reward and planner need each episode's first frame at its reset, which this vector env's "
-                "NEXT_STEP autoreset doesn't give; use another autoreset mode, or a single env"
+                "video needs each episode's first frame at its reset, which this vector env's NEXT_STEP "
+                "autoreset doesn't give; use another autoreset mode, or a single env"
             )
     if spec.video:
         with blamed_on("video"):
@@ -86,6 +86,7 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
             built = _loaded(job, policy, env, spaces)
         else:
             built = Agent(wiring, _ready_policy(job, wiring, env.num_envs))
+            built.policy.require_made_for(env.signature)
         aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
         if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
             raise UsageError(

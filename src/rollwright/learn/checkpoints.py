@@ -36,7 +36,7 @@ class Standing:
 
 
 class Checkpoints:
-    """Holds the last good state in memory, so that a fault or Ctrl+C in mid-update still saves a whole one."""
+    """Holds the last good state in memory, so a fault or Ctrl+C in mid-update still saves a whole one."""
 
     def __init__(self, folder: Path, first: Checkpoint, interval_s: float) -> None:
         self.last = first

@@ -35,7 +35,7 @@ class Likelihood:
             parts.append(_row_sums(self._z_squared) * -0.5 - constant)
             self.entropy += constant + head.continuous / 2
         if head.sizes:
-            # (widest, B, groups): numpy reduces over a short first axis far faster than over a short last one.
+            # (widest, B, groups): numpy reduces a short first axis far faster than a short last one.
             logits = np.ascontiguousarray(head.logits(outputs).transpose(2, 0, 1))
             logits = logits - logits.max(0)
             weights = np.exp(logits)

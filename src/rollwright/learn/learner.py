@@ -59,21 +59,25 @@ class Learner:
     ) -> Lesson:
         """Update the model, unless the rows are too few; they then wait. `insist` makes two rows enough."""
         with Timer("learn"):
-            with Timer("rewards"):
-                outcomes = rollout.outcomes()
-                lesson = self._episodes(outcomes, rollout)
-            with Timer("values"):
-                columns = self._columns(rollout, sampler, outcomes)
-            columns = self.pipeline(columns, self._context)
-            experience = self._with_waiting(_experience(columns))
-            self._waiting_ticks += int((outcomes["ticks"] * columns["valid"]).sum())
+            lesson, experience, ticks = self.prepare(rollout, sampler)
+            experience, ticks = self._with_waiting(experience), ticks + self._waiting_ticks
             if len(experience.rows) < (2 if insist else self._enough_rows):
-                self._waiting = experience if len(experience.rows) else None
+                self._waiting, self._waiting_ticks = experience if len(experience.rows) else None, ticks
                 return lesson
             with Timer("update"):
                 lesson.losses = update(self.model, experience, self._spec, remaining, random)
-            lesson.learned, self._waiting, self._waiting_ticks = self._waiting_ticks, None, 0
+            lesson.learned, self._waiting, self._waiting_ticks = ticks, None, 0
             return lesson
+
+    def prepare(self, rollout: Rollout, sampler: Sampler) -> tuple[Lesson, Experience, int]:
+        """The episodes that ended, the rows to learn from, and the ticks that those stand for."""
+        with Timer("rewards"):
+            outcomes = rollout.outcomes()
+            lesson = self._episodes(outcomes, rollout)
+        with Timer("values"):
+            columns = self._columns(rollout, sampler, outcomes)
+        columns = self.pipeline(columns, self._context)
+        return lesson, _experience(columns), int((outcomes["ticks"] * columns["valid"]).sum())
 
     def _episodes(self, outcomes: dict[str, Array], rollout: Rollout) -> Lesson:
         missing, ticks = outcomes["missing"], outcomes["ticks"]
@@ -141,7 +145,7 @@ def _flat(leaf: Array) -> Array:
 
 
 def _experience(columns: dict[str, Tree]) -> Experience:
-    kept = {
+    kept: dict[str, Tree] = {
         name: columns[name] for name in ("observation", "critic_observation", "action") if name in columns
     }
     kept |= {name: cast(columns[name], "float32") for name in ("log_prob", "advantage", "return")}

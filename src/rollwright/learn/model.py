@@ -30,7 +30,7 @@ class Sampler(Policy):
 
     @abstractmethod
     def drawn(self) -> tuple[Tree, Array]:
-        """The unclipped `{"continuous", "choices"}` of each step and slot, and their (T, N) log-probabilities."""
+        """The unclipped `{"continuous", "choices"}` as (T, N, ...), and their log-probabilities."""
 
 
 class Model(Protocol):

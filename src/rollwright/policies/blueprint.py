@@ -64,7 +64,7 @@ class Blueprint(Schema):
         return Wiring(self.env_spaces(), self.connectors, self.network_input())
 
     def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> Blueprint:
-        """The same policy on another env, perhaps with more connectors; or a UsageError that shows the misfit."""
+        """The same policy on another env, perhaps with more connectors. A misfit is a UsageError."""
         for key in self.signature.keys() & signature.keys():
             if self.signature[key] != signature[key]:
                 raise UsageError(_side_by_side(key, self.signature[key], signature[key]))

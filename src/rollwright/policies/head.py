@@ -38,7 +38,15 @@ class ActionHead:
                 self._constants.append((np.asarray(leaf.start),) if np.any(getattr(leaf, "start", 0)) else ())
                 self.sizes += _group_sizes(leaf)
         self.width = self.continuous + sum(self.sizes)
-        self._is_box = [isinstance(leaf, spaces.Box) for leaf in self.layout.spaces]
+        self._plan = [  # worked out once, as `actions` runs at every step
+            (
+                isinstance(leaf, spaces.Box),
+                (slice(None), columns if leaf.shape else columns.start),
+                (-1, *leaf.shape) if len(leaf.shape) > 1 else None,
+                leaf.dtype,
+            )
+            for leaf, columns in zip(self.layout.spaces, self.columns, strict=True)
+        ]
         self._widest = max(self.sizes, default=0)
         self.real = np.arange(self._widest) < np.array(self.sizes, int)[:, None]
         """(groups, widest): which entries of the padded logits are choices."""
@@ -62,17 +70,17 @@ class ActionHead:
 
     def actions(self, outputs: Array) -> Tree:
         """Each mean clipped to its bounds, and each group's largest logit. Add noise first to sample."""
-        choices = self.logits(outputs).argmax(-1) if self.sizes else None
+        choices: Array = self.logits(outputs).argmax(-1) if self.sizes else None
         leaves = []
-        for leaf, is_box, columns, constants in zip(
-            self.layout.spaces, self._is_box, self.columns, self._constants, strict=True
-        ):
-            values = (outputs if is_box else choices)[:, columns].reshape(-1, *leaf.shape)
+        for (is_box, index, shape, dtype), constants in zip(self._plan, self._constants):  # noqa: B905
+            values = (outputs if is_box else choices)[index]
+            if shape:
+                values = values.reshape(shape)
             if is_box:
-                values = clamp(values if leaf.dtype.kind == "f" else values.round(), *constants)
+                values = clamp(values if dtype.kind == "f" else values.round(), *constants)
             elif constants:
                 values = values + constants[0]
-            leaves.append(values if values.dtype == leaf.dtype else cast(values, leaf.dtype.name))
+            leaves.append(values if values.dtype == dtype else cast(values, dtype.name))
         return self.layout.unflatten(leaves)
 
 

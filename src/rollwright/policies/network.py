@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -61,7 +62,7 @@ def initial_weights(
         ("critic", critic_inputs, 1, 1.0),
     ):
         widths = [*(space.shape or ()), *spec.hidden, outputs]
-        for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+        for layer, shape in enumerate(itertools.pairwise(widths)):
             gain = last_gain if layer == len(spec.hidden) else np.sqrt(2)
             weights[f"{tower}.{layer}.weight"] = (gain * _orthogonal(shape, random)).astype(
                 np.float32, order="C"
@@ -84,6 +85,7 @@ class MlpPolicy(Policy):
 
     def act(self, observations: Tree, context: Context) -> Tree:
         # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
-        outputs = forward(self.layers, self.activation, observations[:, None, :])[:, 0]
+        rows = np.ascontiguousarray(observations)[:, None, :]  # and a row with gaps differently, too
+        outputs = forward(self.layers, self.activation, rows)[:, 0]
         require_finite(outputs, "the network's output")
         return self.head.actions(outputs)

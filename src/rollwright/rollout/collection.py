@@ -37,7 +37,7 @@ class Rollout:
     critic_observation: Tree = None
     """The critic's inputs: the same tree, unless it is privileged."""
     following: list[tuple[int, Any, Tree]] = field(default_factory=list)
-    """(step, slots, critic's inputs) wherever what followed a step is not the next row: cuts, and the end."""
+    """(step, slots, critic's inputs) where what followed a step is not the next row: cuts, and the end."""
     successes: list[bool | None] = field(default_factory=list)
     """Of the episodes that ended."""
     steps: list[tuple[Array, Array, Array, Array]] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Rollout:
     late: dict[tuple[int, int], Future[float | None]] = field(default_factory=dict)
 
     def outcomes(self) -> dict[str, Array]:
-        """The (T, N) columns `reward`, `terminated`, `truncated`, `ticks` and `missing`. Waits for rewards."""
+        """`reward`, `terminated`, `truncated`, `ticks` and `missing` as (T, N). Waits for late rewards."""
         reward, terminated, truncated, ticks = (stack(column) for column in zip(*self.steps, strict=True))
         reward, missing = cast(reward, "float64"), namespace(terminated).zeros_like(terminated)
         for step, slots in self.missing.items():
@@ -88,7 +88,7 @@ class Collector:
                 rollout.late.update({(t, slot): future for slot, future in step.late.items()})
             self._ended = step.ended
             if step.ended is not None:
-                self._note_endings(t, step, rollout, last=t == steps - 1)
+                self._note_endings(t, step, step.ended, rollout, last=t == steps - 1)
         rollout.following.append((steps - 1, slice(None), self._peek()))
         rollout.observation = columns[0].tree()
         rollout.critic_observation = columns[1].tree() if self._critic else rollout.observation
@@ -110,14 +110,14 @@ class Collector:
 
         return store, columns
 
-    def _note_endings(self, t: int, step: Step, rollout: Rollout, last: bool) -> None:
+    def _note_endings(self, t: int, step: Step, ended: Array, rollout: Rollout, last: bool) -> None:
         env = self._loop.env
         if env.device is not None:  # the host doesn't know which slots ended, and must not ask
             if env.has_final_observations and not last:
                 rollout.following.append((t, slice(None), self._peek()))
             return
         infos = step.infos
-        rollout.successes += [read_success(infos[slot]) for slot in step.ended.nonzero()[0].tolist()]
+        rollout.successes += [read_success(infos[slot]) for slot in ended.nonzero()[0].tolist()]
         if not last and len(cut := step.truncated.nonzero()[0]):
             rollout.following.append((t, cut, map_tree(lambda leaf: leaf[cut], self._peek())))
 

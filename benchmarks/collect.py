@@ -1,0 +1,163 @@
+"""Collecting rollouts, beside Stable-Baselines3, RLlib's env runner and TorchRL.
+
+All act with a separate 2x64 tanh actor and critic on one thread. Our time includes values, log-probabilities,
+GAE, episode statistics, timers and a TensorBoard write for each rollout. No Ray cluster is started.
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+
+import gymnasium
+import numpy as np
+
+from benchmarks.rounds import interleave, report, seconds
+from benchmarks.tasks import NESTED, make_flat
+from rollwright.connectors.connector import EnvSpaces
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.envs.local import LocalEnvs
+from rollwright.learn.assembly import build_parts, untrained
+from rollwright.learn.learner import Learner
+from rollwright.learn.spec import TrainSpec
+from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.spec import MlpSpec
+from rollwright.rollout.collection import Collector
+from rollwright.rollout.loop import RolloutLoop
+from rollwright.stats import StatsReporter, TensorBoardWriter
+
+STEPS = 256  # of each env, in one rollout
+Work = Callable[[], object]
+
+
+def ours(task: str, count: int, steps: int = STEPS) -> Work:
+    env = LocalEnvs(lambda: gymnasium.make(task), count)
+    blueprint = Blueprint.for_env(
+        EnvSpaces(env.observation_space, env.action_space), {}, MlpSpec(), ConnectorsSpec(), False
+    )
+    spec, random = TrainSpec(steps=1), np.random.default_rng(0)
+    parts = build_parts(untrained(blueprint, 0), spec)
+    loop = RolloutLoop(env, parts.agent, training=True)
+    collector = Collector(loop, list(range(count)))
+    learner = Learner(parts.model, parts.training, spec, count, True)
+    folder = tempfile.TemporaryDirectory()
+    stats = StatsReporter("collect", [TensorBoardWriter(folder.name)])
+
+    def work() -> object:
+        parts.agent.policy = sampler = parts.model.sampler(steps, random)
+        lesson, _, _ = learner.prepare(collector.collect(steps), sampler)
+        stats.add_stat("Rollout/Reward", lesson.returns)
+        stats.write_stats(loop.ticks)
+        return folder  # kept alive
+
+    return work
+
+
+def sb3(task: str, count: int) -> Work:
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    model = PPO(
+        "MlpPolicy", DummyVecEnv([lambda: make_flat(task)] * count), n_steps=STEPS, device="cpu", seed=0
+    )
+    _, callback = model._setup_learn(10**9)
+    return lambda: model.collect_rollouts(model.env, callback, model.rollout_buffer, STEPS)
+
+
+def rllib(task: str, count: int) -> Work:
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.connectors.env_to_module import FlattenObservations
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+    from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+    config = PPOConfig().environment(task).env_runners(num_envs_per_env_runner=count, num_env_runners=0)
+    if task == NESTED:
+        config = config.env_runners(env_to_module_connector=lambda *_, **__: FlattenObservations())
+    network = DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="tanh", vf_share_layers=False)
+    runner = SingleAgentEnvRunner(config=config.rl_module(model_config=network))
+    return lambda: runner.sample(num_timesteps=STEPS * count)
+
+
+def torchrl(task: str, count: int) -> Work:
+    import torch
+    from tensordict.nn import AddStateIndependentNormalScale, InteractionType, TensorDictModule
+    from torchrl.collectors import Collector as TorchRlCollector
+    from torchrl.envs import DoubleToFloat, GymWrapper, TransformedEnv
+    from torchrl.modules import MLP, IndependentNormal, ProbabilisticActor
+
+    # One wrapped Gymnasium vector env is TorchRL's fastest way to step these in one process.
+    vector = gymnasium.vector.SyncVectorEnv([lambda: make_flat(task)] * count, autoreset_mode="SameStep")
+    env = GymWrapper(vector, categorical_action_encoding=True)
+    if vector.single_observation_space.dtype == np.float64:
+        env = TransformedEnv(env, DoubleToFloat())
+    actions = vector.single_action_space
+    discrete = isinstance(actions, gymnasium.spaces.Discrete)
+    outputs = int(actions.n) if discrete else actions.shape[0]
+    network = MLP(
+        vector.single_observation_space.shape[0], outputs, num_cells=[64, 64], activation_class=torch.nn.Tanh
+    )
+    keys = ["logits"] if discrete else ["loc", "scale"]
+    if not discrete:
+        network = torch.nn.Sequential(network, AddStateIndependentNormalScale(outputs))
+    actor = ProbabilisticActor(
+        TensorDictModule(network, ["observation"], keys),
+        in_keys=keys,
+        distribution_class=torch.distributions.Categorical if discrete else IndependentNormal,
+        default_interaction_type=InteractionType.RANDOM,
+        return_log_prob=True,
+    )
+    return iter(TorchRlCollector(env, actor, frames_per_batch=STEPS * count, total_frames=-1)).__next__
+
+
+def envs_alone(task: str, count: int) -> Work:
+    """The floor: as many steps, with actions like an untrained policy's drawn ahead, and nothing kept."""
+    envs = [gymnasium.make(task) for _ in range(count)]
+    space, random = envs[0].action_space, np.random.default_rng(0)
+    if isinstance(space, gymnasium.spaces.Box):
+        actions = list(
+            random.standard_normal((STEPS * count, *space.shape), np.float32).clip(space.low, space.high)
+        )
+    else:
+        actions = [space.sample() for _ in range(STEPS * count)]
+        actions = [int(action) if isinstance(action, np.integer) else action for action in actions]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+
+    def work() -> None:
+        for env, action in zip(envs * STEPS, actions, strict=True):
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+
+    return work
+
+
+PEERS = {"Stable-Baselines3": sb3, "RLlib": rllib, "TorchRL": torchrl, "the envs alone": envs_alone}
+TARGETS = {
+    ("CartPole-v1", 8): {"Stable-Baselines3": 3, "RLlib": 5, "TorchRL": 5},
+    (NESTED, 8): {"Stable-Baselines3": 3, "RLlib": 5, "TorchRL": 5},
+    ("CartPole-v1", 64): {"Stable-Baselines3": 2},
+    ("HalfCheetah-v5", 8): {"Stable-Baselines3": 1.5, "the envs alone": 0.75},
+}
+
+
+def main() -> None:
+    import torch
+
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    chosen = sys.argv[1:]  # such as: sb3 envs_alone
+    for (task, count), targets in TARGETS.items():
+        names = [name for name in PEERS if name in targets or PEERS[name] is envs_alone]
+        peers = {name: PEERS[name] for name in names if not chosen or PEERS[name].__name__ in chosen}
+        works = {name: make(task, count) for name, make in {"ours": ours, **peers}.items()}
+        costs = interleave({name: lambda work=work: seconds(work) for name, work in works.items()}, rounds=9)
+        print(f"{task} x{count}: {STEPS * count / np.median(costs['ours']):,.0f} steps a second")
+        for name in peers:
+            report(f"  collect, against {name}", costs[name], costs["ours"], at_least=targets.get(name))
+
+
+if __name__ == "__main__":
+    main()

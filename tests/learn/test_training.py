@@ -1,0 +1,185 @@
+from concurrent.futures import Future
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from rollwright import timing
+from rollwright.connectors import Connector
+from rollwright.connectors.connector import state_under
+from rollwright.data.finite import NumberError
+from rollwright.envs.interface import EnvWrapper
+from rollwright.envs.local import LocalEnvs
+from rollwright.events import read_scalars
+from rollwright.learn.distribution import Likelihood, noise
+from rollwright.policies.head import ActionHead
+from rollwright.policies.network import forward, layers_of
+from rollwright.policies.saved import Checkpoint
+from tests.spaces import assert_trees_equal
+from tests.tasks import Counter, by_index, run
+
+ECHO = {"target": "tests.tasks:Echo", "num_envs": 8}
+COUNTER = {"target": "tests.tasks:Counter", "num_envs": 2}
+QUICK = {"steps": 120, "rollout_steps": 20, "batch_size": 20, "epochs": 2}
+SEEN = []
+
+
+class Spy(Connector):
+    def __call__(self, data, context):
+        SEEN.append(data)
+        return data
+
+
+def spied(folder, spec):
+    """The columns that each rollout's learner was given, after GAE."""
+    SEEN.clear()
+    run(folder, {**spec, "connectors": {"training": [{"type": "gae"}, {"target": f"{__name__}:Spy"}]}})
+    return list(SEEN)
+
+
+class Patchy(EnvWrapper):
+    """Every reward comes late, and each third step's never does."""
+
+    def __init__(self, every=3):
+        super().__init__(LocalEnvs(Counter, 2))
+        self._steps, self._every = 0, every
+
+    def receive(self):
+        step = self.env.receive()
+        self._steps += 1
+        late = {slot: Future() for slot in range(2)}
+        for slot, future in late.items():
+            future.set_result(float(step.reward[slot]) if self._steps % self._every == 0 else None)
+        return replace(step, reward=np.full(2, np.nan), late=late)
+
+
+def state_of(folder):
+    return Checkpoint.read(folder.checkpoint).state
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_training_on_nested_spaces_lifts_the_interval_clear_of_the_untrained_one(overlap, tmp_path):
+    train = {
+        "steps": 4000,
+        "rollout_steps": 32,
+        "epochs": 4,
+        "gamma": 0,
+        "learning_rate": 5e-3,
+        "overlap": overlap,
+    }
+    before, _ = run(tmp_path / "a", {"env": ECHO, "policy": {"type": "mlp"}, "evaluate": {"episodes": 30}})
+    after, _ = run(tmp_path / "b", {"env": ECHO, "train": train, "evaluate": {"episodes": 30}})
+    assert after.intervals["reward"][0] > before.intervals["reward"][1]
+    assert after.metrics["reward"] > 17  # of 20: every kind of leaf was learned
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_the_same_seed_gives_the_same_result_and_another_does_not(overlap, tmp_path):
+    train = {
+        **QUICK,
+        "steps": 480,
+        "normalize_observations": True,
+        "normalize_rewards": True,
+        "overlap": overlap,
+    }
+    spec = {"env": ECHO, "train": train, "evaluate": {"episodes": 3}}
+    first, again, other = (run(tmp_path / str(n), spec, seed)[1] for n, seed in enumerate([1, 1, 2]))
+    assert_trees_equal(state_of(first), state_of(again))
+    assert by_index(first) == by_index(again) != by_index(other)
+
+
+def test_a_cut_episode_bootstraps_from_its_final_observation(tmp_path):
+    frozen = {**QUICK, "steps": 40, "learning_rate": 1e-30}
+    (columns,) = spied(tmp_path, {"env": COUNTER, "train": frozen})
+    critic = layers_of(state_under("network", Checkpoint.read(tmp_path).state), "critic")
+    following = columns["observation"] + np.float32([0, 1])
+    expected, goes_on = forward(critic, "tanh", following)[..., 0], ~columns["terminated"]
+    assert columns["truncated"][:-1].any()
+    np.testing.assert_allclose(columns["next_value"][goes_on], expected[goes_on], atol=1e-5)
+
+
+def test_late_rewards_are_learned_from_and_missing_ones_masked_and_counted(tmp_path):
+    rollouts = spied(tmp_path, {"env": {"target": f"{__name__}:Patchy"}, "train": QUICK})
+    for columns in rollouts:
+        valid = columns["valid"]
+        assert_trees_equal(columns["reward"][valid], columns["observation"][valid][:, 1] + 1.0)
+        assert not columns["advantage"][~valid].any()
+    last = {tag: series.values[-1] for tag, series in read_scalars(tmp_path).items()}
+    assert (last["Steps/Executed"], last["Steps/Learned"], last["Steps/Masked"]) == (120, 40, 80)
+
+
+def test_too_few_rows_wait_for_more(tmp_path):
+    run(tmp_path, {"env": {"target": f"{__name__}:Patchy", "kwargs": {"every": 10}}, "train": QUICK})
+    assert read_scalars(tmp_path)["Steps/Learned"].values.tolist() == [0, 0, 12]
+
+
+def test_steps_count_ticks_and_stop_at_the_budget(tmp_path):
+    env = {"id": "Pendulum-v1", "num_envs": 2, "chunk": 4}
+    tally, _ = run(tmp_path, {"env": env, "train": {**QUICK, "steps": 500}})
+    assert tally.steps == 504
+    assert timing.snapshot()["step"].count == 63
+
+
+def test_annealing_lowers_the_learning_rate_and_hidden_keys_stay_out(tmp_path):
+    run(tmp_path, {"env": COUNTER, "train": {**QUICK, "anneal": True, "learning_rate": 3e-3}})
+    scalars = read_scalars(tmp_path)
+    np.testing.assert_allclose(scalars["Policy/Learning Rate"].values, [3e-3, 2e-3, 1e-3], rtol=1e-6)
+    assert not {"Step", "Is Training"} & scalars.keys()
+
+
+def test_the_kl_limit_ends_an_update_early(tmp_path):
+    train = {**QUICK, "steps": 40, "epochs": 50, "learning_rate": 1e-2}
+    free = state_of(run(tmp_path / "a", {"env": COUNTER, "train": train})[1])
+    held = state_of(run(tmp_path / "b", {"env": COUNTER, "train": {**train, "max_kl": 1e-3}})[1])
+    assert 1 <= held["optimizer.steps"] < 10 < free["optimizer.steps"] == 100
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        ("nan observation", NumberError, r"at step 59: observation of env 0 is NaN at index \[1\]"),
+        ("nan reward", NumberError, "at step 59: reward of env 0 is NaN"),
+        ("huge reward", NumberError, "in the update after step 80: the loss 'Losses/Policy' is NaN"),
+        ("interrupt", KeyboardInterrupt, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_fault_ends_the_run_and_keeps_the_last_good_weights(fault, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        run(tmp_path / "a", {"env": {**COUNTER, "kwargs": {"fault": fault, "at": 30}}, "train": QUICK})
+    _, one_update = run(tmp_path / "b", {"env": COUNTER, "train": {**QUICK, "steps": 40}})
+    assert_trees_equal(Checkpoint.read(tmp_path / "a").state, state_of(one_update))
+
+
+def test_evaluation_leaves_the_normalisers_as_training_did(tmp_path):
+    spec = {"env": ECHO, "train": {**QUICK, "normalize_observations": True}, "evaluate": {"episodes": 16}}
+    tally, trained = run(tmp_path / "a", spec)
+    assert state_of(trained)["observation.0.0.count"] == tally.steps
+    policy = {"type": "checkpoint", "path": str(trained.checkpoint)}
+    alone = run(
+        tmp_path / "b", {"env": {**ECHO, "num_envs": 1}, "policy": policy, "evaluate": {"episodes": 16}}
+    )
+    assert by_index(alone[1]) == by_index(trained)
+
+
+def test_training_goes_on_from_a_checkpoint_with_new_noise(tmp_path):
+    _, first = run(tmp_path / "a", {"env": COUNTER, "train": QUICK})
+    policy = {"type": "checkpoint", "path": str(first.checkpoint), "initial_std": 0.1}
+    _, second = run(
+        tmp_path / "b", {"env": COUNTER, "policy": policy, "train": {**QUICK, "learning_rate": 1e-30}}
+    )
+    assert_trees_equal(state_of(second)["network.actor.0.weight"], state_of(first)["network.actor.0.weight"])
+    assert np.exp(state_of(second)["network.log_std"]) == pytest.approx(0.1)
+
+
+def test_samples_come_as_often_as_their_log_probabilities_say():
+    head, count = ActionHead(spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.MultiDiscrete([3, 2])])), 40_000
+    outputs, log_std = np.float32([[0.5, 1, 0, -1, 0.3, 0]]).repeat(count, 0), np.float32([-1])
+    drawn = outputs + noise(head, log_std, (count,), np.random.default_rng(0))
+    assert (drawn[:, 0].mean(), drawn[:, 0].std()) == pytest.approx((0.5, np.exp(-1)), abs=0.01)
+    kinds, counts = np.unique(head.actions(drawn)[1], axis=0, return_counts=True)
+    density = np.exp(
+        Likelihood(head, outputs[:6], log_std, {"continuous": outputs[:6, :1], "choices": kinds}).log_prob
+    )
+    np.testing.assert_allclose(counts / count, density * np.exp(-1) * np.sqrt(2 * np.pi), atol=0.01)

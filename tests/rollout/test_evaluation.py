@@ -1,0 +1,128 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from rollwright import timing
+from rollwright.data.finite import NumberError
+from rollwright.experiment.perform import Tally
+from rollwright.rollout.evaluation import first_episode_seed
+from tests.tasks import Counter, by_index, run
+
+COUNTER = {"target": "tests.tasks:Counter"}
+RANDOM = {"policy": {"type": "random"}, "evaluate": {"episodes": 20}}
+
+
+class Swing:
+    """Remembers how far its episode has come."""
+
+    def reset(self):
+        self.ticks = 0
+
+    def __call__(self, observation):
+        self.ticks += 1
+        return np.float32([np.sin(self.ticks / 5) * observation[0]])
+
+
+class BatchedSwing:
+    ticks = 0
+
+    def reset(self, starts):
+        self.ticks = np.where(starts, 0, self.ticks)
+
+    def __call__(self, observations):
+        self.ticks = self.ticks + 1
+        return np.float32(np.sin(self.ticks / 5) * observations[:, 0])[:, None]
+
+
+def act_nan(observation):
+    return [np.nan if observation[1] == 2 else 0.0]
+
+
+def act_on_task(observation, task, gain):
+    return [gain * (task == "push")]
+
+
+def pendulum(policy, num_envs=1, **more):
+    env = {"id": "Pendulum-v1", "num_envs": num_envs, "max_episode_steps": 15}
+    return {"env": env, "policy": policy, "evaluate": {"episodes": 10}, **more}
+
+
+@pytest.mark.parametrize(
+    "policy", [{"type": "random"}, {"type": "mlp"}, {"type": "callable", "target": f"{__name__}:Swing"}]
+)
+def test_episodes_are_the_same_with_one_env_or_seven(policy, tmp_path):
+    connectors = {"observation": [], "action": [{"type": "smooth"}]}
+    one, seven = (run(tmp_path / str(n), pendulum(policy, n, connectors=connectors)) for n in (1, 7))
+    assert by_index(one[1]) == by_index(seven[1])
+    assert one[0].intervals == seven[0].intervals
+    assert len({episode["reward"] for episode in by_index(one[1])}) == 10
+
+
+def test_a_batched_callable_earns_what_one_for_each_env_does(tmp_path):
+    each = run(tmp_path / "a", pendulum({"type": "callable", "target": f"{__name__}:Swing"}, 3))
+    batched = {"type": "callable", "target": f"{__name__}:BatchedSwing", "batched": True}
+    assert by_index(run(tmp_path / "b", pendulum(batched, 3))[1]) == by_index(each[1])
+
+
+def test_an_episodes_seed_replays_it_and_the_callable_gets_its_task(tmp_path):
+    policy = {"type": "callable", "target": f"{__name__}:act_on_task", "kwargs": {"gain": 2}}
+    episode = by_index(run(tmp_path, pendulum(policy, 3, task="push"))[1])[4]
+    env = gymnasium.make("Pendulum-v1")
+    env.reset(seed=episode["seed"])
+    assert episode["reward"] == sum(env.step(np.float32([2]))[1] for _ in range(15))
+
+
+def test_short_episodes_are_not_favoured(tmp_path):
+    tally, folder = run(tmp_path, {"env": {**COUNTER, "num_envs": 30, "kwargs": {"longest": 50}}, **RANDOM})
+    first = by_index(folder)[0]["seed"]
+    lengths = [Counter(50).reset(seed=first + k)[0][0] for k in range(20)]
+    assert [episode["length"] for episode in by_index(folder)] == lengths
+    assert tally.metrics["episode_length"] == pytest.approx(np.mean(lengths))
+    assert tally.metrics["success_rate"] == np.mean(np.array(lengths) % 2)
+    assert (
+        tally.intervals["success_rate"][0]
+        < tally.metrics["success_rate"]
+        < tally.intervals["success_rate"][1]
+    )
+    assert tally.steps == sum(lengths)
+
+
+def test_an_env_without_seeds_plays_a_fixed_quota_in_each_slot(tmp_path):
+    episodes = by_index(run(tmp_path, {"env": {**COUNTER, "num_envs": 3, "seedable": False}, **RANDOM})[1])
+    assert {episode["seed"] for episode in episodes} == {None}
+    for slot in range(3):
+        env, played = Counter(), [episode["length"] for episode in episodes[slot::3]]
+        assert played == [
+            env.reset(seed=None if k else first_episode_seed(0) + slot)[0][0] for k in range(len(played))
+        ]
+
+
+def test_a_missing_reward_makes_the_return_and_the_mean_unknown(tmp_path):
+    tally, folder = run(
+        tmp_path, {"env": {**COUNTER, "kwargs": {"fault": "missing reward", "at": 1}}, **RANDOM}
+    )
+    assert [episode["reward"] is None for episode in by_index(folder)] == [True] + [False] * 19
+    assert tally.metrics["reward"] is None
+    assert tally.intervals["reward"] is None
+
+
+def test_success_is_unknown_unless_the_env_or_the_file_says(tmp_path):
+    assert run(tmp_path / "a", pendulum({"type": "random"}))[0].metrics["success_rate"] is None
+    episodes = by_index(run(tmp_path / "b", {"env": COUNTER, "success": {"min_reward": 10}, **RANDOM})[1])
+    assert [episode["success"] for episode in episodes] == [episode["length"] >= 4 for episode in episodes]
+
+
+def test_a_nan_action_names_the_step_and_leaves_no_mean(tmp_path):
+    tally = Tally()
+    spec = {"env": COUNTER, "policy": {"type": "callable", "target": f"{__name__}:act_nan"}, "evaluate": {}}
+    with pytest.raises(NumberError, match=r"at step \d+: action of env 0 is NaN at index \[0\]"):
+        run(tmp_path, spec, tally=tally)
+    assert "reward" not in tally.metrics
+
+
+def test_the_loop_is_timed_under_the_contracts_paths(tmp_path):
+    run(tmp_path, pendulum({"type": "random"}, 5))
+    counts = {path: stats.count for path, stats in timing.snapshot().items() if path.startswith("step")}
+    assert counts == dict.fromkeys(
+        ["step", "step/policy_inference", "step/env_step", "step/env_step/sim_step"], 30
+    )
