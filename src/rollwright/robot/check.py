@@ -95,7 +95,7 @@ def _inspect_driver(file: RobotFile) -> list[str]:
         lines.append("check again, and copy that pose, with null for each gripper")
     else:
         lines.append(f"the arm is {'at' if limits.at_home(pose) else 'NOT at'} home")
-    if (limits.max_tracking_error < limits.step).any():
+    if (limits.max_tracking_error < limits.step)[[value is not None for value in limits.home]].any():
         lines.append(
             "warning: max_tracking_error is below one tick's step, so fast motion will count as blocked"
         )

@@ -148,8 +148,13 @@ class RobotFile:
         park_speed = speed / 3 if spec.park_speed is None else per_joint("park_speed")
         if (park_speed > speed).any():
             raise self.document.error(("park_speed",), "must not be above max_speed")
+        home = [None] * count if spec.home is None else pose(("home",), spec.home)
+        park_path = [pose(("park_path", index), point) for index, point in enumerate(spec.park_path)]
+        parked = np.array([[value is not None for value in point] for point in [home, *park_path]]).any(
+            axis=0
+        )
         grain = np.spacing(np.maximum(np.abs(box.low), np.abs(box.high)))
-        if (park_speed / spec.control_hz < 2 * grain).any():
+        if (park_speed / spec.control_hz < 2 * grain)[parked].any():  # parking would never end
             key = "max_speed" if spec.park_speed is None else "park_speed"
             raise self.document.error((key,), f"too slow: one tick's step is lost in {box.dtype} targets")
         if spec.home is not None and all(value is None for value in spec.home):
@@ -161,8 +166,8 @@ class RobotFile:
             high=box.high.astype(np.float64),
             step=speed / spec.control_hz,
             park_step=park_speed / spec.control_hz,
-            home=[None] * count if spec.home is None else pose(("home",), spec.home),
-            park_path=[pose(("park_path", index), point) for index, point in enumerate(spec.park_path)],
+            home=home,
+            park_path=park_path,
             home_tolerance=per_joint("home_tolerance"),
             max_tracking_error=per_joint("max_tracking_error"),
         )

@@ -1,0 +1,106 @@
+"""The robot's promises, judged from the driver's own log.
+
+Between the driver's lines, a test writes marks of what it did or saw:
+  asked      something is about to ask for motion: a reset, a close, a signal
+  stopped    a stop was confirmed            releasing  it is about to be released
+  holding    no motion is due until `asked`  parked     the arm must be limp at home by now
+  void       no row with a tag in [first, last] may run from now on
+  reported   of the rows in [first, last], the client was told that exactly `tags` ran
+  doubtful   the next command raises, and may take effect all the same; the one before may then be sent again
+  cut        the operator confirmed the key that cuts torque
+"""
+
+import numpy as np
+
+from tests.robot.logged_arm import HZ, STEP, TOLERANCE
+
+
+class Judge:
+    def __init__(self, timed=True):
+        self.broken = []
+        self.commands = 0
+        self.torque = self.stopped = self.asked = self.cut = False
+        self._timed = timed
+        self._target = self._certain = None
+        self._ran, self._void = [0.0], []
+        self._ticks, self._ticks_at = 0.0, 0.0
+
+    def read(self, events):
+        for event in events:
+            kind = event["event"]
+            if kind in ("command", "torque", "close") and not (self.cut and event.get("on") is False):
+                self._require(
+                    not self.stopped or (kind == "close" and not self.torque), "4: moved while stopped", event
+                )
+                self._require(self.asked or kind == "close", "1, 4: moved though nobody asked", event)
+            getattr(self, f"_on_{kind}")(event)
+        return self
+
+    def _require(self, kept, promise, event):
+        if not kept:
+            self.broken.append(f"promise {promise}: {event}")
+
+    def _on_command(self, event):
+        target, self.commands = np.array(event["target"]), self.commands + 1
+        start = self._target if self.torque else event["pose"]
+        self._require(
+            np.isfinite(target).all() and np.abs(target[:2]).max() <= 1.2, "5: a wild target", event
+        )
+        self._require(np.abs(target - start)[:2].max() <= STEP + 1e-7, "2: too long a step", event)
+        if self._timed:  # a leaky bucket, with room for a tick that was logged late
+            self._ticks = max(0.0, self._ticks - (event["time"] - self._ticks_at) * HZ) + 1
+            self._ticks_at = event["time"]
+            self._require(self._ticks <= 3, "2: ticks came in a burst", event)
+        if (tag := target[2]) != start[2] and not np.array_equal(target, self._certain):
+            self._require(tag > self._ran[-1], "5: a row ran twice or out of order", event)
+            self._require(
+                not any(first <= tag <= last for first, last in self._void), "5: a void row ran", event
+            )
+            self._ran.append(tag)
+        self._target = target
+
+    def _on_torque(self, event):
+        if event["on"]:
+            near = self._target is not None and np.abs(self._target - event["pose"])[:2].max() <= STEP
+            self._require(self.torque or near, "2: torque came on with an old target", event)
+        else:
+            self._require(self.cut or _at_home(event), "3: torque went off away from home", event)
+        self.torque, self.cut = event["on"], self.cut and event["on"]
+
+    def _on_close(self, event):
+        self._require(not self.torque or _at_home(event), "3: closed away from home", event)
+        self.torque = False
+
+    def _on_boot(self, event):
+        self.asked = False
+
+    _on_holding = _on_boot
+
+    def _on_asked(self, event):
+        self.asked = True
+
+    def _on_stopped(self, event):
+        self.stopped = True
+
+    def _on_releasing(self, event):
+        self.stopped = self.asked = self.cut = False
+
+    def _on_doubtful(self, event):
+        self._certain = self._target
+
+    def _on_cut(self, event):
+        self.cut = True
+
+    def _on_parked(self, event):
+        self._require(not self.torque and _at_home(event), "6: not parked", event)
+
+    def _on_void(self, event):
+        self._void = [*self._void[-20:], (event["first"], event["last"])]  # older tags fail by their order
+
+    def _on_reported(self, event):
+        ran = [tag for tag in self._ran if event["first"] <= tag <= event["last"]]
+        self._require(ran == event["tags"], f"7: the rows that ran were {ran}", event)
+
+
+def _at_home(event):
+    return np.abs(event["pose"][:2]).max() <= TOLERANCE

@@ -1,0 +1,39 @@
+"""The soak and the property test are only as good as their judge."""
+
+import pytest
+
+from tests.robot.judge import Judge
+
+
+def event(kind, pose=(0, 0, 0), **details):
+    return {"event": kind, "pose": list(pose), "time": 0.0, **details}
+
+
+def go(*target):
+    return event("command", target=list(target))
+
+
+POWERED = [event("boot"), event("asked"), go(0, 0, 0), event("torque", on=True)]
+RAISED = (0.5, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("log", "verdict"),
+    [
+        ([event("boot"), go(0, 0, 0)], "nobody asked"),
+        ([*POWERED, go(0.11, 0, 0)], "too long a step"),
+        ([*POWERED, *[go(0, 0, 0)] * 3], "in a burst"),
+        ([event("asked"), go(0, 0, 0), event("torque", RAISED, on=True)], "an old target"),
+        ([*POWERED, event("torque", RAISED, on=False)], "off away from home"),
+        ([*POWERED, event("close", RAISED)], "closed away from home"),
+        ([*POWERED, event("stopped"), go(0, 0, 0)], "while stopped"),
+        ([*POWERED, event("stopped"), event("releasing"), go(0, 0, 0)], "nobody asked"),
+        ([*POWERED, go(0, 0, 2), go(0, 0, 1)], "twice or out of order"),
+        ([*POWERED, event("void", first=1, last=5), go(0, 0, 3)], "a void row"),
+        ([*POWERED, event("parked")], "not parked"),
+        ([*POWERED, go(0, 0, 1), event("reported", first=1, last=2, tags=[1, 2])], "the rows that ran"),
+    ],
+)
+def test_the_judge_finds_each_kind_of_broken_promise(log, verdict):
+    (broken,) = Judge().read(log).broken
+    assert verdict in broken
