@@ -87,6 +87,13 @@ def test_a_file_that_adds_nothing_to_the_command_lines_bounds_is_pointed_out(gat
     assert "no key of the thresholds file matches" in call.out
 
 
+@pytest.mark.parametrize("written", ["1e1", "1_0", '"10"', "{value: 10}"])
+def test_a_bound_may_be_written_in_any_usual_way(gate, tmp_path, written):
+    rsl_rl(tmp_path / "run")
+    config = f"m:\n  run:\n    lower_thresholds:\n      reward: {written}"
+    assert gate("run", config=config).job["reward_threshold"] == 10
+
+
 def test_a_bound_on_the_command_line_replaces_the_files(gate, tmp_path):
     rsl_rl(tmp_path / "run")
     job = gate(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -72,9 +74,10 @@ class Bound(Schema):
     def _from_number(cls, given: Any) -> Any:
         if isinstance(given, dict | Bound):
             return given
-        if isinstance(given, bool) or not isinstance(given, int | float) or not abs(given) < 1e308:
-            raise ValueError(f"expected a finite number or a mapping with 'value', got {given!r:.60}")
-        return {"value": given}
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if not isinstance(given, bool) and math.isfinite(float(given)):
+                return {"value": float(given)}
+        raise ValueError(f"expected a finite number or a mapping with 'value', got {given!r:.60}")
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
