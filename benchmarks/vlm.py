@@ -1,4 +1,4 @@
-"""What a chunk's score costs late in an episode, on the real SmolVLM-256M. Takes about three minutes on a CPU."""
+"""What a score costs late in an episode, on the real SmolVLM-256M. About three minutes on one core."""
 
 from __future__ import annotations
 

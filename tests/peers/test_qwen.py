@@ -12,9 +12,10 @@ from tests.vlm.scenes import dimmers, move, reward_of, start
 
 pytestmark = pytest.mark.peers
 VIDEO = "<|vision_start|><|video_pad|><|vision_end|>"
+IMAGE = VIDEO.replace("video", "image")
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
-    "{% if part.type == 'video' %}" + VIDEO + "{% elif part.type == 'image' %}" + VIDEO.replace("video", "image")
+    "{% if part.type == 'video' %}" + VIDEO + "{% elif part.type == 'image' %}" + IMAGE
     + "{% else %}{{ part.text }}{% endif %}{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )  # fmt: skip
@@ -43,7 +44,9 @@ def qwen(tmp_path_factory):
             "vocab_size": len(tokenizer), "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 16,
             "num_key_value_heads": 2, "rope_parameters": rope, "max_position_embeddings": 600,
         },
-        vision_config=shared | {"depth": 2, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0]},
+        vision_config=shared | {
+            "depth": 2, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0],
+        },
         image_token_id=ids["image_pad"], video_token_id=ids["video_pad"],
         vision_start_token_id=ids["vision_start"], vision_end_token_id=ids["vision_end"],
     )  # fmt: skip

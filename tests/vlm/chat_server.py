@@ -66,7 +66,7 @@ class Request(Strict):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """Its model scores a clip as the last frame's shade, less 255, over 10. `ignores` makes it an older server."""
+    """A clip scores its last frame's shade, less 255, over 10. `ignores` makes it an older server."""
 
     def __init__(self, ignores=(), context=None, key=None):
         super().__init__(("127.0.0.1", 0), Handler)

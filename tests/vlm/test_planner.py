@@ -183,8 +183,8 @@ def test_missing_scores_are_no_plateau():
 
 @pytest.mark.parametrize(
     ("reply", "step"),
-    [(' "Grasp the\n cup."\n', "Grasp the cup."), ('"a" onto "b"', '"a" onto "b"'), ("go\x1b[2J", r"go\x1b[2J"),
-     ("把杯子拿起来", "把杯子拿起来")],
+    [(' "Grasp the\n cup."\n', "Grasp the cup."), ('"a" onto "b"', '"a" onto "b"'),
+     ("go\x1b[2J", r"go\x1b[2J"), ("把杯子拿起来", "把杯子拿起来")],
 )  # fmt: skip
 def test_a_reply_becomes_one_printable_line(reply, step):
     assert read_reply(reply, PlannerSpec()).text == step

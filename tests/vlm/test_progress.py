@@ -56,12 +56,14 @@ def test_a_video_of_the_same_camera_does_not_change_the_frames_that_are_scored()
 
 
 def test_a_full_clip_drops_every_other_frame():
-    spy = Spy()
-    with closing(rewarded(dimmers(), spy, max_frames=4)) as env:
+    spy, console = Spy(), dimmers()
+    with closing(rewarded(console, spy, max_frames=4)) as env:
         start(env)
         for _ in range(6):
             move(env)
     assert spy.clips[3:] == [[0, 1, 2, 3], [0, 2, 4], [0, 2, 4, 5], [0, 4, 6]]
+    described = [text.removeprefix("clip: frames ") for _, text in console.statuses[3:]]
+    assert described == ["0-3", "0-4 by 2", "0-4 by 2, 5", "0-4 by 4, 6"]
 
 
 @given(limit=st.integers(2, 9), capacity=st.integers(2, 9), chunk=st.integers(1, 12))
@@ -143,7 +145,8 @@ def test_a_failed_score_leaves_out_both_chunks_that_needed_it(overlap, fault):
         assert [reward_of(move(env)) for _ in range(4)] == [1, None, None, 1]
         assert env.metrics() == {"scores_failed": 1, "rewards_missing": 2}
         assert env.take_stats() == {
-            "Progress/Score": 2, "Progress/Change": 1, "Progress/Scores Failed": 1, "Progress/Rewards Missing": 2,
+            "Progress/Score": 2, "Progress/Change": 1,
+            "Progress/Scores Failed": 1, "Progress/Rewards Missing": 2,
         }  # fmt: skip
 
 
@@ -167,7 +170,7 @@ def test_a_score_that_hangs_is_missing_and_its_late_value_is_never_used():
     with closing(rewarded(console, score, timeout_s=1)) as env:
         start(env)
         assert [reward_of(move(env)) for _ in range(3)] == [None, None, 1]
-    assert console.statuses[1] == ({}, "score missing: no reply within 1 s (timeout_s)")
+    assert console.statuses[1] == ({}, "score missing: no reply within 1 s (timeout_s); clip: frames 0-1")
 
 
 @both_paths
@@ -228,9 +231,12 @@ def test_score_and_change_are_logged_and_pushed_with_the_baseline_marked(overlap
     with caplog.at_level(logging.INFO), closing(rewarded(console, Spy(), overlap=overlap)) as env:
         start(env), move(env, 2), reward_of(move(env, 3))
     assert console.statuses == [
-        ({"top_reward_score": -20}, "baseline reset"),
-        ({"top_reward_score": -18, "top_reward_delta": 2}, "first change since the baseline reset"),
-        ({"top_reward_score": -15, "top_reward_delta": 3}, ""),
+        ({"top_reward_score": -20}, "baseline reset; clip: frames 0; prompt: brighten"),
+        (
+            {"top_reward_score": -18, "top_reward_delta": 2},
+            "first change since the baseline reset; clip: frames 0-1",
+        ),
+        ({"top_reward_score": -15, "top_reward_delta": 3}, "clip: frames 0-2"),
     ]
     assert caplog.messages[0] == "env 0 chunk 0: top_reward_score=-20 top_reward_delta=-- (baseline reset)"
     assert caplog.messages[2] == "env 0 chunk 2: top_reward_score=-15 top_reward_delta=3"

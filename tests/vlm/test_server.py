@@ -77,8 +77,9 @@ def last_token(logprob):
 
 @pytest.mark.parametrize(
     "canned",
-    [(500, b"busy"), (307, b""), (200, b"<html>"), (200, b"[" * 100_000), (200, []), (200, {"prompt_logprobs": [{}]}),
-     (200, {"prompt_logprobs": None}), *map(last_token, [None, -9999.0, 3.0, float("nan"), "-1", False])],
+    [(500, b"busy"), (307, b""), (200, b"<html>"), (200, b"[" * 100_000), (200, []),
+     (200, {"prompt_logprobs": [{}]}), (200, {"prompt_logprobs": None}),
+     *map(last_token, [None, -9999.0, 3.0, float("nan"), "-1", False])],
     ids=lambda canned: repr(canned)[:70],
 )  # fmt: skip
 def test_a_bad_reply_is_a_missing_score(canned):

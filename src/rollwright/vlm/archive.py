@@ -35,6 +35,8 @@ class Archive:
 class SavedEpisode:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.name = f"{folder.parent.name}/{folder.name}"
+        """Its path from the run's folder."""
         self._curve: Curve | None = None
         self._clip: list[np.ndarray] = []
         self._names: dict[int, str] = {}  # id of a frame in the clip to its file

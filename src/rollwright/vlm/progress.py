@@ -39,14 +39,16 @@ class ProgressReward(EpisodicWrapper):
         self._spec = spec
         self._camera = Camera(env.observation_space, spec.camera, "reward.camera")
         backend.prepare(self._camera.shape, spec.timeout_s)
-        self._scoring = Scoring(backend, spec, Archive(folder) if spec.save else None, env.push_status)
+        self._archive = Archive(folder) if spec.save else None
+        self._scoring = Scoring(backend, spec, env.push_status)
         self._episodes: dict[int, Episode] = {}
         self._queued: deque[Future[float | None]] = deque()
         self._room = spec.queue * env.num_envs if spec.overlap else 0
         env.request_frames(self._camera.path, spec.frame_interval)
 
     def _begin(self, slot: int, observation: Tree) -> None:
-        self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot))
+        saved = self._archive.new_episode() if self._archive else None
+        self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot), saved=saved)
 
     def _abandon(self, slot: int) -> None:
         self._scoring.raise_if_failed()  # before a reset moves the robot
@@ -73,11 +75,14 @@ class ProgressReward(EpisodicWrapper):
             elif ticks[slot]:
                 frames = self._camera.frames(step, slot)
                 episode.frame = frames[-1]
+                episode.frame_number += len(frames)
                 episode.chunks += 1
                 episode.ticks += int(ticks[slot])
                 late[slot] = self._scoring.chunk(episode, frames)
             if ended[slot]:
                 infos[slot] = with_note(infos[slot], "scores", self._scoring.end(self._episodes.pop(slot)))
+                if episode.saved is not None:
+                    infos[slot] = with_note(infos[slot], "saved", episode.saved.name)
         self._queued.extend(late.values())
         self._wait_for_room()
         reward = np.zeros(self.num_envs)
@@ -86,7 +91,7 @@ class ProgressReward(EpisodicWrapper):
                 delta = future.result()
                 missing[slot], reward[slot] = delta is None, delta or 0.0
             late = {}
-        for slot in np.flatnonzero(missing):
+        for slot in np.flatnonzero(missing).tolist():
             infos[slot]["reward_missing"] = True
         return replace(
             step,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-import statistics
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,12 +15,13 @@ import numpy as np
 from rollwright.errors import RollwrightError
 from rollwright.text import printable
 from rollwright.timing import Timer
-from rollwright.vlm.archive import Archive, SavedEpisode
+from rollwright.vlm.archive import SavedEpisode
 from rollwright.vlm.backend import Backend
 from rollwright.vlm.caller import Caller
 from rollwright.vlm.curve import Curve, Point
 from rollwright.vlm.spec import RewardSpec
 
+MAX_STATUS = 2000  # characters, as on a robot's link
 _log = logging.getLogger(__name__)
 _SCORE = Timer("score")
 
@@ -35,6 +36,7 @@ class Episode:
     curve: Curve | None = None
     chunks: int = 0
     ticks: int = 0
+    frame_number: int = 0
     scores: list[dict[str, Any]] = field(default_factory=list)
     saved: SavedEpisode | None = None
 
@@ -46,14 +48,14 @@ class Scoring:
         self,
         backend: Backend,
         spec: RewardSpec,
-        archive: Archive | None,
         push_status: Callable[[Mapping[str, float], str], None],
     ) -> None:
-        self._backend, self._spec, self._archive, self._push_status = backend, spec, archive, push_status
+        self._backend, self._spec, self._push_status = backend, spec, push_status
         self._call = Caller(spec.timeout_s)
         self._thread = ThreadPoolExecutor(1, "vlm-score")
         self._lock = threading.Lock()
-        self._recent: list[Point] = []
+        self._totals: dict[str, float] = {}  # since the last `take_stats`
+        self._counts: Counter[str] = Counter()
         self._failures_in_a_row = 0
         self._fatal: Exception | None = None
         self.scores_failed = self.rewards_missing = 0
@@ -64,7 +66,7 @@ class Scoring:
 
     def baseline(self, episode: Episode, task: str) -> Future[float | None]:
         """Start the episode's clip again from its newest frame."""
-        episode.curve = Curve(self._backend, self._call, self._spec, task)
+        episode.curve = Curve(self._backend, self._call, self._spec, task, episode.frame_number)
         return self.chunk(episode, [episode.frame])
 
     def chunk(self, episode: Episode, frames: Sequence[np.ndarray]) -> Future[float | None]:
@@ -73,8 +75,8 @@ class Scoring:
 
     def plan(self, episode: Episode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
         """Save a planner's request with the episode."""
-        if self._archive is not None:
-            self._queue(lambda: self._saved(episode).add_plan(frame, record))
+        if episode.saved is not None:
+            self._queue(episode.saved.add_plan, frame, record)
 
     def end(self, episode: Episode) -> Future[list[dict[str, Any]] | None]:
         """All of the episode's scores."""
@@ -82,13 +84,12 @@ class Scoring:
 
     def take_stats(self) -> dict[str, float]:
         with self._lock:
-            points, self._recent = self._recent, []
-        stats: dict[str, float] = {"Progress/Scores Failed": self.scores_failed}
-        stats["Progress/Rewards Missing"] = self.rewards_missing
-        for tag, values in (("Score", [p.score for p in points]), ("Change", [p.delta for p in points])):
-            if known := [value for value in values if value is not None]:
-                stats[f"Progress/{tag}"] = statistics.fmean(known)
-        return stats
+            means = {tag: total / self._counts[tag] for tag, total in self._totals.items()}
+            self._totals, self._counts = {}, Counter()
+        return means | {
+            "Progress/Scores Failed": self.scores_failed,
+            "Progress/Rewards Missing": self.rewards_missing,
+        }
 
     def stop(self) -> None:
         """Give up the scores still to come, without waiting."""
@@ -120,8 +121,8 @@ class Scoring:
         record = {"tick": tick, "score": point.score, "delta": point.delta, "baseline": point.baseline}
         episode.scores.append(record)
         self._report(episode.slot, chunk, curve)
-        if self._archive is not None:
-            self._saved(episode).add_score(curve, chunk, frames, record)
+        if episode.saved is not None:
+            episode.saved.add_score(curve, chunk, frames, record)
         self._count(point)
         return point.delta
 
@@ -142,11 +143,17 @@ class Scoring:
         )
         level = logging.INFO if point.error is None else logging.WARNING
         _log.log(level, "env %d chunk %d: %s%s", slot, chunk, shown, remark and f" ({remark})")
-        self._push_status(values, remark[:200])
+        # With the clip and the prompt, a server that saves frames knows what the model saw.
+        parts = [remark[:200], f"clip: frames {curve.describe_clip()}"]
+        parts += [f"prompt: {curve.prompt}"] if point.baseline else []
+        self._push_status(values, "; ".join(filter(None, parts))[:MAX_STATUS])
 
     def _count(self, point: Point) -> None:
         with self._lock:
-            self._recent.append(point)
+            for tag, value in (("Progress/Score", point.score), ("Progress/Change", point.delta)):
+                if value is not None:
+                    self._totals[tag] = self._totals.get(tag, 0.0) + value
+                    self._counts[tag] += 1
         self.scores_failed += point.score is None
         self.rewards_missing += point.delta is None and not point.baseline
         self._failures_in_a_row = self._failures_in_a_row + 1 if point.score is None else 0
@@ -155,11 +162,6 @@ class Scoring:
                 f"{self._failures_in_a_row} score(s) in a row failed (reward.max_failures); "
                 f"the last: {point.error}"
             )
-
-    def _saved(self, episode: Episode) -> SavedEpisode:
-        assert self._archive is not None
-        episode.saved = episode.saved or self._archive.new_episode()
-        return episode.saved
 
     def _end(self, episode: Episode) -> list[dict[str, Any]]:
         if episode.saved is not None:

@@ -55,7 +55,8 @@ class ServerBackend(Backend):
         self._model, self._context = self._find_model(model, timeout_s)
         self._frame_tokens: int | None = None
         self._force_in_prompt = True
-        self._token, self._token_id = ANSWER, None
+        self._token = ANSWER
+        self._token_id: int | None = None
 
     def prepare(self, shape: tuple[int, ...], timeout_s: float) -> None:
         image = _image(np.full(shape, 128, np.uint8))
@@ -131,7 +132,7 @@ class ServerBackend(Backend):
     def _ask_in_prompt(self, images: list[dict], text: str, timeout_s: float) -> dict[str, Any]:
         return self._open_turn(images, text + ANSWER, timeout_s, prompt_logprobs=0)
 
-    def _read_prompt(self, reply: dict[str, Any]) -> tuple[Any, str, float]:
+    def _read_prompt(self, reply: dict[str, Any]) -> tuple[int, str, float]:
         """The id, text and log-probability of the prompt's last token, which is listed first."""
         with self._reading():
             token_id, entry = next(iter(reply["prompt_logprobs"][-1].items()))
@@ -143,7 +144,7 @@ class ServerBackend(Backend):
             return int(token_id), entry["decoded_token"], _log_probability(entry["logprob"])
 
     def _next_token(self, images: list[dict], text: str, timeout_s: float) -> float:
-        ids = {} if self._token_id is None else {"logprob_token_ids": [self._token_id]}
+        ids: dict[str, Any] = {} if self._token_id is None else {"logprob_token_ids": [self._token_id]}
         listed = self._listed(images, text, timeout_s, top_logprobs=1 if ids else TOP_TOKENS, **ids)
         if self._token not in listed:
             raise ModelError(f"{ANSWER!r} is not among the {len(listed)} next tokens that {self._url} listed")
