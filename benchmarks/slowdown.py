@@ -1,18 +1,21 @@
 """Whether `compare` finds a planted slowdown in real runs, and keeps quiet about unchanged ones.
 
-python -m benchmarks.slowdown [SEEDS]
+python -m benchmarks.slowdown [--seeds N] [--wait]
 
 Each try is a `rollwright run` of its own. The simulator and the policy compute and never sleep, so they feel
-a busy machine as real ones do. One of them, in turn, does 20% more work.
+a busy machine as real ones do; with --wait they wait instead, as for a GPU or a robot. One of them, in turn,
+does 20% more.
 """
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -21,14 +24,18 @@ import numpy as np
 from rollwright.compare.comparison import compare_paths
 
 TRIES = 20
-PLANTED = "SLOWDOWN_PLANTED"
+PLANTED, WAIT = "SLOWDOWN_PLANTED", "SLOWDOWN_WAIT"
 SIM, POLICY = "step/env_step/sim_step", "step/policy_inference"
 WEIGHTS = np.random.default_rng(0).normal(size=(64, 64)) / 8
 
 
 def work(timer: str, layers: int) -> None:
+    layers = round(layers * (1.2 if os.environ.get(PLANTED) == timer else 1))
+    if os.environ.get(WAIT):
+        time.sleep(layers * 1e-5)
+        return
     hidden = np.ones(64)
-    for _ in range(round(layers * (1.2 if os.environ.get(PLANTED) == timer else 1))):
+    for _ in range(layers):
         hidden = np.tanh(WEIGHTS @ hidden + 1)
 
 
@@ -49,18 +56,18 @@ def balance(observation: np.ndarray) -> int:
 def run(folder: Path, name: str, planted: str = "") -> Path:
     command = [sys.executable, "-m", "rollwright", "run", folder / "experiment.yaml", "--out", folder / name]
     environment = os.environ | {PLANTED: planted, "PYTHONPATH": str(Path(__file__).parents[1])}
-    done = subprocess.run([*command, "--jobs", "1"], env=environment, capture_output=True, text=True)
+    done = subprocess.run([*command, "--in-process"], env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return folder / name
 
 
-def main(seeds: int = 1) -> bool:
+def main(seeds: int) -> bool:
     balanced = {
         "seeds": list(range(seeds)),
         "env": {"target": "benchmarks.slowdown:HeavyCartPole"},
         "policy": {"type": "callable", "target": "benchmarks.slowdown:balance"},
-        "evaluate": {"episodes": 10},
+        "evaluate": {"episodes": 6},
     }
     found = alarms = 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -93,4 +100,9 @@ def main(seeds: int = 1) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main(*map(int, sys.argv[1:])) else 1)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--wait", action="store_true")
+    options = parser.parse_args()
+    os.environ[WAIT] = "1" * options.wait
+    sys.exit(0 if main(options.seeds) else 1)

@@ -65,10 +65,10 @@ def test_another_number_of_steps_is_no_slowdown(steps):
 
 
 def test_one_long_call_is_only_a_warning():
-    stalled = {"learn": TimerStats.from_seconds([0.002] * 999 + [1.0])}
+    stalled = {"learn": TimerStats.from_seconds([0.002] * 999 + [2.0])}
     time = compare_time(run({}), run({}, extra=stalled))
     assert not any(timer.slower for timer in time.timers)
-    assert time.warnings == ["learn lost its time in a single long call"]
+    assert time.warnings == ["learn lost time in a few long calls, which may be chance"]
 
 
 def test_adding_or_removing_a_timer_around_old_work_is_no_slowdown():
@@ -103,3 +103,23 @@ def test_shorter_episodes_do_not_blame_the_resets_or_the_learner():
         return Run("a", [Trial("seed", Path(), timers=own, steps=steps, train_steps=1000)] * 3)
 
     assert slower(trained(2000, 20), trained(200, 90)) == []
+
+
+def paused(ms, pauses, pause_ms=4.0):
+    return TimerStats.from_seconds([ms / 1000] * (1000 - pauses) + [(ms + pause_ms) / 1000] * pauses)
+
+
+def leaves(seeds, **made):
+    return Run("a", [Trial("seed", Path(), timers=made, steps=1000)] * seeds)
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_pauses_in_all_timers_are_a_busy_machine_and_in_one_a_slowdown(seeds):
+    quiet = leaves(seeds, env=paused(0.2, 0), policy=paused(0.1, 0))
+    assert slower(quiet, leaves(seeds, env=paused(0.2, 50), policy=paused(0.1, 25))) == []
+    assert slower(quiet, leaves(seeds, env=paused(0.2, 50), policy=paused(0.1, 0))) == ["env"]
+
+
+def test_a_long_first_call_on_both_sides_hides_no_slowdown():
+    before, after = (leaves(1, env=paused(1, 0), policy=paused(ms, 1, 500)) for ms in (1.0, 1.3))
+    assert slower(before, after) == ["policy"]

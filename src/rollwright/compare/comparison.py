@@ -115,6 +115,8 @@ def compare_paths(baseline: Path, candidate: Path, margin: float = MARGIN) -> Co
 
 def _without_dead_logs(baseline: Run, candidate: Run) -> tuple[Run, Run]:
     """Logs have no status, so a run that died shows only by ending early, or by logging no reward."""
+    if len({trial.facts.get("trainer") for trial in baseline.completed + candidate.completed} - {None}) > 1:
+        return baseline, candidate  # each trainer counts steps its own way
     steps = sorted(trial.steps for trial in baseline.completed)
     usual = steps[len(steps) // 2] if steps else 0
 

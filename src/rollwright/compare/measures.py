@@ -107,4 +107,6 @@ def _decide(
         enough = bisect_left(range(MOST_ADVISED), True, lo=n, key=lambda n: verdict_with(n) != "inconclusive")
         more = enough - n if enough < MOST_ADVISED else None
     interval = test.interval(question.confidence) if n >= least else None
+    if interval and question.is_rate:
+        interval = max(interval[0], -1.0), min(interval[1], 1.0)
     return Measure(verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more)

@@ -83,7 +83,7 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
     if found.unit == "seeds" and min(found.counts) < 2:
         reasons.insert(0, "one training seed can't tell a change from luck")
     reasons += [f"left out of the baseline: {failure}" for failure in _failures(baseline)]
-    if any(trial.stopped_early for run in (baseline, candidate) for trial in run.trials):
+    if not identical and any(trial.stopped_early for run in (baseline, candidate) for trial in run.trials):
         reasons.append("an evaluation stopped early, which pushes its success rate away from the bound")
     return replace(found, verdict=run_verdict(list(metrics.values())), reasons=reasons, metrics=metrics)
 

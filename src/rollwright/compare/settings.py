@@ -49,11 +49,11 @@ def facts(runs: Iterable[Run]) -> dict[str, str]:
 
 
 def flatten(tree: Mapping[str, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-    """Dotted keys, as in an override, with their values as text. Null counts as not set."""
+    """Dotted keys, as in an override, with their values as text. Null and [] count as not set."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and len(parents) < MOST_DEPTH:
             yield from flatten(value, (*parents, key))
-        elif value is not None:
+        elif value is not None and value != []:
             text = value if isinstance(value, str) and _reads_as_text(value) else json.dumps(value)
             yield ".".join((*parents, key)), text
 

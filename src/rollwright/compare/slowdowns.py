@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median, stdev
 
+from rollwright.compare.costs import Cost, Costs, lined_up
 from rollwright.compare.runs import Run, Trial
 
-LEAST_SLOWDOWN = 0.10
+SLOWDOWN = 1.10
+KEPT_PACE = 1.05
 LEAST_SHARE = 0.02
 MAJOR_SHARE = 0.10
-# With fewer calls, the longest is no outlier but part of the work.
-LEAST_CALLS_FOR_A_STALL = 20
-WHOLE_STEP = "step"
-TRAINING_TIMERS = ("learn", "bootstrap")
+LEAST_RISE_MS = 10  # in a whole run: less is one or two of the scheduler's time slices
+BEYOND_NOISE = 3  # standard errors
 
-Profile = Mapping[str, float]  # a timer's path -> its self time in ms per step
+Times = Mapping[str, tuple[float, float]]  # a timer's path -> its cost before and after
 
 
 @dataclass(frozen=True)
@@ -52,105 +52,59 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
     if not old_trials or not new_trials:
         lacking = "candidate" if old_trials else "baseline"
         return Time([], [f"the {lacking} has no timings"] if old_trials or new_trials else [])
-    before, after = (
-        [_profile(trial, old_trials[0]) for trial in trials] for trials in (old_trials, new_trials)
-    )
-    names = _line_up(before, after)
-    before, after = ([_renamed(profile, names) for profile in side] for side in (before, after))
-    old, new = _medians(before), _medians(after)
-    old_total, new_total = sum(old.values()), sum(new.values())
+    before, after = lined_up(old_trials, new_trials)
+    means = _medians(before, after, "mean")
+    old_total, new_total = (sum(side) for side in zip(*means.values(), strict=True))
     if not old_total > 0 < new_total:
         return Time()
-    changes = [TimerChange(path, old[path], new[path], new[path] / new_total) for path in old]
+    changes = [
+        TimerChange(path, old, new, new / new_total)
+        for path, (old, new) in means.items()
+        if max(old / old_total, new / new_total) >= LEAST_SHARE
+    ]
     changes.sort(key=lambda change: (-change.extra_ms, change.path))
+    if unlike := _unlike_work(baseline, candidate):
+        return Time(changes, [f"time is not judged, because only one side {unlike}"])
 
+    seeds = min(len(old_trials), len(new_trials))
+    least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
     suspects = [
-        change
+        change.path
         for change in changes
         if change.share >= LEAST_SHARE
-        and change.ratio > 1 + LEAST_SLOWDOWN
-        and change.extra_ms > _spread(before, change.path) + _spread(after, change.path)
+        and change.ratio > SLOWDOWN
+        and change.extra_ms > max(least_ms, _spread(before[change.path]) + _spread(after[change.path]))
     ]
+    # A busy machine stretches all calls alike, and pauses some at random. Two views can show more than that:
+    # the median call, and a total that rose by more than such pauses would explain.
+    steady = {path: pair for path, pair in _medians(before, after, "steady").items() if min(pair) > 0}
+    typical = [
+        path
+        for path, (old, new) in steady.items()
+        if path in suspects and new > max(SLOWDOWN * old, old + least_ms)
+    ]
+    noise = {
+        path: max(
+            BEYOND_NOISE * _noise(before[path], after[path]), means[path][0] * _paused(path, means, steady)
+        )
+        for path in suspects
+    }
+    clear = [path for path in suspects if means[path][1] - means[path][0] > noise[path]]
+    blamed = _beyond_the_others(clear, means, noise)
+    blamed += typical if seeds > 1 else _beyond_the_others(typical, steady, {}, _machine_at_most(steady))
+
     warnings = []
-    if unlike := _unlike_work(baseline, candidate):
-        suspects, warnings = [], [f"time is not judged, because only one side {unlike}"]
-    elif min(len(before), len(after)) == 1 and suspects:
-        stalled = [change for change in suspects if _one_stall(change, old_trials, new_trials)]
-        warnings = [f"{change.path} lost its time in a single long call" for change in stalled]
-        steady = [change for change in suspects if change not in stalled]
-        suspects = _beyond_the_others(steady, changes)
-        if steady and not suspects:
-            warnings.append(
-                f"the timers slowed alike ({new_total / old_total - 1:+.0%} in all), as on a busy machine; "
-                "run two seeds or more to tell"
-            )
-    shown = [c for c in changes if max(c.share, c.baseline_ms / old_total) >= LEAST_SHARE]
-    return Time([replace(change, slower=change in suspects) for change in shown], warnings)
+    if not blamed and (typical or clear):
+        rise = f"{new_total / old_total - 1:+.0%}"
+        advice = "; run two seeds or more to tell" if seeds == 1 else ""
+        warnings = [f"the timers slowed alike ({rise} in all), as on a busy machine{advice}"]
+    elif not blamed and suspects and new_total > SLOWDOWN * old_total:
+        warnings = [f"{suspects[0]} lost time in a few long calls, which may be chance"]
+    return Time([replace(change, slower=change.path in blamed) for change in changes], warnings)
 
 
 def _timed(run: Run) -> list[Trial]:
     return [trial for trial in run.completed if trial.speed or (trial.timers and trial.steps > 0)]
-
-
-def _profile(trial: Trial, usual: Trial) -> Profile:
-    """Self time per step, had the trial done the same mix of work as `usual`. Or a policy whose episodes
-    got shorter would seem to have slowed down its resets, its start-up and its learner."""
-    if trial.speed:
-        return {WHOLE_STEP: 1000 / trial.speed}
-    profile = {}
-    for path, timer in trial.timers.items():
-        root = path.partition("/")[0]
-        own, usually = _work(trial, root), _work(usual, root)
-        profile[path] = (
-            timer.self_ms / own * usually / usual.steps if own and usually else timer.self_ms / trial.steps
-        )
-    return profile
-
-
-def _work(trial: Trial, root: str) -> float:
-    """What the time under a top-level timer grows with; 0 for the steps."""
-    timer = trial.timers.get(root)
-    if root in TRAINING_TIMERS:
-        return trial.train_steps
-    if timer is None or root == WHOLE_STEP or (root != "reset" and timer.count > 1):
-        return 0
-    return timer.count
-
-
-def _line_up(before: Sequence[Profile], after: Sequence[Profile]) -> dict[str, str]:
-    """Where each timer's time is counted. On the side that lacks a timer, its work may be in the parent's
-    self time, so it goes to the nearest parent that both have."""
-    old, new = ({path for profile in side for path in profile} for side in (before, after))
-    shared, names = old & new, {}
-    for path in old | new:
-        parent = path
-        while parent and parent not in shared:
-            parent = parent.rpartition("/")[0]
-        names[path] = parent or path
-    # A new timer whose parent kept its self time is new work, and answers for itself.
-    was, now = _medians(before), _medians(after)
-    lost = {names[path] for path in old - new}
-    for path in new - old:
-        parent = names[path]
-        if parent in shared and parent not in lost and was[parent] - now[parent] < LEAST_SLOWDOWN * now[path]:
-            names[path] = path
-    return names
-
-
-def _renamed(profile: Profile, names: Mapping[str, str]) -> Profile:
-    summed = dict.fromkeys(names.values(), 0.0)
-    for path, ms in profile.items():
-        summed[names[path]] += ms
-    return summed
-
-
-def _medians(side: Sequence[Profile]) -> dict[str, float]:
-    paths = {path for profile in side for path in profile}
-    return {path: statistics.median(profile.get(path, 0.0) for profile in side) for path in paths}
-
-
-def _spread(side: Sequence[Profile], path: str) -> float:
-    return statistics.stdev(profile[path] for profile in side) if len(side) > 1 else 0.0
 
 
 def _unlike_work(baseline: Run, candidate: Run) -> str | None:
@@ -161,40 +115,62 @@ def _unlike_work(baseline: Run, candidate: Run) -> str | None:
     return "trained" if bool(baseline.spec.get("train")) != bool(candidate.spec.get("train")) else None
 
 
-def _one_stall(change: TimerChange, before: Sequence[Trial], after: Sequence[Trial]) -> bool:
-    """Whether the slowdown is gone without the longest call, as when the system paused the process."""
+def _medians(before: Costs, after: Costs, view: str) -> Times:
+    def over_seeds(costs: Sequence[Cost]) -> float:
+        return median(getattr(cost, view) for cost in costs)
 
-    def longest_ms(trial: Trial) -> float:
-        timer = trial.timers.get(change.path)
-        if timer is None or timer.count < LEAST_CALLS_FOR_A_STALL:
-            return 0.0
-        return min(timer.max_ms - timer.p90_ms, timer.self_ms) / trial.steps
-
-    old, new = (statistics.median(map(longest_ms, side)) for side in (before, after))
-    return change.candidate_ms - new <= (1 + LEAST_SLOWDOWN) * (change.baseline_ms - old)
+    return {path: (over_seeds(before[path]), over_seeds(after[path])) for path in before}
 
 
-def _beyond_the_others(suspects: list[TimerChange], changes: list[TimerChange]) -> list[TimerChange]:
+def _spread(seeds: Sequence[Cost]) -> float:
+    return stdev(cost.mean for cost in seeds) if len(seeds) > 1 else 0.0
+
+
+def _noise(before: Sequence[Cost], after: Sequence[Cost]) -> float:
+    """The error that single calls suggest, unless the seeds agree more closely than that."""
+    noise = math.hypot(*(median(cost.error for cost in side) for side in (before, after)))
+    return min(noise, _spread(before) + _spread(after)) if min(len(before), len(after)) > 2 else noise
+
+
+def _paused(suspect: str, means: Times, steady: Times) -> float:
+    """How much long calls add to the candidate's other timers. Pauses don't fall evenly, so on a machine that
+    has many, totals say little."""
+    others = [
+        (means[path][1] / new - 1, math.sqrt(new)) for path, (_, new) in steady.items() if path != suspect
+    ]
+    return _weighted_median(others) if others else 0.0
+
+
+def _machine_at_most(times: Times) -> float:
+    """A busy machine slows all the work, so one major timer that kept its pace clears the machine."""
+    major = MAJOR_SHARE * sum(old for old, _ in times.values())
+    kept = any(old >= major and 1 / KEPT_PACE < new / old < KEPT_PACE for old, new in times.values())
+    return KEPT_PACE if kept else math.inf
+
+
+def _beyond_the_others(
+    suspects: list[str], times: Times, noise: Mapping[str, float], machine_at_most: float = math.inf
+) -> list[str]:
     """The suspects that slowed by 10% more than the machine did, going by the timers that are not blamed."""
-    # A busy machine slows all the work, so one major timer that kept its pace clears the machine.
-    whole_ms = sum(change.baseline_ms for change in changes)
-    kept_pace = any(
-        c.baseline_ms >= MAJOR_SHARE * whole_ms and abs(c.ratio - 1) < LEAST_SLOWDOWN / 2 for c in changes
-    )
-    blamed: list[TimerChange] = []
-    for suspect in sorted(suspects, key=lambda change: -change.ratio):
-        others = [c for c in changes if c is not suspect and c not in blamed and 0 < c.ratio < math.inf]
-        machine = min(_typical_ratio(others), 1 + LEAST_SLOWDOWN / 2 if kept_pace else math.inf)
-        if suspect.ratio > (1 + LEAST_SLOWDOWN) * machine:
+    ratios = {path: new / old if old else math.inf for path, (old, new) in times.items()}
+    blamed: list[str] = []
+    for suspect in sorted(suspects, key=lambda path: -ratios[path]):
+        # Long timers are steadier, but by the square root no single one has the say.
+        others = [
+            (ratio, math.sqrt(times[path][0]))
+            for path, ratio in ratios.items()
+            if path != suspect and path not in blamed and 0 < ratio < math.inf
+        ]
+        machine, (old, new) = min(_weighted_median(others), machine_at_most), times[suspect]
+        if new > max(SLOWDOWN * machine * old, machine * old + noise.get(suspect, 0.0)):
             blamed.append(suspect)
     return blamed
 
 
-def _typical_ratio(changes: list[TimerChange]) -> float:
-    """A weighted median. Long timers are steadier, but by the square root no single one has the say."""
-    remaining = sum(math.sqrt(change.baseline_ms) for change in changes) / 2
-    for change in sorted(changes, key=lambda change: change.ratio):
-        remaining -= math.sqrt(change.baseline_ms)
+def _weighted_median(weighted: list[tuple[float, float]]) -> float:
+    remaining = sum(weight for _, weight in weighted) / 2
+    for value, weight in sorted(weighted):
+        remaining -= weight
         if remaining <= 1e-12:
-            return change.ratio
+            return value
     return math.inf

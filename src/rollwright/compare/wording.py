@@ -28,13 +28,17 @@ def level(metric: str, value: float | None) -> str:
 
 def change(metric: str, value: float | None) -> str:
     """A rate's change is in percentage points."""
+    if value == 0:
+        return "0"
     if metric != "success_rate" or value is None:
         return number(value, "+")
-    return f"{value * 100 + 0.0:+.1f} pt"
+    return f"{value * 100:+.1f} pt"
 
 
 def span(metric: str, interval: Interval | None) -> str:
-    return " to ".join(change(metric, end) for end in interval) if interval else ABSENT
+    if interval is None:
+        return ABSENT
+    return f"{change(metric, interval[0]).removesuffix(' pt')} to {change(metric, interval[1])}"
 
 
 def describe(metric: str, measure: Measure, unit: Unit) -> list[str]:

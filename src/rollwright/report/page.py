@@ -145,7 +145,7 @@ def _templates() -> Any:
         timer_change=display.timer_change,
         touched_runs=display.touched_runs,
         difference_axis=difference_axis,
-        duration=format_duration,
+        duration=lambda ms: format_duration(ms).replace(" us", " µs"),
         labels=wording.LABELS,
         most_subtasks=MOST_SUBTASKS,
         version=__version__,

@@ -45,7 +45,8 @@ def gate_verdicts(folder: Folder, side: str) -> list[VerdictRow]:
 def gate_banner(folder: Folder, rows: list[VerdictRow]) -> Banner:
     words, jobs = Counter(row.word for row in rows), count(len(rows), "job" if folder.ours else "run")
     if words["failed"]:
-        return Banner("failed", "failed", f"{words['failed']:,} of {jobs} failed.")
+        first = f"{rows[0].name}: {rows[0].reasons[0][1].splitlines()[0][:200]}"
+        return Banner("failed", "failed", f"{words['failed']:,} of {jobs} failed. {first}")
     if not words["passed"]:
         hint = "No run has a gate." if folder.ours else "rollwright gate checks logs against bounds."
         return Banner("completed" if folder.ours else "not gated", "unjudged", f"{jobs}, no failure. {hint}")

@@ -55,7 +55,7 @@ function curves(element) {
     hovermode: "x unified",
     showlegend: chart.lines.length > 1 || Boolean(chart.lines[0].side),
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    xaxis: { ...axis, showgrid: false, title: { text: chart.unit || "step", standoff: 4 } },
+    xaxis: { ...axis, showgrid: false, title: { text: chart.unit || "step", standoff: 4, font: { size: 12 } } },
     yaxis: { ...axis, ticklabelstandoff: 4, tickformat: chart.percent ? ".0%" : "" },
     shapes: [
       ...bounds.map(({ value }) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line: rule })),
@@ -69,39 +69,46 @@ function curves(element) {
   return [chart.lines.flatMap((line, index) => lineTraces(line, index, chart)), layout];
 }
 
+// The same timer has the same colour in every run.
+const hues = ["step", "learn", "reset"];
+function hueOf(name) {
+  if (!hues.includes(name)) hues.push(name);
+  return hues.indexOf(name) % 8;
+}
+
 function icicle(element) {
   const rows = [...element.parentElement.querySelectorAll("tbody tr")];
   rows.sort((a, b) => a.dataset.order - b.dataset.order);
   const cell = (row, name) => row.querySelector(`.${name}`);
   const byId = new Map();
-  let hues = 0;
   for (const row of rows) {
     const parent = byId.get(row.dataset.parent);
     const depth = parent ? parent.depth + 1 : 0;
-    byId.set(row.dataset.order, { depth, hue: parent ? parent.hue : hues++ % 8, parent });
+    byId.set(row.dataset.order, { depth, hue: parent ? parent.hue : hueOf(cell(row, "leaf").textContent) });
   }
   const nodes = [...byId.values()];
+  const hover = (row) =>
+    `${plain(row.cells[0].textContent)}<br>total ${cell(row, "total").textContent}, self ${cell(row, "self").textContent}`;
+  const fill = ({ hue, depth }) => faded(colour(`series-${hue}`), Math.max(0.5 - 0.11 * depth, 0.16));
   const trace = {
     type: "icicle",
-    ids: rows.map((row) => `t${row.dataset.order}`),
-    parents: rows.map((row, k) => (nodes[k].parent ? `t${row.dataset.parent}` : "")),
-    labels: rows.map((row) => plain(cell(row, "leaf").textContent)),
+    ids: ["t", ...rows.map((row) => `t${row.dataset.order}`)],
+    parents: ["", ...rows.map((row) => `t${row.dataset.parent}`)],
+    labels: ["all timers", ...rows.map((row) => plain(cell(row, "leaf").textContent))],
     // By self time: Plotly draws nothing if children add up to more than their parent, as threads can.
-    values: rows.map((row) => Number(cell(row, "self").dataset.value)),
+    values: [0, ...rows.map((row) => Number(cell(row, "self").dataset.value))],
     branchvalues: "remainder",
-    text: rows.map((row) => cell(row, "total").textContent),
-    hovertext: rows.map((row) => `${plain(row.cells[0].textContent)}<br>total ${cell(row, "total").textContent}` +
-      `, self ${cell(row, "self").textContent}`),
+    text: [element.dataset.total, ...rows.map((row) => cell(row, "total").textContent)],
+    hovertext: ["all timers", ...rows.map(hover)],
     hoverinfo: "text",
     textinfo: "label+text",
     textposition: "middle center",
     textfont: { color: colour("text") },
     tiling: { orientation: "v", pad: 0 },
     marker: {
-      colors: nodes.map(({ hue, depth }) => faded(colour(`series-${hue}`), Math.max(0.5 - 0.11 * depth, 0.16))),
+      colors: [colour("grid"), ...nodes.map(fill)],
       line: { color: colour("card"), width: 2 },
     },
-    root: { color: "rgba(0,0,0,0)" },
     pathbar: { visible: false },
   };
   const levels = Math.min(Math.max(...nodes.map(({ depth }) => depth)) + 2, 8);

@@ -1,0 +1,113 @@
+"""What each timer costs a step, in a form that lines up between two runs."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rollwright.compare.runs import Trial
+from rollwright.timing.summary import TimerStats, bucket_middle_ms
+
+WHOLE_STEP = "step"
+TRAINING_TIMERS = ("learn", "bootstrap")
+# So few calls show nothing of their own spread, so one is assumed.
+FEW_CALLS = 5
+FEW_CALLS_ERROR = 0.1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A timer's self time in ms per step."""
+
+    mean: float = 0.0
+    steady: float = 0.0
+    """Had every call taken the median time, which the system's pauses don't move. 0 where it is unknown."""
+    error: float = 0.0
+    """The standard error of `mean`, from the spread of single calls."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.mean + other.mean, self.steady + other.steady, math.hypot(self.error, other.error))
+
+
+Costs = dict[str, list[Cost]]  # by path, one for each seed
+
+
+def lined_up(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Costs, Costs]:
+    """Both sides' costs under the same paths."""
+    before, after = ([_costs(trial, baseline[0]) for trial in side] for side in (baseline, candidate))
+    names = _names(before, after)
+
+    def renamed(seeds: list[dict[str, Cost]]) -> Costs:
+        costs = {name: [Cost()] * len(seeds) for name in names.values()}
+        for k, seed in enumerate(seeds):
+            for path, cost in seed.items():
+                costs[names[path]][k] += cost
+        return costs
+
+    return renamed(before), renamed(after)
+
+
+def _costs(trial: Trial, usual: Trial) -> dict[str, Cost]:
+    """As if the trial had done the same mix of work as `usual`. Or a policy whose episodes got shorter would
+    seem to have slowed down its resets, its start-up and its learner."""
+    if trial.speed:
+        return {WHOLE_STEP: Cost(1000 / trial.speed, 1000 / trial.speed)}
+    steady = {path: timer.p50_ms * timer.count for path, timer in trial.timers.items()}
+    variance = {path: _variance_of_total(timer) for path, timer in trial.timers.items()}
+    own_steady, own_variance = dict(steady), dict(variance)
+    for path in trial.timers:
+        if (parent := path.rpartition("/")[0]) in trial.timers:
+            own_steady[parent] -= steady[path]
+            own_variance[parent] -= variance[path]
+    costs = {}
+    for path, timer in trial.timers.items():
+        root = path.partition("/")[0]
+        work, usual_work = _work(trial, root), _work(usual, root)
+        per_step = usual_work / usual.steps / work if work and usual_work else 1 / trial.steps
+        # Medians are exact to 1%, so what is left of one after its children's is often just that error.
+        own = max(own_steady[path], 0.0) if timer.self_ms >= timer.total_ms / 2 else 0.0
+        # Pauses fall on a parent's own time as they do on its children's.
+        error = math.sqrt(max(own_variance[path], variance[path] * timer.self_ms / (timer.total_ms or 1)))
+        if timer.count < FEW_CALLS:
+            own, error = 0.0, max(error, FEW_CALLS_ERROR * timer.self_ms)
+        costs[path] = Cost(timer.self_ms * per_step, own * per_step, error * per_step)
+    return costs
+
+
+def _work(trial: Trial, root: str) -> float:
+    """What the time under a top-level timer grows with; 0 for the steps."""
+    if root in TRAINING_TIMERS:
+        return trial.train_steps
+    timer = trial.timers.get(root)
+    return timer.count if timer and root != WHOLE_STEP and (root == "reset" or timer.count == 1) else 0
+
+
+def _variance_of_total(timer: TimerStats) -> float:
+    calls = [(bucket_middle_ms(bucket), n) for bucket, n in timer.histogram.items()]
+    mean = sum(ms * n for ms, n in calls) / timer.count
+    return sum((ms - mean) ** 2 * n for ms, n in calls)
+
+
+def _names(before: Sequence[Mapping[str, Cost]], after: Sequence[Mapping[str, Cost]]) -> dict[str, str]:
+    """Where each timer's time is counted. On the side that lacks a timer, its work may be in the parent's
+    self time, so it goes to the nearest parent that both have."""
+    old, new = ({path for seed in side for path in seed} for side in (before, after))
+    shared, names = old & new, {}
+    for path in old | new:
+        parent = path
+        while parent and parent not in shared:
+            parent = parent.rpartition("/")[0]
+        names[path] = parent or path
+
+    def median(side: Sequence[Mapping[str, Cost]], path: str) -> float:
+        return statistics.median(seed.get(path, Cost()).mean for seed in side)
+
+    # A new timer whose parent kept its self time is new work, and answers for itself.
+    kept = shared - {names[path] for path in old - new}
+    for path in new - old:
+        parent = names[path]
+        if parent in kept and median(before, parent) - median(after, parent) < 0.1 * median(after, path):
+            names[path] = path
+    return names

@@ -1,0 +1,134 @@
+import html
+import json
+import re
+import subprocess
+import sys
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+
+from rollwright.compare.comparison import compare_paths
+from rollwright.errors import UsageError
+from rollwright.events.reader import Series
+from rollwright.files import write_json
+from rollwright.report import curves
+from rollwright.report.page import write_report
+from tests.compare.folders import TRAINED, episodes, noisy, timers, write_folder, write_log
+from tests.report.pages import full_folder
+
+
+def body(page):
+    return page.read_text().partition("<footer>")[0].partition("<body>")[2]
+
+
+def words(page):
+    return html.unescape(" ".join(re.sub(r"<script.*?</script>|<[^>]*>", " ", body(page)).split()))
+
+
+def charts(page):
+    return [json.loads(data) for data in re.findall(r'application/json">(.*?)</script>', body(page))]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return full_folder(tmp_path_factory.mktemp("full"))
+
+
+@pytest.fixture(scope="module")
+def page(folder, tmp_path_factory):
+    return write_report(folder, tmp_path_factory.mktemp("elsewhere") / "page.html")
+
+
+def test_failures_and_their_reasons_come_first(page):
+    text = words(page)
+    assert "Failed 1 of 4 jobs failed" in text
+    assert text.index("the run failed") < text.index("reward 100 ≥ 90") < text.index("Learning curves")
+    assert text.index("seed-2 #7 failure") < text.index(" success ")
+
+
+def test_a_curve_has_its_seeds_as_a_band_and_its_bound(page):
+    chart = charts(page)[0]
+    assert [chart["lines"][0][part][-1] for part in ("low", "y", "high")] == [100, 101, 102]
+    assert chart["bounds"][0]["value"] == 90
+
+
+def test_only_a_runs_own_videos_are_linked_and_from_where_the_page_is(page, folder):
+    (link,) = set(re.findall(r'<a href="([^#"][^"]*)"', body(page)))
+    assert (page.parent / unquote(link)).resolve() == folder / "runs/ppo/seed-0/videos/fell #7.mp4"
+    assert "#" not in link
+
+
+def test_scores_have_gaps_where_one_is_missing_or_the_baseline_is_new(page):
+    assert charts(page)[-1]["lines"][0]["y"] == [-19, -18, None, -16, None, -21, -17]
+
+
+def test_a_trainers_logs_give_a_page_that_names_their_faults(tmp_path, monkeypatch):
+    write_log(tmp_path / "logs" / "PPO_1", {"rollout/ep_rew_mean": [1, 2, 3, np.nan]})
+    monkeypatch.chdir(tmp_path)
+    page = write_report(tmp_path / "logs")
+    assert page.resolve() == tmp_path / "report.html"
+    assert "1 point not finite, from step 300" in words(page)
+    assert "Failed" in words(page)
+    assert charts(page)[0]["lines"][0]["y"] == [1, 2, 3]
+
+
+def test_a_stored_comparison_gives_its_page_until_its_folders_change(tmp_path):
+    sides = [write_folder(tmp_path / str(mean), {"a": [episodes(noisy(mean))]}) for mean in (100, 50)]
+    write_json(tmp_path / "stored.json", compare_paths(*sides).to_json())
+    assert "Worse a: return fell from 100 to 50" in words(
+        write_report(tmp_path / "stored.json", tmp_path / "p")
+    )
+    (sides[0] / "runs/a/seed-0/result.json").unlink()
+    with pytest.raises(UsageError, match="out of date"):
+        write_report(tmp_path / "stored.json", tmp_path / "p")
+
+
+@pytest.mark.parametrize("damaged", ["result.json", "episodes.jsonl", "timings.json"])
+def test_a_damaged_file_fails_its_run_and_not_the_page(tmp_path, damaged):
+    folder = write_folder(tmp_path, {"a": [episodes([1, 2])] * 2})
+    (folder / "runs/a/seed-1" / damaged).write_text("{\n")
+    assert "1 of 2 jobs failed" in words(write_report(folder))
+
+
+def test_odd_values_in_episodes_are_shown_as_missing(tmp_path):
+    odd = {"reward": "x", "length": [], "success": 7, "video": 3, "scores": [1, {"tick": 0}], "subtasks": "x"}
+    folder = write_folder(tmp_path, {"a": [episodes([1, 2])]})
+    with (folder / "runs/a/seed-0/episodes.jsonl").open("a") as file:
+        file.write(json.dumps(odd) + "\n")
+    assert "2 episodes of 3" in words(write_report(folder))
+
+
+def test_a_missing_extra_is_one_line_with_the_install_command(tmp_path):
+    folder = write_folder(tmp_path, {"a": [[]]})
+    code = "import sys; sys.modules['jinja2'] = None; from rollwright.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "report", folder], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.strip().endswith("pip install '.[report]'")
+
+
+@pytest.mark.slow
+def test_a_hundred_long_runs_make_a_page_under_15_mb_with_their_spikes(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=100_000)
+    values[61_803] = 4321
+    long = Series(np.arange(100_000) * 1000, values, np.zeros(100_000))
+    tags = ["Rollout/Reward", "Rollout/Success Rate", "Rollout/Episode Length", *map(str, range(12))]
+    read_run = curves.read_run
+
+    def lengthened(path):  # writing 150 million real events would take minutes
+        logged = read_run(path)
+        logged.log.scalars.update(dict.fromkeys(tags, long))
+        return logged
+
+    monkeypatch.setattr(curves, "read_run", lengthened)
+    scores = [{"tick": k, "score": -k / 7} for k in range(400)]
+    played = episodes(noisy(5, 200), [True, False] * 100)
+    played[1]["scores"] = scores
+    own = timers({f"step/timer_number_{k}": 1.0 for k in range(60)} | {"step": 1.0}, calls=5)
+    runs = {f"run-{k}": [{"played": played, "timers": own, "curves": {tags[0]: [0, 1]}}] for k in range(100)}
+    page = write_report(write_folder(tmp_path, runs, dict.fromkeys(runs, TRAINED)))
+    print(page.stat().st_size)
+    assert page.stat().st_size < 15e6
+    peaks = [max(chart["lines"][0]["high"]) for chart in charts(page) if "bounds" in chart]
+    assert len(peaks) >= 300
+    assert set(peaks) == {4321}
