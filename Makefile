@@ -1,0 +1,76 @@
+# Each target makes the environment that it needs.
+PYTHON ?= python3
+PYTHON312 ?= python3.12
+BIN := .venv/bin
+EXTRAS := train,robot,sim,video,report,vlm,onnx,sb3,openpi,ray
+PINS := pyproject.toml requirements/constraints.txt
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+STAMP := $(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo demo-robot test test-all test-peers test-install lint bench bench-long constraints
+.SECONDARY:
+
+# Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
+demo: .venv/core
+	$(BIN)/rollwright run examples/cartpole.yaml --out results/demo-$(STAMP) $(ARGS)
+
+demo-robot: .venv/robot
+	$(BIN)/python examples/robot/demo.py
+
+test: .venv/dev
+	$(PYTEST)
+
+test-all: .venv/dev .venvs/mjlab/ready
+	$(PYTEST) -m 'not peers'
+	.venvs/mjlab/bin/pytest -m peers tests/peers/test_mjlab.py
+
+test-peers: .venvs/openpi/ready .venvs/lerobot/ready .venvs/qwen/ready
+	for peer in openpi lerobot qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
+
+# Clean environments from the wheel and from git. NEWEST_PYTHON names a second interpreter to try.
+test-install: .venv/dev
+	$(PYTEST) -m peers tests/release/test_install.py
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev .venvs/bench/ready
+	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
+	for name in startup scaling reader robot overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+bench-long: .venv/dev
+	for name in verdicts slowdown vlm gpu device_timing; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+# Pin what is installed now.
+constraints: .venv/dev
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements/constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: $(PINS) | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c requirements/constraints.txt -e .
+	touch $@
+
+.venv/robot: $(PINS) | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c requirements/constraints.txt -e '.[robot,sim,video,report]'
+	touch $@
+
+.venv/dev: $(PINS) requirements/dev.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c requirements/constraints.txt -r requirements/dev.txt -e '.[$(EXTRAS)]'
+	touch $@
+
+.venvs/lerobot/ready: PYTHON = $(PYTHON312)
+.venvs/lerobot/ready: FLAGS = --no-deps
+.venvs/bench/ready: AFTER = .venvs/bench/bin/python $(INSTALL) --no-deps --ignore-requires-python mlagents-envs==1.1.0
+
+.venvs/%/ready: requirements/%.txt pyproject.toml
+	$(PYTHON) -m venv .venvs/$*
+	.venvs/$*/bin/python $(INSTALL) $(FLAGS) -r $< -e .
+	$(AFTER)
+	touch $@
