@@ -88,6 +88,8 @@ CASES = {
     ),
     "chunks": (EnvSpaces(ARM, CHUNK, 4), {"observation": [PREVIOUS], "action": [DELTA, SMOOTH]}),
     "chunks-from-the-start": (EnvSpaces(ARM, CHUNK, 4), {"action": [{**DELTA, "cumulative": False}]}),
+    "encoder": (EnvSpaces(CAMERA, JOINTS), {"observation": [STACK]}),
+    "encoder-alone": (EnvSpaces(spaces.Box(0, 255, (67, 70, 1), np.uint8), JOINTS), {}),
     "pixels": (EnvSpaces(CAMERA, JOINTS), {"observation": [STACK, RESIZE, {"type": "flatten"}]}),
 }
 

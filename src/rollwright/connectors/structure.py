@@ -34,7 +34,7 @@ class Flatten(Connector):
         width = sum(int(np.prod(leaves[i].shape)) if hot is None else len(hot[0]) for i, hot in self.parts)
         vector = spaces.Box(-np.inf, np.inf, (width,), np.float32)
         self._is_flat = isinstance(space, spaces.Box) and space.shape == (width,) and space.dtype == "float32"
-        return tree_space(self._with_cameras(vector, leaves))
+        return tree_space(self.with_cameras(vector, leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
         leaves = [data] if self.layout.is_leaf else self.layout.flatten(data)
@@ -46,21 +46,24 @@ class Flatten(Connector):
                 for index, _ in self.parts:
                     require_finite(leaves[index], self.layout.names[index])
                 raise
-        return self._with_cameras(vector, leaves) if self.cameras else vector
+        return self.with_cameras(vector, leaves) if self.cameras else vector
 
     def _join(self, leaves: Sequence[Array]) -> Array:
         count = len(leaves[0])
         columns = []
-        for index, hot in self.parts:
+        for place, (index, hot) in enumerate(self.parts):
             flat = leaves[index].reshape(count, -1)
-            columns.append(flat if hot is None else flat[:, beside(hot[0], flat)] == beside(hot[1], flat))
+            if hot is not None and type(hot[0]) is not type(flat):  # once: a copy to a device waits for it
+                hot = beside(hot[0], flat), beside(hot[1], flat)
+                self.parts[place] = index, hot
+            columns.append(flat if hot is None else flat[:, hot[0]] == hot[1])
         if not columns:
             return cast(leaves[0].reshape(count, -1)[:, :0], "float32")
         if isinstance(columns[0], np.ndarray):
             return np.concatenate(columns, axis=1, dtype=np.float32)
         return namespace(columns[0]).concatenate([cast(column, "float32") for column in columns], 1)
 
-    def _with_cameras(self, vector: Any, leaves: Sequence[Any]) -> Tree:
+    def with_cameras(self, vector: Any, leaves: Sequence[Any]) -> Tree:
         if not self.cameras:
             return vector
         return {"vector": vector, **{f"camera_{n}": leaves[index] for n, index in enumerate(self.cameras)}}

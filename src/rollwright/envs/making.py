@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
@@ -10,18 +14,21 @@ from gymnasium.vector import VectorEnv
 
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.local import LocalEnvs
+from rollwright.envs.simulators import is_simulator, make_task
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.vector import adapt_vector_env
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target
 
 
-def make_envs(spec: EnvSpec) -> BatchedEnv:
+def make_envs(spec: EnvSpec, seed: int | None = None) -> BatchedEnv:
     """The envs of an `id` or a `target`, stepped here whatever `workers` says."""
     if spec.setup:
         with blamed_on("env", "setup"):
-            import_target(spec.setup)()
-    first = _make_one(spec)
+            _set_up(import_target(spec.setup))
+    first = _make_first(spec, seed)
+    if not isinstance(first, BatchedEnv) and is_simulator(first):
+        first = _adapt_simulator(first, spec)
     if not isinstance(first, VectorEnv | BatchedEnv):
         envs = itertools.chain([first], (_make_one(spec) for _ in itertools.count()))
         return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk)
@@ -34,6 +41,37 @@ def make_envs(spec: EnvSpec) -> BatchedEnv:
     if isinstance(first, VectorEnv):
         return adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)
     return first
+
+
+@functools.cache
+def _set_up(hook: Callable[[], object]) -> object:
+    """Once a process, as an app can start only once. The cache also keeps what it returns alive."""
+    return hook()
+
+
+def _make_first(spec: EnvSpec, seed: int | None) -> Any:
+    if spec.target is None:
+        with blamed_on("env", "id"):
+            return make_task(spec, seed) or _make_one(spec)
+    with blamed_on("env", "target"):
+        import_target(spec.target)
+    if seed is not None and (torch := sys.modules.get("torch")):  # a simulator randomises as it is built
+        torch.manual_seed(seed)
+    return _make_one(spec)
+
+
+def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
+    from rollwright.envs.tensors import TensorEnvs
+
+    with ExitStack() as on_failure:
+        on_failure.callback(getattr(env, "close", lambda: None))
+        for key in ("chunk", "max_episode_steps"):
+            if getattr(spec, key):
+                with blamed_on("env", key):
+                    raise UsageError(f"{key} can't be used with a GPU simulator, which ends episodes itself")
+        adapted = TensorEnvs(env)
+        on_failure.pop_all()
+    return adapted
 
 
 def _make_one(spec: EnvSpec) -> Any:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import random
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rollwright.connectors.connector import EnvSpaces
+from rollwright.envs.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.video import check_video
@@ -22,8 +24,9 @@ from rollwright.policies.blueprint import Blueprint
 from rollwright.policies.interface import Policy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
-from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec
+from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
 from rollwright.rollout.success import JudgeSuccess
+from rollwright.timing.device import device_timing
 from rollwright.vlm.assembly import with_vlm
 
 
@@ -43,7 +46,7 @@ def open_env(job: Job) -> BatchedEnv:
         else:
             if video and not video.cameras and spec.id:
                 spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
-            env = WorkerEnvs(spec) if spec.workers else make_envs(spec)
+            env = WorkerEnvs(spec) if spec.workers else make_envs(spec, job.seed)
     env.seedable = env.seedable and spec.seedable
     return env
 
@@ -63,6 +66,8 @@ def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
     if spec.task:
         for slot in range(env.num_envs):
             env.set_task(slot, spec.task)
+    if spec.reward or spec.planner:  # they look at frames on the host
+        env = on_host(env)
     with blamed_on("reward" if spec.reward else "planner"):
         env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(job.source_dir))
     return JudgeSuccess(env, spec.success) if spec.success else env
@@ -77,11 +82,10 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
             wiring = Wiring(spaces, spec.connectors)
     with blamed_on("policy"):
         built: Checkpoint | Agent
-        if isinstance(policy, MlpSpec):
+        if isinstance(policy, MlpSpec | TorchSpec):
             normalize = spec.train is not None and spec.train.normalize_observations
-            built = untrained(
-                Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize), job.seed
-            )
+            blueprint = Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize)
+            built = untrained(blueprint, job.seed, source_dir=Path(job.source_dir), to_train=bool(spec.train))
         elif isinstance(policy, CheckpointSpec):
             built = _loaded(job, policy, env, spaces)
         else:
@@ -94,6 +98,18 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
                 "if you mean it, set `allow_untrained: true` in the policy"
             )
         return built
+
+
+def for_evaluation(job: Job, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:
+    """Evaluation reads every ending, so it runs on the host. A network still computes on its device."""
+    if isinstance(policy, Checkpoint):
+        policy = policy.agent((job.spec.train and job.spec.train.device) or env.device)
+    return on_host(env), policy
+
+
+def device_timers(job: Job) -> AbstractContextManager[None]:
+    wanted = job.spec.device_timing
+    return device_timing(nvtx=wanted == "nvtx") if wanted else nullcontext()
 
 
 def _loaded(job: Job, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
@@ -115,5 +131,5 @@ def _ready_policy(job: Job, wiring: Wiring, num_envs: int) -> Policy:
     if isinstance(policy, CallableSpec):
         with blamed_on("policy", "target"):
             return CallablePolicy(policy, wiring.inputs, wiring.actions, num_envs)
-    assert not isinstance(policy, MlpSpec | CheckpointSpec)
+    assert not isinstance(policy, MlpSpec | TorchSpec | CheckpointSpec)
     return policy.build(wiring.inputs, wiring.actions, Path(job.source_dir))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rollwright.data.layout import describe
 from rollwright.envs.conformance import check_conformance
+from rollwright.envs.host import on_host
 from rollwright.errors import blamed_on
 from rollwright.experiment.assembly import build_policy, dress_env, open_env
 from rollwright.experiment.spec import Job
@@ -23,9 +24,9 @@ def check_job(job: Job) -> list[str]:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
         if not (spec.env.remote or env.hardware):
             with blamed_on("env"):
-                notes = check_conformance(env)
+                notes = check_conformance(on_host(env))
             lines += ["the env passes the conformance check", *(f"note: {note}" for note in notes)]
-        with closing(dress_env(env, job, Path(scratch))):
+        with closing(dress_env(env, job, Path(scratch))) as dressed:
             if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not job.checkpoint:
                 return [
                     *lines,
@@ -36,5 +37,5 @@ def check_job(job: Job) -> list[str]:
                 policy.policy.close()
             elif spec.train:
                 with blamed_on("train"):
-                    build_parts(policy, spec.train)
+                    build_parts(policy, spec.train, dressed.device)
         return [*lines, f"the {spec.policy.type} policy fits"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -42,6 +42,8 @@ class RunSpec(Schema):
     evaluate: EvaluateSpec | None = None
     video: VideoSpec | None = None
     gate: GateSpec | None = None
+    device_timing: bool | Literal["nvtx"] = False
+    """Time each block on the GPU too. `nvtx` also names the blocks for Nsight Systems."""
     timeout_s: float | None = Field(None, gt=0)
     """End the run after this long."""
     startup_timeout_s: float = Field(1800, gt=0)

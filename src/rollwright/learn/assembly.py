@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
@@ -11,16 +13,23 @@ from rollwright.connectors.connector import Pipeline, State, join_states, state_
 from rollwright.connectors.listed import make_connectors
 from rollwright.connectors.structure import Select
 from rollwright.connectors.training import Gae, NormalizeReward
-from rollwright.errors import UsageError
+from rollwright.data.layout import describe, is_camera
+from rollwright.data.trees import named_leaves
+from rollwright.errors import UsageError, blamed_on
+from rollwright.imports import require
 from rollwright.learn.mlp import MlpModel
 from rollwright.learn.model import Model
 from rollwright.learn.spec import TrainSpec
-from rollwright.policies.agent import CRITIC_GROUP, Agent, has_critic_group
+from rollwright.policies.agent import CRITIC_GROUP, Agent, Wiring, has_critic_group
 from rollwright.policies.blueprint import Blueprint
 from rollwright.policies.head import ActionHead
-from rollwright.policies.network import initial_weights
+from rollwright.policies.network import initial_weights, layer_shapes
 from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import MlpSpec
 from rollwright.rollout.collection import CriticInput
+
+_log = logging.getLogger(__name__)
+_PICTURE_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -38,16 +47,24 @@ class Parts:
         return {**self.agent.wiring.get_state(), **pipelines, **self.model.get_state()}
 
 
-def untrained(blueprint: Blueprint, seed: int) -> Checkpoint:
-    """The blueprint with its first weights."""
-    wiring, critic = blueprint.wiring(), _critic_input(blueprint)
-    if not isinstance(wiring.network_inputs, spaces.Box):
-        raise UsageError("the built-in network takes no cameras; leave them out with a `select` connector")
-    critic_inputs = critic.space if critic else wiring.network_inputs
-    weights = initial_weights(
-        blueprint.network, wiring.network_inputs, critic_inputs, ActionHead(wiring.actions), seed
+def untrained(
+    blueprint: Blueprint, seed: int, *, source_dir: Path = Path(), to_train: bool = True
+) -> Checkpoint:
+    """The blueprint with its first weights. Those of a user's file count as trained."""
+    wiring, critic, network = blueprint.wiring(), _critic_input(blueprint), blueprint.network
+    inputs, head = wiring.network_inputs, ActionHead(wiring.actions)
+    critic_inputs = critic.space if critic else inputs
+    if isinstance(network, MlpSpec):
+        _warn_of_flattened_pictures(wiring.inputs)
+        weights = initial_weights(network, inputs, critic_inputs, head, seed)
+        return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
+    require("torch", "train")
+    from rollwright.policies.own_network import initial_own_weights
+
+    weights = initial_own_weights(
+        network, inputs, critic_inputs if to_train else None, head, seed, source_dir
     )
-    return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
+    return Checkpoint(blueprint, join_states(network=weights), network.weights is not None, progress={})
 
 
 def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Checkpoint:
@@ -58,25 +75,63 @@ def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Chec
     return Checkpoint(checkpoint.blueprint, state, checkpoint.trained, progress={})
 
 
-def build_parts(start: Checkpoint, spec: TrainSpec) -> Parts:
+def build_parts(start: Checkpoint, spec: TrainSpec, env_device: str | None = None) -> Parts:
     blueprint, state = start.blueprint, start.state
     agent, critic = start.agent(), _critic_input(blueprint)
     training = _training_pipeline(blueprint, spec)
     training.set_state(state_under("training", state))
     if critic:
         critic.pipeline.set_state(state_under("critic", state))
-    weights = state_under("network", state)
-    wanted, given = (
-        weights["critic.0.weight"].shape[:1],
-        (critic.space if critic else agent.wiring.network_inputs).shape,
-    )
-    if wanted != given:
-        raise UsageError(
-            f"the checkpoint's critic takes inputs of shape {wanted}, and this env gives it {given}"
-        )
-    model = MlpModel(weights, blueprint.network.activation, ActionHead(agent.wiring.actions))
+    critic_inputs = critic.space if critic else agent.wiring.network_inputs
+    model = _model(start, agent.wiring, critic_inputs, spec.device or env_device, spec.cuda_graph)
     model.set_state(state)
     return Parts(agent, critic, training, model)
+
+
+def _model(
+    start: Checkpoint, wiring: Wiring, critic_inputs: spaces.Space, device: str | None, cuda_graph: bool
+) -> Model:
+    """numpy for the plain MLP on the host, and autograd for everything else."""
+    network, weights = start.blueprint.network, state_under("network", start.state)
+    inputs, head = wiring.network_inputs, ActionHead(wiring.actions)
+    if cuda_graph and not (device or "").startswith("cuda"):
+        with blamed_on("train", "cuda_graph"):
+            raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
+    if isinstance(network, MlpSpec):
+        _require_critic_fits(network, weights, critic_inputs)
+        if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
+            return MlpModel(weights, network.activation, head)
+    actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
+    from rollwright.learn.autograd import TorchModel
+    from rollwright.policies.torch_network import usable_device
+
+    with blamed_on("train", "device"):
+        place = usable_device(device or "cpu")
+    return TorchModel(actor, critic, wiring.actions, place, cuda_graph=cuda_graph)
+
+
+def _require_critic_fits(network: MlpSpec, weights: State, inputs: spaces.Space) -> None:
+    made = {
+        name.removesuffix(".weight"): weight.shape
+        for name, weight in state_under("critic", weights).items()
+        if name.endswith(".weight")
+    }
+    if made != layer_shapes(network, inputs, 1):
+        raise UsageError(
+            f"the checkpoint's critic takes inputs of shape {made['0'][:1]}, "
+            f"and this env gives it {describe(inputs)}"
+        )
+
+
+def _warn_of_flattened_pictures(inputs: spaces.Space) -> None:
+    for path, leaf in named_leaves(inputs):
+        if len(leaf.shape) >= 3 and sorted(leaf.shape)[-2] >= _PICTURE_SIDE and not is_camera(leaf):
+            _log.warning(
+                "the observation %r, %s, looks like a picture but is flattened: only uint8 (H, W, C) leaves "
+                "get the convolutional encoder",
+                path,
+                describe(leaf),
+            )
 
 
 def _critic_input(blueprint: Blueprint) -> CriticInput | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.data.arrays import beside, stack, to_host
+from rollwright.data.arrays import beside, namespace, stack, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.model import KL, LOSSES, Model, Objective
@@ -38,9 +38,11 @@ def update(
     parts = max(min(-(-count // spec.batch_size), count // 2), 1)
     edges = [count * part // parts for part in range(parts + 1)]
 
+    rows = beside(experience.rows, experience.columns["advantage"])
+
     def minibatches() -> Iterator[dict[str, Tree]]:
         for _ in range(spec.epochs):
-            order = beside(random.permutation(experience.rows), experience.columns["advantage"])
+            order = _shuffled(rows, random)
             for start, stop in itertools.pairwise(edges):
                 yield experience.take(order[start:stop])
 
@@ -58,3 +60,11 @@ def update(
             f"the loss {LOSSES[first[1]]!r} is {'NaN' if np.isnan(history[first]) else 'infinite'}"
         )
     return {**dict(zip(LOSSES, history.mean(0).tolist(), strict=True)), "Policy/Learning Rate": learning_rate}
+
+
+def _shuffled(rows: Array, random: np.random.Generator) -> Array:
+    if isinstance(rows, np.ndarray):
+        return random.permutation(rows)
+    torch = namespace(rows)  # on the device: copying an order to it would wait for the epoch before
+    generator = torch.Generator(rows.device).manual_seed(int(random.integers(2**63)))
+    return rows[torch.randperm(len(rows), generator=generator, device=rows.device)]

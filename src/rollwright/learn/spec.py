@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from rollwright.config.schema import Schema
 
@@ -40,3 +42,13 @@ class TrainSpec(Schema):
     """Collect the next rollout while learning from the last. The policy is then one update stale."""
     checkpoint_interval_s: float = Field(60, ge=0)
     """Seconds between checkpoints; 0 writes one after each update."""
+    device: str | None = Field(None, min_length=1)
+    """The torch device of the network, such as `cuda`. The default is a GPU simulator's own, else the CPU."""
+    cuda_graph: bool = False
+    """Replay acting and each minibatch as CUDA graphs, which saves launching their kernels one by one."""
+
+    @model_validator(mode="after")
+    def _captures_alone(self) -> Self:
+        if self.cuda_graph and self.overlap:
+            raise ValueError("cuda_graph can't go with overlap, whose other thread would disturb a capture")
+        return self

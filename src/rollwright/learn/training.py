@@ -39,7 +39,7 @@ class Training:
         self.standing = Standing(**start.progress.get("standing", {}))
         self.checkpoints = Checkpoints(folder, start, spec.checkpoint_interval_s)
         self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.blueprint.chunk or 1
-        self._parts = parts = build_parts(start, spec)
+        self._parts = parts = build_parts(start, spec, env.device)
         self._loop = RolloutLoop(env, parts.agent, training=True, pulse=pulse)
         self._loop.ticks = self.standing.steps
         first_seed = 2**30 + int(self._random(_ENVS).integers(2**29))

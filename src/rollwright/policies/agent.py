@@ -11,15 +11,31 @@ from rollwright.connectors.connector import Connector, EnvSpaces, Pipeline, Stat
 from rollwright.connectors.listed import make_connectors
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.connectors.structure import Select
+from rollwright.data.context import Context
+from rollwright.data.trees import Tree
 from rollwright.policies.interface import Policy
 
-CRITIC_GROUP = "critic"
+CRITIC_GROUP, _ACTOR_GROUPS = "critic", {"policy", "actor"}
+
+
+class LoneGroup(Connector):
+    """Where one of a simulator's groups is all that is left, that group itself."""
+
+    keeps_cameras = True
+
+    def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
+        parts = space.spaces if isinstance(space, spaces.Dict) else {}
+        self._key = next((key for key in (*_ACTOR_GROUPS, CRITIC_GROUP) if set(parts) == {key}), None)
+        return space if self._key is None else parts[self._key]
+
+    def __call__(self, data: Tree, context: Context) -> Tree:
+        return data if self._key is None else data[self._key]
 
 
 def has_critic_group(space: spaces.Space) -> bool:
     """Whether observations come in Isaac Lab's groups, of which `critic` is hidden from the actor."""
     keys = set(space.spaces) if isinstance(space, spaces.Dict) else set()
-    return CRITIC_GROUP in keys and bool(keys & {"policy", "actor"})
+    return CRITIC_GROUP in keys and bool(keys & _ACTOR_GROUPS)
 
 
 class Wiring:

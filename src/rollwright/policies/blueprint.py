@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from pydantic import Field
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.connector import Connector, EnvSpaces
@@ -17,14 +18,14 @@ from rollwright.data.layout import describe, form
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
-from rollwright.policies.agent import Wiring
-from rollwright.policies.spec import MlpSpec
+from rollwright.policies.agent import LoneGroup, Wiring
+from rollwright.policies.spec import MlpSpec, TorchSpec
 
 
 class Blueprint(Schema):
     """A network, its connectors, and the env that they were made for."""
 
-    network: MlpSpec
+    network: MlpSpec | TorchSpec = Field(discriminator="type")
     connectors: ConnectorsSpec
     normalize_observations: bool
     observation_space: dict[str, Any]
@@ -37,7 +38,7 @@ class Blueprint(Schema):
         cls,
         env: EnvSpaces,
         signature: Mapping[str, Any],
-        network: MlpSpec,
+        network: MlpSpec | TorchSpec,
         connectors: ConnectorsSpec,
         normalize_observations: bool,
     ) -> Self:
@@ -58,7 +59,8 @@ class Blueprint(Schema):
 
     def network_input(self) -> list[Connector]:
         """New pieces that turn an observation into what the network takes."""
-        return [Flatten(keep_cameras=True), *([Normalize()] if self.normalize_observations else [])]
+        first = Flatten(keep_cameras=True) if isinstance(self.network, MlpSpec) else LoneGroup()
+        return [first, *([Normalize()] if self.normalize_observations else [])]
 
     def wiring(self) -> Wiring:
         return Wiring(self.env_spaces(), self.connectors, self.network_input())

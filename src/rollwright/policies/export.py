@@ -20,10 +20,11 @@ from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import write_whole
 from rollwright.policies.agent import Agent
+from rollwright.policies.encoder import convolved_size, stride_and_padding
 from rollwright.policies.export_connectors import Translation
 from rollwright.policies.export_graph import PRODUCER, Graph, Value
 from rollwright.policies.head import ActionHead
-from rollwright.policies.network import MlpPolicy
+from rollwright.policies.network import Layers, MlpPolicy
 from rollwright.policies.onnx import OnnxSpec
 from rollwright.policies.onnx_inputs import EXPORT_MARK
 from rollwright.policies.saved import Checkpoint
@@ -110,16 +111,38 @@ def _carried(dtype: np.dtype) -> type:
     return np.float32 if dtype.kind == "f" else np.uint8 if dtype == np.uint8 else np.int64
 
 
-def _network(graph: Graph, policy: MlpPolicy, x: Value) -> Value:
-    if sum(weight.nbytes for weight, _ in policy.layers) > MAX_WEIGHT_BYTES:
+def _network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
+    layers = [layer for part in (policy.layers, *policy.encoders.values()) for layer in part]
+    if sum(weight.nbytes for weight, _ in layers) > MAX_WEIGHT_BYTES:
         raise UsageError("the network's weights take more than 2 GB, which one ONNX file can't hold")
-    if not all(np.isfinite(array).all() for layer in policy.layers for array in layer):
+    if not all(np.isfinite(array).all() for layer in layers for array in layer):
         raise UsageError("the checkpoint's weights hold NaN or infinity")
+    if policy.encoders:
+        features = [_encoder(graph, encoder, x[camera]) for camera, encoder in policy.encoders.items()]
+        x = graph.join([x["vector"], *features] if x["vector"] else features)
     for depth, (weight, bias) in enumerate(policy.layers):
         if depth:
             x = graph.op({"tanh": "Tanh", "relu": "Relu", "elu": "Elu"}[policy.activation], x)
         x = graph.op("Gemm", x, weight, bias, shape=bias.shape)
     return x
+
+
+def _encoder(graph: Graph, layers: Layers, pictures: Value) -> Value:
+    *frames, height, width, channels = pictures.shape
+    x = graph.op("Div", graph.cast(pictures, np.float32), np.float32(255))
+    order = [0, 1, 4, 2, 3] if frames else [0, 3, 1, 2]
+    x = graph.op("Transpose", x, shape=(*frames, channels, height, width), perm=order)
+    x = graph.reshape(x, (layers[0][0].shape[1], height, width))
+    for weight, bias in layers[:-1]:
+        stride, padding = stride_and_padding(weight.shape[-1])
+        shape = (len(bias), *(convolved_size(side, weight.shape[-1]) for side in x.shape[1:]))
+        x = graph.op(
+            "Relu", graph.op("Conv", x, weight, bias, shape=shape, strides=[stride] * 2, pads=[padding] * 4)
+        )
+    weight, bias = layers[-1]
+    return graph.op(
+        "Relu", graph.op("Gemm", graph.reshape(x, weight.shape[:1]), weight, bias, shape=bias.shape)
+    )
 
 
 def _head(graph: Graph, head: ActionHead, outputs: Value) -> Tree:

@@ -55,6 +55,8 @@ class Translation:
         graph = self._graph
         if self._previous_action is not None:
             graph.remember(self._previous_action, self._vector(self._action_vector, actions))
+        if not self._vectors:
+            return actions
         # A graph can't raise, and ReLU or a clamp may turn a NaN into a plausible number. x - x is 0 or NaN.
         vector = graph.join(self._vectors)
         fault = graph.op("ReduceSum", graph.op("Sub", vector, vector), np.array([1], np.int64), shape=(1,))
@@ -65,10 +67,10 @@ class Translation:
         return map_tree(lambda leaf: spoiled(leaf) if leaf.dtype.kind == "f" else leaf, actions)
 
     def _flatten(self, piece: Flatten, data: Tree) -> Tree:
-        if piece.cameras:
-            raise UsageError("a policy that sees through the camera encoder can't be exported to ONNX")
-        self._vectors.append(self._vector(piece, data))
-        return self._vectors[-1]
+        """With nothing but cameras, the vector is None."""
+        vector = self._vector(piece, data) if piece.parts else None
+        self._vectors += [vector] if vector else []
+        return piece.with_cameras(vector, piece.layout.flatten(data))
 
     def _vector(self, piece: Flatten, data: Tree) -> Value:
         graph, leaves, columns = self._graph, piece.layout.flatten(data), []
@@ -84,6 +86,8 @@ class Translation:
     def _normalize(self, piece: Normalize, data: Tree) -> Tree:
         graph, leaves = self._graph, piece.layout.flatten(data)
         for index, running in piece.scales.items():
+            if leaves[index] is None:
+                continue
             scaled = graph.op("Mul", graph.op("Sub", leaves[index], running.shift), running.factor)
             leaves[index] = graph.clamp(scaled, -piece.limit, piece.limit)
         return piece.layout.unflatten(leaves)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
 from rollwright.data.trees import Tree
+from rollwright.policies.encoder import FEATURES, encode, encoder_shapes
 from rollwright.policies.head import ActionHead
 from rollwright.policies.interface import Policy
 from rollwright.policies.spec import MlpSpec
@@ -19,7 +21,8 @@ from rollwright.policies.spec import MlpSpec
 Layers: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]
 """Each layer's weight (inputs, outputs) and bias (outputs,), in float32."""
 Weights: TypeAlias = dict[str, np.ndarray]
-"""By name: `actor.0.weight`, `actor.0.bias`, ..., the same for `critic`, and `log_std`."""
+"""By name: `actor.0.weight`, `actor.0.bias`, ..., `actor.camera_0.0.weight`, ..., the same for `critic`,
+and `log_std`."""
 
 
 def _elu(x: np.ndarray) -> np.ndarray:
@@ -40,6 +43,14 @@ def layers_of(weights: Mapping[str, np.ndarray], tower: str) -> Layers:
     return layers
 
 
+def encoders_of(weights: Mapping[str, np.ndarray], tower: str) -> dict[str, Layers]:
+    """By camera, in the order in which their features follow the vector."""
+    encoders: dict[str, Layers] = {}
+    while layers := layers_of(weights, f"{tower}.camera_{len(encoders)}"):
+        encoders[f"camera_{len(encoders)}"] = layers
+    return encoders
+
+
 def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
     activate = ACTIVATIONS[activation]
     for weight, bias in layers[:-1]:
@@ -49,6 +60,15 @@ def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
     x = x @ layers[-1][0]
     x += layers[-1][1]
     return x
+
+
+def layer_shapes(spec: MlpSpec, inputs: spaces.Space, outputs: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each weight of one tower, by the layer's name. The output layer is last."""
+    parts: Any = inputs.spaces if isinstance(inputs, spaces.Dict) else {"vector": inputs}
+    cameras = [f"camera_{n}" for n in range(len(parts) - 1)]
+    shapes = {f"{c}.{n}": shape for c in cameras for n, shape in enumerate(encoder_shapes(parts[c].shape))}
+    widths = [parts["vector"].shape[0] + FEATURES * len(cameras), *spec.hidden, outputs]
+    return shapes | {str(n): shape for n, shape in enumerate(itertools.pairwise(widths))}
 
 
 def initial_weights(
@@ -61,13 +81,11 @@ def initial_weights(
         ("actor", inputs, head.width, 0.01),
         ("critic", critic_inputs, 1, 1.0),
     ):
-        widths = [*(space.shape or ()), *spec.hidden, outputs]
-        for layer, shape in enumerate(itertools.pairwise(widths)):
-            gain = last_gain if layer == len(spec.hidden) else np.sqrt(2)
-            weights[f"{tower}.{layer}.weight"] = (gain * _orthogonal(shape, random)).astype(
-                np.float32, order="C"
-            )
-            weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1], np.float32)
+        for layer, shape in layer_shapes(spec, space, outputs).items():
+            gain = last_gain if layer == str(len(spec.hidden)) else np.sqrt(2)
+            weight = gain * _orthogonal((shape[0], math.prod(shape[1:])), random).reshape(shape)
+            weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
+            weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
     return weights
 
 
@@ -82,8 +100,15 @@ class MlpPolicy(Policy):
 
     def __init__(self, spec: MlpSpec, weights: Mapping[str, np.ndarray], head: ActionHead) -> None:
         self.layers, self.activation, self.head = layers_of(weights, "actor"), spec.activation, head
+        self.encoders = encoders_of(weights, "actor")
 
     def act(self, observations: Tree, context: Context) -> Tree:
+        if self.encoders:
+            features = [
+                np.array([encode(layers, picture) for picture in observations[camera]])
+                for camera, layers in self.encoders.items()
+            ]
+            observations = np.concatenate([observations["vector"], *features], axis=1)
         # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
         rows = np.ascontiguousarray(observations)[:, None, :]  # and a row with gaps differently, too
         outputs = forward(self.layers, self.activation, rows)[:, 0]

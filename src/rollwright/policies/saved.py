@@ -23,10 +23,12 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
+from rollwright.imports import require
 from rollwright.policies.agent import Agent
 from rollwright.policies.blueprint import Blueprint
 from rollwright.policies.head import ActionHead
 from rollwright.policies.network import MlpPolicy
+from rollwright.policies.spec import MlpSpec
 
 LAST, BEST = "last.safetensors", "best.safetensors"
 
@@ -77,12 +79,31 @@ class Checkpoint:
                 f"{file} is damaged, or is not a Rollwright checkpoint: {error!r:.300}"
             ) from error
 
-    def agent(self) -> Agent:
-        """The deterministic policy with its connectors, their statistics as they were saved."""
-        wiring = self.blueprint.wiring()
+    def agent(self, device: str | None = None) -> Agent:
+        """The deterministic policy with its connectors, their statistics as they were saved.
+
+        It takes and gives numpy. Without a torch `device`, the built-in network needs no torch.
+        """
+        wiring, network = self.blueprint.wiring(), self.blueprint.network
         wiring.set_state(self.state)
-        weights = state_under("network", self.state)
-        return Agent(wiring, MlpPolicy(self.blueprint.network, weights, ActionHead(wiring.actions)))
+        head = ActionHead(wiring.actions)
+        if isinstance(network, MlpSpec) and device is None:
+            return Agent(wiring, MlpPolicy(network, state_under("network", self.state), head))
+        actor = self.module("actor", wiring.network_inputs, head.width)
+        from rollwright.policies.torch_network import TorchPolicy
+
+        return Agent(wiring, TorchPolicy(actor, head, device or "cpu"))
+
+    def module(self, tower: str, inputs: spaces.Space, outputs: int) -> Any:
+        """The actor or the critic as a torch module."""
+        require("torch", "train")
+        from rollwright.policies.own_network import make_module
+        from rollwright.policies.torch_network import BuiltIn
+
+        network, weights = self.blueprint.network, state_under("network", self.state)
+        if isinstance(network, MlpSpec):
+            return BuiltIn(weights, tower, network.activation)
+        return make_module(network, inputs, outputs, state_under(tower, weights))
 
 
 class LoadedPolicy:

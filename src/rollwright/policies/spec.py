@@ -13,7 +13,7 @@ from rollwright.policies.sb3 import Sb3Spec
 
 
 class MlpSpec(Schema):
-    """The built-in network: an actor and a separate critic."""
+    """The built-in network: an actor and a separate critic, each with an encoder for every camera."""
 
     type: Literal["mlp"] = "mlp"
     hidden: list[Annotated[int, Field(ge=1, le=16_384)]] = Field([64, 64], max_length=32)
@@ -23,6 +23,22 @@ class MlpSpec(Schema):
     """The deviation of the exploration noise on continuous actions, when training starts."""
     allow_untrained: bool = False
     """Let it move real hardware before it is trained."""
+
+
+class TorchSpec(Schema):
+    """Your own torch network, to evaluate or to train."""
+
+    type: Literal["torch"]
+    target: str
+    """`module:Class` of a `torch.nn.Module`. It gets `observation_space` and `outputs` if it takes them."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Further keyword arguments of the class."""
+    weights: str | None = None
+    """The actor's state dict, in a .safetensors file or one of `torch.save`."""
+    initial_std: float = Field(1.0, gt=0)
+    """The deviation of the exploration noise on continuous actions, when training starts."""
+    allow_untrained: bool = False
+    """Let it move real hardware without `weights`."""
 
 
 class CheckpointSpec(Schema):
@@ -66,7 +82,7 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    MlpSpec | CheckpointSpec | RandomSpec | CallableSpec | OnnxSpec | Sb3Spec | OpenPiSpec,
+    MlpSpec | TorchSpec | CheckpointSpec | RandomSpec | CallableSpec | OnnxSpec | Sb3Spec | OpenPiSpec,
     Field(discriminator="type"),
 ]
-TRAINABLE = ("mlp", "checkpoint")
+TRAINABLE = ("mlp", "torch", "checkpoint")

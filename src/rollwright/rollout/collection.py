@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rollwright.connectors.connector import Pipeline
 from rollwright.data.arrays import cast, namespace, stack
 from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.envs.host import InfoColumns
 from rollwright.envs.interface import Step, read_success
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.returns import late_reward
@@ -71,6 +72,7 @@ class Collector:
         self._loop, self._critic = loop, critic
         self._seeds: list[int | None] | None = seeds  # for the first episodes; later ones go on from them
         self._ended: Array | None = np.ones(loop.env.num_envs, bool)
+        self._verdicts: list[tuple[Array, Array]] = []  # on a device: each step's endings and successes
         self._bootstrap = Timer("bootstrap")
 
     def collect(self, steps: int) -> Rollout:
@@ -89,6 +91,11 @@ class Collector:
             self._ended = step.ended
             if step.ended is not None:
                 self._note_endings(t, step, step.ended, rollout, last=t == steps - 1)
+        loop.check_device()
+        if self._verdicts:
+            ended, verdicts = (stack(column) for column in zip(*self._verdicts, strict=True))
+            rollout.successes = [read_success({"success": value}) for value in verdicts[ended].tolist()]
+            self._verdicts = []
         rollout.following.append((steps - 1, slice(None), self._peek()))
         rollout.observation = columns[0].tree()
         rollout.critic_observation = columns[1].tree() if self._critic else rollout.observation
@@ -113,6 +120,8 @@ class Collector:
     def _note_endings(self, t: int, step: Step, ended: Array, rollout: Rollout, last: bool) -> None:
         env = self._loop.env
         if env.device is not None:  # the host doesn't know which slots ended, and must not ask
+            if isinstance(step.infos, InfoColumns) and step.infos.success is not None:
+                self._verdicts.append((ended, step.infos.success))
             if env.has_final_observations and not last:
                 rollout.following.append((t, slice(None), self._peek()))
             return

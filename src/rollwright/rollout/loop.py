@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
+from rollwright.data.arrays import beside
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, finite_check, require_finite
-from rollwright.data.trees import Array, Tree
+from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.policies.agent import Agent
+from rollwright.rollout.watch import Watch
 from rollwright.timing import Timer
 
 _PULSE_S = 0.1
@@ -31,7 +33,9 @@ class RolloutLoop:
         self._pulse, self._next_pulse = pulse, 0.0
         self._starting_late: Array | None = None
         self._counted: tuple[Array, int] = (None, 0)
-        self._on_host = env.device is None  # looking at a device's numbers would wait for the device
+        self._watch: Watch | None = None
+        if env.device is not None:  # looking at its numbers at each step would wait for the device
+            self._watch = Watch(env.observation_space, agent.wiring.network_inputs, env.action_space)
         self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
         self._check_action = finite_check(env.action_space, "action")
         self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")
@@ -42,6 +46,8 @@ class RolloutLoop:
         context = self.context
         with self._reset_timer:
             context.observation = self.env.reset(slots, seeds)
+        if self._watch:
+            slots = beside(slots, next(named_leaves(context.observation))[1])
         if seeds is None and self.env.late_starts:
             self._starting_late = slots
             context.idle = slots if context.idle is None else context.idle | slots
@@ -49,11 +55,13 @@ class RolloutLoop:
             context.starts = slots if context.starts is None else context.starts | slots
         if seeds is not None and self.env.seedable:
             context.seeds = list(seeds)
-        if self._on_host:
-            try:
-                self._check_observation(context.observation)
-            except NumberError as fault:
-                raise NumberError(f"at the reset after step {self.ticks}: {fault}") from None
+        if self._watch:
+            self._watch.note_reset(self.ticks, context.observation)
+            return
+        try:
+            self._check_observation(context.observation)
+        except NumberError as fault:
+            raise NumberError(f"at the reset after step {self.ticks}: {fault}") from None
 
     def step(self, before: Callable[[Tree], None] | None = None) -> Step:
         """One action in every slot. `before` is given the policy's input, before the env moves."""
@@ -66,7 +74,7 @@ class RolloutLoop:
                 with inference:
                     actions = self.agent.policy.act(inputs, context)
                 actions = wiring.action(actions, context)
-                if self._on_host:
+                if not self._watch:
                     self._check_action(actions)
                 if before is not None:
                     before(inputs)
@@ -76,10 +84,17 @@ class RolloutLoop:
                 with env_step:
                     env.send(actions)
                     step = env.receive()
+                if self._watch:
+                    self._watch.note_step(ticks_before + 1, inputs, actions, step)
                 self._advance(actions, step)
         except NumberError as fault:
             raise NumberError(f"at step {ticks_before + 1}: {fault}") from None
         return step
+
+    def check_device(self) -> None:
+        """On a device, raise now for a NaN in the steps since the last call. This waits for the device."""
+        if self._watch:
+            self._watch.check()
 
     def _advance(self, actions: Tree, step: Step) -> None:
         context = self.context
@@ -87,7 +102,7 @@ class RolloutLoop:
             self._counted = step.ticks, int(step.ticks.sum())
         self.ticks += self._counted[1]
         all_known = step.missing is None and not step.late
-        if self._on_host:
+        if not self._watch:
             self._check_observation(step.observation)
             require_finite(step.reward if all_known else step.known_rewards(), "reward")
         context.observation, context.last_action = step.observation, actions

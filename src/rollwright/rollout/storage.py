@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack
-from rollwright.data.arrays import zeros
+from rollwright.data.arrays import beside, namespace, zeros
 from rollwright.data.layout import Layout, is_camera
 from rollwright.data.trees import Array, Tree
 
@@ -18,12 +18,13 @@ from rollwright.data.trees import Array, Tree
 class StackedFrames:
     """Reads like a (T, N, K, H, W, C) array of frame stacks, and holds each frame once."""
 
-    def __init__(self, steps: int, first: np.ndarray) -> None:
+    def __init__(self, steps: int, first: Array) -> None:
         count, self._depth, *picture = first.shape
-        self._frames = np.zeros((self._depth - 1 + steps, count, *picture), first.dtype)
+        self._frames = zeros((self._depth - 1 + steps, count, *picture), first)
         self._frames[: self._depth] = first.swapaxes(0, 1)
-        self._reach = np.full((steps, count), self._depth - 1)  # how far back the episode goes
-        self._rows = np.arange(steps * count).reshape(steps, count)
+        self._reach = beside(np.full((steps, count), self._depth - 1), first)  # how far back the episode goes
+        self._rows = beside(np.arange(steps * count).reshape(steps, count), first)
+        self._ages = beside(np.arange(self._depth - 1, -1, -1), first)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -32,12 +33,12 @@ class StackedFrames:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def write(self, step: int, stacks: np.ndarray, starts: np.ndarray | None) -> None:
+    def write(self, step: int, stacks: Array, starts: Array | None) -> None:
         if step:
             self._frames[self._depth - 1 + step] = stacks[:, -1]
             self._reach[step] = self._reach[step - 1] + 1
             if starts is not None:
-                self._reach[step, starts] = 0
+                self._reach[step] *= ~starts
 
     def reshape(self, *shape: int) -> StackedFrames:
         """Other axes in place of (T, N). Nothing is copied."""
@@ -45,9 +46,10 @@ class StackedFrames:
         other._rows = self._rows.reshape(shape[:-4])
         return other
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        step, slot = np.divmod(self._rows[rows][..., None], self._frames.shape[1])
-        back = np.minimum(np.arange(self._depth)[::-1], self._reach[step, slot])
+    def __getitem__(self, rows: Any) -> Array:
+        chosen, count = self._rows[rows][..., None], self._frames.shape[1]
+        step, slot = chosen // count, chosen % count
+        back = namespace(chosen).minimum(self._ages, self._reach[step, slot])
         return self._frames[self._depth - 1 + step - back, slot]
 
 
@@ -78,6 +80,6 @@ class ObservationColumns:
         return self._layout.unflatten(self._columns)
 
     def _allocate(self, space: spaces.Space, first: Array) -> Array:
-        if self._frames_stacked and is_camera(space) and isinstance(first, np.ndarray) and first.ndim == 5:
+        if self._frames_stacked and is_camera(space) and first.ndim == 5:
             return StackedFrames(self._steps, first)
         return zeros((self._steps, *first.shape), first)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rollwright.data.arrays import to_host
+from rollwright.data.arrays import cast, to_host
 from rollwright.data.trees import Array, Tree
+from rollwright.envs.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
 from rollwright.rollout.returns import RunningReturns
 from rollwright.rollout.spec import SuccessSpec
@@ -18,15 +19,20 @@ class JudgeSuccess(EnvWrapper):
         super().__init__(env)
         self._rule = rule
         self._returns = RunningReturns(env.num_envs)
+        self._device_returns: Array = 0.0
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         if seeds is not None:  # the only resets that may cut an episode short
+            self._device_returns = 0.0
             for slot in to_host(slots).nonzero()[0].tolist():
                 self._returns.take(slot)
         return self.env.reset(slots, seeds)
 
     def receive(self) -> Step:
         step = self.env.receive()
+        if self.device is not None and isinstance(step.infos, InfoColumns):
+            step.infos = self._judged_on_device(step, step.infos)
+            return step
         if self._rule.min_reward is not None:
             self._returns.add(step)
         if step.ended is not None:
@@ -39,3 +45,16 @@ class JudgeSuccess(EnvWrapper):
                     verdict = None if reward is None else reward >= self._rule.min_reward
                 infos[slot] = {**infos[slot], "is_success": verdict, "success": None}
         return step
+
+    def _judged_on_device(self, step: Step, infos: InfoColumns) -> InfoColumns:
+        """A verdict for every slot, since the host doesn't know which have ended."""
+        columns = {
+            key: column for key, column in infos.columns.items() if key not in ("is_success", "success")
+        }
+        if self._rule.min_reward is not None:
+            returns = self._device_returns + cast(step.reward, "float64")
+            columns["is_success"] = returns >= self._rule.min_reward
+            self._device_returns = returns.masked_fill(step.ended, 0.0)
+        elif self._rule.info in infos.columns:
+            columns["is_success"] = infos.columns[self._rule.info]
+        return InfoColumns(columns, infos.slots)

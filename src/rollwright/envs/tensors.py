@@ -1,0 +1,177 @@
+"""A simulator with the interface of Isaac Lab and mjlab. Importing this loads torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rollwright.data.arrays import to_host, where_rows
+from rollwright.data.layout import Layout, tree_space
+from rollwright.data.trees import Array, Tree, join_path, map_tree
+from rollwright.envs.host import InfoColumns
+from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.envs.tensor_log import TensorLog
+from rollwright.errors import UsageError
+from rollwright.timing import Timer
+
+
+class TensorEnvs(BatchedEnv):
+    """Copies what the simulator will overwrite, and never reads a number.
+
+    The simulator restarts an ended slot by itself, so no slot is ever idle here: `OnHost` adds that.
+    """
+
+    seedable = False
+
+    def __init__(self, env: Any) -> None:
+        inner = getattr(env, "unwrapped", env)
+        settings = getattr(inner, "cfg", None)
+        self._env, self._log, self._sim_step = env, TensorLog(), Timer("sim_step")
+        self.num_envs, self.device = int(inner.num_envs), str(inner.device)
+        self.tasks = [None] * self.num_envs
+        self.fps = 1 / inner.step_dt if getattr(inner, "step_dt", None) else None
+        self._resets_itself = getattr(settings, "auto_reset", True)  # mjlab
+        self._offers_final = getattr(settings, "compute_final_obs", False)  # Isaac Lab
+        self._time_is_the_task = getattr(settings, "is_finite_horizon", False)
+        self.has_final_observations = self._offers_final or not self._resets_itself
+
+        # Both declare float32 whatever a term returns, and a camera must be known as uint8.
+        with torch.no_grad():
+            first = _plain(env.reset()[0])
+        declared = getattr(inner, "single_observation_space", None)
+        self.observation_space = tree_space(self._observed_space(first, declared, ""))
+        self.action_space = _action_space(inner.single_action_space)
+        self._observations = Layout(self.observation_space, "observation")
+        self._actions = Layout(self.action_space, "action")
+        self._latest, self._sent = self._own(first), None
+        self._ticks = torch.ones(self.num_envs, dtype=torch.int64, device=self.device)
+
+    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
+        """With seeds, every slot starts anew. Without, those that just ended have done so already."""
+        if seeds is not None:
+            with torch.no_grad():
+                self._latest = self._own(self._env.reset(seed=seeds[0])[0])
+        return self._latest
+
+    def send(self, actions: Tree) -> None:
+        # Copies, since a task may scale them in place. Isaac Lab has a Discrete as (N, 1).
+        self._sent = self._actions.unflatten(
+            leaf[:, None].clone() if isinstance(space, spaces.Discrete) else leaf.clone()
+            for space, leaf in zip(self._actions.spaces, self._actions.flatten(actions), strict=True)
+        )
+
+    @torch.no_grad()
+    def receive(self) -> Step:
+        with self._sim_step:
+            result = self._env.step(self._sent)
+        if len(result) != 5:
+            raise UsageError(
+                "the simulator's step must give observations, reward, terminated, time-outs and extras, "
+                f"and gave {len(result)} values; leave out the wrapper of another RL library"
+            )
+        observation = self._latest = self._own(result[0])
+        reward = self._column("reward", result[1], torch.float32)
+        terminated = self._column("terminated", result[2], torch.bool)
+        truncated = self._column("time-outs", result[3], torch.bool)
+        ended, extras = terminated | truncated, result[4]
+        if self._time_is_the_task:  # nothing follows the time limit, so nothing is bootstrapped
+            terminated, truncated = ended, torch.zeros_like(ended)
+        self._log.add(extras)
+        columns = {key: value.flatten().clone() for key, value in extras.items() if self._is_column(value)}
+        if self._offers_final and "final_obs" in extras:  # it may be an older step's, where nothing ended
+            observation = _merged(ended, self._own(extras["final_obs"]), observation)
+        if not self._resets_itself:
+            self._restart(ended)
+        infos = InfoColumns(columns, self.num_envs)
+        return Step(observation, reward, terminated, truncated, self._ticks, infos, ended)
+
+    def take_stats(self) -> Mapping[str, float]:
+        return self._log.take()
+
+    def render(self, slot: int) -> np.ndarray:
+        if slot:
+            raise UsageError(
+                "a GPU simulator renders one view; for more slots record an observation's camera"
+            )
+        if (picture := self._env.render()) is None:
+            raise UsageError("the simulator's render() gave no picture; make it with render_mode='rgb_array'")
+        return to_host(picture)
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if hasattr(env, "close"):
+            env.close()
+
+    def _restart(self, ended: torch.Tensor) -> None:
+        """For mjlab without auto_reset. It takes indices, and finding them waits for the device."""
+        if len(slots := ended.nonzero()[:, 0]):
+            with self._sim_step:
+                observation, extras = self._env.reset(env_ids=slots)
+            self._latest = _merged(ended, self._own(observation), self._latest)
+            self._log.add(extras)
+
+    def _is_column(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.shape in ((self.num_envs,), (self.num_envs, 1))
+
+    def _column(self, name: str, value: Any, dtype: torch.dtype) -> torch.Tensor:
+        if not self._is_column(value):
+            raise UsageError(
+                f"the simulator's {name} is {_kind(value)}, expected a tensor of {self.num_envs}"
+            )
+        return value.flatten().to(self.device, dtype, copy=True)
+
+    def _own(self, observation: Tree) -> Tree:
+        layout = self._observations
+        leaves = layout.flatten(observation)
+        for name, space, leaf in zip(layout.names, layout.spaces, leaves, strict=True):
+            if not isinstance(leaf, torch.Tensor) or leaf.shape != (self.num_envs, *space.shape):
+                raise UsageError(f"{name} is {_kind(leaf)}, and was {(self.num_envs, *space.shape)} at first")
+        return layout.unflatten(leaf.to(self.device, copy=True) for leaf in leaves)
+
+    def _observed_space(self, value: Tree, declared: Any, path: str) -> Tree:
+        parts = getattr(declared, "spaces", {})
+        if isinstance(value, dict):
+            return {k: self._observed_space(v, parts.get(k), join_path(path, k)) for k, v in value.items()}
+        if isinstance(value, tuple):
+            parts = dict(enumerate(parts))
+            return tuple(
+                self._observed_space(v, parts.get(i), join_path(path, i)) for i, v in enumerate(value)
+            )
+        if not isinstance(value, torch.Tensor) or value.shape[:1] != (self.num_envs,):
+            raise UsageError(
+                f"observation {path!r} is {_kind(value)}, expected a tensor of {self.num_envs} rows"
+            )
+        shape, dtype = tuple(value.shape[1:]), to_host(value[:0]).dtype
+        if isinstance(declared, spaces.Space) and (declared.shape, declared.dtype) == (shape, dtype):
+            return declared
+        if dtype.kind in "iu":
+            return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
+        return spaces.Box(*((0, 1) if dtype.kind == "b" else (-np.inf, np.inf)), shape, dtype.type)
+
+
+def _action_space(declared: Any) -> spaces.Space:
+    if isinstance(declared, spaces.Space):
+        return declared
+    # mjlab has a Box of its own.
+    low, high = (np.full(declared.shape, bound, np.float32) for bound in (declared.low, declared.high))
+    return spaces.Box(low, high)
+
+
+def _plain(value: Any) -> Tree:
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    return tuple(map(_plain, value)) if isinstance(value, tuple | list) else value
+
+
+def _merged(mask: torch.Tensor, chosen: Tree, other: Tree) -> Tree:
+    return map_tree(lambda one, two: where_rows(mask, one, two), chosen, other)
+
+
+def _kind(value: Any) -> str:
+    return (
+        f"of shape {tuple(value.shape)}" if isinstance(value, torch.Tensor) else f"a {type(value).__name__}"
+    )
