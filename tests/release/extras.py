@@ -113,7 +113,7 @@ def openpi():
 
 
 def ray():
-    """Only the import: a cluster may be started only in a network namespace, as the cluster's own tests do."""
+    """Only the import: Ray may be started only in a network namespace, as its own tests do."""
     import ray
 
     from rollwright.experiment.cluster import executor

@@ -1,7 +1,7 @@
 """The manual's commands and the example files really work.
 
-A `console` block holds commands, and a `python` block a script; a page's blocks share one folder. `sh` and `py`
-blocks are for what needs hardware, a cluster or the reader's own files.
+A `console` block holds commands, and a `python` block a script; a page's blocks share one folder.
+`sh` and `py` blocks are for what needs hardware, a cluster or the reader's own files.
 """
 
 import os
