@@ -205,3 +205,16 @@ def test_a_deleted_run_folder_is_worse(tmp_path):
     after = shutil.copytree(before, tmp_path / "b")
     shutil.rmtree(after / "runs")
     assert compare_paths(before, after).verdict == "worse"
+
+
+def test_an_evaluation_is_not_compared_with_the_end_of_training(compared):
+    trained_only = [{"curves": {"Rollout/Reward": [500, 500]}}] * 3
+    quality = compared([episodes(noisy(100))] * 3, trained_only, TRAINED)
+    assert (quality.verdict, quality.reasons) == ("inconclusive", ["only the baseline was evaluated"])
+
+
+def test_one_run_of_a_folder_can_be_compared_alone(tmp_path):
+    good = [episodes(noisy(100))]
+    before = write_folder(tmp_path / "a", {"kept": good, "gone": good})
+    after = write_folder(tmp_path / "b", {"kept": good})
+    assert compare_paths(before / "runs" / "kept", after / "runs" / "kept").verdict == "same"

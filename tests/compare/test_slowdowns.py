@@ -123,3 +123,11 @@ def test_pauses_in_all_timers_are_a_busy_machine_and_in_one_a_slowdown(seeds):
 def test_a_long_first_call_on_both_sides_hides_no_slowdown():
     before, after = (leaves(1, env=paused(1, 0), policy=paused(ms, 1, 500)) for ms in (1.0, 1.3))
     assert slower(before, after) == ["policy"]
+
+
+def test_a_baseline_from_a_busier_machine_hides_no_slowdown():
+    busy = leaves(1, env=paused(0.2, 50), policy=paused(0.1, 25))
+    time = compare_time(busy, leaves(1, env=paused(0.2, 0), policy=paused(0.13, 0)))
+    assert [timer.path for timer in time.timers if timer.slower] == ["policy"]
+    assert time.timers[0].ratio == pytest.approx(1.3, rel=0.02)
+    assert "busier" in time.warnings[0]

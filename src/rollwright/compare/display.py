@@ -40,7 +40,9 @@ def sample_size(quality: Quality) -> str:
 
 
 def timer_change(timer: TimerChange) -> str:
-    return f"{timer.ratio - 1:+.0%}" if timer.baseline_ms else "new"
+    if not timer.baseline_ms or not timer.candidate_ms:
+        return "gone" if timer.baseline_ms else "new"
+    return f"{timer.ratio - 1:+.0%}" if timer.ratio < 10 else f"{timer.ratio:,.0f}x"
 
 
 def touched_runs(setting: Setting, comparison: Comparison) -> str:
@@ -106,12 +108,16 @@ def _sections(comparison: Comparison) -> list[Section]:
         Section("Slower, by self time per step", ["run", "timer", "baseline", "candidate", "change"], slower),
         Section("Warnings", [], [[run.name, warning] for run in runs for warning in run.time.warnings]),
         Section(
-            "What differs",
-            ["key", "baseline", "candidate", "runs"],
-            [[s.key, s.baseline, s.candidate, touched_runs(s, comparison)] for s in comparison.differences],
+            "What differs", [], [_setting_row(setting, comparison) for setting in comparison.differences]
         ),
     ]
     return [section for section in sections if section.rows]
+
+
+def _setting_row(setting: Setting, comparison: Comparison) -> list[str]:
+    runs = touched_runs(setting, comparison)
+    before, after = (_short(value, MOST_CHARACTERS // 3) for value in (setting.baseline, setting.candidate))
+    return [setting.key if runs == "all" else f"{setting.key} in {runs}", f"{before} -> {after}"]
 
 
 def _quality_rows(run: RunComparison) -> Iterator[list[str]]:
@@ -124,8 +130,8 @@ def _quality_rows(run: RunComparison) -> Iterator[list[str]]:
         start, size = ["", ""], ""
 
 
-def _short(text: str) -> str:
-    return printable(text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "...")
+def _short(text: str, most: int = MOST_CHARACTERS) -> str:
+    return printable(text if len(text) <= most else text[:most] + "...")
 
 
 def _escaped(text: str) -> str:

@@ -80,7 +80,9 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
         reasons.append("neither side has a return or a success rate")
     if identical:
         reasons.insert(0, "every episode has the same seed, return, length and outcome on both sides")
-    if found.unit == "seeds" and min(found.counts) < 2:
+    if bool(_pooled(baseline)) != bool(_pooled(candidate)):
+        reasons.insert(0, f"only the {'baseline' if _pooled(baseline) else 'candidate'} was evaluated")
+    if any(run.trained and len(run.completed) < 2 for run in (baseline, candidate)):
         reasons.insert(0, "one training seed can't tell a change from luck")
     reasons += [f"left out of the baseline: {failure}" for failure in _failures(baseline)]
     if not identical and any(trial.stopped_early for run in (baseline, candidate) for trial in run.trials):

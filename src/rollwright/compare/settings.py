@@ -25,7 +25,7 @@ def differing_settings(pairs: Iterable[tuple[Run, Run]]) -> list[Setting]:
     """One entry for each change, with the runs that it touches."""
     found: dict[tuple[str, str, str], list[str]] = {}
     for baseline, candidate in pairs:
-        sections = [(dict(flatten(baseline.spec)), dict(flatten(candidate.spec)))]
+        sections = [(_keys(baseline.spec, candidate.spec), _keys(candidate.spec, baseline.spec))]
         before, after = facts([baseline]), facts([candidate])
         if before and after:  # a run that never started has none, which is no change
             sections.append((before, after))
@@ -56,6 +56,12 @@ def flatten(tree: Mapping[str, Any], parents: tuple[str, ...] = ()) -> Iterator[
         elif value is not None and value != []:
             text = value if isinstance(value, str) and _reads_as_text(value) else json.dumps(value)
             yield ".".join((*parents, key)), text
+
+
+def _keys(spec: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, str]:
+    """A section that the other side lacks altogether is one change, not one for each of its keys."""
+    alone = {key for key, value in spec.items() if isinstance(value, Mapping) and other.get(key) is None}
+    return dict(flatten({key: json.dumps(value) if key in alone else value for key, value in spec.items()}))
 
 
 def _reads_as_text(value: str) -> bool:

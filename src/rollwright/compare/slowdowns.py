@@ -62,12 +62,26 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
         for path, (old, new) in means.items()
         if max(old / old_total, new / new_total) >= LEAST_SHARE
     ]
-    changes.sort(key=lambda change: (-change.extra_ms, change.path))
     if unlike := _unlike_work(baseline, candidate):
-        return Time(changes, [f"time is not judged, because only one side {unlike}"])
+        warnings = [f"time is not judged, because only one side {unlike}"]
+    else:
+        least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
+        changes, warnings = _judge(changes, before, after, least_ms)
+    return Time(sorted(changes, key=lambda change: (-change.extra_ms, change.path)), warnings)
 
-    seeds = min(len(old_trials), len(new_trials))
-    least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
+
+def _judge(
+    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float
+) -> tuple[list[TimerChange], list[str]]:
+    """A busy machine stretches all calls alike, and pauses some at random. Two views can show more than
+    that: the median call, and a total that rose by more than such pauses would explain."""
+    one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
+    means = _medians(before, after, "mean")
+    steady = {path: pair for path, pair in _medians(before, after, "steady").items() if min(pair) > 0}
+    warnings = []
+    if one_seed and _baseline_was_paused(changes, steady):
+        warnings.append("the baseline ran on a busier machine, so median calls stand in for the totals")
+        changes = [TimerChange(c.path, *steady[c.path], c.share) if c.path in steady else c for c in changes]
     suspects = [
         change.path
         for change in changes
@@ -75,9 +89,6 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
         and change.ratio > SLOWDOWN
         and change.extra_ms > max(least_ms, _spread(before[change.path]) + _spread(after[change.path]))
     ]
-    # A busy machine stretches all calls alike, and pauses some at random. Two views can show more than that:
-    # the median call, and a total that rose by more than such pauses would explain.
-    steady = {path: pair for path, pair in _medians(before, after, "steady").items() if min(pair) > 0}
     typical = [
         path
         for path, (old, new) in steady.items()
@@ -91,16 +102,21 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
     }
     clear = [path for path in suspects if means[path][1] - means[path][0] > noise[path]]
     blamed = _beyond_the_others(clear, means, noise)
-    blamed += typical if seeds > 1 else _beyond_the_others(typical, steady, {}, _machine_at_most(steady))
+    blamed += _beyond_the_others(typical, steady, {}, _machine_at_most(steady)) if one_seed else typical
 
-    warnings = []
-    if not blamed and (typical or clear):
-        rise = f"{new_total / old_total - 1:+.0%}"
-        advice = "; run two seeds or more to tell" if seeds == 1 else ""
-        warnings = [f"the timers slowed alike ({rise} in all), as on a busy machine{advice}"]
+    old_total, new_total = (sum(side) for side in zip(*means.values(), strict=True))
+    if not blamed and (typical or clear or (len(suspects) > 1 and new_total > SLOWDOWN * old_total)):
+        advice = "; run two seeds or more to tell" if one_seed else ""
+        warnings.append(f"the timers slowed alike, as on a busy machine{advice}")
     elif not blamed and suspects and new_total > SLOWDOWN * old_total:
-        warnings = [f"{suspects[0]} lost time in a few long calls, which may be chance"]
-    return Time([replace(change, slower=change.path in blamed) for change in changes], warnings)
+        warnings.append(f"{suspects[0]} lost time in a few long calls, which may be chance")
+    return [replace(change, slower=change.path in blamed) for change in changes], warnings
+
+
+def _baseline_was_paused(changes: list[TimerChange], steady: Times) -> bool:
+    """Whether long calls weighed more on every major timer then than now, which would hide a slowdown."""
+    major = [change for change in changes if change.share >= MAJOR_SHARE and change.path in steady]
+    return len(major) > 1 and all(c.ratio * KEPT_PACE < steady[c.path][1] / steady[c.path][0] for c in major)
 
 
 def _timed(run: Run) -> list[Trial]:

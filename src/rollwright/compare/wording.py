@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from rollwright.compare.measures import Measure, Unit
 from rollwright.evidence.intervals import Interval
 
@@ -17,6 +19,8 @@ def number(value: float | None, sign: str = "") -> str:
     """Four digits, with no exponent in the everyday range."""
     if value is None:
         return ABSENT
+    if 1e-6 <= abs(value) < 1e-3:
+        return f"{value:{sign}.{1 - math.floor(math.log10(abs(value)))}f}"
     return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:{sign}.4g}"
 
 
@@ -46,12 +50,13 @@ def describe(metric: str, measure: Measure, unit: Unit) -> list[str]:
     if measure.difference is None:
         return []
     label = LABELS[metric]
-    both = f"from {level(metric, measure.baseline)} to {level(metric, measure.candidate)}"
+    before, after = level(metric, measure.baseline), level(metric, measure.candidate)
     if measure.verdict in ("worse", "better"):
-        return [f"{label} {'fell' if measure.verdict == 'worse' else 'rose'} {both}"]
+        return [f"{label} {'fell' if measure.verdict == 'worse' else 'rose'} from {before} to {after}"]
     if measure.verdict == "same":
-        return [f"{label} is within ±{change(metric, measure.margin).lstrip('+')} of the baseline"]
-    reason = f"{label} went {both}, too uncertain to call"
+        return [f"{label} is within {change(metric, measure.margin).lstrip('+')} of the baseline"]
+    seen = f"is {before} on both sides" if before == after else f"went from {before} to {after}"
+    reason = f"{label} {seen}, which may be chance"
     if measure.more:
         reason += f"; about {count(measure.more, 'more ' + unit[:-1])} a side would settle it"
     return [reason]
