@@ -7,6 +7,8 @@ also has its own processes, so that it can die at once, and can't see the experi
 import contextlib
 import secrets
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,11 +16,12 @@ from pathlib import Path
 
 import pytest
 
-from rollwright.errors import RollwrightError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.cluster.parcels import Mirror, apply_changes, list_files, pack
 from rollwright.experiment.cluster.sources import pack_sources
 from rollwright.experiment.plan import read_experiment_file
+from rollwright.experiment.runner import Options, run_experiment
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
 from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
@@ -90,6 +93,21 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
         (marks / "go").touch()
         cluster.node(SPARE, f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=1")
         _, said = command.communicate()
+
+        # Ctrl+C, with one run going and one that the cluster has no room for.
+        (marks / "go").unlink()
+        (marks / "waiting").unlink()
+        stopped = Workspace(here.path / "second").write(
+            a=trouble("wait", at=15), b={"resources": {"cpus": 9}}
+        )
+        stopped.environment = here.environment
+        second = stopped.start("run", "night.yaml", "--ray", ADDRESS, prefix=cluster.inside)
+        stack.callback(second.kill)
+        wait_until(lambda: second.poll() is not None or (marks / "waiting").exists())
+        second.send_signal(signal.SIGINT)
+        assert "no node has 9 CPUs" in second.communicate()[1] and second.returncode == 130
+        assert [stopped.result(name)["status"] for name in "ab"] == ["interrupted"] * 2
+        assert stopped.result("a")["episodes"] == len(stopped.episodes("a")) > 0
     assert command.returncode == 1, said
     assert "may have moved hardware" in here.result("arm")["error"]
     assert "node was lost" in (here.folder("ppo") / "log.txt").read_text()
@@ -102,6 +120,15 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
     assert local.run().returncode == 0
     assert local.episodes("scripted") == here.episodes("scripted")
     assert local.files("scripted") == here.files("scripted")
+
+
+def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
+    here = Workspace(tmp_path).write(a={})
+    with socket.socket() as deaf, pytest.raises(UsageError, match="cannot reach the cluster"):
+        deaf.bind(("127.0.0.1", 0))
+        options = Options(here.out, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
+        run_experiment(read_experiment_file(here.path / "night.yaml"), options)
+    assert list(here.out.iterdir()) == []
 
 
 def stored_steps(here, name):

@@ -84,9 +84,16 @@ def test_a_mistake_found_while_building_is_located_and_leaves_no_folder(here):
 
 
 @slow
-def test_check_shows_a_sweeps_expansion(here):
-    done = here.write(a={"seeds": [1, 2], "sweep": {"env.num_envs": [1, 3]}}).call("check", "night.yaml")
-    assert done.returncode == 0, done.stderr
+def test_check_shows_a_sweeps_expansion_and_outlasts_a_crash_and_a_hang(here):
+    here.write(
+        crashes=trouble("daemon", "segfault"),
+        hangs=trouble("hang", timeout_s=1),
+        a={"seeds": [1, 2], "sweep": {"env.num_envs": [1, 3]}},
+    )
+    done = here.call("check", "night.yaml")
+    assert done.returncode == 1 and done.stdout.count("policy fits") == 2
+    assert "SIGSEGV" in done.stderr and "hung for 1 s" in done.stderr
+    assert here.processes() == []
     assert "a-num_envs=1: seeds 1, 2" in done.stdout and "a-num_envs=3: seeds 1, 2" in done.stdout
 
 

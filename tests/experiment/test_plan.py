@@ -1,10 +1,12 @@
 import json
 import re
+from pathlib import Path
 
 import jsonschema
 import pytest
 
 from rollwright.config.document import parse_document
+from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.errors import UsageError
 from rollwright.experiment.json_schema import experiment_schema
 from rollwright.experiment.output import take_output
@@ -180,3 +182,15 @@ def test_the_starters_commented_run_is_valid(tmp_path):
     before, after = path.read_text().split("  # ppo:")
     path.write_text(before + "  ppo:" + after.replace("\n  # ", "\n  "))
     assert read_experiment_file(path).runs["ppo"].spec.train.steps == 100_000
+
+
+def test_the_manual_names_every_key():
+    manual = (Path(__file__).parents[2] / "docs/experiment-file.md").read_text()
+    named = {word for code in re.findall("`([^`]+)`", manual) for word in code.split(".")}
+    named |= set(re.findall(r"\w+", "".join(re.findall("^###.*", manual, re.MULTILINE))))
+    definitions = experiment_schema()["$defs"]
+    connectors = set(ConnectorsSpec.model_json_schema()["$defs"])  # they have a page of their own
+    keys = {
+        key for name in definitions.keys() - connectors for key in definitions[name].get("properties", ())
+    }
+    assert keys - named == set()

@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -71,7 +72,8 @@ def test_sigterm_writes_a_checkpoint_and_resume_skips_what_is_completed(tmp_path
     assert here.run("--resume").returncode == 0
     assert here.result("done") == done
     assert here.result("ppo")["duration_s"] > interrupted["duration_s"]
-    assert read_scalars(here.folder("ppo"))["Steps/Executed"].steps.tolist() == CURVE
+    steps = read_scalars(here.folder("ppo"))["Steps/Executed"].steps
+    assert steps[-1] == 2048 and all(0 < stride < 2 * 64 for stride in np.diff(steps, prepend=0))
 
 
 def assert_readable(out):

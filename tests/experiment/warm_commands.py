@@ -8,7 +8,6 @@ import os
 import sys
 
 import scipy.special  # noqa: F401
-import torch  # noqa: F401
 
 import rollwright.cli
 import rollwright.experiment.execution.in_process

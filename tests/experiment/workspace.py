@@ -51,7 +51,10 @@ class Workspace:
 
     def call(self, *arguments, **options):
         process = self.start(*arguments, **options)
-        out, err = process.communicate()
+        try:
+            out, err = process.communicate(timeout=240)
+        finally:
+            process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
     def run(self, *arguments, **options):

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Set
 from pathlib import Path
 
-from rollwright.errors import UsageError
 from rollwright.experiment.progress import say
 from rollwright.experiment.summary import print_summary
 from rollwright.gate.own import gate_experiment, judge_run
@@ -18,8 +17,12 @@ from rollwright.results.merge import merge_timings
 
 def collect(path: Path) -> bool:
     """Rebuild the merged files from the run folders. Return whether every planned run passed."""
-    if not (path / PLAN_FILE).exists():
+    if not (path / PLAN_FILE).exists() and (path / "runs").is_dir():
         _plan_again(path)
+    planned = {run.folder.path for run in read_experiment(path).runs}
+    if strays := sorted(set(path.glob("runs/*/seed-*")) - planned):
+        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        say(f"note: left out, as the experiment plans no such run: {strays[0]}{more}", sys.stderr)
     return conclude(path, None)
 
 
@@ -29,19 +32,23 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
         experiment = read_experiment(path)
         runs = [run for run in experiment.runs if only is None or run.job in only]
         # If each of a thousand pieces merged them all, the merging would outlast the work.
-        if only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs):
-            verdicts = gate_experiment(path).jobs
-            files = f"files in {path}: kpi.json, junit.xml, timings.json, {_merge(experiment)}runs/"
+        merging = only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs)
+        verdicts = gate_experiment(path).jobs if merging else [judge_run(run) for run in runs]
+        reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
+        print_summary(runs, reasons)
+        failed = sum(bool(reasons[run.job]) for run in runs)
+        verdict = (
+            f"FAILED: {failed} of {len(runs)} did not pass"
+            if failed
+            else f"passed: {len(runs)} of {len(runs)}"
+        )
+        say(f"\n{experiment.name} {verdict}", sys.stdout)
+        if merging:
+            say(f"files in {path}: {', '.join(_merge(experiment))}", sys.stdout)
         else:
-            verdicts = [judge_run(run) for run in runs]
-            files = f"files in {path / 'runs'}; to merge the pieces so far: rollwright collect {path}"
-    reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
-    print_summary(runs, reasons)
-    failed = sum(bool(reasons[run.job]) for run in runs)
-    verdict = (
-        f"FAILED: {failed} of {len(runs)} did not pass" if failed else f"passed: {len(runs)} of {len(runs)}"
-    )
-    say(f"\n{experiment.name} {verdict}\n{files}", sys.stdout)
+            say(
+                f"files in {path / 'runs'}; to merge the pieces so far: rollwright collect {path}", sys.stdout
+            )
     return not failed
 
 
@@ -56,21 +63,22 @@ def _can_report() -> bool:
     return all(importlib.util.find_spec(library) for library in ("jinja2", "plotly"))
 
 
-def _merge(experiment: ExperimentResults) -> str:
+def _merge(experiment: ExperimentResults) -> list[str]:
+    """Write what the gate has not, and return the names of all the files."""
     merge_timings(experiment)
-    if not _can_report():
-        return ""
-    from rollwright.report.page import write_report
+    files = ["kpi.json", "junit.xml", "timings.json"]
+    if _can_report():
+        from rollwright.report.page import write_report
 
-    write_report(experiment.path, experiment.path / "report.html")
-    return "report.html, "
+        files.append(write_report(experiment.path, experiment.path / "report.html").name)
+    return [*files, "runs/"]
 
 
 def _plan_again(path: Path) -> None:
     from rollwright.experiment.output import COPY_FILE, record_plan
     from rollwright.experiment.plan import read_experiment_file
 
-    if not ((path / COPY_FILE).is_file() and (path / "runs").is_dir()):
-        lacks = f"it lacks {PLAN_FILE}" if path.is_dir() else "there is no such folder"
-        raise UsageError(f"{path} is not the output folder of `rollwright run`: {lacks}")
-    record_plan(path, read_experiment_file(path / COPY_FILE))
+    if (path / COPY_FILE).is_file():
+        record_plan(path, read_experiment_file(path / COPY_FILE))
+    else:
+        say(f"note: without {PLAN_FILE} or {COPY_FILE}, a run that is missing goes unnoticed", sys.stderr)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,6 +14,9 @@ from pathlib import Path
 from rollwright.config.document import read_document
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.checks import check_job
+from rollwright.experiment.execution import descendants
+from rollwright.experiment.execution.channel import Channel
+from rollwright.experiment.execution.endings import describe_exit
 from rollwright.experiment.plan import Piece, Plan, PlannedRun, read_experiment_file
 from rollwright.experiment.progress import say
 from rollwright.experiment.spec import Job
@@ -37,7 +43,7 @@ def check_file(path: Path, overrides: Sequence[str]) -> int:
         # A sweep of learning rates builds its simulator once, not once for each.
         built = run.spec.model_dump_json(exclude={*_BUILD_NOTHING, "train"}) + str(run.spec.train is None)
         if built not in codes:
-            codes[built] = _check_run(plan, run)
+            codes[built] = _check_apart(plan, run)
     code = max(codes.values())
     if code == 0:
         say(f"{path} is valid", sys.stdout)
@@ -51,6 +57,32 @@ def _describe(plan: Plan, run: PlannedRun) -> str:
         return line
     sources = (plan.source_of(Piece(run.name, seed)) for seed in seeds)
     return f"{line}; uses the checkpoint of {', '.join(map(str, sources))}"
+
+
+def _check_apart(plan: Plan, run: PlannedRun) -> int:
+    """In a process of its own: a simulator may crash or hang, and some start only once in a process."""
+    patience_s = min(run.spec.timeout_s or math.inf, run.spec.startup_timeout_s, 1e6)
+    descendants.adopt_orphans()
+    verdict, to_parent = Channel.pair()
+    if (pid := os.fork()) == 0:
+        try:
+            descendants.die_with_parent()
+            os.setsid()
+            signal.setitimer(signal.ITIMER_REAL, patience_s)
+            to_parent.send({"code": _check_run(plan, run)})
+            sys.stderr.flush()
+        finally:
+            os._exit(0)
+    try:
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    finally:
+        descendants.end_descendants(os.getpid(), session=pid)
+    with contextlib.closing(verdict), contextlib.closing(to_parent):
+        if messages := verdict.receive():
+            return messages[0]["code"]
+    what = f"hung for {patience_s:g} s" if exit_code == -signal.SIGALRM else describe_exit(exit_code)
+    say(f"error: {run.document.error((), f'the process that checked it {what}')}", sys.stderr)
+    return 1
 
 
 def _check_run(plan: Plan, run: PlannedRun) -> int:

@@ -12,7 +12,7 @@ from rollwright.envs.interface import BatchedEnv, read_success
 from rollwright.envs.video import RecordVideo
 from rollwright.errors import RollwrightError, blamed_on
 from rollwright.events import read_scalars
-from rollwright.experiment.assembly import build_policy, dress_env, open_env
+from rollwright.experiment.assembly import build_policy, device_timers, dress_env, for_evaluation, open_env
 from rollwright.experiment.bookmark import Bookmark
 from rollwright.experiment.spec import Job
 from rollwright.gate.confidence import settled
@@ -61,7 +61,8 @@ def perform(
     """Do the job, or with `resume` the part that the folder lacks. The env is closed however it ends."""
     run = _Run(job, folder, tally, progress, open_env(job))
     try:
-        run.perform(resume)
+        with device_timers(job):
+            run.perform(resume)
     finally:
         try:
             tally.metrics = {**run.env.metrics(), **tally.metrics}
@@ -117,7 +118,7 @@ class _Run:
                 finally:
                     self._note_training(training)
             if spec.evaluate:
-                agent = policy if isinstance(policy, Agent) else policy.agent()
+                self.env, agent = for_evaluation(self.job, self.env, policy)
                 with closing(agent.policy):
                     self._evaluate(agent, spec.evaluate.episodes, done, bookmark)
                 # The purge spares the last training step, which is where the evaluation's points lie.

@@ -17,7 +17,7 @@ runs:
       lower_thresholds: {reward: 10}
       upper_thresholds: {duration: 120}
 
-  # To train, install the `train` extra and remove the "# " from the lines below.
+  # To train, remove the "# " from the lines below.
   # ppo:
   #   seeds: [1, 2, 3]
   #   train: {steps: 100_000, rollout_steps: 32, batch_size: 256, epochs: 20, gamma: 0.98,

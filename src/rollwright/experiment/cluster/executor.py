@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import logging
 import os
+import re
+import socket
 import sys
 import time
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.cluster.node import Letter, Mailbox, perform_on_node
 from rollwright.experiment.cluster.parcels import Change, apply_changes, list_files, pack
 from rollwright.experiment.cluster.sources import pack_sources
-from rollwright.experiment.execution.account import Account, Ending, news_from_json
-from rollwright.experiment.execution.orders import Ended, News, Order, Update
+from rollwright.experiment.execution.account import Account, Ending, news_from_json, settle_lost
+from rollwright.experiment.execution.orders import Ended, News, Notice, Order, Update
 from rollwright.experiment.plan import Plan
 from rollwright.experiment.progress import say
 from rollwright.imports import require
@@ -45,6 +46,7 @@ class _Task:
 
 class RayExecutor:
     def __init__(self, address: str, plan: Plan) -> None:
+        _knock(address)
         sources = pack_sources(plan)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         ray = self._ray = require("ray", "ray")
@@ -85,7 +87,7 @@ class RayExecutor:
             ) from error
         news = [item for letter in letters for item in self._read(letter)]
         for number in [number for number, task in self._tasks.items() if task.ref in over]:
-            news += self._after_loss(self._tasks.pop(number))
+            news.append(self._after_loss(self._tasks.pop(number)))
         for task in self._tasks.values():
             if self._stop and not task.begun:  # the mailbox knows of the stop, so it will never begin
                 self._ray.cancel(task.ref)
@@ -111,30 +113,35 @@ class RayExecutor:
                 task.on_hardware = item.on_hardware
         return news
 
-    def _after_loss(self, task: _Task) -> list[News]:
+    def _after_loss(self, task: _Task) -> News:
         """The task is over, and its run has not reported an end."""
         errors = self._ray.exceptions
-        account = Account(dataclasses.replace(task.order, resume=True))
+        losses = (
+            errors.WorkerCrashedError,
+            errors.NodeDiedError,
+            errors.LocalRayletDiedError,
+            errors.ObjectLostError,
+        )
+        cause, lost = "it ended early", False
         try:
             self._ray.get(task.ref)
-            cause = "the task ended early"
         except errors.RayError as error:
-            cause = _gist(error)
-            lost = (errors.WorkerCrashedError, errors.NodeDiedError, errors.LocalRayletDiedError)
-            if not isinstance(error, (*lost, errors.ObjectLostError)) and not self._stop:
-                return [account.settle(Ending("failed", f"Ray could not finish the task: {cause}"))]
+            cause, lost = _gist(error), isinstance(error, losses)
         if self._stop:
-            return [account.settle(Ending("interrupted", "interrupted"))]
-        if task.may_drive_hardware:
+            ending = Ending("interrupted", "interrupted")
+        elif not lost:
+            ending = Ending("failed", f"Ray could not finish the task: {cause}")
+        elif task.may_drive_hardware:
             why = "its node was lost, and a run that may have moved hardware is not started again"
-            return [account.settle(Ending("failed", f"{why} ({cause})"))]
-        if task.moves >= MAX_MOVES:
-            return [account.settle(Ending("failed", f"its node was lost {task.moves + 1} times ({cause})"))]
-        with contextlib.suppress(OSError):
-            task.order.path.mkdir(parents=True, exist_ok=True)
-        account.note(f"its node was lost ({cause}); it continues elsewhere from what had come back")
-        self.start(account.order, task.moves + 1)
-        return [Update(task.order.key, "moving")]
+            ending = Ending("failed", f"{why} ({cause})")
+        elif task.moves >= MAX_MOVES:
+            ending = Ending("failed", f"its node was lost {task.moves + 1} times ({cause})")
+        else:
+            moving = f"its node was lost, so it continues elsewhere ({cause})"
+            Account(task.order).note(moving)
+            self.start(dataclasses.replace(task.order, resume=True), task.moves + 1)
+            return Notice(task.order.key, moving)
+        return settle_lost(task.order, ending, on_hardware=bool(task.on_hardware))
 
     def _warn_of_requests_too_large(self, plan: Plan) -> None:
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
@@ -144,6 +151,15 @@ class RayExecutor:
                 say(
                     f"note: no node has {wanted}; the runs that ask for that wait until one joins", sys.stderr
                 )
+
+
+def _knock(address: str) -> None:
+    """Ray itself keeps trying a wrong address for many minutes."""
+    if found := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:([0-9]{1,5})", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), timeout=20).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise UsageError(f"--ray {address}: cannot reach the cluster: {error}") from error
 
 
 def _own_files(order: Order) -> list[Change]:

@@ -15,6 +15,8 @@ from rollwright.files import WriteError, write_whole
 Change = tuple[str, int, bytes | None]
 """A file's relative path, the offset from which its content is given, and that content; None: deleted."""
 
+# Each presumes all before it, and the first presumes the curves: an episode, for one, a final checkpoint.
+_DEPENDENTS = ("checkpoint/", "episodes.jsonl", "resume.json", "result.json")
 _GROWING = (".txt", ".jsonl")
 
 
@@ -39,7 +41,7 @@ class Mirror:
         changes: list[Change] = []
         present = set()
         # Read in the opposite order, so that each file is at least as new as those that depend on it.
-        for rank in (2, 1, 0):
+        for rank in range(len(_DEPENDENTS), -1, -1):
             for name in [name for name in list_files(self._folder) if _rank(name) == rank]:
                 with contextlib.suppress(FileNotFoundError):  # replaced or removed meanwhile
                     changes += self._change_of(name)
@@ -96,4 +98,4 @@ def apply_changes(folder: Path, changes: Iterable[Change]) -> None:
 
 
 def _rank(name: str) -> int:
-    return 2 if name == "result.json" else 1 if name.startswith(("checkpoint/", "resume.json")) else 0
+    return next((rank for rank, start in enumerate(_DEPENDENTS, 1) if name.startswith(start)), 0)

@@ -43,9 +43,9 @@ def shipped_name(path: Path) -> str:
 
 def _named_paths(plan: Plan) -> Iterator[Path]:
     for run in plan.runs.values():
-        for key in ("path", "vec_normalize"):
+        for key in ("path", "vec_normalize", "weights"):
             written = getattr(run.spec.policy, key, None)
-            if written is not None and not Path(written).expanduser().is_absolute():
+            if isinstance(written, str) and not Path(written).expanduser().is_absolute():
                 yield plan.source_dir / written
 
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -102,9 +102,9 @@ class Account:
             }
         )
 
-    def settle(self, ending: Ending) -> Ended:
+    def settle(self, ending: Ending, **known: Any) -> Ended:
         """Write result.json. A run whose result can't be stored has failed."""
-        result = self.result(ending)
+        result = {**self.result(ending), **known}
         try:
             self.order.folder.write_result(result)
         except WriteError as error:
@@ -124,6 +124,12 @@ class Account:
                 return "\n".join(log.read(TAIL_BYTES).decode(errors="replace").splitlines()[-TAIL_LINES:])
         except OSError:
             return ""
+
+
+def settle_lost(order: Order, ending: Ending, **known: Any) -> Ended:
+    """Account for a run whose keeper is gone. Its figures are those of its last interim result, if any."""
+    unknown = () if order.folder.result.exists() else ("steps", "episodes", "duration_s")
+    return Account(replace(order, resume=True)).settle(ending, **dict.fromkeys(unknown), **known)
 
 
 def news_to_json(news: News) -> Message:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.experiment.execution import descendants
-from rollwright.experiment.execution.account import Account, Ending, news_from_json
+from rollwright.experiment.execution.account import Ending, news_from_json, settle_lost
 from rollwright.experiment.execution.channel import Channel, wait_for_any
 from rollwright.experiment.execution.orders import Ended, News, Order
 
@@ -21,7 +21,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 @dataclass
 class _Kept:
-    account: Account
+    order: Order
     channel: Channel
     keeper: int | None = None
 
@@ -43,7 +43,7 @@ class LocalExecutor:
         with contextlib.suppress(ConnectionError):  # `poll` sees the channel end
             socket.send_fds(self._requests, [b"+"], [theirs.fileno()])
         theirs.close()
-        self._kept[order.key] = _Kept(Account(order), ours)
+        self._kept[order.key] = _Kept(order, ours)
         ours.send(order.to_json())
 
     def poll(self, timeout_s: float) -> list[News]:
@@ -82,11 +82,11 @@ class LocalExecutor:
             cause = (
                 "the process that watched this run was killed" if kept.keeper else "no process could start"
             )
-            news.append(kept.account.settle(Ending("failed", cause)))
+            news.append(settle_lost(kept.order, Ending("failed", cause)))
         else:
             return news
         kept.channel.close()
-        del self._kept[kept.account.order.key]
+        del self._kept[kept.order.key]
         return news
 
     def _start_nursery(self) -> tuple[subprocess.Popen, socket.socket]:
