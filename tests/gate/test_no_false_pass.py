@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.events.logs import T0, write_log
-from tests.gate.calls import rsl_rl
+from tests.gate.calls import REWARD, rsl_rl
 
 NO_DATA = "error: training did not finish!"
 ANY = ("--min", "reward=-1e9")
@@ -111,6 +111,7 @@ def test_a_job_without_a_threshold_is_skipped_unless_it_is_broken(gate, tmp_path
     call = gate("logs", config=config)
     assert call.code == 0 and "SKIP  rsl_rl:other" in call.out
     assert call.kpi["overall"]["successes"] == {"rsl_rl": 1}
+    assert call.kpi["overall"]["skipped"] == ["rsl_rl:other"]
     assert gate("logs", "--expect", "other", "--strict", config=config).code == 1
     rsl_rl(tmp_path / "logs/rsl_rl/other/2", [math.nan], opened=T0 + 99)
     assert gate("logs", config=config).code == 1
@@ -156,3 +157,26 @@ def test_a_wrong_call_or_file_is_exit_2(gate, tmp_path, arguments, config, words
     call = gate("run", *arguments, config=config)
     assert call.code == 2 and words in call.err
     assert not (tmp_path / "kpi.json").exists()
+
+
+def test_any_reward_that_ends_nan_fails_though_no_episode_has_shown_it(gate, tmp_path):
+    step_reward = "Reward / Instantaneous reward (mean)"
+    write_log(tmp_path / "run", {"Reward / Total reward (mean)": [5], step_reward: [1, math.nan]})
+    call = gate("run", *ANY)
+    assert call.code == 1 and f"{step_reward} ends NaN" in call.job["msg"]
+
+
+@pytest.mark.parametrize(("tag", "bound"), [("score", "score:best8=9"), ("return", "return=-1")])
+def test_the_collapse_of_an_unknown_trainer_warns(gate, tmp_path, tag, bound):
+    write_log(tmp_path / "run", {tag: [*range(50), *[0] * 30], "epsilon": list(range(80, 0, -1))})
+    call = gate("run", "--min", bound, "--min", "epsilon=0")
+    assert (call.code, call.job["warnings"]) == (0, [f"{tag} peaked at 45.5 and collapsed to 0"])
+
+
+@pytest.mark.parametrize(("fresh", "stale"), [("Loss/surrogate", "Train/mean_reward"), (REWARD, "eval")])
+def test_a_fresh_file_with_other_tags_does_not_freshen_the_judged_ones(gate, tmp_path, fresh, stale):
+    rsl_rl(tmp_path / "run", more={"eval": [1]})
+    write_log(tmp_path / "run", {fresh: [1]}, first=10, opened=T0 + 500)
+    assert gate("run", *ANY, "--min", "eval=0", "--since", T0).code == 0
+    call = gate("run", *ANY, "--min", "eval=0", "--since", T0 + 400)
+    assert call.code == 1 and f"the points of {stale} are too old" in call.out

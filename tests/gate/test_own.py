@@ -153,3 +153,9 @@ def test_thresholds_suggested_from_our_runs_apply_to_them(gate, tmp_path):
 def test_a_wrong_bound_is_refused_with_its_line_before_anything_runs(bound, words):
     with pytest.raises(ConfigError, match=f"file:3.*{words}"):
         parse_document(f"lower_thresholds:\n  duration: 1\n  {bound}", "file").validate(GateSpec)
+
+
+def test_the_command_fails_our_run_on_a_loss_that_ends_nan(gate, tmp_path):
+    folder = experiment(tmp_path / "out")
+    write_log(folder.path, {"Losses/Value": [1, float("nan")]}, suffix="learner")
+    assert "Losses/Value ends NaN" in gate("out", "--min", "reward=1").job["msg"]

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rollwright.errors import RollwrightError, UsageError
+from rollwright.errors import RollwrightError
 from rollwright.events.files import event_files, is_event_name
-from rollwright.events.scan import opening_time
-from rollwright.gate.logged import read_run
+from rollwright.events.scan import first_time, opening_time
+from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.trainers import TRAINERS
 from rollwright.results.experiment import RunResults, is_experiment, read_experiment
 from rollwright.results.folder import RunFolder
 
 _WORKFLOWS = frozenset(trainer.name for trainer in TRAINERS)
 _CONTAINERS = ("logs", "log", "runs", "results", "outputs")  # names of no task
-_DATED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")  # how Isaac Lab starts a run's name
+DATED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")  # how Isaac Lab starts a run's name
 _SB3_LOG = re.compile(r"[A-Z]\w*_\d+")
 _HPARAMS = re.compile(r"\d+\.\d+")  # the subfolder of torch's add_hparams
 
@@ -34,6 +36,8 @@ class LogJob:
     """Folders that hold event files, or one file; oldest first."""
     unlogged: list[Path] = field(default_factory=list)
     """Dated run folders without event files."""
+    side_folders: list[Path] = field(default_factory=list)
+    """Folders of event files within a run that are part of it, such as those of torch's add_scalars."""
     lone: bool = False
     """The path is one run. `task` is then its own name, and `outer_task` that of the folder it lies in."""
     outer_task: str | None = None
@@ -43,7 +47,7 @@ class LogJob:
         newest = max(self.unlogged, key=lambda path: path.name, default=None)
         if newest is None or not self.runs:
             return newest
-        dates = [found[0] for part in self.runs[-1].parts[-2:] if (found := _DATED.match(part))]
+        dates = [found[0] for part in self.runs[-1].parts[-2:] if (found := DATED.match(part))]
         return newest if dates and newest.name[: len(dates[-1])] > dates[-1] else None
 
 
@@ -51,15 +55,6 @@ class LogJob:
 class Found:
     jobs: list[LogJob] = field(default_factory=list)
     own: list[RunResults] = field(default_factory=list)
-
-
-def find_jobs(path: Path) -> list[LogJob]:
-    """The jobs that have event files, each with all its runs."""
-    jobs = [job for job in discover(path).jobs if job.runs]
-    if not jobs:
-        cause = "holds no event files" if path.exists() else "does not exist"
-        raise UsageError(f"{path} {cause}")
-    return jobs
 
 
 def discover(path: Path) -> Found:
@@ -73,7 +68,8 @@ def discover(path: Path) -> Found:
     found = Found()
     jobs: dict[Path, LogJob] = {}
     dated: list[Path] = []
-    logged: set[Path] = set()
+    logged: dict[Path, LogJob] = {}
+    outline = functools.cache(lambda folder: read_run(folder, lambda tag: False))
     workflows = _WORKFLOWS
     for folder, subfolders, files in _walk(root):
         if folder == root and not workflows.isdisjoint(subfolders):
@@ -82,11 +78,15 @@ def discover(path: Path) -> Found:
             prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
             found.own += [replace(run, name=prefix + run.name) for run in own]
             subfolders.clear()
-        elif any(map(is_event_name, files)) and (logged.isdisjoint(folder.parents) or _is_a_run(folder)):
-            logged.add(folder)
-            key, job = _job_of(folder, root, workflows)
-            jobs.setdefault(key, job).runs.append(folder)
-        elif _DATED.match(folder.name) and folder != root:
+        elif any(map(is_event_name, files)):
+            outer = next((parent for parent in folder.parents if parent in logged), None)
+            if outer and not _is_a_run(folder, outer, outline):
+                logged[outer].side_folders.append(folder)
+            else:
+                key, job = _job_of(folder, root, workflows)
+                logged[folder] = jobs.setdefault(key, job)
+                logged[folder].runs.append(folder)
+        elif DATED.match(folder.name) and folder != root:
             dated.append(folder)
     holding = {parent for folder in logged for parent in folder.parents}
     for folder in dated:
@@ -94,15 +94,19 @@ def discover(path: Path) -> Found:
         if folder not in holding and (key in jobs or job.workflow in _WORKFLOWS):
             jobs.setdefault(key, job).unlogged.append(folder)
     for job in jobs.values():
-        job.runs.sort(key=lambda run: (max(map(opening_time, event_files(run)), default=0), run))
+        job.runs.sort(key=lambda run: (max(map(_age_order, event_files(run)), default=(0, 0)), run))
     found.jobs = [jobs[key] for key in sorted(jobs)]
     return found
+
+
+def _age_order(file: Path) -> tuple[float, float]:
+    return opening_time(file), first_time(file) or 0
 
 
 def _job_of(folder: Path, root: Path, workflows: Set[str] = _WORKFLOWS) -> tuple[Path, LogJob]:
     """Read `<workflow>/<task>/<run>` from the bottom up. Return the job's folder, and the job."""
     run = folder.parent if _is_inside_a_run(folder) else folder
-    task = run if run.parent.name in workflows and not _DATED.match(run.name) else run.parent
+    task = run if run.parent.name in workflows and not DATED.match(run.name) else run.parent
     workflow = task.parent.name if task.parent.name in workflows or root in task.parent.parents else None
     if task.is_relative_to(root) and run != root:
         return task, LogJob(workflow, task.name)
@@ -114,16 +118,22 @@ def _is_inside_a_run(folder: Path) -> bool:
     """rl_games' `<run>/summaries`, Stable-Baselines3's `<run>/PPO_1` and ML-Agents' `<run>/<behavior>`."""
     task = folder.parent.parent
     workflow = None if task.name in _CONTAINERS else task.parent.name
-    if _SB3_LOG.fullmatch(folder.name) and (workflow == "sb3" or _DATED.match(folder.parent.name)):
+    if _SB3_LOG.fullmatch(folder.name) and (workflow == "sb3" or DATED.match(folder.parent.name)):
         return True
     return folder.name == "summaries" or workflow == "mlagents"
 
 
-def _is_a_run(folder: Path) -> bool:
-    """Tell a run below a stray event file from the subfolders of torch's add_scalars and add_hparams."""
-    if _DATED.match(folder.name) or folder.name == "summaries":
+def _is_a_run(folder: Path, outer: Path, outline: Callable[[Path], LoggedRun]) -> bool:
+    """Tell a run below a stray event file from a part of the run `outer`."""
+    if DATED.match(folder.name) or folder.name == "summaries":
         return True
-    return not _HPARAMS.fullmatch(folder.name) and read_run(folder, lambda tag: False).trainer is not None
+    if _HPARAMS.fullmatch(folder.name):
+        return False
+    if outline(folder).trainer:
+        return True
+    tags, before = outline(folder).log.tags, outline(outer).log
+    is_later = max(map(opening_time, event_files(folder)), default=0) > (before.last_scalar or math.inf)
+    return is_later and (not tags or not tags.keys().isdisjoint(before.tags))
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:

@@ -2,49 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rollwright.gate.discovery import LogJob
-from rollwright.gate.health import doubts, iterations
-from rollwright.gate.logged import LoggedRun, read_run
-from rollwright.gate.reducers import Side
+from rollwright.gate.health import collapse, doubts, iterations
+from rollwright.gate.logged import LoggedRun
+from rollwright.gate.newest import NamedRun
+from rollwright.gate.reducers import Side, split_reducer
 from rollwright.gate.spec import Bound
 from rollwright.gate.thresholds import TaskThresholds
+from rollwright.gate.trainers import looks_like_reward
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
 
 _TIMES = ("duration", "training_time")
-
-
-@dataclass(frozen=True)
-class NamedRun:
-    workflow: str
-    task: str
-    run: LoggedRun
-    notes: tuple[str, ...] = ()
-
-
-def newest_runs(job: LogJob, wanted: Callable[[str], bool]) -> list[NamedRun]:
-    """The job's newest run. ML-Agents logs each behaviour of a run in its own folder, and all count."""
-    newest = read_run(job.newer_unlogged() or job.runs[-1], wanted)
-    if newest.path in job.unlogged:
-        cause = f"the newest attempt logged nothing: {newest.path} has no event files"
-        newest = replace(newest, faults=[cause], readable=True)
-    # A run without scalars has no tags to be known by, and must keep the name under which it is expected.
-    earlier = (
-        read_run(path, lambda tag: False).trainer for path in reversed(job.runs) if path != newest.path
-    )
-    trainer = newest.trainer or (None if newest.log.tags else next(filter(None, earlier), None))
-    workflow = (trainer or job.workflow if job.lone else job.workflow or trainer) or "unknown"
-    behaviours = [path for path in job.runs if path.parent == newest.path.parent]
-    if trainer == "mlagents" and len(behaviours) > 1:
-        return [
-            NamedRun(workflow, f"{job.task}/{path.name}", read_run(path, wanted))
-            for path in sorted(behaviours)
-        ]
-    notes = (f"the newest of {len(job.runs)} runs was judged",) if len(job.runs) > 1 else ()
-    return [NamedRun(workflow, job.task, newest, notes)]
 
 
 def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | None = None) -> JobVerdict:
@@ -56,8 +25,13 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
         return without_data(named.workflow, named.task, run.faults[0], source)
     checks = [_check(run, name, side, bound, duration) for name, side, bound in thresholds.bounds()]
     warnings, notes = doubts(run.log, run.kind), list(named.notes)
+    if run.kind is None or run.curve("reward") is None:
+        warnings += _collapsed_scores(run, thresholds)
     if run.kind and run.curve("reward") is None and not any(check.name == "reward" for check in checks):
         warnings.append("no reward was logged: no episode seems to have ended")
+    for other in named.beside:
+        if reasons := judge_logged(NamedRun(named.workflow, named.task, other), thresholds).reasons:
+            warnings.append(f"{shown_path(other.path)} is of the same batch, and would fail: {reasons[0]}")
     if planned := thresholds.max_iterations:
         made = iterations(run.log, run.kind, run.path if run.path.is_dir() else run.path.parent)
         if made is None:
@@ -83,6 +57,17 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
 
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _collapsed_scores(run: LoggedRun, thresholds: TaskThresholds) -> list[str]:
+    """Where no reward is known, a tag stands for it by its name, or by being judged at its best."""
+    found = {}
+    for name, bound in thresholds.lower_thresholds.items():
+        metric, reducer = split_reducer(name)
+        is_score = reducer in ("best8", "max") or bound.consecutive_samples or looks_like_reward(metric)
+        if is_score and (curve := run.curve(metric)):
+            found[metric] = collapse(metric, curve.values)
+    return [warning for warning in found.values() if warning]
 
 
 def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float | None) -> Check:

@@ -36,12 +36,12 @@ def earliest_time(since: datetime | None, max_age: timedelta | None) -> float | 
     return max(limits, default=None)
 
 
-def staleness(written: float | None, earliest: float | None) -> list[str]:
+def staleness(written: float | None, earliest: float | None, what: str = "the logs") -> list[str]:
     if earliest is None or (written is not None and written >= earliest):
         return []
     if written is None:
-        return ["the logs hold no times, so their age is unknown"]
-    return [f"the logs are too old: they end at {_shown(written)}, before {_shown(earliest)}"]
+        return [f"{what} hold no times, so their age is unknown"]
+    return [f"{what} are too old: they end at {_shown(written)}, before {_shown(earliest)}"]
 
 
 def _shown(time: float) -> str:

@@ -18,13 +18,15 @@ _SHOWN_TAGS = 3
 def broken_endings(log: Log, trainer: Trainer | None) -> list[str]:
     """Rewards and losses that end NaN or infinite."""
     faults = []
-    for tag, series in _vital(log, trainer).items():
+    vital = _vital(log, trainer)
+    for tag in dict.fromkeys([*vital, *filter(looks_like_reward, log.scalars)]):
+        series = log.scalars[tag]
         finite = np.flatnonzero(np.isfinite(series.values))
         if not np.isfinite(series.values[-1]):
             since = series.steps[finite[-1] + 1 if len(finite) else 0]
             ending = "NaN" if np.isnan(series.values[-1]) else "infinite"
             faults.append(f"{tag} ends {ending}: it is not finite from step {since} on")
-        elif _dropped_iterations(log, trainer, tag) > 1:
+        elif tag in vital and _dropped_iterations(log, trainer, tag) > 1:
             faults.append(f"{tag} stops at step {series.steps[-1]} while the run goes on: RLlib drops NaN")
     if len(faults) > _SHOWN_TAGS + 1:
         faults[_SHOWN_TAGS:] = [f"{len(faults) - _SHOWN_TAGS} more rewards and losses end the same way"]
@@ -48,8 +50,8 @@ def doubts(log: Log, trainer: Trainer | None) -> list[str]:
         found.append(f"two writers logged the same steps at the same time, now merged: {_some(contested)}")
     if trainer and (tag := _reward_tag(log, trainer)):
         reward = log.scalars[tag]
-        if fall := _collapse(reward.values):
-            found.append(f"the reward peaked at {fall[0]:.5g} and collapsed to {fall[1]:.5g}")
+        if fall := collapse("the reward", reward.values):
+            found.append(fall)
         if log.resumed and reward.wall_times[-1] < log.resumed and trainer.name != "rollwright":
             found.append("the last resume logged no reward, so all rewards are from before it")
     return found
@@ -114,8 +116,8 @@ def _dropped_iterations(log: Log, trainer: Trainer | None, tag: str) -> int:
     return int(((every.steps > log.tags[tag]) & (every.steps <= reached)).sum())
 
 
-def _collapse(values: np.ndarray) -> tuple[float, float] | None:
-    """The peak and the final level, where the fall between them is large beside gain, scale and noise."""
+def collapse(name: str, values: np.ndarray) -> str | None:
+    """A warning, where the fall from the peak to the final level is large beside gain, scale and noise."""
     values = values[np.abs(values) < 1e150]
     if len(values) < 4:
         return None
@@ -126,7 +128,9 @@ def _collapse(values: np.ndarray) -> tuple[float, float] | None:
     gain = peak - float(smooth[: top + 1].min())
     # The standard error of a window's mean, from second differences, which a steady trend leaves at 0.
     noise = float(np.median(np.abs(np.diff(values, 2)))) / 1.65 / window**0.5
-    return (peak, final) if peak - final > max(COLLAPSE_SHARE * gain, 0.1 * abs(peak), 6 * noise) else None
+    if peak - final <= max(COLLAPSE_SHARE * gain, 0.1 * abs(peak), 6 * noise):
+        return None
+    return f"{name} peaked at {peak:.5g} and collapsed to {final:.5g}"
 
 
 def _some(tags: list[str]) -> str:

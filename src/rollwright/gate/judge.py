@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.gate.discovery import LogJob, discover
-from rollwright.gate.foreign import judge_logged, newest_runs, shown_path
+from rollwright.gate.foreign import judge_logged, shown_path
 from rollwright.gate.freshness import earliest_time, staleness
-from rollwright.gate.health import doubts
-from rollwright.gate.logged import needed_for
+from rollwright.gate.health import broken_endings, doubts
+from rollwright.gate.logged import LoggedRun, needed_for
+from rollwright.gate.newest import newest_runs
 from rollwright.gate.own import OwnRun
+from rollwright.gate.reducers import split_reducer
 from rollwright.gate.thresholds import Rules, read_rules
 from rollwright.gate.verdict import JobVerdict, Verdict, outline, without_data
 from rollwright.results.experiment import RunResults
@@ -97,11 +99,21 @@ def _judge_job(
         if verdict.finished:
             verdict = replace(
                 verdict,
-                faults=[*verdict.faults, *staleness(named.run.log.last_scalar, earliest)],
+                faults=[*verdict.faults, *_stale(named.run, verdict, earliest)],
                 notes=[*verdict.notes, *_key_note(rules, key, verdict)],
                 skipped=not verdict.checks,
             )
         yield _Judged(verdict, job.outer_task or job.task, named.run.log.tags)
+
+
+def _stale(run: LoggedRun, job: JobVerdict, earliest: float | None) -> list[str]:
+    """A fresh file that logs other tags does not make the judged curves fresh."""
+    faults = staleness(run.log.last_scalar, earliest)
+    for name in ("reward", *(split_reducer(check.name)[0] for check in job.checks)):
+        curve = run.curve(name)
+        if not faults and curve and 0 < curve.wall_times[-1] < (run.log.resumed or 0):
+            faults = staleness(float(curve.wall_times[-1]), earliest, f"the points of {run.tag(name)}")
+    return faults
 
 
 def _as_expected(judged: list[_Judged], expected: list[str], path: Path) -> list[JobVerdict]:
@@ -132,10 +144,10 @@ def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerd
     notes = _key_note(rules, key, verdict)
     if thresholds.max_iterations:
         notes.append("max_iterations was not checked: a completed run made all its steps")
-    faults = [*verdict.faults, *(logged.faults if logged and not logged.readable else ())]
-    faults += staleness(logged.log.ended if logged else None, earliest)
+    faults = [*verdict.faults, *staleness(logged.log.ended if logged else None, earliest)]
     if logged is None:
         return replace(verdict, faults=faults, notes=notes)
+    faults += broken_endings(logged.log, logged.kind) if logged.readable else logged.faults
     checks = [
         replace(check, curve=outline(curve.values))
         if (curve := logged.curve(check.name)) and len(curve) > 1

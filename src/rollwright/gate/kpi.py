@@ -22,6 +22,8 @@ def write_kpi(verdict: Verdict, path: Path, tag: str = "") -> None:
         overall["totals"][job.workflow] += 1
         overall["successes" if job.passed else failure][job.workflow] += 1
     overall |= {"timestamp": datetime.now().astimezone().isoformat(), "tag": tag}
+    if skipped := [job.name for job in verdict.jobs if job.skipped]:
+        overall["skipped"] = skipped
     write_json(path, {**{job.name: _entry(job) for job in jobs}, "overall": overall})
 
 

@@ -15,10 +15,11 @@ import yaml
 
 from rollwright.errors import RollwrightError
 from rollwright.gate.discovery import LogJob, discover
-from rollwright.gate.foreign import judge_logged, newest_runs
+from rollwright.gate.foreign import judge_logged
 from rollwright.gate.health import iterations
 from rollwright.gate.judge import with_task
 from rollwright.gate.logged import needed_for
+from rollwright.gate.newest import behaviours, newest_runs
 from rollwright.gate.own import OwnRun
 from rollwright.gate.spec import EPISODE_METRICS, Bound
 from rollwright.gate.thresholds import TaskThresholds, as_key
@@ -59,7 +60,7 @@ def _logged_runs(job: LogJob) -> Iterator[tuple[str, JobVerdict]]:
     for path in job.runs:
         (named,) = newest_runs(replace(job, runs=[path], unlogged=[]), needed_for(()))
         task = job.outer_task or job.task
-        if named.run.trainer == "mlagents" and sum(run.parent == path.parent for run in job.runs) > 1:
+        if named.run.trainer == "mlagents" and len(behaviours(job, path)) > 1:
             task = f"{job.task}/{path.name}"
         made = iterations(named.run.log, named.run.kind, path)
         yield as_key(f"{named.workflow}:{task}"), replace(judge_logged(named, _PROBE), max_iterations=made)
