@@ -17,6 +17,7 @@ from torch import nn
 
 from rollwright.data.arrays import to_host
 from rollwright.data.layout import Layout, describe
+from rollwright.data.trees import Tree, map_tree
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target
 from rollwright.policies.head import ActionHead
@@ -47,6 +48,7 @@ def make_module(
             module.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
         except RuntimeError as misfit:
             raise UsageError(f"the weights don't fit {spec.target!r}: {misfit!s:.1000}") from None
+    module.register_forward_pre_hook(_copy_input)
     return module
 
 
@@ -73,6 +75,11 @@ def initial_own_weights(
     return {**weights, "log_std": np.full(head.continuous, np.log(spec.initial_std), np.float32)}
 
 
+def _copy_input(module: nn.Module, arguments: Tree) -> Tree:
+    """A module may change its input in place, and a rollout must keep what was observed."""
+    return map_tree(torch.clone, arguments)
+
+
 def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     """A state dict from a safetensors file, or from one of `torch.save` that holds only tensors."""
     if not path.is_file():
@@ -81,7 +88,15 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         state = torch.load(path, map_location="cpu", weights_only=True)
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        OSError,
+        ValueError,
+    ):
         state = None
     if not isinstance(state, Mapping) or not all(isinstance(v, torch.Tensor) for v in state.values()):
         raise UsageError(

@@ -91,8 +91,7 @@ class TorchPolicy(Policy):
 
     def act(self, observations: Tree, context: Context) -> Tree:
         with torch.no_grad():
-            # Copies: a user's network may change its input in place, or reuse its output.
-            inputs = map_tree(torch.clone, as_tensors(observations, self._device))
-            outputs = np.array(to_host(self._actor(inputs).float())).reshape(-1, self._head.width)
+            result = self._actor(as_tensors(observations, self._device))
+        outputs = to_host(result.float()).reshape(-1, self._head.width).copy()
         require_finite(outputs, "the network's output")
         return self._head.actions(outputs)

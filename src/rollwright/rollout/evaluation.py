@@ -83,6 +83,8 @@ def play(loop: RolloutLoop, schedule: Schedule) -> Iterator[dict[str, Any]]:
         free = [] if step.ended is None else to_host(step.ended).nonzero()[0].tolist()
         for slot in free:
             reward, length = returns.take(slot)
+            if schedule.playing[slot] is None:  # the end of an episode that training left unfinished
+                continue
             if reward is not None and not math.isfinite(reward):
                 raise NumberError(f"the return of episode {schedule.playing[slot]} is {reward}")
             record = {"index": schedule.playing[slot], "seed": loop.context.seeds[slot]}

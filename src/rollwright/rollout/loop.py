@@ -33,9 +33,7 @@ class RolloutLoop:
         self._pulse, self._next_pulse = pulse, 0.0
         self._starting_late: Array | None = None
         self._counted: tuple[Array, int] = (None, 0)
-        self._watch: Watch | None = None
-        if env.device is not None:  # looking at its numbers at each step would wait for the device
-            self._watch = Watch(env.observation_space, agent.wiring.network_inputs, env.action_space)
+        self._watch = None if env.device is None else Watch(env, agent.wiring)
         self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
         self._check_action = finite_check(env.action_space, "action")
         self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")

@@ -7,19 +7,29 @@ import math
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.connectors.structure import Flatten
 from rollwright.data.arrays import namespace, stack, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
-from rollwright.envs.interface import Step
+from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.policies.agent import CRITIC_GROUP, Wiring, has_critic_group
 
 
 class Watch:
     """Notes each row's largest magnitude, which is one kernel a leaf, and looks at them all in `check`."""
 
-    def __init__(self, observations: spaces.Space, inputs: spaces.Space, actions: spaces.Space) -> None:
-        self._observation, self._action = Layout(observations, "observation"), Layout(actions, "action")
-        self._inputs = Layout(inputs, "the policy's input")
+    def __init__(self, env: BatchedEnv, wiring: Wiring) -> None:
+        self._observation = Layout(env.observation_space, "observation")
+        self._inputs = Layout(wiring.network_inputs, "the policy's input")
+        self._action = Layout(env.action_space, "action")
+        # As on the host, an observation may be infinite unless it is flattened for an actor or a critic.
+        self._flattens = any(isinstance(piece, Flatten) for piece in wiring.observation.pieces)
+        self._critic_leaves = {
+            name
+            for name, path in zip(self._observation.names, self._observation.paths, strict=True)
+            if has_critic_group(env.observation_space) and path.split("/")[0] == CRITIC_GROUP
+        }
         self._reward = Layout(spaces.Box(-np.inf, np.inf, ()), "reward")
         self._places: list[tuple[str, str, Layout]] = []
         self._sizes: list[Array] = []
@@ -42,13 +52,18 @@ class Watch:
         places, sizes, self._places, self._sizes = self._places, self._sizes, [], []
         if not sizes or (table := stack(sizes)).isfinite().all():
             return
-        infinite: dict[int, str] = {}  # by slot. No fault while the connectors keep it from the policy
+        infinite: dict[int, str] = {}  # by slot: the observation to blame for the input that follows
         for (when, name, layout), row in zip(places, to_host(table), strict=True):
             for slot in np.flatnonzero(~np.isfinite(row)).tolist():
                 fault = f"{when}: {name} of env {slot} is {'NaN' if np.isnan(row[slot]) else 'infinite'}"
-                if layout is not self._observation or np.isnan(row[slot]):
+                if np.isnan(row[slot]) or not self._may_be_infinite(layout, name):
                     raise NumberError(infinite.get(slot, fault) if layout is self._inputs else fault)
                 infinite[slot] = fault
+
+    def _may_be_infinite(self, layout: Layout, name: str) -> bool:
+        if layout is self._inputs or name in self._critic_leaves:
+            return not self._flattens
+        return layout is self._observation
 
     def _note(self, when: str, layout: Layout, batch: Tree) -> None:
         for name, leaf in zip(layout.names, layout.flatten(batch), strict=True):

@@ -1,0 +1,10 @@
+"""Starts Isaac Sim. Checked against Isaac Lab's source, and not run."""
+
+
+def start():
+    from isaaclab.app import AppLauncher
+
+    launcher = AppLauncher(headless=True)  # add enable_cameras=True for cameras and videos
+    import isaaclab_tasks  # noqa: F401  (registers the tasks, and needs the app)
+
+    return launcher

@@ -1,0 +1,103 @@
+"""What can be known without a GPU: graphs against a recorder of kernels, and placement on a second device."""
+
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from rollwright.errors import RollwrightError
+from rollwright.learn import autograd, graphs
+from rollwright.policies.saved import Checkpoint
+from tests.simulator import waits_in_kernel
+from tests.tasks import run
+
+TRAIN = {
+    "steps": 120,
+    "rollout_steps": 7,
+    "batch_size": 10,
+    "epochs": 2,
+    "anneal": True,
+    "entropy_coef": 0.01,
+}
+SPEC = {"env": {"target": "tests.simulator:Ticker", "kwargs": {"rich": True}}, "train": TRAIN}
+
+
+class Recorder(TorchDispatchMode):
+    """Like a CUDA graph: capturing changes no tensor and can read none, and a replay runs no Python of ours."""
+
+    def __init__(self):
+        super().__init__()
+        self.replays, self._kernels, self._overwritten = 0, [], []
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        if waits_in_kernel(kernel, args):
+            raise RuntimeError("operation not permitted when stream is capturing")
+        if kernel._schema.is_mutable:
+            target = (kwargs or {}).get("out", args[0])
+            self._overwritten.append((target, target.clone()))
+        result = kernel(*args, **kwargs or {})
+        if not kernel.is_view:
+            self._kernels.append((partial(kernel, *args, **kwargs or {}), result))
+        return result
+
+    @contextmanager
+    def capturing(self, **options):
+        with self:
+            yield
+        for tensor, before in reversed(self._overwritten):
+            tensor.data.copy_(before)
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        for launch, result in self._kernels:
+            for place, value in zip(tree_leaves(result), tree_leaves(launch()), strict=True):
+                if place is not None:
+                    place.data.copy_(value)
+
+
+@pytest.fixture
+def captured(monkeypatch):
+    made, stream = [], SimpleNamespace(wait_stream=lambda other: None)
+    cuda = SimpleNamespace(
+        CUDAGraph=lambda: made.append(Recorder()) or made[-1],
+        graph=Recorder.capturing,
+        Stream=lambda device: stream,
+        current_stream=lambda device: stream,
+        stream=nullcontext,
+    )
+    monkeypatch.setattr(graphs, "torch", SimpleNamespace(cuda=cuda, Tensor=torch.Tensor, clone=torch.clone))
+    return made
+
+
+def test_replayed_kernels_train_to_the_very_same_weights(tmp_path, monkeypatch, captured):
+    eager = Checkpoint.read(run(tmp_path / "eager", SPEC)[1].path).state
+    model = autograd.TorchModel
+    monkeypatch.setattr(autograd, "TorchModel", lambda *parts, cuda_graph: model(*parts, cuda_graph=True))
+    replayed = Checkpoint.read(run(tmp_path / "graph", SPEC)[1].path).state
+
+    assert len(captured) == 4  # acting, Adam, and minibatches of 9 and of 10 rows
+    assert all(graph.replays > 3 for graph in captured)
+    for name in eager:
+        np.testing.assert_array_equal(replayed[name], eager[name], err_msg=name)
+
+
+def test_a_function_that_reads_a_value_is_refused_with_the_way_out(captured):
+    graphed = graphs.Graphed(lambda x: x * float(x.sum()), torch.device("cpu"))
+    with pytest.raises(RollwrightError, match=r"turn off train\.cuda_graph"):
+        for _ in range(graphs.WARM_UP_CALLS + 1):
+            graphed(torch.ones(2))
+
+
+def test_ever_new_shapes_make_no_more_graphs(captured):
+    graphed = graphs.Graphed(lambda x: x * 2, torch.device("cpu"))
+    results = [(size, graphed(torch.full((size,), call))) for size in range(1, 9) for call in range(6)]
+    assert [result.tolist() for _, result in results] == [
+        [2 * (n % 6)] * size for n, (size, _) in enumerate(results)
+    ]
+    assert len(captured) == graphs.MAX_GRAPHS
