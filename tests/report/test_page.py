@@ -132,3 +132,10 @@ def test_a_hundred_long_runs_make_a_page_under_15_mb_with_their_spikes(tmp_path,
     peaks = [max(chart["lines"][0]["high"]) for chart in charts(page) if "bounds" in chart]
     assert len(peaks) >= 300
     assert set(peaks) == {4321}
+
+
+def test_a_few_runs_of_another_trainer_get_a_line_each(tmp_path):
+    for run in ("lr-high", "lr-low"):
+        write_log(tmp_path / run, {"rollout/ep_rew_mean": [1, len(run)]})
+    (chart,) = charts(write_report(tmp_path, tmp_path / "page.html"))
+    assert {line["name"]: line["y"] for line in chart["lines"]} == {"lr-high": [1, 7], "lr-low": [1, 6]}

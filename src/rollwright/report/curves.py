@@ -40,7 +40,8 @@ class CurvePanel:
 
 
 def curve_panels(entries: list[Entry]) -> list[CurvePanel]:
-    allowance = PAGE_POINTS // max(len(entries), 1)
+    lines = sum(len(entry.run.trials) if _apart(entry) else 1 for entry in entries)
+    allowance = PAGE_POINTS // max(lines, 1)
     points = min(max(allowance // 6, 10), MOST_POINTS)
     most_others = min(allowance // 2 // OTHER_POINTS, MOST_OTHER_TAGS)
     panels = []
@@ -63,9 +64,16 @@ def overview(panels: list[CurvePanel]) -> Chart | None:
         {**chart.lines[0], "name": panel.name}
         for panel in panels
         for chart in panel.main[:1]
-        if chart.title == title and chart.lines
+        if chart.title == title and len(chart.lines) == 1
     ]
-    return Chart(f"{title} of all runs", lines=lines) if 1 < len(lines) <= MOST_OVERLAID else None
+    return (
+        Chart(f"{title} of all runs", lines=lines) if 1 < len(lines) == len(panels) <= MOST_OVERLAID else None
+    )
+
+
+def _apart(entry: Entry) -> bool:
+    """Another trainer's runs of a task need not be seeds, so a few of them get a line each."""
+    return not entry.folder.ours and not entry.side and len(entry.run.trials) <= MOST_OVERLAID
 
 
 def _add_lines(
@@ -73,7 +81,7 @@ def _add_lines(
 ) -> None:
     if entry.folder.ours and not entry.run.spec.get("train") and not entry.run.trained:
         return
-    seeds: dict[str, list[Band]] = {}
+    seeds: dict[tuple[str, str], list[Band]] = {}  # by chart and line
     for trial in entry.run.trials:  # one at a time: only the thinned curves stay in memory
         logged = read_run(trial.path)
         curves = {metric: curve for metric in LABELS if (curve := logged.curve(metric)) is not None}
@@ -96,10 +104,11 @@ def _add_lines(
                 band = thin(
                     curve.steps[usable], curve.values[usable], points if key in LABELS else OTHER_POINTS
                 )
-                seeds.setdefault(key, []).append(band)
-    for key, bands in seeds.items():
+                name = trial.label if _apart(entry) else entry.side or entry.run.name
+                seeds.setdefault((key, name), []).append(band)
+    for (key, name), bands in seeds.items():
         chart, band = charts[key], across(bands, points if key in LABELS else OTHER_POINTS)
-        chart.lines.append({"name": entry.side or entry.run.name, "side": entry.side, **band.to_json()})
+        chart.lines.append({"name": name, "side": entry.side, **band.to_json()})
         for sign, value in entry.bounds(key):
             if (bound := {"value": value, "label": f"{sign} {level(key, value)}"}) not in chart.bounds:
                 chart.bounds.append(bound)

@@ -54,7 +54,7 @@ function curves(element) {
     margin: { l: 8, r: 12, t: marks.length ? 20 : 14, b: 8 },
     hovermode: "x unified",
     showlegend: chart.lines.length > 1 || Boolean(chart.lines[0].side),
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } },
     xaxis: { ...axis, showgrid: false, title: { text: chart.unit || "step", standoff: 4, font: { size: 12 } } },
     yaxis: { ...axis, ticklabelstandoff: 4, tickformat: chart.percent ? ".0%" : "" },
     shapes: [
