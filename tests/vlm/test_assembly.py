@@ -33,6 +33,7 @@ def test_a_scorer_and_a_planner_are_found_beside_the_file(tmp_path, monkeypatch)
         ({"scorer": SCORER}, None, "`reward` needs `task`"),
         ({"scorer": SCORER}, " ", "`reward` needs `task`"),
         ({"camera": "imgae"}, "lift", "reward.camera: there is no camera 'imgae'.*did you mean 'image'"),
+        ({"model": "./absent"}, "lift", "folder .*absent does not exist"),
         ({"scorer": "tests.vlm.scenes:shade"}, "lift", "must take two arguments"),
     ],
 )

@@ -93,6 +93,12 @@ def test_ppo_improves_from_pixels_through_cooldowns_missing_scores_and_a_restart
     with ExitStack() as later:
         with serve(tmp_path, ROBOT) as server:
             experiment = example(server.address, reward={"scorer": f"{__name__}:fails_now_and_then"})
+            learn = experiment["runs"]["learn"]
+            experiment["runs"]["refine"] = {
+                "policy": {"type": "checkpoint", "run": "learn", "initial_std": 0.05},
+                "reward": learn["reward"],
+                "train": {"steps": 240, "rollout_steps": 48, "learning_rate": 1e-6},
+            }
             run = later.enter_context(running(tmp_path, experiment, "--in-process"))
             wait_until(lambda: "episode 30 ended" in server.output() or run.poll() is not None, 400)
         later.enter_context(serve(tmp_path, ROBOT, "--port", str(server.port)))
@@ -105,6 +111,14 @@ def test_ppo_improves_from_pixels_through_cooldowns_missing_scores_and_a_restart
     # Only the chunks without a reward are lost, and none is longer than 5 ticks.
     assert 0 < stats["Steps/Masked"] <= 5 * stats["Progress/Rewards Missing"]
     assert stats["Steps/Learned"] + stats["Steps/Masked"] == stats["Steps/Executed"] >= 4000
+
+    # A run that starts from the checkpoint keeps its skill and its delta actions, and takes the new noise.
+    refined, first_reward = (
+        last_stats(runs / "refine/seed-0"),
+        read_scalars(runs / "learn/seed-0")["Progress/Change"].values[0],
+    )
+    assert refined["Progress/Change"] > 2 * abs(first_reward)
+    assert refined["Policy/Entropy"] == pytest.approx(20 * np.log(0.05 * np.sqrt(2 * np.pi * np.e)), abs=0.01)
 
     def true_distance(name):
         episodes = lines(runs / name / "seed-0/episodes.jsonl")

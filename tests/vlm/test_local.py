@@ -1,4 +1,6 @@
 import itertools
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -9,6 +11,7 @@ from rollwright.vlm.assembly import with_vlm
 from rollwright.vlm.local import LocalBackend
 from rollwright.vlm.prefix import TokenLayout
 from rollwright.vlm.spec import PlannerSpec, RewardSpec
+from tests.robot.servers import wait_until
 from tests.vlm.scenes import dimmers, move, reward_of, start
 from tests.vlm.small_model import direct_scorer, save_tiny
 
@@ -83,6 +86,21 @@ def test_a_pass_that_is_cut_between_layers_does_not_spoil_the_next_score(backend
 def test_a_request_past_its_deadline_stops(backend):
     with pytest.raises(TimeoutError):
         backend.score(FRAMES, TEXT, {}, 1e-9)
+
+
+def test_closing_stops_a_running_pass_at_its_next_layer(backend):
+    inside = threading.Event()
+
+    def hold_until_closed(*_):
+        inside.set()
+        wait_until(lambda: backend._closed)
+
+    backend._model.model.text_model.layers[0].register_forward_hook(hold_until_closed)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(backend.score, FRAMES[:2], TEXT, {}, 600)
+        inside.wait()
+        backend.close()
+        assert isinstance(running.exception(), CancelledError)
 
 
 def test_a_model_whose_reuse_goes_wrong_falls_back_to_full_passes(tiny, direct, monkeypatch, caplog):

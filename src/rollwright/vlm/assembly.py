@@ -74,6 +74,8 @@ def open_backend(spec: ModelSpec, target: str | None, source_dir: Path) -> Backe
 
     name = spec.model or DEFAULT_MODEL
     folder = source_dir / Path(name).expanduser()
+    if name.startswith((".", "/", "~")) and not folder.is_dir():
+        raise UsageError(f"the model's folder {folder} does not exist")
     return LocalBackend(str(folder) if folder.is_dir() else name, spec.device)
 
 
