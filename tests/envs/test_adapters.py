@@ -1,7 +1,10 @@
 """Every way to step envs must give the same, right, steps."""
 
 import functools
+import gc
 import os
+import random
+import types
 from contextlib import closing
 
 import gymnasium
@@ -9,12 +12,14 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import DictInfoToList
 
 from rollwright.envs import check_conformance
 from rollwright.envs.interface import EnvWrapper
 from rollwright.envs.local import LocalEnvs
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
+from rollwright.envs.vector import adapt_vector_env
 from rollwright.envs.workers import WorkerEnvs, WorkerError
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
@@ -34,13 +39,15 @@ class Copying(gymnasium.ObservationWrapper):
 def vector(kind, mode):
     if kind == "async":  # whose SAME_STEP workers overwrite a reused buffer where nobody can prevent it
         return AsyncVectorEnv([lambda: Copying(Counter())] * 3, autoreset_mode=mode)
+    if kind == "piped":
+        return AsyncVectorEnv([lambda: Copying(Counter())] * 3, shared_memory=False, autoreset_mode=mode)
     env = SyncVectorEnv([Counter] * 3, autoreset_mode=mode)
-    return VectorWrapper(env) if kind == "wrapped" else env
+    return {"wrapped": VectorWrapper, "listed": DictInfoToList}.get(kind, lambda env: env)(env)
 
 
 VECTORS = [
     {"target": f"{__name__}:vector", "kwargs": {"kind": kind, "mode": mode.value}}
-    for kind in ("sync", "wrapped", "async")
+    for kind in ("sync", "wrapped", "listed", "async", "piped")
     for mode in AutoresetMode
 ]
 each_vector = pytest.mark.parametrize("env", VECTORS, ids=lambda env: "-".join(env["kwargs"].values()))
@@ -128,20 +135,184 @@ def test_a_broken_worker_is_named(fault, timeout_s, message):
             envs.receive()
 
 
-def broken_async(fault):
-    return AsyncVectorEnv([Counter, functools.partial(Counter, fault=fault, at=1), Counter])
+def broken_async(fault, wrapped=False):
+    env = AsyncVectorEnv([Counter, functools.partial(Counter, fault=fault, at=1), Counter])
+    return VectorWrapper(env) if wrapped else env
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize(
     ("fault", "message"), [("die", r"envs \[1\] died"), ("hang", r"1.*\] gave no answer")]
 )
-def test_a_broken_worker_of_an_async_vector_env_is_named(fault, message):
-    with closing(make_envs(EnvSpec(target=f"{__name__}:broken_async", kwargs={"fault": fault}))) as envs:
+def test_a_broken_worker_of_an_async_vector_env_is_named(fault, message, wrapped):
+    spec = EnvSpec(target=f"{__name__}:broken_async", kwargs={"fault": fault, "wrapped": wrapped})
+    with closing(make_envs(spec)) as envs:
         envs.reset(ALL)
-        envs._timeout_s = 0.3 if fault == "hang" else 300
+        envs._deadline.seconds = 0.3 if fault == "hang" else 300
         envs.send(np.zeros((3, 1), np.float32))
         with pytest.raises(RollwrightError, match=message):
             envs.receive()
+
+
+@pytest.mark.filterwarnings("ignore:.*pending call")
+@pytest.mark.parametrize("fault", ["die", "hang"])
+def test_an_async_vector_env_closes_in_the_middle_of_a_step(fault, monkeypatch):
+    monkeypatch.setattr("rollwright.envs.vector._CLOSE_S", 0.2)
+    inner = broken_async(fault)
+    envs = adapt_vector_env(inner, None, 300)
+    envs.reset(ALL)
+    inner.step_async(np.zeros((3, 1), np.float32))
+    envs.close()
+    for process in inner.processes:
+        process.join()
+    assert inner.closed
+
+
+def test_a_reset_cancels_the_autoreset_that_a_piped_worker_still_owes():
+    with closing(adapt_vector_env(vector("piped", "NextStep"), None, 300)) as envs:
+        for _ in range(5):
+            envs.reset(ALL, [1, 2, 3])
+            envs.send(np.zeros((3, 1), np.float32))
+            step = envs.receive()
+            assert step.reward.tolist() == [1, 1, 1]
+            while step.ended is None:
+                step = envs.receive()
+
+
+class Noting(Counter):
+    def __init__(self, note):
+        super().__init__()
+        self.note = note
+
+    def step(self, action):
+        return *super().step(action)[:4], {"episode_notes": {"note": self.note}}
+
+
+def test_a_vector_info_keeps_a_fraction_that_follows_an_int():
+    inner = VectorWrapper(SyncVectorEnv([functools.partial(Noting, note) for note in (0, 0.7, 1)]))
+    envs = adapt_vector_env(inner, None, 300)
+    envs.reset(ALL)
+    envs.send(np.zeros((3, 1), np.float32))
+    assert [info["episode_notes"]["note"] for info in envs.receive().infos] == [0, 0.7, 1]
+
+
+class Closable(Counter):
+    closes = 0
+
+    def close(self):
+        self.closes += 1
+
+
+def test_the_envs_of_a_sync_vector_env_outlive_it(monkeypatch):
+    monkeypatch.setattr(SyncVectorEnv, "__del__", SyncVectorEnv.close, raising=False)  # as in Gymnasium 1.2
+    env = Closable()
+    envs = adapt_vector_env(SyncVectorEnv([lambda: env]), None, 300)
+    gc.collect()
+    assert env.closes == 0
+    envs.close()
+    assert env.closes == 1
+
+
+class Wordy(Counter):
+    """Draws from the global generators, has an info too large for a socket, and notes that it was closed."""
+
+    def __init__(self, closed):
+        super().__init__()
+        self.closed = closed
+
+    def step(self, action):
+        observation, _, *ending, _ = super().step(action)
+        info = {"large": np.zeros(2**20), "names": np.array(["a", "b"])}
+        return observation, random.random() + np.random.random(), *ending, info
+
+    def close(self):
+        open(self.closed, "w").close()
+
+
+def test_a_worker_follows_the_runs_seed_and_closes_its_env_in_the_middle_of_a_reply(tmp_path):
+    rewards = []
+    for closed in (tmp_path / "a", tmp_path / "b"):
+        random.seed(0)
+        with closing(
+            WorkerEnvs(EnvSpec(target=f"{__name__}:Wordy", kwargs={"closed": str(closed)}, workers=1))
+        ) as envs:
+            envs.reset(ALL[:1], [0])
+            envs.send(np.zeros((1, 1), np.float32))
+            step = envs.receive()
+            rewards.append(step.reward[0])
+            assert step.infos[0]["names"] == ["a", "b"]
+            envs.send(np.zeros((1, 1), np.float32))
+        assert closed.exists()
+    assert rewards[0] == rewards[1]
+
+
+class Machine(Counter):
+    hardware = True
+
+    def reset(self, **_):
+        raise AssertionError("it moved")
+
+
+def wrapped_machine():
+    return VectorWrapper(SyncVectorEnv([Machine]))
+
+
+@pytest.mark.parametrize("target", ["Machine", "wrapped_machine"])
+def test_an_env_that_says_it_is_hardware_gets_no_random_action(target, tmp_path):
+    spec = {"env": {"target": f"{__name__}:{target}"}, "policy": {"type": "random"}, "evaluate": {}}
+    with pytest.raises(UsageError, match="allow_untrained"):
+        run(tmp_path, spec)
+    with pytest.raises(UsageError, match="never runs on hardware"):
+        check_conformance(make_envs(EnvSpec(**spec["env"])))
+
+
+def test_hardware_is_refused_in_a_worker():
+    with pytest.raises(UsageError, match="real machine"):
+        WorkerEnvs(EnvSpec(target=f"{__name__}:Machine", workers=1))
+
+
+def test_only_names_and_a_rate_make_a_signature():
+    game, arm = Counter(), Counter()
+    game.units, game.joint_names, game.control_hz = [object()], lambda: [], float("nan")
+    arm.units, arm.joint_names, arm.control_hz = ("rad",), np.array(["elbow"]), np.float32(30)
+    assert LocalEnvs(lambda: game, 1).signature == {}
+    assert LocalEnvs(lambda: arm, 1).signature == {
+        "joint_names": ["elbow"],
+        "units": ["rad"],
+        "control_hz": 30,
+    }
+
+
+def test_one_env_in_two_wrappers_is_refused():
+    env = Counter()
+    with pytest.raises(UsageError, match="same object twice"):
+        LocalEnvs(lambda: Copying(env), 2)
+
+
+@pytest.mark.parametrize("chunk", [None, 2])
+@pytest.mark.parametrize("result", [None, (np.zeros(2), 0, False, {}), (np.zeros(2), 0, True, False, None)])
+def test_a_step_of_the_wrong_form_gets_a_clear_error(result, chunk):
+    spaces = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
+    env = types.SimpleNamespace(**spaces, reset=Counter().reset, step=lambda action: result)
+    envs = LocalEnvs(lambda: env, 1, chunk)
+    envs.reset(ALL[:1])
+    envs.send(envs.action_space.sample()[None])
+    with pytest.raises(UsageError, match="step must return"):
+        envs.receive()
+
+
+class Scaling(Counter):
+    def step(self, action):
+        action *= 100
+        return super().step(action)
+
+
+def test_an_env_that_writes_to_its_action_leaves_the_callers_as_it_was():
+    envs, actions = LocalEnvs(Scaling, 3), np.ones((3, 1), np.float32)
+    envs.reset(ALL)
+    envs.send(actions)
+    envs.receive()
+    assert (actions == 1).all()
 
 
 def test_a_chunk_sums_its_rewards_and_stops_with_the_episode():

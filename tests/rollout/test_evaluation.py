@@ -1,9 +1,12 @@
+import threading
+
 import gymnasium
 import numpy as np
 import pytest
 
 from rollwright import timing
 from rollwright.data.finite import NumberError
+from rollwright.errors import UsageError
 from rollwright.experiment.perform import Tally
 from rollwright.rollout.evaluation import first_episode_seed
 from tests.tasks import Counter, by_index, run
@@ -34,6 +37,34 @@ class BatchedSwing:
         return np.float32(np.sin(self.ticks / 5) * observations[:, 0])[:, None]
 
 
+class Steering:
+    reset, act = Swing.reset, Swing.__call__
+
+
+class Locked(Swing):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+steering, locked = Steering(), Locked()
+
+
+class FromOne(Counter):
+    action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2, start=1), gymnasium.spaces.Box(1, 2)])
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step(action)
+
+
+def from_one():
+    return gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([FromOne] * 2))
+
+
+def act_two(observation):
+    return 2, [2.0]
+
+
 def act_nan(observation):
     return [np.nan if observation[1] == 2 else 0.0]
 
@@ -62,6 +93,43 @@ def test_a_batched_callable_earns_what_one_for_each_env_does(tmp_path):
     each = run(tmp_path / "a", pendulum({"type": "callable", "target": f"{__name__}:Swing"}, 3))
     batched = {"type": "callable", "target": f"{__name__}:BatchedSwing", "batched": True}
     assert by_index(run(tmp_path / "b", pendulum(batched, 3))[1]) == by_index(each[1])
+
+
+def callable_policy(name, **more):
+    return {"type": "callable", "target": f"{__name__}:{name}", **more}
+
+
+@pytest.mark.parametrize(("target", "num_envs"), [("steering.act", 3), ("locked", 1)])
+def test_an_object_or_its_method_is_reset_and_remembers_each_env_apart(target, num_envs, tmp_path):
+    expected = by_index(run(tmp_path / "a", pendulum(callable_policy("Swing")))[1])
+    assert by_index(run(tmp_path / "b", pendulum(callable_policy(target), num_envs))[1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (callable_policy("locked"), "can't be copied"),
+        (callable_policy("Swing", batched=True), "called with the mask"),
+        (callable_policy("BatchedSwing"), "called with no argument"),
+    ],
+)
+def test_a_callable_that_cant_serve_is_refused_before_the_first_step(policy, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        run(tmp_path, pendulum(policy, 2))
+
+
+def test_an_idle_slot_of_a_vector_env_gets_an_action_of_its_space(tmp_path):
+    spec = {"env": {"target": f"{__name__}:from_one"}, "policy": callable_policy("act_two"), "evaluate": {}}
+    assert run(tmp_path, spec)[0].episodes == 10
+
+
+def test_training_episodes_left_in_spare_slots_stay_out_of_the_evaluation(tmp_path):
+    train = {"steps": 64, "rollout_steps": 8, "epochs": 1}
+    tally, folder = run(
+        tmp_path, {"env": {**COUNTER, "num_envs": 8}, "train": train, "evaluate": {"episodes": 2}}
+    )
+    assert {episode["index"] for episode in folder.read_episodes()} == {0, 1}
+    assert tally.metrics["reward"] == np.mean([sum(range(e["length"] + 1)) for e in by_index(folder)])
 
 
 def test_an_episodes_seed_replays_it_and_the_callable_gets_its_task(tmp_path):

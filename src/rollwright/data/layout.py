@@ -112,9 +112,9 @@ class Layout:
         return self.unflatten([self._column(leaf, column) for leaf, column in enumerate(columns)])
 
     def split(self, batch: Tree) -> list[Tree]:
-        """N single values from columns. Array rows are views; a Discrete is a Python int."""
+        """N single values from columns. They share no memory with it; a Discrete is a Python int."""
         columns = [
-            column.tolist() if type(space) is spaces.Discrete else list(column)
+            column.tolist() if type(space) is spaces.Discrete else list(np.array(column))
             for space, column in zip(self.spaces, self.flatten(batch), strict=True)
         ]
         return columns[0] if self.is_leaf else list(map(self.unflatten, zip(*columns, strict=True)))

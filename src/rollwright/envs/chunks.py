@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from rollwright.data.layout import Layout, repeat_space
 from rollwright.data.trees import Tree, leaf_at
+from rollwright.envs.single import checked_step, one_number
 
 
-class Chunked(gymnasium.Wrapper):
+class Chunked:
     """Runs a chunk until it or the episode ends. The reward is the sum, and `info["ticks"]` the count."""
 
-    def __init__(self, env: gymnasium.Env, ticks: int) -> None:
-        super().__init__(env)
+    def __init__(self, env: Any, ticks: int) -> None:
+        self.env, self.reset = env, env.reset
         self._actions = Layout(env.action_space, "action")
         self.action_space = repeat_space(env.action_space, ticks)
         self.frame_intervals: dict[str, int] = {}
@@ -25,8 +25,8 @@ class Chunked(gymnasium.Wrapper):
         frames: dict[str, list[np.ndarray]] = {camera: [] for camera in self.frame_intervals}
         total, missing = 0.0, False
         for tick, row in enumerate(rows, 1):
-            observation, reward, terminated, truncated, info = self.env.step(row)
-            total += np.asarray(reward, np.float64).item()
+            observation, reward, terminated, truncated, info = checked_step(self.env.step(row))
+            total += one_number(reward)
             missing = missing or bool(info.get("reward_missing"))
             last = terminated or truncated or tick == len(rows)
             for camera, interval in self.frame_intervals.items():

@@ -57,12 +57,14 @@ def read_success(info: Mapping[str, Any]) -> bool | None:
     if (value := info.get("is_success")) is None and (value := info.get("success")) is None:
         return None
     flag = np.asarray(value)
-    if flag.size != 1 or flag.dtype.kind not in "biuf":
-        raise ValueError(f"an episode's success must be one boolean or number, got {value!r:.100}")
-    if np.isnan(flag).any():
+    is_number = flag.size == 1 and flag.dtype.kind in "biuf"
+    if is_number and np.isnan(flag).any():
         return None
-    if flag.item() not in (0, 1):
-        raise ValueError(f"an episode's success must be true or false, 1 or 0, got {value!r:.100}")
+    if not is_number or flag.item() not in (0, 1):
+        raise ValueError(
+            f"an episode's success must be true or false, 1 or 0, got {value!r:.100}; "
+            "if this is no verdict, give the run a `success` rule"
+        )
     return bool(flag.item())
 
 

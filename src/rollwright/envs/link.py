@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.data.arrays import is_tensor
 from rollwright.data.layout import Layout
 
 _LENGTHS = struct.Struct("<QQ")
@@ -36,6 +37,8 @@ class Link:
                 place = len(blob)
                 blob.extend(value.tobytes())
                 return {_ARRAY: [value.dtype.str, value.shape, place, value.size]}
+            if isinstance(value, np.ndarray) or is_tensor(value):
+                return value.tolist()
             return dict(value) if isinstance(value, Mapping) else repr(value)
 
         text = json.dumps(message, default=encode, skipkeys=True).encode()
@@ -52,7 +55,8 @@ class Link:
             dtype, shape, place, size = value[_ARRAY]
             return np.frombuffer(data, dtype, size, text_length + place).reshape(shape)
 
-        return json.loads(data[:text_length], object_hook=decode if blob_length else None)
+        text = data[:text_length].decode()
+        return json.loads(text, object_hook=decode if _ARRAY in text else None)
 
     def _read(self, count: int) -> bytearray:
         data = bytearray(count)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import logging
-import multiprocessing
-import multiprocessing.connection
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
@@ -18,14 +15,19 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.envs.local import LocalEnvs
+from rollwright.envs.single import is_hardware
+from rollwright.envs.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
+_CLOSE_S = 5.0
+_MOST_FLUSHES = 100
 
 
 def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> BatchedEnv:
     if type(env) is SyncVectorEnv:  # its envs are right here, and stepping them ourselves avoids every trap
+        env.closed = True  # they are ours now; older Gymnasium would close them as it is collected
         return LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk)
     if chunk is not None:
         env.close()
@@ -35,18 +37,11 @@ def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> Bat
     return VectorEnvs(env, timeout_s)
 
 
-class _Copied(gymnasium.ObservationWrapper):
-    """SAME_STEP keeps the final observation uncopied, so an env that reuses its buffer would overwrite it."""
-
-    def observation(self, observation: Tree) -> Tree:
-        return map_tree(np.array, observation)
-
-
 class VectorEnvs(BatchedEnv):
     """Idle slots go on stepping inside the vector env, and what they do is hidden."""
 
     def __init__(self, env: VectorEnv, timeout_s: float = 300) -> None:
-        self._env, self._timeout_s = env, timeout_s
+        self._env, self._deadline = env, Deadline(env.unwrapped, timeout_s)
         self.num_envs, self.tasks = env.num_envs, [None] * env.num_envs
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.fps = env.metadata.get("render_fps")
@@ -55,16 +50,23 @@ class VectorEnvs(BatchedEnv):
         # Vector envs of one class share their metadata, so the attribute comes first.
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._is_async = type(env) is AsyncVectorEnv
-        self._resets_slots = self._is_async or self._mode is AutoresetMode.DISABLED
-        self.seedable = self._resets_slots and isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        next_step = self._mode is AutoresetMode.NEXT_STEP
+        # Without shared memory, a worker that is reset still makes the autoreset that was due.
+        self._autoresets_anyway = next_step and isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+        self._resets_slots = self._mode is AutoresetMode.DISABLED or (
+            type(env) is AsyncVectorEnv and not self._autoresets_anyway
+        )
         self._seeds_each_slot = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        self.late_starts = self._mode is AutoresetMode.NEXT_STEP and not self._resets_slots
-        if isinstance(inner, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
-            inner.envs[:] = map(_Copied, inner.envs)
+        self.seedable = self._resets_slots and self._seeds_each_slot
+        self.late_starts = next_step and not self._resets_slots
+        keep_fractions(inner)
+        if isinstance(inner, SyncVectorEnv):
+            self.hardware = any(map(is_hardware, inner.envs))
+            if self._mode is AutoresetMode.SAME_STEP:
+                inner.envs[:] = map(Copied, inner.envs)
         self._may_overwrite = isinstance(inner, AsyncVectorEnv)
         self._idle = np.ones(env.num_envs, bool)
-        self._unreset = np.zeros(env.num_envs, bool)  # ended, in DISABLED mode
+        self._unreset = np.zeros(env.num_envs, bool)  # ended in the last step, and not reset by us since
         self._warming = np.zeros(env.num_envs, bool)  # in NEXT_STEP mode, about to make the fake transition
         self._latest: Tree = None  # the vector env's own observations, after any autoreset
         self._shown: Tree = None
@@ -73,6 +75,8 @@ class VectorEnvs(BatchedEnv):
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         if self._latest is None or (seeds is not None and not self.seedable):
+            if self._autoresets_anyway:
+                self._flush_autoresets(seeds)
             self._reset_inside(None, seeds)
             self._shown = self._latest
         elif self.late_starts:
@@ -87,26 +91,22 @@ class VectorEnvs(BatchedEnv):
         return self._shown
 
     def send(self, actions: Tree) -> None:
-        if self._unreset.any():  # DISABLED asserts on stepping a finished env, or goes on silently
+        # DISABLED asserts on stepping a finished env, or goes on silently.
+        if self._mode is AutoresetMode.DISABLED and self._unreset.any():
             self._reset_inside(self._unreset, None)
         self._actions = map_tree(np.array, actions)
-        if isinstance(self._env, AsyncVectorEnv) and self._is_async:
-            with self._naming_workers():
-                self._env.step_async(self._actions)
 
     def receive(self) -> Step:
-        env: Any = self._env
-        with self._sim_step, self._naming_workers():
-            result = env.step_wait(self._timeout_s) if self._is_async else env.step(self._actions)
+        with self._sim_step, self._deadline.naming_workers():
+            result: Any = self._env.step(self._actions)
         self._latest = observation = self._layout.conform(result[0], self.num_envs)
         reward, terminated, truncated = (
-            np.array(result[i], dtype) for i, dtype in ((1, float), (2, bool), (3, bool))
+            self._column(result[1], "reward", float),
+            self._column(result[2], "terminated", bool),
+            self._column(result[3], "truncated", bool),
         )
-        infos = (
-            [_row(result[4], slot) for slot in range(self.num_envs)] if result[4] else [{}] * self.num_envs
-        )
-        if self._mode is AutoresetMode.DISABLED:
-            self._unreset = terminated | truncated
+        infos = _rows(result[4], self.num_envs)
+        self._unreset = terminated | truncated
         live = ~(self._idle | self._warming)
         terminated, truncated = terminated & live, truncated & live
         ended = terminated | truncated
@@ -130,7 +130,9 @@ class VectorEnvs(BatchedEnv):
         )
 
     def close(self) -> None:
-        self._env.close()
+        self._deadline.seconds = _CLOSE_S  # after Ctrl+C, an answer that it waits for may never come
+        with suppress(RollwrightError), self._deadline.naming_workers():
+            self._env.close()
 
     def render(self, slot: int) -> np.ndarray:
         frames: Any = self._env.render()
@@ -145,50 +147,49 @@ class VectorEnvs(BatchedEnv):
         if seeds is not None:
             seed = list(seeds) if self._seeds_each_slot else seeds[0]
         options = None if slots is None else {"reset_mask": slots.copy()}
-        env: Any = self._env
-        with self._naming_workers():
-            if self._is_async:
-                env.reset_async(seed=seed, options=options)
-            result = (
-                env.reset_wait(self._timeout_s) if self._is_async else env.reset(seed=seed, options=options)
-            )
+        with self._deadline.naming_workers():
+            result = self._env.reset(seed=seed, options=options)
         self._latest = self._layout.conform(result[0], self.num_envs)
         self._unreset = self._unreset & (False if slots is None else ~slots)
+
+    def _flush_autoresets(self, seeds: Sequence[int | None] | None) -> None:
+        """Take steps that nobody sees, until no autoreset is due that would replace a new episode."""
+        for attempt in range(_MOST_FLUSHES):
+            if not self._unreset.any():
+                return
+            self._reset_inside(None, None if attempt else seeds)
+            with self._deadline.naming_workers():
+                _, _, terminated, truncated, _ = self._env.step(self._actions)
+            self._unreset = terminated | truncated
+        raise UsageError("this vector env can't be reset; use shared_memory=True or another autoreset mode")
+
+    def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
+        column: np.ndarray = np.array(values, dtype)
+        if column.size != self.num_envs:
+            raise ValueError(
+                f"{name} has shape {column.shape}, expected one for each of {self.num_envs} envs"
+            )
+        return column.reshape(-1)
 
     def _with_finals(self, ended: np.ndarray, truncated: np.ndarray, infos: list[dict[str, Any]]) -> Tree:
         rows = self._layout.split(self._latest)
         for slot in np.flatnonzero(ended).tolist():
-            final = infos[slot]["final_obs"]
+            if (final := infos[slot].get("final_obs")) is None:
+                raise UsageError("a vector env in SAME_STEP mode must give info['final_obs'] at an ending")
             if self._may_overwrite and truncated[slot] and _equal(final, rows[slot]):
                 self._may_overwrite = False
                 _log.warning(
                     "a final observation equals the next episode's first. If the env reuses its buffer, "
                     "SAME_STEP has overwritten it and values are learned wrongly: use another autoreset mode"
                 )
-            rows[slot], infos[slot] = final, infos[slot].get("final_info", {})
+            rows[slot], infos[slot] = final, infos[slot].get("final_info", infos[slot])
         return self._layout.stack(rows)
 
-    @contextmanager
-    def _naming_workers(self) -> Iterator[None]:
-        try:
-            yield
-        except (EOFError, ConnectionError, multiprocessing.TimeoutError) as error:
-            if not isinstance(self._env, AsyncVectorEnv):
-                raise
-            pipes, processes = self._env.parent_pipes, self._env.processes
-            if isinstance(error, multiprocessing.TimeoutError):
-                silent = [slot for slot, pipe in enumerate(pipes) if not pipe.poll()]
-                cause = f"the workers of envs {silent} gave no answer in {self._timeout_s:g} s"
-            else:
-                multiprocessing.connection.wait([process.sentinel for process in processes], 1)
-                for process in processes:
-                    process.join(0.01)
-                dead = [slot for slot, process in enumerate(processes) if not process.is_alive()]
-                cause = f"the workers of envs {dead} died"
-            for process in processes:
-                process.kill()
-            self._env.closed = True  # its own close would wait for the answers
-            raise RollwrightError(f"in the vector env, {cause}") from error
+
+def _rows(infos: Any, count: int) -> list[dict[str, Any]]:
+    if isinstance(infos, list | tuple) and infos:  # as DictInfoToList gives them
+        return list(infos)
+    return [_row(infos, slot) for slot in range(count)] if infos else [{}] * count
 
 
 def _row(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import sys
@@ -64,13 +65,26 @@ class Share:
 def _serve(link: Link, memory: int) -> None:
     order = link.receive()
     sys.path[:] = order["path"]
+    random.seed(order["seed"])  # for users' code that draws from the global generators
+    np.random.seed(order["seed"])
     with contextlib.closing(make_envs(EnvSpec.model_validate(order["spec"]))) as env:
         if type(env) is not LocalEnvs or env.num_envs != order["spec"]["num_envs"]:
             raise UsageError("env.workers needs a target that makes one Gymnasium env")
+        if env.hardware:
+            raise UsageError("a real machine can't be stepped in a worker, which may be killed as it moves")
         share = Share(env, memory, order["first"], order["total"])
-        link.send(share.describe())
-        while (request := link.receive())["method"] != "close":
-            link.send(getattr(share, request.pop("method"))(**request))
+        reply = share.describe()
+        while request := _exchange(link, reply):
+            reply = getattr(share, request.pop("method"))(**request)
+
+
+def _exchange(link: Link, reply: dict[str, Any]) -> dict[str, Any] | None:
+    """Give the reply, and take the next request. None once the run has hung up, which means close."""
+    try:
+        link.send(reply)
+        return link.receive()
+    except (EOFError, ConnectionError):
+        return None
 
 
 def _exit_with_parent() -> None:
@@ -83,14 +97,14 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl+C means
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     link = Link(socket.socket(fileno=int(sys.argv[1])))
+    link.socket.set_inheritable(False)  # held by a child of the env, it would hide this process's death
     try:
         _serve(link, int(sys.argv[2]))
     except UsageError as error:
-        link.send({"fault": str(error), "keys": error.keys})
+        _exchange(link, {"fault": str(error), "keys": error.keys})
     except Exception as error:
         traceback.print_exc()
-        with contextlib.suppress(OSError):  # the run may be gone
-            link.send({"error": f"{type(error).__name__}: {error}"})
+        _exchange(link, {"error": f"{type(error).__name__}: {error}"})
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +48,13 @@ class Worker:
         self._link = Link(ours)
         self.set_timeout(max(spec.worker_timeout_s, _LEAST_START_S))
         share = spec.model_copy(update={"num_envs": rows.stop - rows.start, "workers": 0})
-        self.ask(spec=share.model_dump(mode="json"), path=sys.path, first=rows.start, total=spec.num_envs)
+        self.ask(
+            spec=share.model_dump(mode="json"),
+            path=sys.path,
+            first=rows.start,
+            total=spec.num_envs,
+            seed=random.getrandbits(32),  # the run has seeded this generator
+        )
 
     def set_timeout(self, seconds: float) -> None:
         self._link.socket.settimeout(seconds)
@@ -65,7 +73,7 @@ class Worker:
                 f"{self._name} hangs: no answer in {waited:g} s (env.worker_timeout_s)"
             ) from None
         except (EOFError, ConnectionError):
-            code = self.end()
+            code = self.end(_CLOSE_S)
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise WorkerError(f"{self._name} died: {cause}") from None
         if "fault" in reply:
@@ -76,10 +84,15 @@ class Worker:
             raise WorkerError(f"{self._name} raised {reply['error']}")
         return reply
 
-    def end(self) -> int:
+    def hang_up(self) -> None:
+        """The worker then closes its envs, even if it was in the middle of a reply."""
+        with contextlib.suppress(OSError):  # already closed
+            self._link.socket.shutdown(socket.SHUT_RDWR)
+
+    def end(self, patience_s: float) -> int:
         """Wait a little for the process to end by itself, then kill it."""
         try:
-            self._process.wait(_CLOSE_S)
+            self._process.wait(patience_s)
         except subprocess.TimeoutExpired:
             self._process.kill()
         self._link.socket.close()
@@ -154,9 +167,10 @@ class WorkerEnvs(BatchedEnv):
     def close(self) -> None:
         workers, self._workers = self._workers, []
         for worker in workers:
-            worker.ask(method="close")
+            worker.hang_up()
+        deadline = time.monotonic() + _CLOSE_S
         for worker in workers:
-            worker.end()
+            worker.end(max(deadline - time.monotonic(), 0))
 
     def request_frames(self, camera: str, interval: int) -> None:
         for worker in self._workers:

@@ -40,31 +40,63 @@ class RandomPolicy(Policy):
 class Actor:
     """One copy of a user's function, class or object."""
 
-    def __init__(self, spec: CallableSpec) -> None:
+    def __init__(self, spec: CallableSpec, copies: int) -> None:
         found, kwargs = import_target(spec.target), spec.kwargs
         if isinstance(found, type):
             found, kwargs = call_target(found, spec.target, kwargs), {}
-        elif hasattr(found, "reset") and not spec.batched:
-            found = copy.deepcopy(found)
+        elif copies > 1 and hasattr(_owner(found), "reset"):
+            found = _own_copy(found, spec.target)
         if not callable(found):
             raise UsageError(f"target {spec.target!r} makes an object that has no __call__(observation)")
-        self.reset: Callable[..., None] = getattr(found, "reset", lambda *_: None)
+        self.reset: Callable[..., None] = getattr(_owner(found), "reset", lambda *_: None)
+        if mismatch := _mismatch(self.reset, *[None] * spec.batched):
+            given = "the mask of the envs that start" if spec.batched else "no argument"
+            raise UsageError(f"the reset of {spec.target!r} is called with {given}: {mismatch}")
         self._act = functools.partial(found, **kwargs)
-        try:
-            signature = inspect.signature(found)
-        except ValueError:  # a built-in without a signature
-            self._takes_task = False
-            return
-        self._takes_task = "task" in signature.parameters and "task" not in kwargs
-        try:
-            signature.bind(None, **kwargs, **({"task": None} if self._takes_task else {}))
-        except TypeError as mismatch:
+        signature = _signature(found)
+        self._takes_task = signature is not None and "task" in signature.parameters and "task" not in kwargs
+        if mismatch := _mismatch(found, None, **kwargs, **({"task": None} if self._takes_task else {})):
             raise UsageError(
                 f"{spec.target!r} can't be called with an observation and its kwargs: {mismatch}"
-            ) from None
+            )
 
     def __call__(self, observation: Tree, task: Any) -> Tree:
         return self._act(observation, task=task) if self._takes_task else self._act(observation)
+
+
+def _owner(found: Any) -> Any:
+    """What holds a callable's memory: for a method, its object."""
+    return found.__self__ if inspect.ismethod(found) else found
+
+
+def _own_copy(found: Any, target: str) -> Any:
+    try:
+        other = copy.deepcopy(found)
+        if _owner(other) is _owner(found):
+            raise TypeError("its copy is itself")
+    except (TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"{target!r} has a reset(), so each env needs its own, and it can't be copied ({error}); "
+            "name a class, or use one env"
+        ) from None
+    return other
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a built-in without one
+        return None
+
+
+def _mismatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """Why it can't be called so, or "" if it can."""
+    try:
+        if signature := _signature(function):
+            signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return ""
 
 
 class CallablePolicy(Policy):
@@ -78,15 +110,17 @@ class CallablePolicy(Policy):
             Layout(actions, "the policy's action"),
         )
         self._batched, self._num_envs = spec.batched, num_envs
-        self._actors = [Actor(spec) for _ in range(1 if spec.batched else num_envs)]
-        self._no_action = self._actions.split(self._actions.zeros(1))[0]
+        copies = 1 if spec.batched else num_envs
+        self._actors = [Actor(spec, copies) for _ in range(copies)]
+        # A vector env steps its idle slots too, so their action must be one that it accepts.
+        self._no_action = self._actions.unflatten(list(map(_nearest_zero, self._actions.spaces)))
 
     def act(self, observations: Tree, context: Context) -> Tree:
-        observations = map_tree(np.array, observations)
         if self._batched:
             if context.starts is not None:
                 self._actors[0].reset(context.starts.copy())
-            return self._actions.conform(self._actors[0](observations, list(context.tasks)), self._num_envs)
+            actions = self._actors[0](map_tree(np.array, observations), list(context.tasks))
+            return self._actions.conform(actions, self._num_envs)
         for slot in _slots(context.starts):
             self._actors[slot].reset()
         idle = set(_slots(context.idle))
@@ -96,6 +130,12 @@ class CallablePolicy(Policy):
             for slot, row in enumerate(self._observations.split(observations))
         ]
         return self._actions.stack(rows)
+
+
+def _nearest_zero(leaf: Any) -> np.ndarray:
+    if isinstance(leaf, spaces.Box):
+        return np.clip(np.zeros_like(leaf.low), leaf.low, leaf.high)
+    return np.full(leaf.shape, getattr(leaf, "start", 0), leaf.dtype)
 
 
 def _slots(mask: np.ndarray | None) -> list[int]:
