@@ -149,6 +149,7 @@ def test_noise_on_a_sound_curve_is_no_collapse(gate, tmp_path, seed):
         (["--max-age", "2 weeks"], None, "--max-age expects"),
         (["--duration", "nan"], None, "--duration expects"),
         (["--suggest", "--min", "reward=1"], None, "judges nothing"),
+        (["--suggest", "--out", "new.yaml"], None, "only prints"),
         (["--out", "thresholds.yaml"], "m: {}", "a different file"),
     ],
 )

@@ -12,6 +12,8 @@ from typer import Option
 from rollwright.errors import UsageError
 from rollwright.text import printable
 
+_KPI = Path("kpi.json")
+
 
 def gate(
     logs: Annotated[
@@ -40,7 +42,7 @@ def gate(
         float | None, Option(metavar="S", help="The run's seconds, timed from outside.")
     ] = None,
     strict: Annotated[bool, Option("--strict", help="Make warnings failures.")] = False,
-    out: Annotated[Path, Option(metavar="FILE", help="Where to write the KPIs.")] = Path("kpi.json"),
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the KPIs.")] = _KPI,
     tag: Annotated[str, Option(metavar="TEXT", help="A label for kpi.json, such as the commit.")] = "",
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write a Markdown summary.")] = None,
@@ -53,8 +55,9 @@ def gate(
         from rollwright.gate.suggest import suggest_thresholds
 
         # Exit 0 from a call that names bounds would read as a pass.
-        if any((config, lower, upper, expect, since, max_age, duration, strict, junit, markdown)):
-            raise UsageError("--suggest judges nothing, and goes only with --mode and --task")
+        judging = (config, lower, upper, expect, since, max_age, duration, strict)
+        if any((*judging, out != _KPI, tag, junit, markdown)):
+            raise UsageError("--suggest judges nothing and only prints; it goes only with --mode and --task")
         print(suggest_thresholds(logs, mode or "default", task, _warn), end="")
         return
 
