@@ -28,6 +28,8 @@ def write_whole(path: Path, content: bytes | str) -> None:
         if path.exists() and not path.is_file():  # /dev/stdout or a pipe: renaming would destroy it
             path.write_bytes(data)
             return
+        if path.is_symlink():
+            path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
         try:
