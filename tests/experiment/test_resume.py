@@ -110,10 +110,10 @@ def test_a_hundred_kills_at_random_moments_lose_and_double_nothing(tmp_path):
         "alone": {"env": {"num_envs": 3}, "evaluate": {"episodes": 400}},
     }
     here, unbroken = (Workspace(tmp_path / name).write(**runs) for name in ("broken", "unbroken"))
-    chance, kills, finished = random.Random(7), 0, 0
+    chance, kills = random.Random(7), 0
     warm = [sys.executable, Path(__file__).with_name("warm_commands.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(warm, env=here.environment, **pipes) as commands:
+    with subprocess.Popen(warm, env=here.environment, stderr=subprocess.DEVNULL, **pipes) as commands:
 
         def resume(workspace, kill_after_s=None):
             flags = ["--out", str(workspace.out), "--resume", "--in-process"]
@@ -138,16 +138,17 @@ def test_a_hundred_kills_at_random_moments_lose_and_double_nothing(tmp_path):
 
         code, whole_s = resume(unbroken)
         assert code == 0
+        work_s = sum(unbroken.result(name)["duration_s"] for name in runs)
         while kills < 100:
-            moment_s = whole_s * chance.uniform(0, 0.7)
+            # Most fall within the runs' work, so that each run is cut several times; some reach the merge.
+            moment_s = chance.uniform(0, whole_s if chance.random() < 0.1 else work_s / 2)
             code = resume_isolated(moment_s) if kills % 8 == 7 else resume(here, moment_s)[0]
             assert_readable(here.out)
             assert code in (0, -signal.SIGKILL)
             kills += code != 0
-            if code == 0:
+            if (here.out / "kpi.json").exists():
+                assert resume(here)[0] == 0
                 assert_as_unbroken(here, unbroken)
                 shutil.rmtree(here.out)
-                finished += 1
         assert resume(here)[0] == 0
     assert_as_unbroken(here, unbroken)
-    print(f"{kills} kills over {finished + 1} experiments")

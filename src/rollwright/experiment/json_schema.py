@@ -45,7 +45,7 @@ def experiment_schema() -> dict[str, Any]:
     run["properties"]["sweep"] = _SWEEP
     one_run = {"anyOf": [{"$ref": "#/$defs/RunSpec"}, {"type": "null"}]}
     name = {"type": "string", "pattern": NAME_PATTERN}
-    keys = {
+    keys: dict[str, Any] = {
         "name": name,
         "shared": one_run,
         "runs": {

@@ -14,7 +14,7 @@ def name_fault(name: str) -> str | None:
         return "a name can't be a path: it becomes the name of one folder"
     if not name.isprintable() or not re.fullmatch(NAME_PATTERN, name):
         return (
-            "a name can't be empty, hold control characters or any of :*?\"<>|, "
+            "a name can't be empty, hold invisible characters or any of :*?\"<>|, "
             "start with a dash, or start or end with a dot or a space"
         )
     if len(name.encode()) > MAX_NAME_BYTES:

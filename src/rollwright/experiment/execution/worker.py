@@ -155,8 +155,8 @@ def _route_messages(keeper: Channel, robot: bool) -> None:
     ours.handlers, ours.propagate = [to_log, _Notices(keeper)], False
     show = warnings.showwarning
 
-    def show_and_tell(message: Warning | str, *details: Any) -> None:
-        show(message, *details)
+    def show_and_tell(message: Warning | str, *details: Any, **named: Any) -> None:
+        show(message, *details, **named)
         keeper.send({"notice": str(message)[:500]})
 
     if robot:  # its client warns, for one, when the arm could not be parked
