@@ -1,3 +1,5 @@
+import threading
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -42,3 +44,18 @@ class Odd(gymnasium.Env):
             "parts": parts,
             "scalar": np.array(scalar, np.float64),
         }
+
+
+class ThreadBound(gymnasium.Env):
+    """As a renderer is."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        self._thread = threading.get_ident()
+
+    def reset(self, *, seed=None, options=None):
+        return int(self._thread == threading.get_ident()), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, False, {}

@@ -7,6 +7,7 @@ import time
 import pytest
 from pexpect.fdpexpect import fdspawn
 
+from rollwright import timing
 from tests.robot.servers import wait_until
 
 
@@ -92,7 +93,7 @@ def test_a_prompt_shows_the_chunk_the_clock_the_task_the_values_and_the_motion(
 
 def test_an_early_enter_ctrl_d_and_special_keys_approve_nothing(rig, terminal, start, background):
     env = start()  # hardware's default: the first chunk
-    terminal.types("\r\r\rt"), terminal.sees("Cut torque?"), terminal.types("n"), terminal.sees("unchanged")
+    terminal.types("\r\r\rty"), terminal.sees("Cut torque?"), terminal.types("n"), terminal.sees("unchanged")
     step = background(env.step_chunk, rig.rows(3))
     terminal.sees("Run chunk 1?")
     (
@@ -176,3 +177,18 @@ def test_the_operators_label_is_the_episodes_success(rig, terminal, start, backg
     terminal.approves("Run chunk 1?"), terminal.sees("Did episode 1 succeed?"), terminal.types(f"\r{key}")
     info = step.result()[4]
     assert (info["end_reason"], info["is_success"]) == ("time_limit", key == "y")
+
+
+def test_training_asks_again_after_a_rejected_chunk(rig, terminal, background):
+    slot = rig.serve((), os.ttyname(terminal.slave)).slot(chunk=2, training=True)
+    reset = background(slot.reset, [True])
+    terminal.approves("Turn torque on"), reset.result()
+    slot.send(rig.rows(2)[None])
+    terminal.sees("Run chunk 1?"), terminal.types("n")
+    step = slot.receive()
+    assert (step.ticks[0], step.truncated[0], step.infos[0]["end_reason"]) == (0, True, "rejected")
+    reset = background(slot.reset, [True])
+    terminal.approves("Move the arm home?"), terminal.approves("Turn torque on"), reset.result()
+    slot.send(rig.rows(2)[None]), terminal.approves("Run chunk 1?")
+    assert slot.receive().ticks[0] == 2 and rig.tags() == [3, 4]
+    assert {"approval", "network", "motion"} <= {path.rpartition("/")[2] for path in timing.snapshot()}

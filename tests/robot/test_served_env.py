@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from rollwright.robot import RobotError
+from rollwright.robot.protocol import pb
 from tests.robot.served_envs import Odd
 
 
@@ -73,3 +74,16 @@ def test_every_kind_of_space_and_info_and_a_large_camera_cross_unchanged(rig):
 def test_gymnasiums_checker_passes_on_a_simulator(rig, robot):
     arm = {"driver": "sim-arm", "options": {}, "max_speed": 2, "park_speed": 1, "home": [0, 0, 0, None]}
     check_env(rig.serve((), **(robot if "env" in robot else {**arm, **robot})).env(), skip_render_check=True)
+
+
+def test_an_env_stays_on_one_thread_whichever_client_has_it_and_can_be_stopped(rig):
+    first = rig.serve((), env={"target": "tests.robot.served_envs:ThreadBound"}).env()
+    assert (first.reset()[0], first.step(0)[0]) == (1, 1)
+    with pytest.raises(RobotError, match="busy"):
+        rig.env()
+    session = first._client._session
+    session.control.call("Leave", pb.Holder(lease=session.lease))  # its stream stays open
+    second = rig.env()
+    assert (second.reset()[0], second.step(0)[0]) == (1, 1)
+    second.stop()
+    assert second.step(0)[4]["end_reason"] == "stopped"

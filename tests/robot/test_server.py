@@ -11,6 +11,7 @@ from PIL import Image
 
 from rollwright.errors import UsageError
 from rollwright.robot import RemoteEnv, RobotError
+from rollwright.robot.server import required_token
 from tests.robot.logged_arm import picture
 from tests.robot.rig import SIMULATOR, TOKEN, Relay
 from tests.robot.servers import wait_until
@@ -324,3 +325,9 @@ def test_the_server_imports_no_torch_and_logs_no_token(rig):
     with open(f"/proc/{rig.server.pid}/maps") as libraries:
         assert "libtorch" not in libraries.read()
     assert TOKEN not in rig.server.output() + str(rig.audit())
+
+
+def test_only_a_simulator_on_loopback_needs_no_token(rig):
+    assert required_token("127.0.0.1", hardware=False) is None
+    (token,) = {required_token(*case) for case in [("0.0.0.0", False), ("::", False), ("localhost", True)]}
+    assert len(token) >= 32

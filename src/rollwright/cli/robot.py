@@ -38,7 +38,7 @@ def serve(
     try:
         from rollwright.robot import server
 
-        code = server.serve(file, host, port, approve and approve.value)
+        code = server.serve(file, host, port, approve.value if approve else None)
     except RollwrightError as error:
         code = 2 if isinstance(error, UsageError) else 1
         print("error:", printable(str(error), keep="\n"), file=sys.stderr)

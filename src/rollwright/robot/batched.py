@@ -26,6 +26,7 @@ _PASSING = ("lost", "shutdown", "observation")  # what a training run outlasts
 _MAX_STALE = 3
 _RETRY_S = 0.25
 _BUSY_S = 3.0  # a dead client's lease is free by then
+_AFTER_REJECT_S = 1.0  # so that an Enter typed after `x`, out of habit, meets no new question
 _AFTER_RELEASE_S = 3.0  # so that hardware does not start under the hand that released it
 
 
@@ -78,13 +79,15 @@ class RemoteSlot(BatchedEnv):
         if description.units:
             self.signature["units"] = list(description.units)
         self._observation: Tree = None
-        self._running = False
+        self._running, self._end_reason = False, ""
         self._unsent: RobotError | None = None
         self._stale = self._rows = self._clamped = self._cooldowns = self._reconnects = 0
         self._counted = (0, 0)  # rows and clamped rows at the last `take_stats`
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         if slots[0]:
+            if self._end_reason == "rejected":
+                time.sleep(_AFTER_REJECT_S)
             self._running = False
             self._observation = self._reset_patiently(seeds[0] if seeds else None).observation
             self._running, self._stale = True, 0
@@ -105,7 +108,8 @@ class RemoteSlot(BatchedEnv):
         self._observation, self._running = result.observation, self._running and not ended
         self._rows += result.ticks
         self._clamped += result.info.get("clamped", 0)
-        self._cooldowns += result.info.get("end_reason") == "time_limit"
+        self._end_reason = result.info.get("end_reason", "")
+        self._cooldowns += self._end_reason == "time_limit"
         return Step(
             observation=_batch(result.observation),
             reward=np.array([result.reward]),
@@ -205,7 +209,7 @@ class RemoteSlot(BatchedEnv):
                 if error.code != told:
                     _log.warning("waiting for the robot: %s", error)
                 told = error.code
-                time.sleep(_RETRY_S)
+                time.sleep(_AFTER_REJECT_S if error.code == "rejected" else _RETRY_S)
                 if error.code == "halted":
                     self._await_release(began + self._reconnect_s)
             else:

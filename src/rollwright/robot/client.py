@@ -72,6 +72,8 @@ class Client:
         self.action_space = read_space(self.description.action_space)
         self.codec = ObservationCodec(self.observation_space)
         self._actions = ActionCodec(self.action_space)
+        self._has_joints, self._hz = bool(self.description.joint_names), self.description.control_hz
+        self._camera: str | None = None
         self._boot_id = ""
         self._episode = self._observation = 0
         self._sent: list[np.ndarray] | None = None
@@ -140,7 +142,7 @@ class Client:
             chunk.lead = lead
         self._actions.write(chunk, columns)
         rows = len(columns[0]) if columns[0].ndim else 0
-        self._send(request, rows / self.description.control_hz)
+        self._send(request, rows / self._hz)
         self._sent = columns
 
     def observe(self) -> Result:
@@ -195,6 +197,7 @@ class Client:
             raise UsageError(
                 f"the frame interval must be a whole number of ticks, 1 or more; got {interval!r}"
             )
+        self._camera = camera
         self.change(True, frames={"camera": camera, "interval": interval})
 
     def push_status(self, values: Mapping[str, float], text: str) -> None:
@@ -240,14 +243,14 @@ class Client:
         return self.receive()
 
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
-        info = read_mapping(reply.info)
+        info = read_mapping(reply.info) if reply.info else {}
         if self._sent is None and not reply.ticks and not reply.end_reason:
             return info
-        if self.description.joint_names:
+        if self._has_joints:
             info["executed"], info["clamped"] = read_array(reply.executed), reply.clamped
         else:
-            unchanged = [column[: reply.ticks].copy() for column in self._sent or ()]
-            info["executed"] = self._actions.layout.unflatten(unchanged) if unchanged else np.empty(0)
+            ran, layout = [column[: reply.ticks].copy() for column in self._sent or ()], self._actions.layout
+            info["executed"] = np.empty(0) if not ran else ran[0] if layout.is_leaf else layout.unflatten(ran)
         if not reply.HasField("reward"):
             info["reward_missing"] = True
         if reply.HasField("success"):
@@ -256,8 +259,7 @@ class Client:
             info["end_reason"] = reply.end_reason
         if reply.fault:
             info["fault"] = reply.fault
-        if reply.ticks and self._settings.HasField("frames"):
-            path = self._settings.frames.camera
+        if (path := self._camera) is not None and reply.ticks:
             index = self.codec.camera(path)
             stored = [*blobs[len(self.codec.sizes) :], blobs[index]]
             info["frames"] = {path: [self.codec.from_raw(index, blob) for blob in stored]}

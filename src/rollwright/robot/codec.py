@@ -6,6 +6,7 @@ import io
 import math
 import warnings
 from collections.abc import Sequence
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rollwright.robot.refusal import RobotError
 from rollwright.robot.wire import bounds, read_array, write_array
 
 JPEG_QUALITY = 90
+_FEW = 64  # up to this many numbers, plain Python is quicker than calling numpy
 
 
 class ObservationCodec:
@@ -32,8 +34,13 @@ class ObservationCodec:
             if leaf.dtype == np.uint8 and len(leaf.shape) == 3 and leaf.shape[2] == 3
         ]
         self.sizes = [math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in layout.spaces]
+        # Freeing one large block teaches glibc to keep that much. Otherwise it hands each observation's
+        # memory back, and faulting it in again costs more than the transfer.
+        np.empty(min(4 * sum(self.sizes), 31 << 20), np.uint8)
         # Leaves whose values are still to be watched: each earns one warning.
-        self._bounds = {i: bounds(leaf) for i, leaf in enumerate(layout.spaces) if i not in self.cameras}
+        self._bounds = {
+            i: _flat_bounds(leaf) for i, leaf in enumerate(layout.spaces) if i not in self.cameras
+        }
 
     def camera(self, path: str) -> int:
         paths = {self.layout.paths[index]: index for index in self.cameras}
@@ -52,7 +59,9 @@ class ObservationCodec:
         return leaves
 
     def encode(self, leaves: Sequence[np.ndarray], jpegs: Sequence[int] = (), quality: int = 0) -> list[Any]:
-        blobs: list[Any] = [leaf.ravel().view(np.uint8).data for leaf in leaves]
+        blobs: list[Any] = [
+            leaf.tobytes() if leaf.size <= _FEW else leaf.ravel().view(np.uint8).data for leaf in leaves
+        ]
         for index in jpegs:
             file = io.BytesIO()
             require("PIL.Image", "robot").fromarray(leaves[index]).save(file, "JPEG", quality=quality)
@@ -92,15 +101,18 @@ class ObservationCodec:
             raise RobotError(f"{name} is no valid JPEG: {error}", "observation") from None
 
     def _check_values(self, index: int, leaf: np.ndarray) -> None:
-        low, high = self._bounds[index]
-        if np.count_nonzero((leaf >= low) & (leaf <= high)) == leaf.size:
+        (low, high), values = self._bounds[index], leaf.ravel()
+        if type(low) is list:
+            if all(map(le, low, few := values.tolist())) and all(map(le, few, high)):
+                return
+        elif ((values >= low) & (values <= high)).all():
             return
         name = self.layout.names[index]
         if np.isnan(leaf).any():
             raise RobotError(f"{name} holds NaN", "observation")
         # Real sensors overshoot their stated range a little, so this is no error.
         warnings.warn(f"{name} is outside the bounds of its space", stacklevel=2)
-        self._bounds[index] = (np.array(-np.inf), np.array(np.inf))
+        self._bounds[index] = -np.inf, np.inf
 
 
 class ActionCodec:
@@ -109,6 +121,7 @@ class ActionCodec:
     def __init__(self, space: spaces.Space, limits: Limits | None = None) -> None:
         self.layout = Layout(space, "action")
         self._limits = limits
+        self._is_box = isinstance(space, spaces.Box)
 
     def columns(self, actions: Tree, single: bool) -> list[np.ndarray]:
         """The leaves (H, ...) of a chunk, or of a single action."""
@@ -139,11 +152,26 @@ class ActionCodec:
         if self._limits is not None:
             return list(self._limits.valid_chunk(columns[0]))
         for name, space, column in zip(layout.names, layout.spaces, columns, strict=True):
-            if np.count_nonzero(np.isfinite(column)) != column.size:
+            if not _all_finite(column):
                 raise RobotError(f"chunk refused: {name} holds NaN or infinity", "invalid")
             if not isinstance(space, spaces.Box):
                 low, high = bounds(space)
                 fraction = column.dtype.kind == "f" and (column % 1).any()
                 if fraction or np.count_nonzero((column < low) | (column > high)):
                     raise RobotError(f"chunk refused: {name} is not in {space}", "invalid")
+        if self._is_box:
+            return [columns[0][row] for row in range(count)]
         return layout.split(columns[0] if layout.is_leaf else layout.unflatten(columns))
+
+
+def _flat_bounds(leaf: Any) -> tuple[Any, Any]:
+    low, high = (bound.ravel() for bound in bounds(leaf))
+    return (low.tolist(), high.tolist()) if low.size <= _FEW else (low, high)
+
+
+def _all_finite(array: np.ndarray) -> bool:
+    return (
+        all(map(math.isfinite, array.ravel().tolist()))
+        if array.size <= _FEW
+        else bool(np.isfinite(array).all())
+    )

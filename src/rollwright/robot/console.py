@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import sys
@@ -20,6 +21,7 @@ from rollwright.text import printable
 
 _OPERATOR = "the operator"
 _HELD_S = 0.15  # an Enter this soon after one that approved nothing is the same key, held down
+_CONFIRM_S = 10.0  # a forgotten `t` must not wait for a `y` that is meant for something else
 _MAX_LINES = 10_000  # waiting for a screen that takes none; the audit log still has them all
 
 
@@ -36,8 +38,8 @@ class Console:
         self._saved: list | None = None
         self._shown: Prompt | None = None
         """The prompt whose question is on the screen: the only one that a key can answer."""
-        self._cutting = self._closing = False
-        self._idle_enter = float("-inf")
+        self._closing = False
+        self._idle_enter = self._cut_asked = -math.inf
         self._printer: threading.Thread | None = None
 
     def say(self, line: str | Note) -> None:
@@ -90,7 +92,7 @@ class Console:
     def _show_prompt(self) -> None:
         station = self._station
         with station as machine:
-            prompt, episode = machine.prompt, machine.episode
+            prompt, shown, episode = machine.prompt, self._shown, machine.episode
             view = View(
                 now=time.monotonic(),
                 limits=station.rules.limits,
@@ -102,9 +104,9 @@ class Console:
                 values=station.values,
                 text=station.text,
             )
-        if prompt is self._shown:
+        if prompt is shown:
             return
-        if self._shown is not None:
+        if shown is not None:
             self._shown = None
             self._write(["that question is withdrawn"])
         if prompt is not None:
@@ -113,6 +115,7 @@ class Console:
             select.select([], [self._output], [])
             with self._keys:
                 self._take_keys()  # typed before the question: they stop, but approve nothing
+                self._cut_asked = -math.inf
                 if self._write([question]):
                     self._shown = prompt
 
@@ -148,13 +151,15 @@ class Console:
                 typed = "s"  # outranks whatever came with it
             elif "\x1b" in typed:
                 typed = "?"  # Home sends ESC [ H, and F3 ESC O R: no key of ours
+            elif "t" in typed.lower():
+                typed = typed[: typed.lower().index("t") + 1]  # the rest came before the warning did
             for key in typed.lower():
                 self._press(key)
         return True
 
     def _press(self, key: str) -> None:
         station, prompt, now = self._station, self._shown, time.monotonic()
-        cutting, self._cutting = self._cutting, False
+        cutting, self._cut_asked = now - self._cut_asked < _CONFIRM_S, -math.inf
         labelling = prompt is not None and prompt.kind == "label"
         if key == "s":
             station.stop(_OPERATOR)
@@ -166,7 +171,7 @@ class Console:
         elif cutting:
             self.say("torque is unchanged")
         elif key == "t" and station.rules.limits is not None:
-            self._cutting = True
+            self._cut_asked = now
             self.say(
                 "Cut torque? The arm will FALL unless someone holds it. y confirms, any other key cancels"
             )
@@ -181,9 +186,9 @@ class Console:
                     self.say("not parking: release the halt first (r)")
         elif key in "\r\n" and (prompt is None or labelling or now - self._idle_enter < _HELD_S):
             self._idle_enter = now
-        elif prompt is not None and key in ("yn" if labelling else "\r\nx"):
-            self._shown = None
+        elif prompt is not None and key in ("yn" if labelling else "\r\nxn"):
             with station as machine:
+                self._shown = None
                 machine.decide(time.monotonic(), prompt.number, yes=key not in "nx")
         elif key == "a" and prompt is not None and prompt.kind == "chunk":
             for line in [*action_lines(prompt, station.rules.limits), "Enter approves, x rejects"]:

@@ -51,7 +51,7 @@ class Guest:
                 self._connect(request.connect, reply)
             else:
                 self._ask(kind, request)
-                content, capture, frames = self._mailbox.answers.get()
+                content, capture, frames = self._station.answer(self._mailbox)
                 if isinstance(content, RobotError):
                     raise content
                 if capture is not None:
@@ -155,7 +155,6 @@ class Guest:
                 machine.await_label(now, self.lease, sequence)
             else:
                 raise RobotError("this server does not know that request; upgrade it", "invalid")
-        station.wake()
 
     def _check_room(self, rows: int, camera: int) -> None:
         size = sum(self._codec.sizes) + rows // self._interval * self._codec.sizes[camera]

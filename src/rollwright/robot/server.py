@@ -43,9 +43,8 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     server, port = _bind(file, host, port)  # first, so that a busy port is found before a device is opened
     control = ThreadPoolExecutor(1, "control")
     body, rules, latch = _open(file, approve, console, control)
-    token = given_token()
-    if token is None and (rules.hardware or not is_loopback(host)):
-        token = make_token()
+    token = required_token(host, rules.hardware)
+    if token and not given_token():
         console.say(f"clients on other machines need ROLLWRIGHT_TOKEN set to the token in {token_path()}")
     if file.spec.tls is None and not is_loopback(host):
         console.say("warning: without `tls`, the token and the cameras cross the network unencrypted")
@@ -62,8 +61,8 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
         console.say(note)
 
     stopped = latch.read()
-    station = Station(Machine(rules, boot_id, stopped), body, latch, log)
-    service = Service(station, describe(file, body, rules, boot_id), token, archive)
+    station = Station(Machine(rules, boot_id, stopped), body, latch, log, control)
+    service = Service(station, _describe(file, body, rules, boot_id), token, archive)
     server.add_generic_rpc_handlers([service])
     station.note("start", file=str(file.path), boot_id=boot_id, port=port, approve=rules.approve)
     console.say(
@@ -80,11 +79,11 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     sys.setswitchinterval(0.001)  # Python's 5 ms, spent waiting for a busy thread, is a good part of a tick
     console.start(station, hang_up=lambda: signals.append(signal.SIGHUP))
     try:
-        control.submit(station.control)
+        station.start()
         server.start()
         print(f"listening on {join_address(host, port)}", flush=True)
         _supervise(station, service, signals, console)
-        return _take_down(station, control, server, console)
+        return _take_down(station, server, console)
     finally:
         if archive:
             archive.close()
@@ -92,7 +91,12 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
         console.close()
 
 
-def describe(file: RobotFile, body: DriverBody | EnvBody, rules: Rules, boot_id: str) -> Any:
+def required_token(host: str, hardware: bool) -> str | None:
+    """Only a simulator on loopback can do without one."""
+    return given_token() or (make_token() if hardware or not is_loopback(host) else None)
+
+
+def _describe(file: RobotFile, body: DriverBody | EnvBody, rules: Rules, boot_id: str) -> Any:
     names, units = file.joints(body.device) if isinstance(body, DriverBody) else ([], [])
     description = pb.Description(
         boot_id=boot_id,
@@ -182,16 +186,17 @@ def _supervise(station: Station, service: Service, signals: list[int], console: 
                 return
 
 
-def _take_down(station: Station, control: ThreadPoolExecutor, server: Any, console: Console) -> int:
+def _take_down(station: Station, server: Any, console: Console) -> int:
     with station as machine:
         may_close, is_arm = machine.may_close, machine.arm is not None
         holding = machine.powered or machine.fault is not None
     server.stop(grace=0.5).wait(2)
-    with contextlib.suppress(RobotError):  # it has warned
-        station.store_latch()
+    if machine.stopped:  # the console's write may still be under way
+        with contextlib.suppress(RobotError):  # it has warned
+            station.store_latch()
     if may_close:
         try:
-            control.submit(station.body.device.close).result(_CLOSE_S)
+            station.control.submit(station.body.device.close).result(_CLOSE_S)
         except Exception as error:
             station.note("warning", message=f"close() failed: {explain(error)}")
     elif is_arm:

@@ -21,7 +21,7 @@ MAX_PROBE_BYTES = 8 << 20
 _LINGER_S = 5.0  # how long a session may stay open without the lease
 
 
-class Service(grpc.GenericRpcHandler):  # type: ignore[name-defined]
+class Service(grpc.GenericRpcHandler):
     def __init__(
         self, station: Station, description: Any, token: str | None, archive: FrameArchive | None
     ) -> None:
@@ -37,15 +37,15 @@ class Service(grpc.GenericRpcHandler):  # type: ignore[name-defined]
             )
             for name, (request, reply) in CALLS.items()
         }
-        self._handlers[f"/{SERVICE}/Session"] = grpc.stream_stream_rpc_method_handler(
-            self._session, pb.Request.FromString
-        )
+        self._control_is_lent = False
+        self._borrower = ""
 
     def service(self, details: Any) -> Any:
         """Without the token, a call is turned away before any message of it is read."""
         given = dict(details.invocation_metadata or ()).get("authorization", "")
         if self._expected is None or hmac.compare_digest(given.encode(errors="replace"), self._expected):
-            return self._handlers.get(details.method)
+            is_session = details.method == f"/{SERVICE}/Session"
+            return self._session_handler() if is_session else self._handlers.get(details.method)
         return grpc.stream_stream_rpc_method_handler(
             lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong or missing token")
         )
@@ -60,14 +60,24 @@ class Service(grpc.GenericRpcHandler):  # type: ignore[name-defined]
             lease: now if lease == holder else self._last_held.get(lease, now) for lease in sessions
         }
         for lease, (_, context) in sessions.items():
-            if now - self._last_held[lease] > _LINGER_S:
+            in_the_way = lease == self._borrower and holder not in (None, lease)
+            if in_the_way or now - self._last_held[lease] > _LINGER_S:
                 context.cancel()
 
-    def _session(self, requests: Iterator[Any], context: Any) -> Iterator[bytes]:
-        if len(self._sessions) >= MAX_SESSIONS:
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the robot is busy: too many sessions are open")
+    def _session_handler(self) -> Any:
+        """A served env's only session runs on the control thread itself: two thread switches a step would
+        cost as much as the rest of it. Any other session hands its steps over to that thread."""
+        lend = self._station.rules.limits is None and not self._sessions and not self._control_is_lent
+        behaviour: Any = functools.partial(self._session, lend)
+        if lend:
+            self._control_is_lent, behaviour.experimental_thread_pool = True, self._station.control
+        return grpc.stream_stream_rpc_method_handler(behaviour, pb.Request.FromString)
+
+    def _session(self, on_control: bool, requests: Iterator[Any], context: Any) -> Iterator[bytes]:
         guest = Guest(self._station, self._description, self._archive)
         self._sessions[guest.lease] = guest, context
+        if on_control:
+            self._borrower = guest.lease
 
         def depart() -> None:
             guest.depart()
@@ -75,10 +85,14 @@ class Service(grpc.GenericRpcHandler):  # type: ignore[name-defined]
 
         context.add_callback(depart)  # at once, even while this thread waits for a chunk to run
         try:
+            if len(self._sessions) > MAX_SESSIONS:
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the robot is busy: too many sessions")
             for request in requests:
                 yield guest.reply_to(request)
         finally:
             depart()
+            if on_control:
+                self._control_is_lent = False
 
     def _call(self, name: str, request: Any, _context: Any) -> Any:
         try:

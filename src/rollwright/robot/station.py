@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -22,14 +23,15 @@ HUNG_S = 2.0
 HUNG_TORQUE_S = 10.0  # turning torque on may first configure each motor
 CONFIRM_S = 3.0
 
+Delivery = tuple[Any, Capture | None, list[Capture | None]]
+"""An answer, its observation, and the frames before it."""
+
 
 @dataclass(slots=True)
 class Mailbox:
-    """Where one session's answers arrive, each with its observation and the frames before it."""
+    """Where one session's answers arrive."""
 
-    answers: SimpleQueue[tuple[Any, Capture | None, list[Capture | None]]] = field(
-        default_factory=SimpleQueue
-    )
+    answers: SimpleQueue[Delivery] = field(default_factory=SimpleQueue)
     frames: list[Capture | None] = field(default_factory=list)
     """None where the camera was too far behind."""
 
@@ -38,9 +40,17 @@ class Station:
     """`with station as machine:` holds the lock. No I/O happens under it, so no tick waits for any."""
 
     def __init__(
-        self, machine: Machine, body: DriverBody | EnvBody, latch: Latch, log: Callable[[Note], None]
+        self,
+        machine: Machine,
+        body: DriverBody | EnvBody,
+        latch: Latch,
+        log: Callable[[Note], None],
+        control: ThreadPoolExecutor,
     ) -> None:
         self.body = body
+        self.control = control
+        """The one thread that touches the motors, or steps the env."""
+        self._control_thread = control.submit(threading.get_ident).result()
         self.rules = machine.rules
         self.mailboxes: dict[str, Mailbox] = {}
         self.task = ""
@@ -86,7 +96,8 @@ class Station:
         """Return once the stop is on disk and the control thread has seen it."""
         self.store_latch()
         deadline = time.monotonic() + CONFIRM_S
-        while not self._machine.halt_confirmed:
+        machine = self._machine
+        while not (machine.halt_confirmed or (machine.arm is None and machine.under_way is None)):
             if time.monotonic() > deadline:
                 message = "the stop is latched but NOT confirmed: the driver does not answer"
                 raise RobotError(message + "; use the emergency stop", "unconfirmed")
@@ -124,46 +135,66 @@ class Station:
         self._ending = True
         self.wake()
 
-    def control(self) -> None:
-        """The control thread: the only one that touches the motors."""
+    def start(self) -> None:
+        """An arm needs every tick. A served env has work only while its client waits: see `answer`."""
+        if self.rules.limits is not None:
+            self.control.submit(self._keep_time if self.rules.paced else self._hurry, lambda: self._ending)
+
+    def answer(self, mailbox: Mailbox) -> Delivery:
+        """Wait for the answer to the request that the machine has just taken."""
+        if self.rules.limits is not None:
+            self.wake()
+        elif threading.get_ident() == self._control_thread:
+            self._hurry(mailbox.answers.qsize)
+        else:
+            self.control.submit(self._hurry, mailbox.answers.qsize)
+        return mailbox.answers.get()
+
+    def _keep_time(self, over: Callable[[], object]) -> None:
         dt, due = 1 / self.rules.control_hz, time.monotonic()
-        while not self._ending:
-            self._ticks += 1
-            try:
-                acted = self._tick()
-            except BaseException as error:  # even SystemExit from a driver must not end this thread
-                acted = False
-                with self as machine:
-                    machine.failed(
-                        time.monotonic(), f"the {'driver' if machine.arm else 'env'} raised {explain(error)}"
-                    )
-            if self.rules.paced:
-                now = time.monotonic()
-                time.sleep(max(0.0, (due := max(due + dt, now)) - now))
-                if (now := time.monotonic()) > due + dt / 4:
-                    due = now  # a late tick is not made up for: that would exceed max_speed
-            elif not acted:
+        while not over():
+            self._guarded_tick()
+            now = time.monotonic()
+            due = max(due + dt, now)
+            time.sleep(due - now)
+            if (now := time.monotonic()) > due + dt / 4:
+                due = now  # a late tick is not made up for: that would exceed max_speed
+
+    def _hurry(self, over: Callable[[], object]) -> None:
+        while not over():
+            if not self._guarded_tick() and not over():
                 with contextlib.suppress(Empty):
                     self._wakeups.get(timeout=WATCH_S)
+
+    def _guarded_tick(self) -> bool:
+        self._ticks += 1
+        try:
+            return self._tick()
+        except BaseException as error:  # even SystemExit from a driver must not end this thread
+            with self as machine:
+                what = "driver" if machine.arm else "env"
+                machine.failed(time.monotonic(), f"the {what} raised {explain(error)}")
+            return False
 
     def _tick(self) -> bool:
         """Whether another tick may have work at once."""
         body, paced = self.body, self.rules.paced
-        if not paced and body.backlog() and not self._machine.halted:
+        arm, position, held, unreadable = self._machine.arm, None, None, ""
+        if arm and not paced and body.backlog() and not self._machine.halted:
             return False  # simulated time stands still for the camera, so that runs repeat exactly
-        arm, held, unreadable = self._machine.arm, None, ""
         try:
             if arm is not None and arm.torque is None:  # only this thread changes that
                 held = body.held_target()
             position = body.position()
         except Exception as error:
-            position, unreadable = None, explain(error)
+            unreadable = explain(error)
         with self as machine:
             if self._ending:
                 return False
             order = machine.tick(time.monotonic(), position, held, unreadable)
-            unbegun = machine.phase == "running" and not (machine.episode and machine.episode.started)
         if order is None:
+            episode = machine.episode
+            unbegun = episode is not None and not (episode.started or episode.over)
             if paced and body.simulated and not unbegun and not body.backlog():
                 body.perform(Order())
             return False
