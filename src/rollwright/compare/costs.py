@@ -23,12 +23,15 @@ class Cost:
 
     mean: float = 0.0
     steady: float = 0.0
-    """Had every call taken the median time, which the system's pauses don't move. 0 where it is unknown."""
+    """Had every call been a quick one (p10), which the system's pauses don't reach. 0 where it is unknown."""
+    median: float = 0.0
+    """The same with the median call."""
     error: float = 0.0
     """The standard error of `mean`, from the spread of single calls."""
 
     def __add__(self, other: Cost) -> Cost:
-        return Cost(self.mean + other.mean, self.steady + other.steady, math.hypot(self.error, other.error))
+        error = math.hypot(self.error, other.error)
+        return Cost(self.mean + other.mean, self.steady + other.steady, self.median + other.median, error)
 
 
 Costs = dict[str, list[Cost]]  # by path, one for each seed
@@ -53,27 +56,39 @@ def _costs(trial: Trial, usual: Trial) -> dict[str, Cost]:
     """As if the trial had done the same mix of work as `usual`. Or a policy whose episodes got shorter would
     seem to have slowed down its resets, its start-up and its learner."""
     if trial.speed:
-        return {WHOLE_STEP: Cost(1000 / trial.speed, 1000 / trial.speed)}
-    steady = {path: timer.p50_ms * timer.count for path, timer in trial.timers.items()}
-    variance = {path: _variance_of_total(timer) for path, timer in trial.timers.items()}
-    own_steady, own_variance = dict(steady), dict(variance)
-    for path in trial.timers:
-        if (parent := path.rpartition("/")[0]) in trial.timers:
-            own_steady[parent] -= steady[path]
-            own_variance[parent] -= variance[path]
+        return {WHOLE_STEP: Cost(*[1000 / trial.speed] * 3)}
+    timers = trial.timers
+    variance = {path: _variance_of_total(timer) for path, timer in timers.items()}
+    own_variance, steady, median = _less_children(variance), _self_ms_at(timers, 10), _self_ms_at(timers, 50)
     costs = {}
-    for path, timer in trial.timers.items():
+    for path, timer in timers.items():
         root = path.partition("/")[0]
         work, usual_work = _work(trial, root), _work(usual, root)
         per_step = usual_work / usual.steps / work if work and usual_work else 1 / trial.steps
-        # Medians are exact to 1%, so what is left of one after its children's is often just that error.
-        own = max(own_steady[path], 0.0) if timer.self_ms >= timer.total_ms / 2 else 0.0
         # Pauses fall on a parent's own time as they do on its children's.
         error = math.sqrt(max(own_variance[path], variance[path] * timer.self_ms / (timer.total_ms or 1)))
         if timer.count < FEW_CALLS:
-            own, error = 0.0, max(error, FEW_CALLS_ERROR * timer.self_ms)
-        costs[path] = Cost(timer.self_ms * per_step, own * per_step, error * per_step)
+            error = max(error, FEW_CALLS_ERROR * timer.self_ms)
+        costs[path] = Cost(*(ms * per_step for ms in (timer.self_ms, steady[path], median[path], error)))
     return costs
+
+
+def _self_ms_at(timers: Mapping[str, TimerStats], percent: float) -> dict[str, float]:
+    """Each self time, had every call taken that percentile. Percentiles are exact to 1%, so it is unknown,
+    and 0, where the children take most of the time."""
+    own = _less_children({path: timer.percentile_ms(percent) * timer.count for path, timer in timers.items()})
+    return {
+        path: max(own[path], 0.0) if timer.count >= FEW_CALLS and timer.self_ms >= timer.total_ms / 2 else 0.0
+        for path, timer in timers.items()
+    }
+
+
+def _less_children(totals: Mapping[str, float]) -> dict[str, float]:
+    own = dict(totals)
+    for path, total in totals.items():
+        if (parent := path.rpartition("/")[0]) in own:
+            own[parent] -= total
+    return own
 
 
 def _work(trial: Trial, root: str) -> float:

@@ -74,13 +74,15 @@ def _judge(
     changes: list[TimerChange], before: Costs, after: Costs, least_ms: float
 ) -> tuple[list[TimerChange], list[str]]:
     """A busy machine stretches all calls alike, and pauses some at random. Two views can show more than
-    that: the median call, and a total that rose by more than such pauses would explain."""
+    that: the quick calls, and a total that rose by more than such pauses would explain."""
     one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
     means = _medians(before, after, "mean")
     steady = {path: pair for path, pair in _medians(before, after, "steady").items() if min(pair) > 0}
     warnings = []
     if one_seed and _baseline_was_paused(changes, steady):
-        warnings.append("the baseline ran on a busier machine, so median calls stand in for the totals")
+        warnings.append(
+            "the baseline ran on a busier machine, so the quick calls (p10) stand in for the totals"
+        )
         changes = [TimerChange(c.path, *steady[c.path], c.share) if c.path in steady else c for c in changes]
     suspects = [
         change.path
@@ -94,9 +96,10 @@ def _judge(
         for path, (old, new) in steady.items()
         if path in suspects and new > max(SLOWDOWN * old, old + least_ms)
     ]
+    middle = _medians(before, after, "median")
     noise = {
         path: max(
-            BEYOND_NOISE * _noise(before[path], after[path]), means[path][0] * _paused(path, means, steady)
+            BEYOND_NOISE * _noise(before[path], after[path]), means[path][0] * _paused(path, means, middle)
         )
         for path in suspects
     }
@@ -148,11 +151,13 @@ def _noise(before: Sequence[Cost], after: Sequence[Cost]) -> float:
     return min(noise, _spread(before) + _spread(after)) if min(len(before), len(after)) > 2 else noise
 
 
-def _paused(suspect: str, means: Times, steady: Times) -> float:
+def _paused(suspect: str, means: Times, middle: Times) -> float:
     """How much long calls add to the candidate's other timers. Pauses don't fall evenly, so on a machine that
     has many, totals say little."""
     others = [
-        (means[path][1] / new - 1, math.sqrt(new)) for path, (_, new) in steady.items() if path != suspect
+        (means[path][1] / new - 1, math.sqrt(new))
+        for path, (_, new) in middle.items()
+        if path != suspect and new
     ]
     return _weighted_median(others) if others else 0.0
 
