@@ -1,4 +1,4 @@
-"""What a score costs late in an episode, on the real SmolVLM-256M. About three minutes on one core."""
+"""What a score costs late in an episode, on the real SmolVLM-256M. About four minutes on one core."""
 
 from __future__ import annotations
 
