@@ -306,3 +306,11 @@ def test_a_reset_that_waits_does_not_restart_a_server_that_is_shutting_down(benc
     b.run(6), b.reset(), b.wait(2 / HZ)
     b.machine.shut_down(b.now), b.wait(3)
     assert b.answer().code == "shutdown" and b.is_parked() and b.machine.may_close
+
+
+def test_a_command_that_raised_does_not_make_the_next_step_a_double_one(bench):
+    b = bench(park_path=[[1, 0, None]]).start()
+    b.run(2, goal=(1, 0)), b.submit(5, goal=(1, 0)), b.begin()
+    b.machine.failed(b.now, "the bus is down")  # and that target never reached the motors
+    b.machine.release(b.now, "me"), b.machine.park(b.now), b.wait(3)
+    assert b.is_parked()

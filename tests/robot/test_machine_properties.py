@@ -10,7 +10,8 @@ from rollwright.robot import RobotError
 from rollwright.robot.messages import Report
 from tests.robot.bench import Bench
 
-goals = st.tuples(st.floats(-1.1, 1.1), st.floats(-1.1, 1.1))
+joints = st.sampled_from([0.8, -0.6, 0.17, 1.1, -1.1, 0.0])
+goals = st.tuples(joints, joints)
 refusable = contextlib.suppress(RobotError)
 
 
@@ -57,6 +58,16 @@ class Promises(RuleBasedStateMachine):
             self.b.perform(order)
         self.b.machine.failed(self.b.now, "raised")
         self.b.mark("holding")
+
+    @precondition(lambda self: self.b.machine.phase == "running" and not self.owed)
+    @rule(goal=goals, trouble=st.sampled_from(["raises", "raises too late", "jams"]))
+    def trouble_strikes_in_mid_chunk_and_the_operator_parks(self, goal, trouble):
+        self.it_acts(20, goal, 0), self.time_passes(2, approve=True), self.a_tick_begins()
+        if trouble == "jams":
+            self.b.blocked = True
+        elif self.order:
+            self.the_driver_raises(took_effect=trouble != "raises")
+        self.the_operator_presses("r"), self.the_operator_presses("h"), self.time_passes(30, approve=False)
 
     @rule(duration_s=st.sampled_from([0.1, 1, 100]), cooldown_s=st.sampled_from([0, 0.3]))
     def a_client_connects(self, duration_s, cooldown_s):
@@ -193,4 +204,4 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(max_examples=60, stateful_step_count=40)
+TestPromises.settings = settings(max_examples=120, stateful_step_count=40)

@@ -331,3 +331,10 @@ def test_only_a_simulator_on_loopback_needs_no_token(rig):
     assert required_token("127.0.0.1", hardware=False) is None
     (token,) = {required_token(*case) for case in [("0.0.0.0", False), ("::", False), ("localhost", True)]}
     assert len(token) >= 32
+
+
+def test_a_stop_survives_a_kill_and_a_renamed_robot_file(rig):
+    rig.serve().running(), rig.stop()
+    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    rig._command[1] = rig.write(max_chunk_age_s=5).rename(rig.folder / "copy.yaml")
+    assert rig.restart().status().state == "stopped"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import ssl
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,14 @@ class RobotFile:
         return self.path.parent / Path(name).expanduser()
 
     def names(self, hardware: bool) -> list[str]:
-        """What identifies the robot. Neither editing nor moving the file makes hardware another robot."""
-        device = json.dumps([self.spec.driver, self.spec.options], sort_keys=True)
-        return [str(self.path), device] if hardware else [str(self.path)]
+        """What identifies the robot. Neither editing nor renaming the file makes hardware another robot."""
+        if not hardware:
+            return [str(self.path)]
+        driver = self.spec.driver or ""
+        source = getattr(
+            sys.modules.get(driver.partition(":")[0]), "__file__", None
+        )  # two folders' arm.py differ
+        return [str(self.path), json.dumps([driver, source, self.spec.options], sort_keys=True)]
 
     def tls_pair(self) -> tuple[bytes, bytes]:
         """The private key and the certificate chain."""

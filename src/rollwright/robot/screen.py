@@ -48,6 +48,8 @@ def note_line(note: Note, is_arm: bool) -> str | None:
     if note.event == "timing":
         duration = "no limit" if details["duration_s"] is None else f"{details['duration_s']:g} s"
         return f"episode timing: duration {duration}, cooldown {details['cooldown_s']:g} s"
+    if note.event == "refusal" and details["code"] == "lost":
+        return None  # its departure has been shown
     if note.event == "torque":
         return f"torque {'on' if details['on'] else 'off'}"
     if note.event == "state":

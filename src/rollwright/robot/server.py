@@ -73,7 +73,8 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
 
     signals: list[int] = []  # a handler may take no lock: it can interrupt the thread that holds it
     for number in _QUIT_SIGNALS:
-        signal.signal(getattr(signal, number), lambda received, _: signals.append(received))
+        if number != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(getattr(signal, number), lambda received, _: signals.append(received))
     for number in _SUSPEND_SIGNALS:
         signal.signal(getattr(signal, number), signal.SIG_IGN)
     sys.setswitchinterval(0.001)  # Python's 5 ms, spent waiting for a busy thread, is a good part of a tick
