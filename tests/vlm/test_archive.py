@@ -36,24 +36,26 @@ def test_the_saved_clips_prompts_and_scores_are_those_of_the_scorer(tmp_path, ov
         [move(env) for _ in range(4)][-1].infos[0]["episode_notes"]["scores"].result()
     folder = tmp_path / "episode-0000"
     saved = lines(folder / "scores.jsonl")
-    assert [(line["chunk"], line["score"]) for line in saved] == [
-        (0, 1),
-        (1, 2),
-        (2, None),
-        (3, 4),
-        (3, 5),
-        (4, 6),
-    ]
+    assert [line["chunk"] for line in saved] == [0, 1, 2, 2, 3, 3, 3, 4]
+    assert [line["score"] for line in saved] == [1, 2, None, 4, 5, 6, 7, 8]
+    assert [line["baseline"] for line in saved] == [True, False] * 4
     assert saved[2]["error"] == "the score is nan"
     for line, (clip, instruction) in zip(saved, given, strict=True):
         assert line["prompt"] == instruction
         assert np.array_equal([np.asarray(Image.open(folder / name)) for name in line["clip"]], clip)
     assert len(list(folder.glob("chunk-*/*.png"))) == 8
-    for name, (clip, _) in (("clip-00.mkv", given[3]), ("clip-01.mkv", given[5])):
+    for name, (clip, _) in (("clip-00.mkv", given[5]), ("clip-01.mkv", given[7])):
         assert np.array_equal(list(sample_video(folder / name, 99).values()), clip)
     assert [(plan["tick"], plan["reply"], plan["frame"]) for plan in lines(folder / "plans.jsonl")] == [
         (0, "from 0", "plan-00.png"), (12, "from 12", "plan-01.png"),
     ]  # fmt: skip
+
+
+def test_a_clip_that_cannot_be_written_at_the_close_is_reported(tmp_path, caplog):
+    with closing(rewarded(dimmers(), folder=tmp_path, save=True)) as env:
+        start(env), move(env)
+        (tmp_path / "episode-0000/clip-00.mkv").mkdir()
+    assert "cannot write" in caplog.text
 
 
 def test_a_later_run_adds_episodes_and_changes_no_earlier_one(tmp_path):

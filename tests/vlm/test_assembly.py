@@ -43,6 +43,18 @@ def test_a_wrong_reward_is_refused_before_any_model_loads(keys, task, message, t
 
 
 @pytest.mark.parametrize(
+    ("reward", "planner", "message"),
+    [
+        ({"model": "./absent"}, {"target": "tests.vlm.scenes:absent"}, "'absent' is not defined"),
+        ({"url": "http://127.0.0.1:1"}, {"device": "cpu"}, "planner.device is for a local model"),
+    ],
+)
+def test_a_wrong_planner_is_refused_before_the_rewards_model_loads(reward, planner, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        with_vlm(dimmers(), RewardSpec(**reward), PlannerSpec(**planner), "lift", tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(
     ("space", "path", "message"),
     [
         (spaces.Box(0, 1, (4,)), None, "has no camera"),

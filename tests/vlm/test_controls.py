@@ -1,11 +1,13 @@
 import json
 import sys
 
+import av
 import numpy as np
 import pytest
 
 from rollwright.cli import main
-from rollwright.vlm.pictures import lossless_video
+from rollwright.vlm.backend import FunctionBackend
+from rollwright.vlm.pictures import lossless_video, sample_video
 from tests.vlm.scenes import shade
 
 
@@ -74,6 +76,27 @@ def test_each_control_exposes_its_kind_of_blind_scorer(score, scorer, doubt):
     assert f"Do not rely on this score: {doubt}" in score(scorer)[1]
 
 
+def test_more_frames_than_the_model_holds_are_refused(score, monkeypatch):
+    monkeypatch.setattr(FunctionBackend, "capacity", lambda self, text: 5)
+    code, _, err = score("sees", "--frames", "6")
+    assert code == 2
+    assert "holds only 5" in err
+    assert score("sees", "--frames", "5")[0] == 0
+
+
+def test_a_phones_video_is_turned_upright(tmp_path):
+    picture = np.zeros((16, 32, 3), np.uint8)
+    picture[:, :8] = 255
+    with av.open(tmp_path / "phone.mp4", "w") as container:
+        stream = container.add_stream("mpeg4", rate=2, height=16, width=32)
+        stream.set_display_rotation(-90)  # clockwise: the left edge is the top
+        for frame in [av.VideoFrame.from_ndarray(picture, format="rgb24") for _ in range(2)] + [None]:
+            container.mux(stream.encode(frame))
+    frame = sample_video(tmp_path / "phone.mp4", 2)[0]
+    assert frame.shape == (32, 16, 3)
+    assert frame[:6].min() > 200 > frame[10:].max()
+
+
 def test_a_failed_score_gives_no_curve(score):
     code, out, err = score("gives_nan")
     assert (code, out) == (1, "")
@@ -88,6 +111,7 @@ def test_a_failed_score_gives_no_curve(score):
         ("still.mkv", [], "needs at least 2"),
         ("demo.mkv", ["--model", "m"], "can't go with `model`"),
         ("demo.mkv", ["--wrong-task", "brighten"], "two different instructions"),
+        ("demo.mkv", ["--json", "./demo.mkv"], "would overwrite the video"),
     ],
 )
 def test_a_wrong_call_exits_2_and_names_the_cause(score, tmp_path, video, flags, message):

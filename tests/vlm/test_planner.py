@@ -7,7 +7,7 @@ import pytest
 
 from rollwright.errors import RollwrightError
 from rollwright.vlm.curve import Point
-from rollwright.vlm.replies import read_reply
+from rollwright.vlm.replies import Reply, read_reply
 from rollwright.vlm.spec import PlannerSpec
 from rollwright.vlm.triggers import Scale, Triggers
 from tests.vlm.scenes import dimmers, move, note, planned, reward_of, rewarded, shade, start
@@ -59,12 +59,37 @@ def test_the_goal_never_overwrites_a_planned_step():
     assert console.instructions == ["brighten from 0", "brighten from 0", "dim from 2"]
 
 
-@pytest.mark.parametrize("reply", ["", " \n", "...", '""', "x" * 201, "NEW TASK: dim", None])
+@pytest.mark.parametrize("reply", ["", " \n", "...", '""', "x" * 201, "go" + "\0" * 99, None])
 def test_an_unusable_reply_keeps_the_current_step(reply):
     with closing(planned(dimmers(), replying("lift", reply), interval=2)) as env:
         start(env), move(env), move(env)
         assert env.tasks == ["lift"]
         assert env.metrics() == {"plans": 1, "plans_dropped": 1}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["NEW TASK: dim", "**NEW TASK**: dim", "__New task:__ dim", "### NEW_TASK : dim", '"NEW TASK: dim"'],
+)
+def test_a_new_task_is_known_in_any_dress_and_needs_the_files_leave(reply):
+    assert read_reply(reply, PlannerSpec(new_tasks=True)) == Reply("dim", new_goal=True)
+    assert "new_tasks is off" in read_reply(reply, PlannerSpec()).refusal
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_new_task_in_the_middle_of_a_reply_never_reaches_the_policy(allowed):
+    assert "new task" in read_reply("Done.\nNEW TASK: dim", PlannerSpec(new_tasks=allowed)).refusal
+
+
+def test_dropping_frames_does_not_hide_a_plateau():
+    def score(frames, instruction):
+        return -len(frames)  # each change is -1, and a thinned clip's baseline is higher
+
+    scored = rewarded(dimmers(length=9), score, max_frames=4)
+    with closing(planned(scored, from_picture, plateau_chunks=6, plateau_threshold=1.5)) as env:
+        start(env)
+        last = [move(env) for _ in range(9)][-1]
+    assert [subtask["tick"] for subtask in note(last, "subtasks")] == [0, 6]
 
 
 def test_an_episode_without_a_usable_plan_follows_the_goal_and_not_the_last_episodes_step():

@@ -61,9 +61,74 @@ def test_a_full_clip_drops_every_other_frame():
         start(env)
         for _ in range(6):
             move(env)
-    assert spy.clips[3:] == [[0, 1, 2, 3], [0, 2, 4], [0, 2, 4, 5], [0, 4, 6]]
-    described = [text.removeprefix("clip: frames ") for _, text in console.statuses[3:]]
-    assert described == ["0-3", "0-4 by 2", "0-4 by 2, 5", "0-4 by 4, 6"]
+    assert spy.clips[3:8] == [[0, 1, 2, 3], [0, 2, 3], [0, 2, 3, 4], [0, 3, 4], [0, 3, 4, 5]]
+    assert [text for _, text in console.statuses[3:6]] == [
+        "clip: frames 0-3",
+        "baseline reset; clip: frames 0-2 by 2, 3; prompt: brighten",
+        "first change since the baseline reset; clip: frames 0-2 by 2, 3-4",
+    ]
+
+
+@both_paths
+def test_dropping_frames_neither_rewards_nor_punishes_the_chunk_that_filled_the_clip(overlap):
+    def score(frames, instruction):
+        return shade(frames[-1]) - 10 * len(frames)
+
+    with closing(rewarded(dimmers(chunk=2), score, max_frames=8, frame_interval=1, overlap=overlap)) as env:
+        start(env)
+        assert [reward_of(move(env)) for _ in range(12)] == [2 - 10 * 2] * 12
+        assert env.metrics() == {"scores_failed": 0, "rewards_missing": 0}
+
+
+def test_a_thinned_clip_without_a_score_gives_its_chunk_no_reward():
+    def score(frames, instruction):
+        return np.nan if list(map(shade, frames)) == [0, 2, 3] else shade(frames[-1])
+
+    with closing(rewarded(dimmers(), score, max_frames=4)) as env:
+        start(env)
+        assert [reward_of(move(env)) for _ in range(5)] == [1, 1, 1, None, 1]
+        assert env.metrics() == {"scores_failed": 1, "rewards_missing": 1}
+
+
+def test_a_video_of_another_camera_leaves_the_reward_its_frames_on_a_link_that_carries_one():
+    class OneCamera(EnvWrapper):
+        def request_frames(self, camera, interval):
+            self.carried = camera, interval
+
+    link = OneCamera(dimmers(chunk=6))
+    with closing(rewarded(link)) as env:
+        env.request_frames("wrist", 1)
+    assert link.carried == ("image", 5)
+
+
+def test_an_envs_own_count_of_frames_is_not_taken_for_pictures():
+    class Counting(EnvWrapper):
+        def receive(self):
+            return replace(self.env.receive(), infos=[{"frames": 4}])
+
+    with closing(rewarded(Counting(dimmers()))) as env:
+        start(env)
+        assert reward_of(move(env)) == 1
+
+
+def test_an_episodes_last_scores_reach_the_console_before_the_next_reset():
+    class Noting(EnvWrapper):
+        def reset(self, slots, seeds=None):
+            self.pushed = len(self.env.statuses)
+            return self.env.reset(slots, seeds)
+
+    def score(frames, instruction):
+        gate.wait()
+        return 0
+
+    gate, link = threading.Event(), Noting(dimmers(length=20))
+    with closing(rewarded(link, score, overlap=True, queue=30)) as env:
+        start(env)
+        for _ in range(20):
+            move(env)
+        gate.set()
+        start(env)
+    assert link.pushed == 21
 
 
 @given(limit=st.integers(2, 9), capacity=st.integers(2, 9), chunk=st.integers(1, 12))
@@ -74,7 +139,7 @@ def test_a_clip_fits_the_limit_and_the_context_and_keeps_its_first_and_newest_fr
     with closing(rewarded(dimmers(chunk=chunk), backend, max_frames=limit, frame_interval=1)) as env:
         start(env)
         for done in range(1, 5):
-            move(env)
+            assert reward_of(move(env)) == chunk
             clip = spy.clips[-1]
             assert len(clip) <= min(limit, capacity)
             assert (clip[0], clip[-1], clip) == (0, done * chunk, sorted(set(clip)))
@@ -179,7 +244,8 @@ def test_a_run_of_failures_ends_the_run_and_names_the_cause(overlap):
     with closing(rewarded(console, lambda frames, _: fail(frames), overlap=overlap, max_failures=3)) as env:
         start(env)
         with pytest.raises(
-            RollwrightError, match=r"3 score\(s\) in a row failed.*RuntimeError: out of memory"
+            RollwrightError,
+            match=r"3 score\(s\) in a row failed.*RuntimeError: out of memory \(at test_progress.py:",
         ):
             for _ in range(2):
                 reward_of(move(env))
@@ -187,6 +253,13 @@ def test_a_run_of_failures_ends_the_run_and_names_the_cause(overlap):
             with pytest.raises(RollwrightError):
                 act(env)
     assert len(console.instructions) == 2
+
+
+def test_baselines_do_not_hide_a_scorer_that_fails_on_every_chunk():
+    with closing(rewarded(dimmers(length=1), lambda frames, _: 1 / (2 - len(frames)), max_failures=3)) as env:
+        start(env), move(env), start(env), move(env), start(env)
+        with pytest.raises(RollwrightError, match="in a row failed"):
+            move(env)
 
 
 def test_failures_with_a_success_between_them_do_not_end_the_run():
@@ -271,6 +344,7 @@ def test_a_last_picture_that_belongs_to_the_next_episode_gives_no_reward():
     with closing(rewarded(inner)) as env:
         start(env)
         assert [reward_of(move(env)) for _ in range(2)] == [1, None]
+        assert env.metrics() == {"scores_failed": 0, "rewards_missing": 1}
 
 
 def test_an_env_that_resets_a_step_late_gets_its_baseline_from_the_new_episode():

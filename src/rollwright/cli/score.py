@@ -44,6 +44,8 @@ def score(
     wrong_task = WRONG_TASK if wrong_task is None else wrong_task
     if not task.strip() or not wrong_task.strip() or task == wrong_task:
         raise UsageError("--task and --wrong-task must be two different instructions")
+    if json is not None and json.resolve() == video.resolve():
+        raise UsageError("--json would overwrite the video")
     try:
         spec = RewardSpec(model=model, url=url, scorer=scorer, device=device, prompt=prompt, timeout_s=600)
     except ValidationError as error:

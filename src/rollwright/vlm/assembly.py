@@ -33,23 +33,17 @@ def with_vlm(
     for key, spec in (("reward", reward), ("planner", planner)):
         if spec is not None:  # before a model takes minutes to load
             Camera(env.observation_space, spec.camera, f"{key}.camera")
-    backend = None
+    planning = open_backend(planner, planner.target, source_dir) if planner and planner.target else None
     if reward is not None:
-        backend = open_backend(reward, reward.scorer, source_dir)
-        env = ProgressReward(env, backend, reward, folder / "vlm")
-    if planner is None:
-        for slot in range(env.num_envs):
-            env.set_task(slot, task)
-        return env
-    if (
-        backend is None
-        or reward is None
-        or reward.scorer
-        or planner.target
-        or _source(planner) != _source(reward)
-    ):
-        backend = open_backend(planner, planner.target, source_dir)
-    return SubtaskPlanner(env, backend, planner, task)
+        scoring = open_backend(reward, reward.scorer, source_dir)
+        env = ProgressReward(env, scoring, reward, folder / "vlm")
+        if planner and not reward.scorer and _source(planner) == _source(reward):
+            planning = planning or scoring
+    if planner is not None:
+        return SubtaskPlanner(env, planning or open_backend(planner, None, source_dir), planner, task)
+    for slot in range(env.num_envs):
+        env.set_task(slot, task)
+    return env
 
 
 def open_backend(spec: ModelSpec, target: str | None, source_dir: Path) -> Backend:
@@ -87,7 +81,11 @@ def _inherit(planner: PlannerSpec, reward: RewardSpec) -> PlannerSpec:
     """Fill what the planner leaves out from the reward."""
     keys = ["camera", "overlap"]
     if planner.target is None and planner.model is None and planner.url is None:
+        if planner.device is not None and reward.url is not None:
+            raise UsageError("planner.device is for a local model, so name one with planner.model")
         keys += ["model", "url", "device"]
+    elif planner.url is None and planner.model is not None:
+        keys += ["device"]
     return planner.model_copy(
         update={key: getattr(reward, key) for key in keys if getattr(planner, key) is None}
     )

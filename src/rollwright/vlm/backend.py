@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import reprlib
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,16 +70,27 @@ class FunctionBackend(Backend):
         return text
 
     def score(self, frames: Sequence[np.ndarray], text: str, memo: dict[str, Any], timeout_s: float) -> float:
-        score = self._function(list(frames), text)
+        score = self._call(list(frames), text)
         if not hasattr(score, "__float__"):
             raise ModelError(f"the scorer returned {reprlib.repr(score)}, expected a number")
         return float(score)
 
     def plan(self, frame: np.ndarray, text: str, max_length: int, timeout_s: float) -> str:
-        reply = self._function(frame, text)
+        reply = self._call(frame, text)
         if not isinstance(reply, str):
             raise ModelError(f"the planner returned {reprlib.repr(reply)}, expected a text")
         return reply
+
+    def _call(self, pictures: Any, text: str) -> Any:
+        try:
+            return self._function(pictures, text)
+        except Exception as error:
+            stack = traceback.extract_tb(error.__traceback__)[1:]
+            own = [
+                f"{Path(at.filename).name}:{at.lineno}" for at in stack if at.filename == stack[0].filename
+            ]
+            where = f" (at {own[-1]})" if own else ""
+            raise ModelError(f"{type(error).__name__}: {error!s:.800}{where}") from error
 
 
 def require_finite(score: float) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 from gymnasium import spaces
 
@@ -44,5 +46,6 @@ class Camera:
 
     def frames(self, step: Step, slot: int) -> list[np.ndarray]:
         """The frames of one chunk. A single tick has only its observation."""
-        within = step.infos[slot].get("frames", {}).get(self.path, ())
+        within = step.infos[slot].get("frames")
+        within = within.get(self.path, ()) if isinstance(within, Mapping) else ()  # an env's own "frames"
         return [as_frame(picture) for picture in within] or [self.frame(step.observation, slot)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.errors import RollwrightError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import FORMAT_VERSION
 from rollwright.text import printable
 from rollwright.vlm.backend import Backend
@@ -103,10 +103,12 @@ def score_with_controls(
     with closing(backend), closing(Caller(spec.timeout_s)) as call:
         backend.prepare(frames[0].shape, spec.timeout_s)
         for name, (clip, instruction) in clips.items():
-            progress(f"scoring {name}: {len(clip)} frames")
             curve = Curve(backend, call, spec, instruction)
+            if len(clip) > curve.limit:  # a thinned clip's scores would not continue the curve
+                raise UsageError(f"--frames: the model's context holds only {max(0, curve.limit)} of them")
+            progress(f"scoring {name}: {len(clip)} frames")
             for count, frame in enumerate(clip, 1):
-                point = curve.extend([frame])
+                ((point, _),) = curve.extend([frame])
                 if point.score is None:
                     raise RollwrightError(f"score {count} of the {name} curve failed: {point.error}")
                 scores[name].append(point.score)

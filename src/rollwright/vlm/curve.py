@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from rollwright.timing import Timer
 from rollwright.vlm.backend import Backend, ModelError, explain, require_finite
 from rollwright.vlm.caller import Caller
 from rollwright.vlm.prompts import CLAIM
 from rollwright.vlm.spec import RewardSpec
 
 _log = logging.getLogger(__name__)
+_SCORE = Timer("score")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +41,21 @@ class Curve:
         self.points: list[Point] = []
         self._backend, self._call, self._max_frames = backend, call, spec.max_frames
         self._text = backend.text(spec.prompt or CLAIM, task)
-        self._frames: list[np.ndarray] = []
-        self._numbers: list[int] = []
+        self._kept: list[tuple[int, np.ndarray]] = []  # each frame with its number
         self._next_number = itertools.count(first)
         self._memo: dict[str, Any] = {}
 
     @property
     def clip(self) -> list[np.ndarray]:
         """The frames as the model gets them."""
-        return self._frames + self._frames[-1:] * (self._backend.min_frames - len(self._frames))
+        frames = [frame for _, frame in self._kept]
+        return frames + frames[-1:] * (self._backend.min_frames - len(frames))
+
+    @property
+    def limit(self) -> int:
+        """The most frames that the clip may hold."""
+        capacity = self._backend.capacity(self._text)
+        return self._max_frames if capacity is None else min(self._max_frames, capacity)
 
     @property
     def prompt(self) -> str:
@@ -56,7 +64,7 @@ class Curve:
     def describe_clip(self) -> str:
         """The numbers of its frames, such as `0-8 by 2, 9-11`."""
         runs: list[range] = []
-        for number in self._numbers:
+        for number, _ in self._kept:
             if runs and (len(runs[-1]) == 1 or number == runs[-1][-1] + runs[-1].step):
                 runs[-1] = range(runs[-1].start, number + 1, number - runs[-1][-1])
             else:
@@ -65,31 +73,43 @@ class Curve:
             f"{run[0]}" + f"-{run[-1]}" * (len(run) > 1) + f" by {run.step}" * (run.step > 1) for run in runs
         )
 
-    def extend(self, frames: Sequence[np.ndarray]) -> Point:
-        """Add frames and score the clip. The first score is the baseline."""
-        capacity = self._backend.capacity(self._text)
-        limit = self._max_frames if capacity is None else max(2, min(self._max_frames, capacity))
-        for frame in frames:
-            if len(self._frames) >= limit:
-                _log.info("the clip is full at %d frames: dropping every other one", limit)
-                self._frames, self._numbers = self._frames[::2], self._numbers[::2]
-            self._frames.append(frame)
-            self._numbers.append(next(self._next_number))
+    def extend(self, frames: Sequence[np.ndarray]) -> Iterator[tuple[Point, Sequence[np.ndarray]]]:
+        """Add frames and score the clip. Yields each score, with the frames that it added.
+
+        The first score is the baseline. So is that of a clip that was thinned to make room: scores depend on
+        a clip's length, and the frames that went must not count for or against those that come.
+        """
+        limit = max(2, self.limit)
+        old, new = self._kept, [(next(self._next_number), frame) for frame in frames]
+        while len(old) + len(new) > limit and (len(old) > 2 or len(new) > 1):
+            if len(old) > max(2, len(new)):
+                old = [*old[:-1:2], old[-1]]
+            else:
+                new = [*new[1:-1:2], new[-1]]
+        if old is not self._kept:
+            _log.info("the clip is full at %d frames: dropping every other one", limit)
+            self._kept = old
+            yield self._add_point(baseline=True), ()
+        self._kept = old[: limit - len(new)] + new  # in a clip of two, the newest frame gives way
+        yield self._add_point(baseline=not self.points), frames
+
+    def _add_point(self, baseline: bool) -> Point:
         try:
-            if capacity is not None and capacity < 2:
-                raise ModelError("the model's context can't hold two frames and the prompt")
-            score, error = self._score(), None
+            with _SCORE:
+                score, error = self._score(), None
         except CancelledError:
             raise
         except Exception as failure:
             score, error = None, explain(failure)
             _log.debug("the score failed", exc_info=True)
-        previous = self.points[-1].score if self.points else None
+        previous = None if baseline else self.points[-1].score
         delta = None if score is None or previous is None else score - previous
-        self.points.append(Point(score, delta, not self.points, error))
+        self.points.append(Point(score, delta, baseline, error))
         return self.points[-1]
 
     def _score(self) -> float:
+        if self.limit < 2:
+            raise ModelError("the model's context can't hold two frames and the prompt")
         clip, timeout_s = self.clip, self._call.timeout_s
         return require_finite(
             self._call(lambda: self._backend.score(clip, self._text, self._memo, timeout_s))

@@ -42,9 +42,13 @@ def sample_video(path: Path, count: int) -> dict[int, np.ndarray]:
     if total < 2:
         raise UsageError(f"{path} has {total} frame(s); a progress curve needs at least 2")
     wanted = set(np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist())
-    return {
-        n: as_frame(frame.to_ndarray(format="rgb24")) for n, frame in enumerate(_decode(path)) if n in wanted
-    }
+    return {n: _upright(frame) for n, frame in enumerate(_decode(path)) if n in wanted}
+
+
+def _upright(frame: Any) -> np.ndarray:
+    """Phones store a picture as the sensor lay, with the angle to show it at. An old PyAV doesn't tell it."""
+    turns = round(getattr(frame, "rotation", 0) / 90)
+    return as_frame(np.rot90(frame.to_ndarray(format="rgb24"), turns))
 
 
 def _decode(path: Path) -> Iterator[Any]:

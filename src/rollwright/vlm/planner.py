@@ -167,9 +167,7 @@ class SubtaskPlanner(EpisodicWrapper):
             if reply.new_goal:
                 episode.goal, episode.due = reply.text, "new goal"
             self._instruct(slot, reply.text, "new task" if reply.new_goal else request.reason)
-        if not isinstance(
-            error, TimeoutError
-        ):  # a late reply is dropped, and says nothing of the model's health
+        if not isinstance(error, TimeoutError):  # a late reply says nothing of the model's health
             self._failures_in_a_row = self._failures_in_a_row + 1 if error else 0
         if self._failures_in_a_row >= self._spec.max_failures:
             raise RollwrightError(
@@ -179,10 +177,8 @@ class SubtaskPlanner(EpisodicWrapper):
 
     def _instruct(self, slot: int, text: str, reason: str) -> None:
         episode = self._episodes[slot]
-        if episode.subtasks and (episode.subtasks[-1]["text"], episode.subtasks[-1]["goal"]) == (
-            text,
-            episode.goal,
-        ):
+        last = episode.subtasks[-1] if episode.subtasks else None
+        if last and last["text"] == text and last["goal"] == episode.goal:
             _log.info("env %d: the step stays %r", slot, text)
             return
         _log.info("env %d: the step is now %r, for the goal %r", slot, text, episode.goal)

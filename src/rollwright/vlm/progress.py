@@ -42,6 +42,7 @@ class ProgressReward(EpisodicWrapper):
         self._archive = Archive(folder) if spec.save else None
         self._scoring = Scoring(backend, spec, env.push_status)
         self._episodes: dict[int, Episode] = {}
+        self._endings: dict[int, Future[list[dict[str, Any]] | None]] = {}
         self._queued: deque[Future[float | None]] = deque()
         self._room = spec.queue * env.num_envs if spec.overlap else 0
         env.request_frames(self._camera.path, spec.frame_interval)
@@ -51,9 +52,16 @@ class ProgressReward(EpisodicWrapper):
         self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot), saved=saved)
 
     def _abandon(self, slot: int) -> None:
-        self._scoring.raise_if_failed()  # before a reset moves the robot
         if slot in self._episodes:
-            self._scoring.end(self._episodes.pop(slot))
+            self._end(slot)
+        if slot in self._endings:  # a robot's server files each score under the episode that is running
+            with _WAIT:
+                self._endings.pop(slot).result()
+        self._scoring.raise_if_failed()  # before a reset moves the robot
+
+    def _end(self, slot: int) -> Future[list[dict[str, Any]] | None]:
+        self._endings[slot] = self._scoring.end(self._episodes.pop(slot))
+        return self._endings[slot]
 
     def send(self, actions: Tree) -> None:
         # Not at the reset: a planner names the instruction only once it has seen the first frame.
@@ -72,6 +80,7 @@ class ProgressReward(EpisodicWrapper):
         for slot, episode in list(self._episodes.items()):
             if ended[slot] and not self.has_final_observations:
                 missing[slot] = True  # the picture is already of the next episode
+                self._scoring.skip()
             elif ticks[slot]:
                 frames = self._camera.frames(step, slot)
                 episode.frame = frames[-1]
@@ -80,7 +89,7 @@ class ProgressReward(EpisodicWrapper):
                 episode.ticks += int(ticks[slot])
                 late[slot] = self._scoring.chunk(episode, frames)
             if ended[slot]:
-                infos[slot] = with_note(infos[slot], "scores", self._scoring.end(self._episodes.pop(slot)))
+                infos[slot] = with_note(infos[slot], "scores", self._end(slot))
                 if episode.saved is not None:
                     infos[slot] = with_note(infos[slot], "saved", episode.saved.name)
         self._queued.extend(late.values())
@@ -112,6 +121,8 @@ class ProgressReward(EpisodicWrapper):
     def request_frames(self, camera: str, interval: int) -> None:
         if camera != self._camera.path:
             self.env.request_frames(camera, interval)
+            # A robot's link carries the frames of one camera, the last that was asked for.
+            self.env.request_frames(self._camera.path, self._spec.frame_interval)
         elif interval != self._spec.frame_interval:  # other frames would be other rewards
             _log.warning(
                 "camera %r keeps the reward's frame_interval, not an interval of %d", camera, interval
@@ -133,7 +144,7 @@ class ProgressReward(EpisodicWrapper):
             self.env.close()  # before any wait: this parks the arm
         finally:
             while self._episodes:
-                self._scoring.end(self._episodes.popitem()[1])
+                self._end(next(iter(self._episodes)))
             self._scoring.close()
 
     def _wait_for_room(self) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 ANSWER = " True"
-NEW_TASK = "NEW TASK:"
 
 # TOPReward's form: a claim that the task is done, then a request to judge it, left open before the answer.
 CLAIM = (
@@ -17,9 +16,7 @@ PLAN = (
     "Name the one small, concrete manipulation step that it should take next. "
     "Answer with a single short command and nothing else."
 )
-OFFER_NEW_TASK = (
-    f"\nIf the goal is already reached, answer {NEW_TASK} followed by another goal for this scene."
-)
+OFFER_NEW_TASK = "\nIf the goal is already reached, answer NEW TASK: followed by another goal for this scene."
 
 _MARKUP = re.compile(r"<(?=[^\s<>]+>)")
 

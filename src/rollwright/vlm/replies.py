@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from rollwright.text import printable
-from rollwright.vlm.prompts import NEW_TASK
 from rollwright.vlm.spec import PlannerSpec
+
+_NEW_TASK = re.compile(r"(?<![a-z])new[ _]task[*_` ]*:[*_]*", re.IGNORECASE)  # with any emphasis
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,17 +20,18 @@ class Reply:
 
 
 def read_reply(reply: str, spec: PlannerSpec) -> Reply:
-    if len(reply.strip()) > spec.max_length:
+    text = printable(_bare(reply))
+    if max(len(reply.strip()), len(text)) > spec.max_length:
         return Reply(refusal=f"the reply is longer than {spec.max_length} characters (max_length)")
-    text = _bare(reply)
-    new_goal = text[: len(NEW_TASK)].upper() == NEW_TASK
-    if new_goal and not spec.new_tasks:
-        return Reply(refusal="the reply proposes a new task, and new_tasks is off")
-    if new_goal:
-        text = _bare(text[len(NEW_TASK) :])
-    if not any(character.isalnum() for character in text):
+    if mark := _NEW_TASK.search(text):
+        if not spec.new_tasks:
+            return Reply(refusal="the reply proposes a new task, and new_tasks is off")
+        if any(map(str.isalnum, text[: mark.start()])):
+            return Reply(refusal="the reply names a new task, but does not start with it")
+        text = _bare(text[mark.end() :])
+    if not any(map(str.isalnum, text)):
         return Reply(refusal="the reply is empty")
-    return Reply(printable(text), new_goal)
+    return Reply(text, new_goal=mark is not None)
 
 
 def _bare(text: str) -> str:

@@ -14,7 +14,6 @@ import numpy as np
 
 from rollwright.errors import RollwrightError
 from rollwright.text import printable
-from rollwright.timing import Timer
 from rollwright.vlm.archive import SavedEpisode
 from rollwright.vlm.backend import Backend
 from rollwright.vlm.caller import Caller
@@ -23,7 +22,6 @@ from rollwright.vlm.spec import RewardSpec
 
 MAX_STATUS = 2000  # characters, as on a robot's link
 _log = logging.getLogger(__name__)
-_SCORE = Timer("score")
 
 
 @dataclass(slots=True)
@@ -73,6 +71,11 @@ class Scoring:
         """The change in score that these frames bring."""
         return self._queue(self._score, episode, episode.curve, frames, episode.chunks, episode.ticks)
 
+    def skip(self) -> None:
+        """Count a chunk that has no picture to score."""
+        with self._lock:
+            self.rewards_missing += 1
+
     def plan(self, episode: Episode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
         """Save a planner's request with the episode."""
         if episode.saved is not None:
@@ -97,8 +100,11 @@ class Scoring:
 
     def close(self) -> None:
         self.stop()
+        known = self._fatal
         self._thread.shutdown()
         self._backend.close()
+        if self._fatal is not known:  # nobody is left to raise it to
+            _log.warning("%s", self._fatal)
 
     def _queue(self, work: Callable[..., Any], *arguments: Any) -> Future:
         def guarded() -> Any:
@@ -116,15 +122,14 @@ class Scoring:
         self, episode: Episode, curve: Curve, frames: Sequence[np.ndarray], chunk: int, tick: int
     ) -> float | None:
         self.raise_if_failed()
-        with _SCORE:
-            point = curve.extend(frames)
-        record = {"tick": tick, "score": point.score, "delta": point.delta, "baseline": point.baseline}
-        episode.scores.append(record)
-        self._report(episode.slot, chunk, curve)
-        if episode.saved is not None:
-            episode.saved.add_score(curve, chunk, frames, record)
-        self._count(point)
-        return point.delta
+        for point, added in curve.extend(frames):
+            record = {"tick": tick, "score": point.score, "delta": point.delta, "baseline": point.baseline}
+            episode.scores.append(record)
+            self._report(episode.slot, chunk, curve)
+            if episode.saved is not None:
+                episode.saved.add_score(curve, chunk, added, record)
+            self._count(point)
+        return curve.points[-1].delta
 
     def _report(self, slot: int, chunk: int, curve: Curve) -> None:
         point = curve.points[-1]
@@ -135,7 +140,7 @@ class Scoring:
         elif point.delta is None:
             remark = "change missing: the score before it failed"
         else:
-            remark = "first change since the baseline reset" if len(curve.points) == 2 else ""
+            remark = "first change since the baseline reset" if curve.points[-2].baseline else ""
         named = {"top_reward_score": point.score, "top_reward_delta": point.delta}
         values = {name: value for name, value in named.items() if value is not None}
         shown = " ".join(
@@ -154,9 +159,12 @@ class Scoring:
                 if value is not None:
                     self._totals[tag] = self._totals.get(tag, 0.0) + value
                     self._counts[tag] += 1
+            self.rewards_missing += point.delta is None and not point.baseline
         self.scores_failed += point.score is None
-        self.rewards_missing += point.delta is None and not point.baseline
-        self._failures_in_a_row = self._failures_in_a_row + 1 if point.score is None else 0
+        if point.score is None:
+            self._failures_in_a_row += 1
+        elif not point.baseline:  # or short episodes would hide a model that can score only one frame
+            self._failures_in_a_row = 0
         if self._failures_in_a_row >= self._spec.max_failures:
             raise RollwrightError(
                 f"{self._failures_in_a_row} score(s) in a row failed (reward.max_failures); "

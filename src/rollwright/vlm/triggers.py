@@ -28,27 +28,27 @@ class Triggers:
         self._spec, self._scale = spec, scale
         self._changes: deque[float] = deque(maxlen=spec.plateau_chunks)
         self._chunks = 0
-        self._first: float | None = None
         self._score: float | None = None
-        self._peak_gain = 0.0
+        self._gain = self._peak_gain = 0.0  # sums of changes, which carry across a thinned clip's baseline
 
     def restart(self) -> None:
         """A plan was asked for, or took effect."""
         self._scale.best_gain = max(self._scale.best_gain, self._peak_gain)
         self._changes.clear()
-        self._chunks, self._first, self._score, self._peak_gain = 0, None, None, 0.0
+        self._chunks, self._score, self._gain, self._peak_gain = 0, None, 0.0, 0.0
 
     def add_chunk(self, points: Iterable[Point]) -> None:
         """Count a chunk, with the scores that arrived during it."""
         self._chunks += 1
         for point in points:
+            if point.baseline:
+                continue
             self._score = point.score
-            if point.score is None or point.delta is None:
+            if point.delta is None:
                 self._changes.clear()  # a gap is no evidence of a plateau
                 continue
-            if self._first is None:
-                self._first = point.score - point.delta
-            self._peak_gain = max(self._peak_gain, point.score - self._first)
+            self._gain += point.delta
+            self._peak_gain = max(self._peak_gain, self._gain)
             self._changes.append(abs(point.delta))
             self._scale.changes += 1
             self._scale.total_change += abs(point.delta)
@@ -68,9 +68,9 @@ class Triggers:
         if threshold is not None:
             past = self._score > threshold
             return past, f"score: {self._score:.4g} is {'' if past else 'not '}above {threshold:.4g}"
-        if self._first is None or self._scale.best_gain <= 0:
+        if self._scale.best_gain <= 0:
             return False, "score: no earlier gain to compare with"
-        gain, enough = self._score - self._first, ENOUGH_GAIN * self._scale.best_gain
+        gain, enough = self._gain, ENOUGH_GAIN * self._scale.best_gain
         return gain >= enough, f"score: gained {gain:.4g}, where {enough:.4g} is enough"
 
     def _plateau(self) -> tuple[bool, str] | None:
