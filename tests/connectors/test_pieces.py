@@ -5,7 +5,7 @@ from hypothesis import given
 from PIL import Image
 
 from rollwright import timing
-from rollwright.connectors import Context, EnvSpaces
+from rollwright.connectors import Connector, Context, EnvSpaces
 from rollwright.connectors.actions import Clip, DeltaToAbsolute, Rescale, Smooth
 from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack, Previous
@@ -33,6 +33,35 @@ def connected(piece, space=LINE, observation=LINE, chunk=None):
 
 def column(*values):
     return np.array(values, np.float32)[:, None]
+
+
+@pytest.mark.parametrize("piece", [Clip(), Rescale(), DeltaToAbsolute("")], ids=["clip", "rescale", "delta"])
+def test_an_infinite_action_is_not_turned_into_a_move(piece):
+    assert connected(piece)(column(np.inf), context(observation=column(0))) == np.inf
+
+
+class Doubles(Connector):
+    def __init__(self, in_place):
+        self.in_place = in_place
+
+    def __call__(self, data, context):
+        data["joints"] = np.multiply(data["joints"], 2, out=data["joints"] if self.in_place else None)
+        return data
+
+
+def test_a_users_piece_cant_change_the_raw_observation():
+    raw = {"joints": column(1)}
+    assert Pipeline("observation", [Doubles(in_place=False)])(raw, context())["joints"] == 2
+    with pytest.raises(ValueError, match="read-only"):
+        Pipeline("observation", [Doubles(in_place=True)])(raw, context())
+    assert raw["joints"] == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_normaliser_learns_nothing_while_every_slot_is_idle():
+    piece = connected(Normalize())
+    piece(column(5), context(training=True, idle=np.array([True])))
+    assert piece.get_state()["0.count"] == 0
 
 
 def sorted_space(space):

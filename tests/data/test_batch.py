@@ -150,3 +150,12 @@ def test_a_rollout_splits_into_episodes_at_each_ending():
     ends = np.array([[0, 0], [1, 0], [0, 1]], bool)
     rollout = {"reward": np.arange(6).reshape(3, 2), "terminated": ends, "truncated": np.zeros_like(ends)}
     assert [episode.get("reward").tolist() for episode in split_episodes(rollout)] == [[0, 2], [4], [1, 3, 5]]
+
+
+def test_a_look_back_widens_its_dtype_for_a_fill_that_doesnt_fit():
+    episode = Episode()
+    episode.append(choice=np.uint8(200))
+    assert episode.look_back("choice", 2, fill=-1).tolist() == [-1, 200]
+    assert episode.look_back("choice", 2, fill=255).dtype == np.uint8
+    with pytest.raises(KeyError, match=r"no column 'chioce' among \['choice'\]"):
+        episode.look_back("chioce", 2)

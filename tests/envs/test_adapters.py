@@ -381,6 +381,7 @@ def test_nested_envs_conform():
         ({"target": "tests.tasks:Countr"}, ("env", "target"), "did you mean 'Counter'"),
         ({"target": COUNTER, "kwargs": {"g": 1}}, ("env", "target"), "kwargs don't fit"),
         ({"target": "builtins:dict"}, ("env",), "expected a Gymnasium env"),
+        ({"target": "builtins:dict", "max_episode_steps": 5}, ("env",), "needs a gymnasium.Env"),
         ({"target": "nowhere:Env", "workers": 1}, ("env", "target"), "no module 'nowhere'"),
     ],
 )

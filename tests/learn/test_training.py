@@ -11,6 +11,7 @@ from rollwright.connectors.connector import state_under
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import EnvWrapper
 from rollwright.envs.local import LocalEnvs
+from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.learn.distribution import Likelihood, noise
 from rollwright.policies.head import ActionHead
@@ -150,6 +151,64 @@ def test_a_fault_ends_the_run_and_keeps_the_last_good_weights(fault, error, mess
         run(tmp_path / "a", {"env": {**COUNTER, "kwargs": {"fault": fault, "at": 30}}, "train": QUICK})
     _, one_update = run(tmp_path / "b", {"env": COUNTER, "train": {**QUICK, "steps": 40}})
     assert_trees_equal(Checkpoint.read(tmp_path / "a").state, state_of(one_update))
+
+
+class InterruptLast(Connector):
+    """Ctrl+C in the third update."""
+
+    calls = 0
+
+    def __call__(self, data, context):
+        self.calls += 1
+        if self.calls == 3:
+            raise KeyboardInterrupt
+        return data
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_resume_makes_up_for_an_update_that_was_cut_short(overlap, tmp_path):
+    connectors = {"training": [{"target": f"{__name__}:InterruptLast"}]}
+    spec = {"env": COUNTER, "train": {**QUICK, "overlap": overlap}, "connectors": connectors}
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, spec)
+    tally, folder = run(tmp_path, spec, resume=True)
+    assert (tally.steps, state_of(folder)["optimizer.steps"]) == (120, 12)
+    assert read_scalars(tmp_path)["Steps/Learned"].values.tolist() == [40, 80, 120]
+
+
+def test_a_training_without_an_update_says_so(tmp_path, caplog):
+    run(tmp_path, {"env": {"target": f"{__name__}:Patchy", "kwargs": {"every": 999}}, "train": QUICK})
+    assert "no update, so the policy is unchanged: of 120 steps, 120 had no reward" in caplog.text
+
+
+class Narrow(Counter):
+    action_space = spaces.Box(-0.1, 0.1, (1,), np.float64)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step(action)
+
+
+def test_clipped_actions_lie_within_float64_bounds(tmp_path):
+    assert run(tmp_path, {"env": {"target": f"{__name__}:Narrow"}, "train": QUICK})[0].steps == 120
+
+
+class Divide(Connector):
+    def __init__(self, columns=2):
+        self.columns = columns
+
+    def __call__(self, data, context):
+        return data[:, : self.columns] / np.full(self.columns, 2, np.float64)
+
+
+def test_a_users_connector_may_give_float64_but_no_shape_that_it_didnt_announce(tmp_path):
+    def spec(columns):
+        entry = {"target": f"{__name__}:Divide", "kwargs": {"columns": columns}}
+        return {"env": COUNTER, "train": QUICK, "connectors": {"observation": [entry]}}
+
+    assert state_of(run(tmp_path / "a", spec(2))[1])["optimizer.steps"] == 12
+    with pytest.raises(UsageError, match=r"has shape \(1,\), and its space says \(2,\)"):
+        run(tmp_path / "b", spec(1))
 
 
 def test_evaluation_leaves_the_normalisers_as_training_did(tmp_path):

@@ -180,6 +180,27 @@ def test_success_is_unknown_unless_the_env_or_the_file_says(tmp_path):
     assert [episode["success"] for episode in episodes] == [episode["length"] >= 4 for episode in episodes]
 
 
+class Noting(Counter):
+    def step(self, action):
+        notes = {"gap": np.float32(0.5), "path": {1: np.array([1, np.nan])}, "kind": int, "reward": 99}
+        return *super().step(action)[:4], {"episode_notes": notes}
+
+
+def test_an_envs_notes_reach_the_episodes_line_as_strict_json(tmp_path):
+    episode = by_index(run(tmp_path, {"env": {"target": f"{__name__}:Noting"}, **RANDOM})[1])[0]
+    assert (episode["gap"], episode["path"], episode["kind"]) == (0.5, {"1": [1, None]}, "<class 'int'>")
+    assert episode["reward"] != 99
+
+
+def test_an_episode_that_doesnt_end_gets_a_warning(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("rollwright.rollout.evaluation._SUSPECT_STEPS", 15)
+    run(tmp_path / "a", pendulum({"type": "random"}))
+    assert not caplog.text
+    monkeypatch.setattr("rollwright.rollout.evaluation._SUSPECT_STEPS", 14)
+    run(tmp_path / "b", pendulum({"type": "random"}))
+    assert "set env.max_episode_steps" in caplog.text
+
+
 def test_a_nan_action_names_the_step_and_leaves_no_mean(tmp_path):
     tally = Tally()
     spec = {"env": COUNTER, "policy": {"type": "callable", "target": f"{__name__}:act_nan"}, "evaluate": {}}

@@ -50,12 +50,17 @@ class BoxConnector(Connector):
         return self.layout.unflatten(leaves)
 
 
+def _unless_infinite(actions: Array, bounded: Array) -> Array:
+    """An infinity stays one, so that it is caught as a fault and doesn't become a move to the limit."""
+    xp = namespace(actions)
+    return xp.where(xp.isinf(actions), actions, bounded)
+
+
 class Clip(BoxConnector):
-    """Clips to the space's bounds. An infinity stays one, so that it is still caught as a fault."""
+    """Clips to the space's bounds."""
 
     def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
-        xp = namespace(actions)
-        return xp.where(xp.isinf(actions), actions, clamp(actions, low, high))
+        return _unless_infinite(actions, clamp(actions, low, high))
 
 
 class Rescale(BoxConnector):
@@ -67,7 +72,7 @@ class Rescale(BoxConnector):
         return spaces.Box(-1, 1, leaf.shape, np.float32)
 
     def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
-        return clamp(low + (actions + 1) * 0.5 * (high - low), low, high)
+        return _unless_infinite(actions, clamp(low + (actions + 1) * 0.5 * (high - low), low, high))
 
 
 class DeltaToAbsolute(BoxConnector):
@@ -92,7 +97,7 @@ class DeltaToAbsolute(BoxConnector):
         position, moves = leaf_at(context.observation, self.position), clamp(actions, -1, 1) * self.scale
         if self.chunked:
             position, moves = position[:, None], moves.cumsum(1) if self.cumulative else moves
-        return clamp(position + moves, low, high)
+        return _unless_infinite(actions, clamp(position + moves, low, high))
 
 
 class Smooth(BoxConnector):

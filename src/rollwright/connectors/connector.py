@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.data.arrays import read_only
 from rollwright.data.context import Context
-from rollwright.data.trees import Tree
+from rollwright.data.trees import Tree, map_tree
 from rollwright.timing import Timer
 
 State: TypeAlias = dict[str, np.ndarray]
@@ -62,7 +63,7 @@ class Pipeline:
         self._timer = Timer(name)
         names = [re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(piece).__name__).lower() for piece in pieces]
         self._timed = [
-            (Timer(f"{name}_{names[:i].count(name) + 1}" if name in names[:i] else name), piece)
+            (Timer(f"{name}_{names[:i].count(name) + 1}" if name in names[:i] else name), _guarded(piece))
             for i, (name, piece) in enumerate(zip(names, pieces, strict=True))
         ]
 
@@ -98,6 +99,13 @@ class Pipeline:
 
     def _from_env(self) -> list[Connector]:
         return self.pieces if self._toward_policy else self.pieces[::-1]
+
+
+def _guarded(piece: Connector) -> Callable[[Tree, Context], Tree]:
+    """A user's piece gets its own dicts and read-only arrays, so that it can't change the raw data."""
+    if type(piece).__module__.startswith("rollwright."):
+        return piece
+    return lambda data, context: piece(map_tree(read_only, data), context)
 
 
 def state_under(prefix: str, state: Mapping[str, np.ndarray]) -> State:

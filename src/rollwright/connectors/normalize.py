@@ -34,7 +34,8 @@ class RunningScale:
         return self._moments + Moments.of(namespace(self._waiting[0]).concatenate(self._waiting))
 
     def learn(self, rows: Array) -> None:
-        self._waiting.append(rows)
+        if len(rows):  # none when every slot is idle
+            self._waiting.append(rows)
         self._waiting_rows += len(rows)
         if self._waiting_rows > min(self._moments.count // 16, _MOST_WAITING_ROWS):
             self._adopt(self.moments())

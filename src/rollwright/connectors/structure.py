@@ -33,12 +33,18 @@ class Flatten(Connector):
         self.parts = [(i, _one_hot(leaf)) for i, leaf in enumerate(leaves) if i not in self.cameras]
         width = sum(int(np.prod(leaves[i].shape)) if hot is None else len(hot[0]) for i, hot in self.parts)
         vector = spaces.Box(-np.inf, np.inf, (width,), np.float32)
+        self._shape = (width,)
         self._is_flat = isinstance(space, spaces.Box) and space.shape == (width,) and space.dtype == "float32"
         return tree_space(self.with_cameras(vector, leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
         leaves = [data] if self.layout.is_leaf else self.layout.flatten(data)
-        vector = data if self._is_flat else self._join(leaves)
+        vector = cast(data, "float32") if self._is_flat else self._join(leaves)
+        if vector.shape[1:] != self._shape:
+            raise UsageError(
+                f"the flattened observation has shape {tuple(vector.shape[1:])}, and its space says "
+                f"{self._shape}; a connector that changes a shape must return the new space from `connect`"
+            )
         if isinstance(vector, np.ndarray):
             try:
                 require_finite(vector, "the flattened observation")

@@ -43,6 +43,14 @@ def copy(array: Any) -> Array:
     return array.clone() if is_tensor(array) else np.array(array)
 
 
+def read_only(array: Any) -> Array:
+    """A view that refuses writes. Tensors have none, and pass as they are."""
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
 def zeros(shape: Sequence[int], like: Array) -> Array:
     """Zeros with the dtype and device of `like`."""
     return np.zeros(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_zeros(tuple(shape))

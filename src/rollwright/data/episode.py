@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rollwright.data.arrays import namespace, to_host, zeros
+from rollwright.data.arrays import namespace, read_only, to_host, zeros
 from rollwright.data.columns import ColumnShape
 from rollwright.data.trees import Array, Tree, map_tree
 
@@ -43,7 +43,11 @@ class Episode:
     def get(self, column: str, steps: int | slice | None = None) -> Tree:
         """A whole column, one step of it or any slice."""
         if column not in self._views:
-            self._views[column] = self._shapes[column].unflatten(list(map(self._view, self._leaves[column])))
+            if column not in self._shapes:
+                raise KeyError(f"there is no column {column!r} among {self.columns}")
+            self._views[column] = self._shapes[column].unflatten(
+                list(map(read_only, self._leaves_of(column)))
+            )
         whole = self._views[column]
         return map_tree(lambda leaf: leaf if steps is None else leaf[steps], whole)
 
@@ -58,6 +62,8 @@ class Episode:
 
         def pad(leaf: Array) -> Array:
             padding = zeros((count - stop, *leaf.shape[1:]), leaf)
+            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu" and isinstance(fill, int) and fill:
+                padding = padding.astype(np.result_type(leaf, np.min_scalar_type(fill)))  # -1 among uint8
             return namespace(leaf).concatenate([padding + fill if fill else padding, leaf])
 
         return map_tree(pad, known)
@@ -66,12 +72,6 @@ class Episode:
         """A column's leaves as they are now, for a batch to take without a walk over the tree."""
         leaves, end = self._leaves[column], self._length
         return leaves if len(leaves[0]) == end else [leaf[:end] for leaf in leaves]
-
-    def _view(self, leaf: Array) -> Array:
-        view = leaf[: self._length]
-        if isinstance(view, np.ndarray):
-            view.flags.writeable = False
-        return view
 
     def _shapes_for(self, step: Mapping[str, Tree]) -> dict[str, ColumnShape]:
         if not step or (self._shapes and step.keys() != self._shapes.keys()):

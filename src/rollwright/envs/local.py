@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rollwright.data.arrays import read_only
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 from rollwright.envs import single
@@ -36,7 +37,7 @@ class LocalEnvs(BatchedEnv):
                 self._bare.append(env)
             single.require_equal_spaces(self._bare)
             first = self._bare[0]
-            self.hardware = any(map(single.is_hardware, self._bare))
+            self.hardware |= any(map(single.is_hardware, self._bare))
             self.signature = single.read_signature(first)
             self.fps = self.signature.get("control_hz") or getattr(first, "metadata", {}).get("render_fps")
             self._envs: list[Any] = [env if chunk is None else Chunked(env, chunk) for env in self._bare]
@@ -52,8 +53,8 @@ class LocalEnvs(BatchedEnv):
         self._sent: list[Tree] = []
         self._stepped = False
         self._sim_step = Timer("sim_step")
-        self._none_ended = _constant(np.zeros(num_envs, bool))
-        self._one_tick = _constant(np.ones(num_envs, np.int64))
+        self._none_ended = read_only(np.zeros(num_envs, bool))
+        self._one_tick = read_only(np.ones(num_envs, np.int64))
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         rows = self._rows
@@ -112,11 +113,6 @@ class LocalEnvs(BatchedEnv):
         if not isinstance(frame, np.ndarray):
             raise UsageError("the env's render() gave no picture; set `env.kwargs.render_mode: rgb_array`")
         return frame
-
-
-def _constant(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
 
 
 def _floats(rewards: Sequence[Any]) -> np.ndarray:

@@ -93,6 +93,8 @@ def _make_one(spec: EnvSpec) -> Any:
 
 
 def _limited(env: Any, spec: EnvSpec) -> Any:
-    if spec.target and spec.max_episode_steps and isinstance(env, gymnasium.Env):
+    if spec.target and spec.max_episode_steps:
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError(f"max_episode_steps needs a gymnasium.Env, and a {type(env).__name__} is none")
         return gymnasium.wrappers.TimeLimit(env, spec.max_episode_steps)
     return env

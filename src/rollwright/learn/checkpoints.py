@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -44,24 +43,31 @@ class Checkpoints:
         self._unsaved_best: Checkpoint | None = None
         self._saved_at = time.monotonic()
 
-    def keep(self, state: State, standing: Standing) -> None:
-        """Take the state after a rollout, and write it if that is due."""
+    def keep(self, state: State, standing: Standing, step: int) -> None:
+        """Take the state after the rollout that ended at `step`, and write it if that is due.
+
+        Steps collected since then aren't learned from yet, so a resume must not count them as done.
+        """
         if not np.isfinite(np.concatenate([array.ravel() for array in state.values()])).all():
             name = next(name for name, array in state.items() if not np.isfinite(array).all())
             raise NumberError(f"{name!r} is no longer finite")
-        self.last = replace(self.last, state=state, trained=self.last.trained or standing.updates > 0)
         reward = standing.recent_reward
-        if reward is not None and (standing.best_reward is None or reward >= standing.best_reward):
+        is_best = reward is not None and (standing.best_reward is None or reward >= standing.best_reward)
+        if is_best:
             standing.best_reward = reward
-            self._unsaved_best = replace(self.last, progress={"steps": standing.steps, "reward": reward})
+        trained = self.last.trained or standing.updates > 0
+        progress = {"standing": {**vars(standing), "steps": step}}
+        self.last = replace(self.last, state=state, trained=trained, progress=progress)
+        if is_best:
+            self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
         if time.monotonic() - self._saved_at >= self._interval_s:
-            self.write(standing)
+            self.write(standing.duration_s)
 
-    def write(self, standing: Standing) -> None:
+    def write(self, duration_s: float) -> None:
         if self._unsaved_best is not None:  # first, since the last one records that it exists
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None
+        standing = {**self.last.progress.get("standing", vars(Standing())), "duration_s": duration_s}
         timers = {path: stats.to_json() for path, stats in timing.snapshot().items()}
-        progress: dict[str, Any] = {"standing": asdict(standing), "timers": timers}
-        replace(self.last, progress=progress).write(self._folder / LAST)
+        replace(self.last, progress={"standing": standing, "timers": timers}).write(self._folder / LAST)
         self._saved_at = time.monotonic()

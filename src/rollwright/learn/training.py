@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from rollwright.rollout.collection import Collector
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.stats import StatsReporter
 
+_log = logging.getLogger(__name__)
 _ENVS, _NOISE, _MINIBATCHES = 3, 4, 5  # streams of random numbers
 
 
@@ -62,13 +64,19 @@ class Training:
             for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
                 self._report(lesson, step, stats)
                 try:
-                    self.checkpoints.keep(self._parts.get_state(), self.standing)
+                    self.checkpoints.keep(self._parts.get_state(), self.standing, step)
                 except NumberError as fault:
                     raise NumberError(f"in the update after step {step}: {fault}") from None
         finally:
             self.update_standing()
             self._began = None
-            self.checkpoints.write(self.standing)
+            self.checkpoints.write(self.standing.duration_s)
+        if not self.standing.updates:
+            _log.warning(
+                "training made no update, so the policy is unchanged: of %d steps, %d had no reward",
+                self.standing.steps,
+                self.standing.masked,
+            )
         return self.checkpoints.last
 
     def _in_turn(self) -> Iterator[tuple[int, Lesson]]:

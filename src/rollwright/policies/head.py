@@ -31,7 +31,8 @@ class ActionHead:
             count = int(np.prod(leaf.shape))
             if isinstance(leaf, spaces.Box):
                 self.columns.append(slice(self.continuous, self.continuous + count))
-                self._constants.append((leaf.low.astype(np.float32), leaf.high.astype(np.float32)))
+                exact = np.float64 if leaf.dtype == np.float64 else np.float32  # float32's 0.1 is above 0.1
+                self._constants.append((leaf.low.astype(exact), leaf.high.astype(exact)))
                 self.continuous += count
             else:
                 self.columns.append(slice(len(self.sizes), len(self.sizes) + count))
@@ -42,7 +43,7 @@ class ActionHead:
             (
                 isinstance(leaf, spaces.Box),
                 (slice(None), columns if leaf.shape else columns.start),
-                (-1, *leaf.shape) if len(leaf.shape) > 1 else None,
+                leaf.shape if len(leaf.shape) > 1 else None,
                 leaf.dtype,
             )
             for leaf, columns in zip(self.layout.spaces, self.columns, strict=True)
@@ -75,7 +76,7 @@ class ActionHead:
         for (is_box, index, shape, dtype), constants in zip(self._plan, self._constants):  # noqa: B905
             values = (outputs if is_box else choices)[index]
             if shape:
-                values = values.reshape(shape)
+                values = values.reshape(len(values), *shape)
             if is_box:
                 values = clamp(values if dtype.kind == "f" else values.round(), *constants)
             elif constants:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,6 +17,9 @@ from rollwright.envs.interface import BatchedEnv, Step, read_success
 from rollwright.evidence.intervals import mean_interval, wilson_interval
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.returns import RunningReturns
+
+_log = logging.getLogger(__name__)
+_SUSPECT_STEPS = 100_000
 
 
 def first_episode_seed(run_seed: int) -> int:
@@ -67,7 +71,7 @@ def play(loop: RolloutLoop, schedule: Schedule) -> Iterator[dict[str, Any]]:
     """Yield the record of each episode as it ends."""
     num_envs = loop.env.num_envs
     returns = RunningReturns(num_envs)
-    free, first = list(range(num_envs)), True
+    free, first, without_ending = list(range(num_envs)), True, 0
     while True:
         if free:
             started = schedule.assign(free)
@@ -81,6 +85,9 @@ def play(loop: RolloutLoop, schedule: Schedule) -> Iterator[dict[str, Any]]:
         step = loop.step()
         returns.add(step)
         free = [] if step.ended is None else to_host(step.ended).nonzero()[0].tolist()
+        without_ending = 0 if free else without_ending + 1
+        if without_ending == _SUSPECT_STEPS:
+            _log.warning("no episode has ended in %d steps; set env.max_episode_steps", without_ending)
         for slot in free:
             reward, length = returns.take(slot)
             if schedule.playing[slot] is None:  # the end of an episode that training left unfinished
@@ -105,11 +112,22 @@ def _notes(step: Step, slot: int) -> dict[str, Any]:
     """What wrappers add to an episode's line. They can't replace what was measured."""
     measured = ("index", "seed", "reward", "length", "success", "terminated", "truncated", "end_reason")
     notes = step.infos[slot].get("episode_notes", {})
-    return {
-        k: note.result() if isinstance(note, Future) else note
-        for k, note in notes.items()
-        if k not in measured
-    }
+    return {key: _plain(note) for key, note in notes.items() if key not in measured}
+
+
+def _plain(note: Any) -> Any:
+    """As strict JSON holds it, so that an odd note costs no episode. A NaN becomes null."""
+    if isinstance(note, Future):
+        return _plain(note.result())
+    if isinstance(note, np.ndarray | np.generic):
+        note = note.tolist()
+    if isinstance(note, Mapping):
+        return {str(key): _plain(part) for key, part in note.items()}
+    if isinstance(note, list | tuple):
+        return list(map(_plain, note))
+    if isinstance(note, float):
+        return note if math.isfinite(note) else None
+    return note if note is None or isinstance(note, str | int) else repr(note)
 
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:
