@@ -18,20 +18,12 @@ from rollwright.events import read_scalars
 from rollwright.experiment.checks import check_job
 from rollwright.experiment.spec import Job
 from rollwright.learn import learner
-from tests.simulator import Ticker, counted_waits
+from tests.simulator import EVERYTHING, Ticker, counted_waits
 from tests.tasks import by_index, run
 
 TICKER = "tests.simulator:Ticker"
 TRAIN = {"steps": 48, "rollout_steps": 12, "batch_size": 24, "epochs": 1}
 ENDINGS = [{}, {"compute_final_obs": True}, {"auto_reset": False}]
-EVERYTHING = {
-    "observation": [
-        {"type": "resize", "height": 6, "width": 6},
-        {"type": "previous"},
-        {"type": "frame_stack", "frames": 2},
-    ],
-    "action": [{"type": "smooth"}, {"type": "rescale"}, {"type": "clip"}],
-}
 
 
 def ticker(**kwargs):
@@ -228,7 +220,7 @@ def brightness(frames, instruction):
 @pytest.mark.slow
 def test_videos_and_reward_models_work_on_a_simulators_camera(tmp_path):
     spec = {"env": ticker(rich=True, compute_final_obs=True), "train": TRAIN, "evaluate": {"episodes": 4}}
-    _, folder = run(tmp_path / "video", {**spec, "video": {"camera": "eye"}})
+    _, folder = run(tmp_path / "video", {**spec, "video": {"camera": "eye", "episodes": 4}})
     assert all((folder.path / episode["video"]).stat().st_size for episode in by_index(folder))
 
     reward = {"type": "progress", "camera": "eye", "scorer": f"{__name__}:brightness"}

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rollwright.errors import RollwrightError
 from rollwright.learn import autograd, graphs
 from rollwright.policies.saved import Checkpoint
-from tests.simulator import waits_in_kernel
+from tests.simulator import EVERYTHING, waits_in_kernel
 from tests.tasks import run
 
 TRAIN = {
@@ -28,7 +29,7 @@ SPEC = {"env": {"target": "tests.simulator:Ticker", "kwargs": {"rich": True}}, "
 
 
 class Recorder(TorchDispatchMode):
-    """Like a CUDA graph: capturing changes no tensor and can read none, and a replay runs no Python of ours."""
+    """Like a CUDA graph: capturing changes no tensor and can read none, and a replay runs only kernels."""
 
     def __init__(self):
         super().__init__()
@@ -101,3 +102,58 @@ def test_ever_new_shapes_make_no_more_graphs(captured):
         [2 * (n % 6)] * size for n, (size, _) in enumerate(results)
     ]
     assert len(captured) == graphs.MAX_GRAPHS
+
+
+@pytest.mark.parametrize(
+    "env", [{"target": "tests.tasks:Echo", "num_envs": 4}, SPEC["env"]], ids=["numpy", "tensors"]
+)
+def test_a_named_device_trains_and_evaluates_any_env(tmp_path, env):
+    tally, folder = run(
+        tmp_path, {"env": env, "train": {**TRAIN, "device": "cpu"}, "evaluate": {"episodes": 4}}
+    )
+    assert Checkpoint.read(folder.path).progress["standing"]["learned"] == 120
+    assert tally.episodes == 4
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*non-meta parameter")
+def test_no_host_tensor_meets_one_of_the_device(tmp_path, monkeypatch):
+    """On torch's `meta` device, which holds shapes only. What is read from it is made up."""
+    strays = set()
+
+    def on_meta(value):
+        return isinstance(value, torch.Tensor) and value.is_meta
+
+    class Reads(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+            kwargs.pop("generator", None)  # this device has none
+            if name in ("cpu", "tolist", "__int__", "__bool__") and on_meta(args[0]):
+                return function(torch.ones(args[0].shape, dtype=args[0].dtype))
+            if name == "__getitem__" and on_meta(args[1]) and args[1].dtype == torch.bool:
+                return args[0].flatten(0, args[1].ndim - 1)
+            arrays = [
+                v for v in tree_leaves((args, kwargs)) if isinstance(v, torch.Tensor | np.ndarray) and v.ndim
+            ]
+            moves = name in ("copy_", "_has_compatible_shallow_copy_type", "__set__")
+            moves |= name == "__getitem__" and on_meta(args[0])  # indices may come from the host
+            if not moves and len(set(map(on_meta, arrays))) > 1:
+                strays.add(name)
+            return function(*args, **kwargs)
+
+    generator = torch.Generator
+    monkeypatch.setattr(torch, "Generator", type("Generator", (), {"__new__": lambda _, device: generator()}))
+    train = {**TRAIN, "steps": 14, "normalize_observations": True, "normalize_rewards": True}
+    spec = {
+        "env": {**SPEC["env"], "kwargs": {"rich": True, "device": "meta", "compute_final_obs": True}},
+        "connectors": EVERYTHING,
+        "success": {"min_reward": 5},
+        "train": train,
+    }
+    with Reads():
+        run(tmp_path, spec)
+        _, folder = run(
+            tmp_path, {**spec, "train": {**train, "steps": 21}, "evaluate": {"episodes": 4}}, resume=True
+        )
+    assert Checkpoint.read(folder.path).progress["standing"]["updates"] >= 2
+    assert not strays

@@ -198,6 +198,7 @@ def test_the_seed_decides_the_first_weights_and_only_a_file_counts_as_trained(tm
         (own("Lean", kwargs={"depth": 3}), "the kwargs don't fit"),
         (own("Lean"), "must take the argument `outputs`"),
         (own("Choosing"), "one float tensor of means and logits, and gave torch.int64"),
+        ({"type": "torch", "target": "tests.__main__:Net"}, "names a package's program"),
         (own("camera"), "not a subclass of torch.nn.Module"),
         (own("Linear", weights="absent.pt"), "there is no file"),
         (own("Linear", weights="module.pt"), "no plain state dict"),
@@ -244,6 +245,7 @@ def test_from_pixels_the_trained_policy_lies_above_the_untrained_and_plays_witho
 
     script = (
         "import sys, numpy, rollwright; sys.modules['torch'] = None\n"
-        "assert rollwright.load_policy('out/runs/ppo/seed-0')(numpy.zeros((20, 20, 3), 'uint8')) in (-1, 0, 1)"
+        "policy = rollwright.load_policy('out/runs/ppo/seed-0')\n"
+        "assert policy(numpy.zeros((20, 20, 3), 'uint8')) in (-1, 0, 1)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

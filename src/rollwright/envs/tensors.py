@@ -150,7 +150,8 @@ class TensorEnvs(BatchedEnv):
             return declared
         if dtype.kind in "iu":
             return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
-        return spaces.Box(*((0, 1) if dtype.kind == "b" else (-np.inf, np.inf)), shape, dtype.type)
+        low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+        return spaces.Box(low, high, shape, dtype.type)
 
 
 def _action_space(declared: Any) -> spaces.Space:

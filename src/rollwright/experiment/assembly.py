@@ -85,7 +85,13 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
         if isinstance(policy, MlpSpec | TorchSpec):
             normalize = spec.train is not None and spec.train.normalize_observations
             blueprint = Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize)
-            built = untrained(blueprint, job.seed, source_dir=Path(job.source_dir), to_train=bool(spec.train))
+            built = untrained(
+                blueprint,
+                job.seed,
+                source_dir=Path(job.source_dir),
+                to_train=bool(spec.train),
+                on_device=bool(env.device),
+            )
         elif isinstance(policy, CheckpointSpec):
             built = _loaded(job, policy, env, spaces)
         else:

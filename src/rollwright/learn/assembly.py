@@ -48,7 +48,12 @@ class Parts:
 
 
 def untrained(
-    blueprint: Blueprint, seed: int, *, source_dir: Path = Path(), to_train: bool = True
+    blueprint: Blueprint,
+    seed: int,
+    *,
+    source_dir: Path = Path(),
+    to_train: bool = True,
+    on_device: bool = False,
 ) -> Checkpoint:
     """The blueprint with its first weights. Those of a user's file count as trained."""
     wiring, critic, network = blueprint.wiring(), _critic_input(blueprint), blueprint.network
@@ -56,7 +61,8 @@ def untrained(
     critic_inputs = critic.space if critic else inputs
     if isinstance(network, MlpSpec):
         _warn_of_flattened_pictures(wiring.inputs)
-        weights = initial_weights(network, inputs, critic_inputs, head, seed)
+        # GPU simulators scale rewards by the time step, and a new critic's noise would drown them.
+        weights = initial_weights(network, inputs, critic_inputs, head, seed, 0.01 if on_device else 1.0)
         return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
     require("torch", "train")
     from rollwright.policies.own_network import initial_own_weights

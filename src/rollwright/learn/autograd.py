@@ -97,9 +97,9 @@ class TorchModel:
         self.gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
         self._steps = torch.zeros((), dtype=torch.float64, device=device)
         self._objective, self._stride = _Scalars(3, device), _Scalars(2, device)
+        work: list[Callable[[Tree], Any]] = [self._outputs, self._gradient_of_loss, self._adam_step]
         self._act, self._differentiate, self._adam = (
-            Graphed(function, device) if cuda_graph else function
-            for function in (self._outputs, self._gradient_of_loss, self._adam_step)
+            [Graphed(f, device) for f in work] if cuda_graph else work
         )
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:

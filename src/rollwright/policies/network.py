@@ -72,14 +72,19 @@ def layer_shapes(spec: MlpSpec, inputs: spaces.Space, outputs: int) -> dict[str,
 
 
 def initial_weights(
-    spec: MlpSpec, inputs: spaces.Space, critic_inputs: spaces.Space, head: ActionHead, seed: int
+    spec: MlpSpec,
+    inputs: spaces.Space,
+    critic_inputs: spaces.Space,
+    head: ActionHead,
+    seed: int,
+    critic_gain: float = 1.0,
 ) -> Weights:
     """Orthogonal weights, small in the actor's last layer so that the first policy is near uniform."""
     random = np.random.default_rng([seed, 0])
     weights = {"log_std": np.full(head.continuous, np.log(spec.initial_std), np.float32)}
     for tower, space, outputs, last_gain in (
         ("actor", inputs, head.width, 0.01),
-        ("critic", critic_inputs, 1, 1.0),
+        ("critic", critic_inputs, 1, critic_gain),
     ):
         for layer, shape in layer_shapes(spec, space, outputs).items():
             gain = last_gain if layer == str(len(spec.hidden)) else np.sqrt(2)
