@@ -377,9 +377,9 @@ def test_nested_envs_conform():
     ("env", "keys", "message"),
     [
         ({"id": "CartPol-v1"}, ("env", "id"), "Did you mean: `CartPole`"),
-        ({"id": "CartPole-v1", "kwargs": {"g": 1}}, ("env", "id"), "kwargs don't fit"),
+        ({"id": "CartPole-v1", "kwargs": {"g": 1}}, ("env", "kwargs"), "kwargs don't fit"),
         ({"target": "tests.tasks:Countr"}, ("env", "target"), "did you mean 'Counter'"),
-        ({"target": COUNTER, "kwargs": {"g": 1}}, ("env", "target"), "kwargs don't fit"),
+        ({"target": COUNTER, "kwargs": {"g": 1}}, ("env", "kwargs"), "kwargs don't fit"),
         ({"target": "builtins:dict"}, ("env",), "expected a Gymnasium env"),
         ({"target": "builtins:dict", "max_episode_steps": 5}, ("env",), "needs a gymnasium.Env"),
         ({"target": "nowhere:Env", "workers": 1}, ("env", "target"), "no module 'nowhere'"),

@@ -174,6 +174,7 @@ def test_a_resume_makes_up_for_an_update_that_was_cut_short(overlap, tmp_path):
     tally, folder = run(tmp_path, spec, resume=True)
     assert (tally.steps, state_of(folder)["optimizer.steps"]) == (120, 12)
     assert read_scalars(tmp_path)["Steps/Learned"].values.tolist() == [40, 80, 120]
+    assert timing.snapshot()["learn"].count == 3
 
 
 def test_a_training_without_an_update_says_so(tmp_path, caplog):

@@ -76,7 +76,7 @@ def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
 
 def _make_one(spec: EnvSpec) -> Any:
     if spec.target is not None:
-        with blamed_on("env", "target"):
+        with blamed_on("env", "kwargs" if spec.kwargs else "target"):
             return call_target(import_target(spec.target), spec.target, spec.kwargs)
     with blamed_on("env", "id"):
         limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
@@ -87,9 +87,10 @@ def _make_one(spec: EnvSpec) -> Any:
         except TypeError as error:
             if "keyword argument" not in str(error):
                 raise
-            raise UsageError(
-                f"the kwargs don't fit {spec.id!r}: {str(error).split(' was raised from')[0]}"
-            ) from None
+            with blamed_on("env", "kwargs"):
+                raise UsageError(
+                    f"the kwargs don't fit {spec.id!r}: {str(error).split(' was raised from')[0]}"
+                ) from None
 
 
 def _limited(env: Any, spec: EnvSpec) -> Any:

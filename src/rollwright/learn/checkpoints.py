@@ -41,6 +41,7 @@ class Checkpoints:
         self.last = first
         self._folder, self._interval_s = folder, interval_s
         self._unsaved_best: Checkpoint | None = None
+        self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice
         self._saved_at = time.monotonic()
 
     def keep(self, state: State, standing: Standing, step: int) -> None:
@@ -58,6 +59,7 @@ class Checkpoints:
         trained = self.last.trained or standing.updates > 0
         progress = {"standing": {**vars(standing), "steps": step}}
         self.last = replace(self.last, state=state, trained=trained, progress=progress)
+        self._timers = timing.snapshot()
         if is_best:
             self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
         if time.monotonic() - self._saved_at >= self._interval_s:
@@ -68,6 +70,6 @@ class Checkpoints:
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None
         standing = {**self.last.progress.get("standing", vars(Standing())), "duration_s": duration_s}
-        timers = {path: stats.to_json() for path, stats in timing.snapshot().items()}
+        timers = {path: stats.to_json() for path, stats in self._timers.items()}
         replace(self.last, progress={"standing": standing, "timers": timers}).write(self._folder / LAST)
         self._saved_at = time.monotonic()
