@@ -159,6 +159,17 @@ def test_an_export_refuses_a_robot_whose_joints_come_in_another_order(tmp_path):
         policy.require_made_for({"joint_names": ["b", "a", "c"]})
 
 
+@pytest.mark.parametrize(
+    ("made_for", "given"),
+    [(JOINTS, spaces.Box(-180, 180, (3,))), (spaces.Discrete(3), spaces.Discrete(5))],
+    ids=["other units", "more choices"],
+)
+def test_an_export_refuses_the_actions_that_its_checkpoint_refuses(tmp_path, made_for, given):
+    exported(tmp_path, EnvSpaces(JOINTS, made_for))
+    with pytest.raises(UsageError, match=r"(?s)action.*policy: .*env: "):
+        OnnxSpec(type="onnx", path="policy.onnx").build(JOINTS, given, tmp_path)
+
+
 def test_an_untrained_checkpoint_is_refused(tmp_path):
     with pytest.raises(UsageError, match="before any training"):
         exported(tmp_path, EnvSpaces(JOINTS, JOINTS), trained=False)

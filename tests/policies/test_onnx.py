@@ -72,7 +72,6 @@ def test_recurrent_state_is_kept_for_each_env_and_cleared_at_its_start(build, gr
     for observations, (starts, idle) in zip(rows(6, 3, 2), script, strict=True):
         sums[starts or []] = 0
         sums += observations
-        policy.act(observations, context(3, starts=starts, idle=idle, peek=True))
         actions = policy.act(observations, context(3, starts=starts, idle=idle))
         live = [slot for slot in range(3) if slot not in (idle or [])]
         np.testing.assert_allclose(actions[live], sums[live], rtol=1e-6)
@@ -205,3 +204,46 @@ def test_a_simulator_of_tensors_gets_tensors_back(build):
         step.starts = torch.tensor(starts)
         actions = policy.act({"policy": torch.ones(2, 2)}, step)
     assert torch.equal(actions, torch.tensor([[1.0, 1], [2, 2]]))
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 8), (6, 8), (5, 6, 8)], ids=["channels first", "grey", "stacked"])
+def test_pixels_in_any_layout_need_their_scale_and_get_it(build, shape):
+    graph = f"(float[N,{','.join(map(str, shape))}] x) => (float[N,?] y) {{ y = Flatten(x) }}"
+    camera, every_pixel = box(*shape, dtype=np.uint8), box(int(np.prod(shape)))
+    with pytest.raises(UsageError, match="pixel_max"):
+        build(graph, camera, every_pixel)
+    policy = build(graph, camera, every_pixel, pixel_max=1)
+    assert (policy.act(camera.high[None], context(1)) == 1).all()
+
+
+def test_a_pixel_scale_that_nothing_uses_is_refused(build):
+    with pytest.raises(UsageError, match="pixel_max is set, but"):
+        build(NEGATE, box(2), box(2), pixel_max=1)
+
+
+def test_an_integer_that_the_input_cannot_hold_does_not_wrap_around(build):
+    graph = "(int8[N,2] obs) => (float[N,2] actions) { actions = Cast <to = 1> (obs) }"
+    policy = build(graph, box(2, dtype=np.uint8), box(2))
+    assert policy.act(np.uint8([[5, 127]]), context(1)).tolist() == [[5, 127]]
+    with pytest.raises(RollwrightError, match="'obs' takes int8, and the observation holds 200"):
+        policy.act(np.uint8([[5, 200]]), context(1))
+
+
+def test_a_leaf_that_is_joined_into_one_input_is_not_guessed_for_another(build):
+    graph = "(float[N,2] obs, float[N,2] memory) => (float[N,2] actions) { actions = Add(obs, memory) }"
+    with pytest.raises(UsageError, match="can't tell what feeds 'memory'"):
+        build(graph, box(2), box(2), inputs={"obs": [""]})
+
+
+def test_a_choice_that_the_env_does_not_have_is_never_played(build):
+    graph = "(float[N,5] obs) => (int64[N,1] actions) { actions = ArgMax <axis = 1> (obs) }"
+    policy = build(graph, box(5), spaces.Discrete(3))
+    assert policy.act(np.eye(5)[[2]], context(1)).tolist() == [2]
+    with pytest.raises(RollwrightError, match=r"chose 3.*Discrete\(3\)"):
+        policy.act(np.eye(5)[[3]], context(1))
+
+
+def test_a_continuous_policy_is_refused_on_a_discrete_env(build):
+    graph = "(float[N,1] obs) => (float[N,1] actions) { actions = Sigmoid(obs) }"
+    with pytest.raises(UsageError, match=r"policy: actions: float32\(1,\)\n  env:    Discrete\(2\)"):
+        build(graph, box(1), spaces.Discrete(2))

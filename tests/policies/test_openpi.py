@@ -188,6 +188,7 @@ def test_the_key_comes_from_the_environment_and_proxies_do_not(connect, monkeypa
         ({"action_space": spaces.Box(-1, 1, (5, 2))}, "sends 3 rows, and env.chunk asks for 5"),
         ({"action_space": spaces.Box(-1, 1, (2, 2)), "replan_steps": 1}, "env.chunk already"),
         ({"action_space": spaces.Discrete(2)}, "Discrete"),
+        ({"action_space": spaces.Box(-9, 9, (2,), np.int64)}, r"env:    int64\(2,\)"),
         ({"replan_steps": 4}, "sends 3 rows"),
         ({"observation_space": ARM}, r"(?s)KeyError: 'state'.*It was sent .*joints: float32\(2,\)"),
         ({"observation_space": ARM, "inputs": {"state": "joint"}}, "did you mean 'joints'"),

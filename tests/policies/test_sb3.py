@@ -179,12 +179,45 @@ def test_a_model_that_needs_action_masks_is_not_played_without_them(tmp_path):
         Sb3Spec(**keys).build(VECTOR, spaces.Discrete(3), tmp_path)
 
 
-def test_an_off_policy_model_beside_a_vec_normalize_file_is_not_played_without_a_word_on_it(tmp_path):
+@pytest.mark.parametrize(
+    "file", ["vecnormalize.pkl", "Pendulum-v1/vecnormalize.pkl"], ids=["beside", "RL Zoo"]
+)
+def test_an_off_policy_model_near_a_vec_normalize_file_is_not_played_without_a_word_on_it(tmp_path, file):
     from stable_baselines3 import SAC
 
     keys = save(SAC("MlpPolicy", Noise(VECTOR, TORQUE), buffer_size=8), tmp_path)
-    (tmp_path / "vecnormalize.pkl").touch()
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
     with pytest.raises(UsageError, match="trained with VecNormalize"):
         Sb3Spec(**keys).build(VECTOR, TORQUE, tmp_path)
     policy = Sb3Spec(**keys, vec_normalize=False).build(VECTOR, TORQUE, tmp_path)
     assert policy.act(np.float32([[5, 6, 7]]), context(1))[0] in TORQUE
+
+
+def test_float_pictures_are_refused_for_a_model_of_uint8_ones_behind_vec_normalize(tmp_path):
+    from stable_baselines3 import A2C
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(vectorised(lambda: Noise(CAMERA, TORQUE)), norm_obs=False)
+    spec = Sb3Spec(**save(A2C("CnnPolicy", env), tmp_path))
+    assert spec.build(CAMERA, TORQUE, tmp_path).act(CAMERA.high[None], context(1))[0] in TORQUE
+    with pytest.raises(UsageError, match=r"policy: uint8.*\n  env:    float32"):
+        spec.build(spaces.Box(0, 1, CAMERA.shape), TORQUE, tmp_path)
+
+
+def test_a_diverged_model_is_refused_and_does_not_always_choose_the_first_action(tmp_path):
+    from stable_baselines3 import DQN
+
+    model = DQN("MlpPolicy", Noise(VECTOR, spaces.Discrete(3)), buffer_size=8)
+    next(model.q_net.parameters()).data.fill_(np.nan)
+    with pytest.raises(UsageError, match="NaN"):
+        Sb3Spec(**save(model, tmp_path)).build(VECTOR, spaces.Discrete(3), tmp_path)
+
+
+def test_an_option_of_another_version_is_named(tmp_path):
+    from stable_baselines3 import A2C
+
+    model = A2C("MlpPolicy", Noise(VECTOR, TORQUE))
+    model.policy_kwargs["sde_net_arch"] = None
+    with pytest.raises(UsageError, match=r"another version.*sde_net_arch"):
+        Sb3Spec(**save(model, tmp_path)).build(VECTOR, TORQUE, tmp_path)

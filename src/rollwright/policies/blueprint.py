@@ -67,9 +67,7 @@ class Blueprint(Schema):
 
     def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> Blueprint:
         """The same policy on another env, perhaps with more connectors. A misfit is a UsageError."""
-        for key in self.signature.keys() & signature.keys():
-            if self.signature[key] != signature[key]:
-                raise UsageError(_side_by_side(key, self.signature[key], signature[key]))
+        require_same_signature(self.signature, signature)
         connectors = ConnectorsSpec(
             observation=_extended("observation", self.connectors.observation, listed.observation),
             action=_extended("action", self.connectors.action, listed.action),
@@ -77,7 +75,7 @@ class Blueprint(Schema):
         )
         home = self.env_spaces()
         if form(home.action) == form(env.action):
-            _require_similar_bounds(home.action, env.action)
+            require_similar_bounds(home.action, env.action)
             env = EnvSpaces(env.observation, home.action, env.chunk)  # a rescale must keep its meaning
         known = {**self.signature, **signature}
         moved = Blueprint.for_env(env, known, self.network, connectors, self.normalize_observations)
@@ -86,9 +84,19 @@ class Blueprint(Schema):
             ("observation", made.inputs, here.inputs),
             ("action", made.actions, here.actions),
         ):
-            if form(wanted) != form(given):
-                raise UsageError(_side_by_side(name, describe(wanted), describe(given)))
+            require_same_form(name, wanted, given)
         return moved
+
+
+def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for key in sorted(made_for.keys() & given.keys()):
+        if made_for[key] != given[key]:
+            raise UsageError(_side_by_side(key, made_for[key], given[key]))
+
+
+def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:
+    if form(made_for) != form(given):
+        raise UsageError(_side_by_side(name, describe(made_for), describe(given)))
 
 
 def _side_by_side(what: str, policy: object, env: object) -> str:
@@ -106,7 +114,7 @@ def _extended(name: str, saved: Sequence[Any], listed: Sequence[Any]) -> list[An
     return list(listed or saved)
 
 
-def _require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
+def require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
     """Limits differ a little between a simulator and a robot. By over a tenth, the units probably do."""
     others = dict(named_leaves(given))
     for path, leaf in named_leaves(made_for):

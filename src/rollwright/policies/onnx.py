@@ -28,7 +28,7 @@ class OnnxSpec(Schema):
     state: dict[str, str] = Field(default_factory=dict)
     """Recurrent input to the output that holds its next value. `x_in` and `x_out` pair up without this."""
     pixel_max: Literal[1, 255] | None = None
-    """The value of white, where a uint8 camera feeds a float input. For ML-Agents it is known to be 1."""
+    """The value of white, where a uint8 picture feeds a float input. For ML-Agents it is known to be 1."""
 
     def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
         from rollwright.policies.onnx_policy import OnnxPolicy

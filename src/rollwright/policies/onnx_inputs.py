@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from rollwright.data.layout import is_camera
 from rollwright.data.trees import named_leaves
-from rollwright.errors import UsageError, did_you_mean
+from rollwright.errors import RollwrightError, UsageError, did_you_mean
 from rollwright.policies.foreign import actor_group, join_leaves, misfit
 from rollwright.policies.onnx import OnnxSpec
 from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
@@ -73,7 +73,7 @@ class Inputs:
                 raise UsageError(f"policy: {name!r} is under both `inputs` and `state`")
         sources = {port.name: spec.inputs.get(port.name, self._by_name(port.name)) for port in self._ports}
         self.feeds: list[Feed] = []
-        self.reads_reward = False
+        self.reads_reward = self._scales_pixels = False
         unmatched = []
         for port in self._ports:
             if (source := sources[port.name]) is not None:
@@ -85,14 +85,17 @@ class Inputs:
             else:
                 unmatched.append(port)
         if unmatched:
-            self.feeds.append(self._feed(unmatched[0], self._only_choice(unmatched, list(sources.values()))))
+            taken = [path for source in sources.values() if source is not None for path in _listed(source)]
+            self.feeds.append(self._feed(unmatched[0], self._only_choice(unmatched, taken)))
+        if spec.pixel_max and not self._scales_pixels:
+            raise self._misfit("policy.pixel_max is set, but no uint8 picture feeds a float input")
 
     def _by_name(self, name: str) -> str | None:
         """The leaf that a name stands for: its path, `obs/PATH`, or ML-Agents' `obs_0` in a Tuple."""
         paths = (name.removeprefix("obs/"), name, re.sub(r"^obs_(\d+)$", r"\1", name))
         return next((path for path in paths if path in self._leaves), None)
 
-    def _only_choice(self, unmatched: list[Port], taken: list[Any]) -> str:
+    def _only_choice(self, unmatched: list[Port], taken: list[str]) -> str:
         free = [path for path in self._leaves if path not in taken]
         # `obs/PATH` names its leaf, so no leaf of another name may stand in for it.
         if len(unmatched) == 1 and (free == [""] or not unmatched[0].name.startswith("obs/")):
@@ -111,7 +114,7 @@ class Inputs:
         return Feed(port, lambda leaves: np.ones((len(next(iter(leaves.values()))), *row), port.dtype))
 
     def _feed(self, port: Port, source: str | list[str]) -> Feed:
-        paths = [source] if isinstance(source, str) else source
+        paths = _listed(source)
         if not paths:
             raise UsageError(f"policy.inputs.{port.name}: expected at least one observation leaf")
         for path in paths:
@@ -139,10 +142,13 @@ class Inputs:
         leaf, dtype = self._leaves[path], port.dtype
         if leaf.dtype.kind == "f" and dtype.kind != "f":
             raise self._misfit(f"input {port.name!r} takes {dtype}, and the observation is {leaf.dtype}")
-        if is_camera(leaf) and dtype.kind == "f":
+        if dtype.kind != "f":
+            return lambda leaves: _exactly(leaves[path], port)
+        if _holds_pixels(leaf):
+            self._scales_pixels = True
             if self._pixel_max is None:
                 raise self._misfit(
-                    f"a uint8 camera feeds the float input {port.name!r}; "
+                    f"a uint8 picture feeds the float input {port.name!r}; "
                     "set policy.pixel_max to 1 or 255, the value of white in training"
                 )
             if self._pixel_max == 1:
@@ -153,6 +159,29 @@ class Inputs:
         return misfit(
             f"{self._model.name} does not fit the env: {problem}", describe_ports(self._ports), self._space
         )
+
+
+def _listed(source: str | list[str]) -> list[str]:
+    return [source] if isinstance(source, str) else source
+
+
+def _holds_pixels(leaf: Any) -> bool:
+    """A camera, or a picture in another layout: channels first, grey, or a stack of grey ones."""
+    return is_camera(leaf) or (
+        isinstance(leaf, spaces.Box)
+        and leaf.dtype == np.uint8
+        and len(leaf.shape) > 1
+        and leaf.high.max() == 255
+    )
+
+
+def _exactly(column: np.ndarray, port: Port) -> np.ndarray:
+    cast = column.astype(port.dtype, copy=False)
+    if cast is not column and (wrapped := cast != column).any():
+        raise RollwrightError(
+            f"the input {port.name!r} takes {port.dtype}, and the observation holds {column[wrapped][0]}"
+        )
+    return cast
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:

@@ -54,12 +54,24 @@ def decoder(leaf: Any, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]
             return lambda column: (
                 _best_choices(column, counts).reshape(-1, *np.shape(leaf.start)) + leaf.start
             )
-    if isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" and sample.dtype.kind != "f":
-        return None
     sizes = [size for size in sample.shape if size != 1]
     if sizes not in ([size for size in leaf.shape if size != 1], [math.prod(leaf.shape)]):
         return None
-    return lambda column: column.reshape(-1, *leaf.shape)
+    if leaf.dtype.kind == "f":
+        return (lambda column: column.reshape(-1, *leaf.shape)) if sample.dtype.kind == "f" else None
+    if sample.dtype.kind == "f" and (sample != sample.round()).any():
+        return None
+    return lambda column: _possible_choices(column.reshape(-1, *leaf.shape), leaf)
+
+
+def _possible_choices(column: np.ndarray, leaf: Any) -> np.ndarray:
+    """A file doesn't say how many choices it has, and many envs take a wrong one without a word."""
+    for row in column:
+        with np.errstate(invalid="ignore"):
+            whole = row.astype(leaf.dtype)
+        if (whole != row).any() or not leaf.contains(np.asarray(whole)):
+            raise RollwrightError(f"the ONNX policy chose {row}, which is not in the env's {leaf}")
+    return column
 
 
 def _best_choices(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -13,8 +13,10 @@ from gymnasium import Space
 from rollwright.data.arrays import to_host
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout
+from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.blueprint import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.foreign import HostPolicy, find_file, misfit
 from rollwright.policies.onnx import OnnxSpec
 from rollwright.policies.onnx_inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state
@@ -57,6 +59,10 @@ class OnnxPolicy(HostPolicy):
                 )
                 raise misfit(f"{model.name} does not fit the env: the actions differ", gives, action_space)
             self._decoders.append(decode)
+        if spec.actions is None and (stored := self._exported("action_space")):
+            made_for = space_from_json(stored)
+            require_same_form("action", made_for, action_space)
+            require_similar_bounds(made_for, action_space)
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         count = len(live)
@@ -74,28 +80,22 @@ class OnnxPolicy(HostPolicy):
         if not live.any():
             return actions
         outputs = self._run({name: column[slots] for name, column in columns.items()})
-        if not context.peek:
-            for name, output in self._next.items():
-                columns[name][slots] = outputs[output]
-                self._state[name] = columns[name]
-        leaves = [
-            decode(outputs[name]) for name, decode in zip(self._action_names, self._decoders, strict=True)
-        ]
-        played = self._actions.conform(self._actions.unflatten(leaves), len(leaves[0]))
-        for whole, part in zip(self._actions.flatten(actions), self._actions.flatten(played), strict=True):
-            whole[slots] = part
+        for name, output in self._next.items():
+            columns[name][slots] = outputs[output]
+            self._state[name] = columns[name]
+        for leaf, name, decode in zip(
+            self._actions.flatten(actions), self._action_names, self._decoders, strict=True
+        ):
+            leaf[slots] = decode(outputs[name])
         return actions
 
     def require_made_for(self, signature: Mapping[str, Any]) -> None:
-        """Our own exports know the joints, units and rate of the robot that they were trained for."""
+        require_same_signature(self._exported("signature"), signature)
+
+    def _exported(self, key: str) -> dict[str, Any]:
+        """What one of our own exports says of the env that it was trained on. Empty for any other file."""
         metadata = self._model.metadata
-        made_for = json.loads(metadata.get("signature", "{}")) if EXPORT_MARK in metadata else {}
-        for key in sorted(made_for.keys() & signature.keys()):
-            if made_for[key] != signature[key]:
-                raise UsageError(
-                    f"{self._model.name} does not fit the env's {key}\n"
-                    f"  policy: {made_for[key]}\n  env:    {signature[key]}"
-                )
+        return json.loads(metadata.get(key, "{}")) if EXPORT_MARK in metadata else {}
 
     def _columns(self, observations: Tree, count: int) -> Columns:
         """Every input, as at the first step of an episode."""

@@ -25,7 +25,11 @@ class OpenPiPolicy(HostPolicy):
     """An env with chunks gets a reply's first H rows at once. Any other gets them one a step."""
 
     def __init__(self, spec: OpenPiSpec, observation_space: Space, action_space: Space) -> None:
-        if not isinstance(action_space, spaces.Box) or len(action_space.shape) not in (1, 2):
+        if (
+            not isinstance(action_space, spaces.Box)
+            or action_space.low.dtype.kind != "f"
+            or action_space.low.ndim not in (1, 2)
+        ):
             raise misfit("an openpi policy does not fit the env's actions", "floats (H, A)", action_space)
         self._chunked = len(action_space.shape) == 2
         if self._chunked and spec.replan_steps is not None:

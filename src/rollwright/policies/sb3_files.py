@@ -59,14 +59,18 @@ def load_model(path: Path) -> Sb3Model:
     if on_policy and stored.get("use_sde"):  # off-policy models keep this among the policy's options
         options["use_sde"] = True
     schedule = [] if policy_class.__name__.startswith("ARS") else [lambda _: 0.0]
-    policy = policy_class(
-        convert(data["observation_space"]), convert(data["action_space"]), *schedule, **options
-    )
+    try:
+        policy = policy_class(
+            convert(data["observation_space"]), convert(data["action_space"]), *schedule, **options
+        )
+    except TypeError as error:
+        raise UsageError(f"{path} seems to be of another version of Stable-Baselines3: {error}") from None
     _load_weights(policy, weights, path)
 
     if on_policy:  # it keeps a raw observation only behind a VecNormalize
         return Sb3Model(policy, stored.get("_last_original_obs") is not None)
-    return Sb3Model(policy, any("normalize" in other.name.lower() for other in path.parent.glob("*.pkl")))
+    near = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]  # the second is RL Zoo's
+    return Sb3Model(policy, any("normalize" in other.name.lower() for other in near))
 
 
 def load_vec_normalize(path: Path) -> Any:
@@ -93,6 +97,8 @@ def _load_weights(policy: Any, weights: dict[str, Any], path: Path) -> None:
         policy.load_state_dict(weights)
     except RuntimeError as error:
         raise UsageError(f"the weights in {path} don't fit its {type(policy).__name__}: {error}") from None
+    if not all(weight.isfinite().all() for weight in policy.parameters()):  # argmax would hide it
+        raise UsageError(f"the weights in {path} hold NaN or infinity")
 
 
 def _needs_code(path: Path, error: Exception) -> UsageError:

@@ -44,7 +44,7 @@ class Sb3Policy(HostPolicy):
             trained = normalizer.observation_space
             if waiting and not _same_leaves(trained, space):  # its statistics are of stacked frames
                 space, waiting = self._stack(spec.frame_stack, space), False
-            if not _same_leaves(trained, space):
+            if not _same_leaves(trained, space, _keeps_pixels):
                 raise misfit(
                     f"{spec.vec_normalize} does not fit the env's observations", describe(trained), space
                 )
@@ -102,13 +102,6 @@ def _observed_part(trained: Space, space: Space) -> tuple[Callable[[Tree], Tree]
     return lambda observations: observations, space
 
 
-def _same_leaves(trained: Space, space: Space, same: Callable[[Any, Any], bool] | None = None) -> bool:
-    ours, theirs = dict(named_leaves(space)), dict(named_leaves(trained))
-    return ours.keys() == theirs.keys() and all(
-        (same or _same_form)(theirs[path], ours[path]) for path in ours
-    )
-
-
 def _same_form(trained: Space, leaf: Space) -> bool:
     return (
         trained.shape == leaf.shape
@@ -117,15 +110,27 @@ def _same_form(trained: Space, leaf: Space) -> bool:
     )
 
 
-def _check_observations(name: str, trained: Space, space: Space) -> None:
-    is_image = require("stable_baselines3.common.preprocessing", "sb3").is_image_space
+def _same_leaves(trained: Space, space: Space, same: Callable[[Any, Any], bool] = _same_form) -> bool:
+    ours, theirs = dict(named_leaves(space)), dict(named_leaves(trained))
+    return ours.keys() == theirs.keys() and all(same(theirs[path], ours[path]) for path in ours)
 
+
+def _is_image(leaf: Space) -> bool:
+    return require("stable_baselines3.common.preprocessing", "sb3").is_image_space(leaf)
+
+
+def _keeps_pixels(trained: Space, leaf: Space) -> bool:
+    """A picture that VecNormalize leaves alone reaches the model as the env gives it."""
+    return _same_form(trained, leaf) and (_is_image(leaf) or not _is_image(trained))
+
+
+def _check_observations(name: str, trained: Space, space: Space) -> None:
     def same(theirs: Any, ours: Any) -> bool:
-        if is_image(theirs) != is_image(ours):  # the model would scale the pixels wrongly
+        if _is_image(theirs) != _is_image(ours):  # the model would scale the pixels wrongly
             return False
         # `predict` itself moves a picture's channels to the front.
         return _same_form(theirs, ours) or (
-            is_image(ours) and theirs.shape == (ours.shape[2], *ours.shape[:2])
+            _is_image(ours) and theirs.shape == (ours.shape[2], *ours.shape[:2])
         )
 
     if not _same_leaves(trained, space, same):
