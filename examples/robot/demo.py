@@ -2,8 +2,8 @@
 
 python examples/robot/demo.py [DIR]
 
-Each run gets a new folder in DIR (default: results/demo-robot). Needs the extras train, sim, robot,
-video and report.
+Each run gets a new folder in DIR (default: results/demo-robot). Needs the extras sim, robot, video
+and report.
 """
 
 import argparse

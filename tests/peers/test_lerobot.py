@@ -120,9 +120,9 @@ def test_opening_reading_and_closing_write_nothing(make_bus, open_arm, torque):
 def test_torque_comes_on_where_the_arm_lies_and_not_at_its_old_target(make_bus, open_arm):
     bus = make_bus(goal=2900)
     driver = open_arm(bus)
-    bus.set(PRESENT, 950)  # moved by hand since it was opened, past the calibrated range
+    bus.set(PRESENT, 985)  # moved by hand since it was opened, past the calibrated range
     driver.set_torque(True)
-    assert (bus.torque, bus.get(GOAL), bus.poses) == (ON, [950] * 6, [])
+    assert (bus.torque, bus.get(GOAL), bus.poses) == (ON, [985] * 6, [])
     assert bus.get(P_GAIN, 1) == [16] * 6
 
 
@@ -150,6 +150,47 @@ def test_one_tripped_servo_is_powered_without_dropping_the_others(make_bus, open
     bus.set(PRESENT, 1500, [3])
     open_arm(bus).set_torque(True)
     assert (bus.torque, bus.poses) == (ON, [])
+
+
+def test_a_limp_servo_does_not_make_the_holding_ones_forget_their_targets(make_bus, open_arm):
+    bus = make_bus(steps=RAISED, torque=True, sag=20)
+    bus.set(TORQUE, 0, [3])
+    bus.set(PRESENT, 1500, [3])
+    held = [degrees(RAISED + 20), degrees(RAISED + 20), degrees(1500)]
+    assert open_arm(bus).held_target()[:3] == pytest.approx(held)
+
+
+def test_a_joint_whose_reading_lerobot_clips_is_not_powered_outside_its_range(make_bus, open_arm):
+    """It would read as the end of the range, and the first command would throw it there."""
+    bus = make_bus()
+    bus.set(PRESENT, 400, [2])
+    driver = open_arm(bus, use_degrees=False)
+    with pytest.raises(RollwrightError, match=r"shoulder_lift is at step 400.*1000 to 3000"):
+        driver.set_torque(True)
+    assert bus.torque == OFF
+    driver.close()
+    driver = open_arm(bus, use_degrees=True)
+    driver.set_torque(True)
+    driver.command(driver.position())
+    assert bus.get(PRESENT)[1] == pytest.approx(400, abs=1)
+
+
+def test_an_arm_that_is_moved_while_it_is_configured_is_not_sent_back(make_bus, open_arm, monkeypatch):
+    from lerobot.robots.so_follower import SOFollower
+
+    bus = make_bus()
+    driver = open_arm(bus)
+    before = driver.position()
+    monkeypatch.setattr(SOFollower, "configure", lambda self: bus.set(PRESENT, 1500, [2]))
+    with pytest.raises(RollwrightError, match="shoulder_lift moved"):
+        driver.set_torque(True)
+    driver.command(before)
+    assert (bus.torque, bus.poses) == (ON, [])
+
+
+def test_a_function_that_returns_no_robot_is_named():
+    with pytest.raises(UsageError, match="builtins:dict returned a dict, expected a LeRobot"):
+        LeRobotDriver("builtins:dict", LIMITS)
 
 
 def test_commands_move_each_joint_and_torque_goes_off_when_asked(make_bus, open_arm):

@@ -15,7 +15,7 @@ from rollwright.errors import RollwrightError, UsageError, did_you_mean
 from rollwright.robot.drivers.lerobot_arm import servo_arms
 from rollwright.robot.drivers.lerobot_config import make_robot
 
-_SAME_POSE = 0.05  # of a joint's range
+_SAME_POSE, _STILL = 0.05, 0.01  # of a joint's range
 
 
 class LeRobotDriver:
@@ -64,9 +64,10 @@ class LeRobotDriver:
         return self._read("Present_Position") if self._arms else self._joints(self._features())
 
     def held_target(self) -> np.ndarray | None:
-        """The target that powered servos still hold from an earlier program; None if any is limp."""
-        holding = self._arms and self._read("Torque_Enable").all()
-        return self._read("Goal_Position") if holding else None
+        """The targets that powered servos still hold, and where limp ones lie; None if all are limp."""
+        if not self._arms or not (holding := self._read("Torque_Enable")).any():
+            return None
+        return np.where(holding, self._read("Goal_Position"), self.position())
 
     def command(self, target: np.ndarray) -> None:
         """Sends nothing while torque is off, when some servos would take a target as torque-on."""
@@ -81,8 +82,8 @@ class LeRobotDriver:
 
     def set_torque(self, on: bool) -> None:
         if on:
-            for arm in self._arms:
-                arm.power()
+            if self._arms:
+                self._power_servos()
             self._powered = True
             return
         self._powered = False
@@ -115,6 +116,17 @@ class LeRobotDriver:
                 on_failure.pop_all()
         except (OSError, RuntimeError) as error:
             raise RollwrightError(f"lerobot: cannot open {self._robot.name}: {str(error).strip()}") from error
+
+    def _power_servos(self) -> None:
+        """This takes a while, and the server's next target will start from the pose that it saw before."""
+        before = self.position()
+        for arm in self._arms:
+            arm.power()
+        moved = np.abs(self.position() - before) > _STILL * (self.action_space.high - self.action_space.low)
+        if moved.any():
+            raise RollwrightError(
+                f"lerobot: {self.joint_names[moved.argmax()]} moved while torque came on; it now holds there"
+            )
 
     def _check_same_units(self) -> None:
         """`position()` reads the bus, and `command()` goes through the robot, which might convert units."""

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollwright.errors import UsageError
+from rollwright.errors import RollwrightError, UsageError
 
 _RETRIES = 2
+_RANGE_SLACK = 0.02  # of a joint's range: a resting joint may press a little past its calibration
 _UNITS = {
     "degrees": ("deg", -float("inf"), float("inf")),
     "range_0_100": ("percent", 0, 100),
@@ -97,6 +98,8 @@ class ServoArm:
             # In raw steps, which LeRobot doesn't clip, and one by one: a lost sync_write goes unnoticed.
             pose = self._bus.sync_read("Present_Position", limp, normalize=False, num_retry=_RETRIES)
             for motor, steps in pose.items():
+                self._require_readable(motor, steps)
+            for motor, steps in pose.items():
                 self._bus.write("Goal_Position", motor, steps, normalize=False, num_retry=_RETRIES)
             self._bus.enable_torque(limp, num_retry=_RETRIES)
 
@@ -111,6 +114,17 @@ class ServoArm:
         for camera in getattr(self._robot, "cameras", {}).values():
             if camera.is_connected:
                 camera.disconnect()
+
+    def _require_readable(self, motor: str, steps: int) -> None:
+        """In percent, LeRobot reads a joint past its range as at the end, and a command throws it there."""
+        calibration = self._bus.calibration[motor]
+        low, high = calibration.range_min, calibration.range_max
+        slack = _RANGE_SLACK * (high - low)
+        if self.units[self._prefix + motor][0] == "percent" and not low - slack <= steps <= high + slack:
+            raise RollwrightError(
+                f"lerobot: {self._prefix}{motor} is at step {steps}, outside its calibrated range of "
+                f"{low} to {high}; move it inside by hand, or run lerobot-calibrate"
+            )
 
 
 def servo_arms(robot: Any) -> list[ServoArm]:

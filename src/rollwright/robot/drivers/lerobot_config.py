@@ -16,7 +16,7 @@ def make_robot(robot: Mapping[str, Any] | str) -> Any:
     """`robot` holds the keys of LeRobot's `--robot.*` flags, or names a function that returns a `Robot`."""
     try:
         import draccus
-        from lerobot.robots import RobotConfig, make_robot_from_config
+        from lerobot.robots import Robot, RobotConfig, make_robot_from_config
         from lerobot.utils.import_utils import register_third_party_plugins
     except ModuleNotFoundError as error:
         raise UsageError(
@@ -24,7 +24,9 @@ def make_robot(robot: Mapping[str, Any] | str) -> Any:
             "(or the extra for your motors)"
         ) from error
     if isinstance(robot, str):
-        return import_target(robot)()
+        if not isinstance(made := import_target(robot)(), Robot):
+            raise UsageError(f"lerobot: {robot} returned a {type(made).__name__}, expected a LeRobot `Robot`")
+        return made
     if not isinstance(robot, Mapping) or not isinstance(robot.get("type"), str):
         raise UsageError("lerobot: `robot` must have a `type`, such as {type: so101_follower, port: ...}")
     register_third_party_plugins()
