@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -12,10 +13,12 @@ from pydantic import ValidationError
 
 from rollwright import timing
 from rollwright.envs.local import LocalEnvs
+from rollwright.envs.vector import VectorEnvs
 from rollwright.envs.video import RecordVideo, VideoSpec
 from rollwright.envs.video_file import VideoFile, side_by_side
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import WriteError
+from tests.policies.playing import Reach, rollwright, run
 
 COLOURS = np.array(
     [(255, 0, 0), (0, 255, 0), (0, 0, 255), (200, 120, 40), (0, 0, 0), (255, 255, 255)], np.uint8
@@ -73,7 +76,8 @@ def play(folder, lengths, inner=None, **keys):
         for slot in range(env.num_envs):
             if waiting and slot not in playing:
                 playing[slot], seeds[slot] = waiting.pop(0)
-        env.reset(np.array([seed is not None for seed in seeds]), seeds)
+        if any(seeds):
+            env.reset(np.array([seed is not None for seed in seeds]), seeds)
         with timing.Timer("step"), timing.Timer("env_step"):
             env.send(np.zeros((env.num_envs, *env.action_space.shape), int))
             step = env.receive()
@@ -145,6 +149,23 @@ def test_chunks_play_at_the_speed_of_their_ticks(folder, interval, ticks):
     assert_shows(folder / "episode-0000.mp4", ticks)
 
 
+def test_an_interval_that_does_not_divide_the_chunk_shows_each_frame_at_its_own_tick(folder):
+    play(folder, [15], LocalEnvs(Lamp, 1, chunk=10), camera="images/front", interval=4)
+    assert_shows(folder / "episode-0000.mp4", [0, 4, 8, 10, 14, 15])
+
+
+def test_a_renderer_that_is_not_installed_is_a_clear_error(folder):
+    class Blind(Lamp):
+        def observe(self):
+            return self.observation_space.sample()
+
+        def render(self):
+            raise gymnasium.error.DependencyNotInstalled("pygame is not installed")
+
+    with pytest.raises(UsageError, match=r"render\(\).*pygame is not installed"):
+        play(folder, [2], LocalEnvs(Blind, 1))
+
+
 def test_several_cameras_stand_side_by_side(folder):
     play(folder, [1], camera=["images/front", "images/top"])
     first = decode(folder / "episode-0000.mp4")[0][0]
@@ -160,8 +181,31 @@ def test_a_stack_shows_its_newest_picture_without_alpha():
 def test_a_last_picture_that_belongs_to_the_next_episode_is_left_out(folder):
     inner = LocalEnvs(Lamp, 1)
     inner.has_final_observations = False
-    play(folder, [3], inner)
+    play(folder, [3], inner, camera="images/front")
     assert_shows(folder / "episode-0000.mp4", range(3))
+
+
+@pytest.mark.parametrize(("camera", "frames"), [(None, 3), ("images/front", 4)])
+def test_an_env_that_resets_in_its_step_never_ends_a_video_with_the_next_episode(folder, camera, frames):
+    vector = gymnasium.vector.SyncVectorEnv([Lamp], autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP)
+    play(folder, [3], VectorEnvs(vector), camera=camera)
+    assert_shows(folder / "episode-0000.mp4", range(frames))
+
+
+class Unrendered(Reach):
+    def render(self):
+        return None
+
+
+@pytest.mark.slow
+def test_a_render_that_gives_no_picture_is_found_before_training_and_by_check(tmp_path):
+    keys = {"env": {"target": f"{__name__}:Unrendered"}, "video": {}, "evaluate": {"episodes": 1}}
+    assert "gave no picture" in run(tmp_path, {"blind": {**keys, "train": {"steps": 64}}}, exit_code=2)
+    assert not list(tmp_path.rglob("*.safetensors"))
+    runs = {"blind": {**keys, "policy": {"type": "random"}}}
+    (tmp_path / "evaluation.yaml").write_text(json.dumps({"runs": runs}))
+    checked = rollwright("check", "evaluation.yaml", cwd=tmp_path)
+    assert (checked.returncode, "gave no picture" in checked.stderr) == (2, True)
 
 
 def test_frames_and_finalising_are_timed_beside_the_simulator(folder):

@@ -86,6 +86,8 @@ class BatchedEnv(ABC):
     """Whether actions move a real machine."""
     has_final_observations: bool = True
     """False where an ended row of `Step.observation` already belongs to the next episode."""
+    resets_in_step: bool = False
+    """True where `render` shows the next episode as soon as one has ended."""
     late_starts: bool = False
     """True where an unseeded `reset` takes one step: the slot is idle for it, and then its episode starts."""
     device: str | None = None
@@ -158,6 +160,7 @@ class EnvWrapper(BatchedEnv):
         self.seedable = env.seedable
         self.hardware = env.hardware
         self.has_final_observations = env.has_final_observations
+        self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts
         self.device = env.device
         self.fps = env.fps

@@ -37,6 +37,7 @@ class TensorEnvs(BatchedEnv):
         self._resets_itself = getattr(settings, "auto_reset", True)  # mjlab
         self._offers_final = getattr(settings, "compute_final_obs", False)  # Isaac Lab
         self._time_is_the_task = getattr(settings, "is_finite_horizon", False)
+        self.resets_in_step = self._resets_itself
         self.has_final_observations = self._offers_final or not self._resets_itself
 
         # Both declare float32 whatever a term returns, and a camera must be known as uint8.

@@ -58,6 +58,7 @@ class VectorEnvs(BatchedEnv):
         )
         self._seeds_each_slot = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
         self.seedable = self._resets_slots and self._seeds_each_slot
+        self.resets_in_step = self._mode is AutoresetMode.SAME_STEP
         self.late_starts = next_step and not self._resets_slots
         keep_fractions(inner)
         if isinstance(inner, SyncVectorEnv):

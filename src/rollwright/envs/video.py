@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium.error import DependencyNotInstalled
 from pydantic import Field, field_validator
 
 from rollwright.config.schema import Schema
 from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import Array, Tree, leaf_at
-from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step, read_success
 from rollwright.envs.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
 from rollwright.errors import UsageError
 from rollwright.imports import require
@@ -65,16 +66,29 @@ def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
             )
     if spec.interval and not spec.cameras:
         raise UsageError("video.interval needs video.camera: render() can't see inside a chunk")
-    at_once = min(env.num_envs, spec.episodes) if isinstance(spec.episodes, int) else env.num_envs
-    if at_once > MAX_OPEN_VIDEOS:
+    if (at_once := _at_once(env, spec)) > MAX_OPEN_VIDEOS:
         raise UsageError(
             f"this would record {at_once} videos at once, and the limit is {MAX_OPEN_VIDEOS}; "
             "lower video.episodes or env.num_envs"
         )
 
 
-def _not_successful(info: Mapping[str, Any]) -> bool:
-    return not info.get("is_success", info.get("success"))
+def try_render(env: BatchedEnv, spec: VideoSpec) -> None:
+    """Draw one picture, if videos will need `render()`. This resets the env, so hardware is left alone."""
+    if not (spec.cameras or env.hardware):
+        env.reset(np.ones(env.num_envs, bool), list(range(env.num_envs)))
+        _rendered(env, _at_once(env, spec) - 1)
+
+
+def _at_once(env: BatchedEnv, spec: VideoSpec) -> int:
+    return min(env.num_envs, spec.episodes) if isinstance(spec.episodes, int) else env.num_envs
+
+
+def _rendered(env: BatchedEnv, slot: int) -> np.ndarray:
+    try:
+        return side_by_side([env.render(slot)])
+    except DependencyNotInstalled as error:
+        raise UsageError(f"video needs the env's render(), which can't run: {error}") from None
 
 
 @dataclass(slots=True)
@@ -87,22 +101,15 @@ class RecordVideo(EnvWrapper):
     """Writes `folder/episode-<index>.mp4`, and names it in the last step's `info["episode_notes"]`.
 
     `index_of(slot)` is asked at an episode's first action; None means that the episode doesn't count.
-    `failed(info)` judges an episode by its last info. `fps` is the env's own rate, where it is known.
     """
 
     def __init__(
-        self,
-        env: BatchedEnv,
-        spec: VideoSpec,
-        folder: Path,
-        index_of: Callable[[int], int | None],
-        failed: Callable[[Mapping[str, Any]], bool] = _not_successful,
-        fps: float | None = None,
+        self, env: BatchedEnv, spec: VideoSpec, folder: Path, index_of: Callable[[int], int | None]
     ) -> None:
         super().__init__(env)
         check_video(env, spec)
-        self._spec, self._folder, self._index_of, self._failed = spec, folder, index_of, failed
-        self._fps = spec.fps or fps or 30
+        self._spec, self._folder, self._index_of = spec, folder, index_of
+        self._fps = spec.fps or env.fps or 30
         self._starting: dict[int, np.ndarray | None] = {}  # slot to its cameras' first frame
         self._takes: dict[int, _Take] = {}
         if spec.interval:
@@ -131,8 +138,8 @@ class RecordVideo(EnvWrapper):
             with _RECORD:
                 ticks = int(step.ticks[slot])
                 frames = self._new_frames(slot, step)[-ticks:] if ticks else []
-                for number, frame in enumerate(frames, 1):
-                    take.file.add(frame, take.ticks + ticks * number // len(frames))
+                for tick, frame in zip(self._ticks_of(len(frames), ticks), frames, strict=True):
+                    take.file.add(frame, take.ticks + tick)
                 take.ticks += ticks
             if step.ended is not None and step.ended[slot]:
                 with _FINALIZE:
@@ -159,7 +166,7 @@ class RecordVideo(EnvWrapper):
 
     def _end(self, slot: int, step: Step) -> Step:
         file, info = self._takes[slot].file, step.infos[slot]
-        if self._spec.episodes == "failed" and not self._failed(info):
+        if self._spec.episodes == "failed" and read_success(info):
             file.discard()
         else:
             file.finish()
@@ -171,13 +178,20 @@ class RecordVideo(EnvWrapper):
         return step
 
     def _new_frames(self, slot: int, step: Step) -> list[np.ndarray]:
-        if not self.has_final_observations and step.ended is not None and step.ended[slot]:
+        shows_next = not self.has_final_observations if self._spec.cameras else self.resets_in_step
+        if shows_next and step.ended is not None and step.ended[slot]:
             return []  # the picture is already of the next episode
         within = [step.infos[slot].get("frames", {}).get(camera, ()) for camera in self._spec.cameras]
         if len({len(frames) for frames in within}) == 1 and len(within[0]):
             return [side_by_side(pictures) for pictures in zip(*within, strict=True)]
         return [self._frame(slot, step.observation)]
 
+    def _ticks_of(self, count: int, ticks: int) -> list[int]:
+        """When a chunk's frames were taken. Spread evenly if some were lost, or a reward model chose them."""
+        every = self._spec.interval or ticks or 1
+        asked = [*range(every, ticks, every), ticks]
+        return asked if len(asked) == count else [ticks * number // count for number in range(1, count + 1)]
+
     def _frame(self, slot: int, observation: Tree) -> np.ndarray:
         pictures = [leaf_at(observation, camera)[slot] for camera in self._spec.cameras]
-        return side_by_side(pictures or [self.env.render(slot)])
+        return side_by_side(pictures) if pictures else _rendered(self.env, slot)

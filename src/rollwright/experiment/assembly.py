@@ -13,7 +13,7 @@ from rollwright.connectors.connector import EnvSpaces
 from rollwright.envs.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
-from rollwright.envs.video import check_video
+from rollwright.envs.video import check_video, try_render
 from rollwright.envs.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.spec import Job
@@ -63,6 +63,8 @@ def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
     if spec.video:
         with blamed_on("video"):
             check_video(env, spec.video)
+            if spec.train and not spec.env.remote:  # or a broken render() would show only after training
+                try_render(on_host(env), spec.video)
     if spec.task:
         for slot in range(env.num_envs):
             env.set_task(slot, spec.task)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rollwright.data.layout import describe
 from rollwright.envs.conformance import check_conformance
 from rollwright.envs.host import on_host
+from rollwright.envs.video import try_render
 from rollwright.errors import blamed_on
 from rollwright.experiment.assembly import build_policy, dress_env, open_env
 from rollwright.experiment.spec import Job
@@ -26,6 +27,9 @@ def check_job(job: Job) -> list[str]:
             with blamed_on("env"):
                 notes = check_conformance(on_host(env))
             lines += ["the env passes the conformance check", *(f"note: {note}" for note in notes)]
+            if spec.video and not spec.train:  # with training, dressing the env tries it
+                with blamed_on("video"):
+                    try_render(on_host(env), spec.video)
         with closing(dress_env(env, job, Path(scratch))) as dressed:
             if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not job.checkpoint:
                 return [
