@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -9,10 +10,11 @@ import pexpect
 import pytest
 
 from rollwright.errors import UsageError
+from rollwright.experiment.collection import collect
 from rollwright.experiment.output import take_output
 from rollwright.experiment.plan import read_experiment_file
 from rollwright.experiment.runner import Options, run_experiment
-from tests.experiment.workspace import TRAINING, Workspace, trouble
+from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
 
 slow = pytest.mark.slow
 
@@ -98,6 +100,36 @@ def test_check_shows_a_sweeps_expansion_and_outlasts_a_crash_and_a_hang(here):
 
 
 @slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_a_check_that_is_stopped(here, number):
+    command = here.write(a=trouble("daemon", "hang")).start("check", "night.yaml")
+    here.wait_for("hung")
+    command.send_signal(number)
+    try:
+        assert command.wait() in (130, -signal.SIGKILL)
+        wait_until(lambda: not here.processes(), 30)
+    finally:
+        for process in here.processes():
+            process.kill()
+        command.communicate()
+
+
+def test_collect_writes_nothing_into_a_project_that_has_a_folder_named_runs(here):
+    (here.write(a={}).path / "night.yaml").rename(here.path / "experiment.yaml")
+    (here.path / "runs" / "tensorboard").mkdir(parents=True)
+    before = set(here.path.iterdir())
+    with pytest.raises(UsageError, match="not the output folder"):
+        collect(here.path)
+    assert set(here.path.iterdir()) == before
+
+
+def test_an_output_name_that_the_system_refuses_is_a_clear_error(here):
+    plan = read_experiment_file(here.write(a={}).path / "night.yaml")
+    with pytest.raises(UsageError, match="too long"):
+        run_experiment(plan, Options(here.path / ("x" * 300)))
+
+
+@slow
 def test_a_missed_bound_exits_1_and_gives_the_value_and_the_bound(here):
     done = here.write(a={"gate": {"lower_thresholds": {"reward": 501}}}).run()
     assert done.returncode == 1
@@ -148,6 +180,9 @@ def test_a_run_waits_for_the_checkpoint_it_uses_and_fails_with_its_source(here):
     assert here.run("--jobs", 4).returncode == 1
     assert here.episodes("replay") == here.episodes("ppo")
     assert "checkpoint of broken:seed-0" in here.result("stranded")["error"]
+    shutil.rmtree(here.folder("ppo"))
+    done = here.run("--resume")
+    assert done.returncode == 2 and "replay:seed-0 was made with its earlier checkpoint" in done.stderr
 
 
 @slow

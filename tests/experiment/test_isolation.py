@@ -27,7 +27,7 @@ def night(tmp_path_factory):
         flaky=trouble("segfault", times=2, retries=3),
         hopeless=trouble("raise", retries=1),
         unwatched=trouble("kill_keeper", at=3),
-        close_crashes=trouble("segfault", at="close"),
+        close_crashes=trouble("draft", "segfault", at="close"),
         close_hangs=trouble("daemon", "hang", at="close", exit_timeout_s=2),
         exit_hangs=trouble("hang", at="atexit", exit_timeout_s=2),
         stalls=trouble("wait", timeout_s=1),
@@ -89,6 +89,7 @@ def test_trouble_after_the_work_costs_no_result(night, name):
     result = night.result(name)
     assert result["status"] == "completed" and "the work is done" in result["warning"]
     assert result["metrics"]["reward"] == night.result("healthy")["metrics"]["reward"]
+    assert night.files(name) == night.files("healthy")
 
 
 def test_no_process_is_left(night):

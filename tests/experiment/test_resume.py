@@ -11,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 
@@ -72,8 +71,76 @@ def test_sigterm_writes_a_checkpoint_and_resume_skips_what_is_completed(tmp_path
     assert here.run("--resume").returncode == 0
     assert here.result("done") == done
     assert here.result("ppo")["duration_s"] > interrupted["duration_s"]
-    steps = read_scalars(here.folder("ppo"))["Steps/Executed"].steps
-    assert steps[-1] == 2048 and all(0 < stride < 2 * 64 for stride in np.diff(steps, prepend=0))
+    assert read_scalars(here.folder("ppo"))["Steps/Executed"].steps.tolist() == CURVE
+    timers = RunFolder(here.folder("ppo")).read_timings()
+    assert timers["step"].count == 2048 + sum(episode["length"] for episode in here.episodes("ppo"))
+    assert timers["learn"].count == len(CURVE)
+
+
+def test_a_run_whose_result_was_lost_keeps_its_timers(tmp_path):
+    here = Workspace(tmp_path)
+    whole, folder = attempt(here, {}, resume=False), RunFolder(here.folder("a"))
+    folder.write_timings(timing.snapshot())
+    folder.bookmark.unlink()
+    attempt(here, {}, resume=True)
+    assert timing.snapshot()["step"].count == whole.steps
+
+
+@pytest.mark.slow
+def test_no_earlier_pass_stands_for_a_run_that_is_being_redone(tmp_path):
+    here = Workspace(tmp_path).write(a=trouble("wait", at=3))
+    (here.marks / "go").touch()
+    assert here.run().returncode == 0
+    shutil.rmtree(here.folder("a"))
+    for mark in ("go", "waiting"):
+        (here.marks / mark).unlink()
+    command = here.start("run", "night.yaml", "--resume")
+    here.wait_for("waiting")
+    command.kill()
+    command.communicate()
+    assert json.loads((here.out / "kpi.json").read_text())["a:seed-0"]["success"] is False
+    assert "<failure" in (junit := (here.out / "junit.xml").read_text()) or "<error" in junit
+    assert not (here.out / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_resume_refuses_other_weights_and_foreign_work_and_warns_of_changed_code(tmp_path):
+    here, other = Workspace(tmp_path / "here"), Workspace(tmp_path / "other")
+    attempt(other, {**PPO, "train": {**TRAINING, "steps": 64}}, resume=False)
+    shutil.copytree(other.folder("a") / "checkpoint", here.path / "model")
+    here.write(a={"policy": {"type": "checkpoint", "path": "model"}})
+    assert here.run("--in-process").returncode == 0
+
+    with (here.path / "troubled.py").open("a") as module:
+        module.write("# mended\n")
+    done = here.run("--resume")
+    assert done.returncode == 0 and "troubled.py has changed since a:seed-0" in done.stderr
+
+    shutil.copy(here.path / "model" / "best.safetensors", here.path / "model" / "last.safetensors")
+    done = here.run("--resume")
+    assert done.returncode == 2 and "model has changed since" in done.stderr
+
+    foreign = json.dumps({**here.result("a"), "seed": 1})
+    (here.folder("a") / "result.json").write_text(foreign)
+    done = here.run("--resume")
+    assert done.returncode == 2 and "comes from another run" in done.stderr
+    assert (here.folder("a") / "result.json").read_text() == foreign
+
+
+@pytest.mark.slow
+def test_a_resume_that_dies_at_once_still_counts_what_is_stored_and_earlier_retries(tmp_path):
+    here = Workspace(tmp_path).write(a={"env": {"target": "flaky:make"}, "retries": 1})
+    source = "import troubled\ndef make():\n    return troubled.Walk(['segfault'], {})\n"
+    (here.path / "flaky.py").write_text(
+        source.format("'reset 3' if troubled.Walk(['raise'], times=1) else None")
+    )
+    assert here.run().returncode == 1
+    before = here.result("a")
+    (here.path / "flaky.py").write_text(source.format("'reset 1'"))
+    assert here.run("--resume").returncode == 1
+    after = here.result("a")
+    assert (after["episodes"], after["steps"]) == (2, sum(e["length"] for e in here.episodes("a")))
+    assert after["retried_errors"][0] == before["retried_errors"][0]
 
 
 def assert_readable(out):

@@ -61,6 +61,7 @@ TROUBLES = {
     "kill_keeper": lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(1000)),
     "daemon": spawn_daemon,
     "chatter": chatter,
+    "draft": lambda: Path("results/night/runs/close_crashes/seed-0/.timings.json.1-2.tmp").touch(),
 }
 
 

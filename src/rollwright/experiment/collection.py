@@ -10,14 +10,15 @@ from pathlib import Path
 from rollwright.experiment.progress import say
 from rollwright.experiment.summary import print_summary
 from rollwright.gate.own import gate_experiment, judge_run
-from rollwright.results.experiment import PLAN_FILE, ExperimentResults, read_experiment
+from rollwright.results.experiment import PLAN_FILE, ExperimentResults, is_experiment, read_experiment
 from rollwright.results.locks import taking_turns
 from rollwright.results.merge import merge_timings
+from rollwright.results.records import remove_drafts
 
 
 def collect(path: Path) -> bool:
     """Rebuild the merged files from the run folders. Return whether every planned run passed."""
-    if not (path / PLAN_FILE).exists() and (path / "runs").is_dir():
+    if is_experiment(path) and not (path / PLAN_FILE).exists():
         _plan_again(path)
     planned = {run.folder.path for run in read_experiment(path).runs}
     if strays := sorted(set(path.glob("runs/*/seed-*")) - planned):
@@ -30,6 +31,7 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
     """Merge, print the table, and return whether the runs passed: all that were planned, or just `only`."""
     with taking_turns(path):
         experiment = read_experiment(path)
+        remove_drafts(path.iterdir())
         runs = [run for run in experiment.runs if only is None or run.job in only]
         # If each of a thousand pieces merged them all, the merging would outlast the work.
         merging = only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs)
@@ -37,11 +39,11 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
         reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
         print_summary(runs, reasons)
         failed = sum(bool(reasons[run.job]) for run in runs)
-        verdict = (
-            f"FAILED: {failed} of {len(runs)} did not pass"
-            if failed
-            else f"passed: {len(runs)} of {len(runs)}"
-        )
+        verdict = f"FAILED: {failed} of {len(runs)} did not pass"
+        if not failed:
+            verdict = f"passed: {len(runs)} of {len(runs)}"
+        if others := len(experiment.runs) - len(runs):
+            verdict += f" (--only leaves out {others:,} more)"
         say(f"\n{experiment.name} {verdict}", sys.stdout)
         if merging:
             say(f"files in {path}: {', '.join(_merge(experiment))}", sys.stdout)
@@ -50,6 +52,14 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
                 f"files in {path / 'runs'}; to merge the pieces so far: rollwright collect {path}", sys.stdout
             )
     return not failed
+
+
+def withdraw_verdict(path: Path) -> None:
+    """Before runs are redone: if the command is killed, no earlier pass may stand for them."""
+    with taking_turns(path):
+        if (path / "kpi.json").exists():
+            gate_experiment(path)
+        (path / "report.html").unlink(missing_ok=True)
 
 
 def load_ahead() -> None:

@@ -10,13 +10,15 @@ from rollwright.errors import UsageError
 from rollwright.experiment import provenance
 from rollwright.experiment.execution.account import Account, Ending
 from rollwright.experiment.execution.orders import Ended, Executor, Notice, Order
+from rollwright.experiment.inputs import record_inputs
 from rollwright.experiment.interrupts import Interrupts
-from rollwright.experiment.output import Output, remove_drafts
+from rollwright.experiment.output import Output
 from rollwright.experiment.plan import Piece, Plan
 from rollwright.experiment.progress import PlainProgress
 from rollwright.experiment.schedule import Schedule, robot_addresses
 from rollwright.experiment.spec import Job
 from rollwright.results.locks import is_claimed
+from rollwright.results.records import remove_drafts
 from rollwright.timing.tree import format_tree
 
 POLL_S = 0.1
@@ -78,7 +80,8 @@ class Dispatch:
             self._end(Account(self._order(piece)).settle(Ending("failed", cause)), progress)
         for piece in self._schedule.take_startable():
             if self.resume:
-                remove_drafts(self.output.folder(piece).path)
+                remove_drafts(self.output.folder(piece).path.rglob(".*"))
+            record_inputs(self.output.folder(piece), self.plan.runs[piece.name].spec, self.plan.source_dir)
             progress.start(str(piece))
             executor.start(self._order(piece))
 

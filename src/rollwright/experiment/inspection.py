@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from rollwright.config.document import read_document
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.checks import check_job
 from rollwright.experiment.execution import descendants
-from rollwright.experiment.execution.channel import Channel
+from rollwright.experiment.execution.channel import Channel, wait_for_any
 from rollwright.experiment.execution.endings import describe_exit
 from rollwright.experiment.plan import Piece, Plan, PlannedRun, read_experiment_file
 from rollwright.experiment.progress import say
@@ -61,27 +61,51 @@ def _describe(plan: Plan, run: PlannedRun) -> str:
 
 def _check_apart(plan: Plan, run: PlannedRun) -> int:
     """In a process of its own: a simulator may crash or hang, and some start only once in a process."""
-    patience_s = min(run.spec.timeout_s or math.inf, run.spec.startup_timeout_s, 1e6)
+    ours, theirs = Channel.pair()
+    if (watcher := os.fork()) == 0:
+        code = 1
+        try:
+            ours.close()
+            code = _watch_check(plan, run, theirs)
+        finally:
+            os._exit(code)
+    theirs.close()
+    try:
+        ours.receive(wait=True)  # until the watcher has gone
+    finally:
+        ours.close()
+        code = os.waitstatus_to_exitcode(os.waitpid(watcher, 0)[1])
+    return code if code >= 0 else 1
+
+
+def _watch_check(plan: Plan, run: PlannedRun, command: Channel) -> int:
+    """Runs none of the user's code, so it can end what the check started even if the command is killed."""
+    os.setsid()
     descendants.adopt_orphans()
-    verdict, to_parent = Channel.pair()
+    verdict, to_watcher = Channel.pair()
     if (pid := os.fork()) == 0:
         try:
+            command.close()
             descendants.die_with_parent()
-            os.setsid()
-            signal.setitimer(signal.ITIMER_REAL, patience_s)
-            to_parent.send({"code": _check_run(plan, run)})
+            os.setpgid(0, 0)
+            to_watcher.send({"code": _check_run(plan, run)})
             sys.stderr.flush()
         finally:
             os._exit(0)
-    try:
-        exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    finally:
-        descendants.end_descendants(os.getpid(), session=pid)
-    with contextlib.closing(verdict), contextlib.closing(to_parent):
-        if messages := verdict.receive():
-            return messages[0]["code"]
-    what = f"hung for {patience_s:g} s" if exit_code == -signal.SIGALRM else describe_exit(exit_code)
-    say(f"error: {run.document.error((), f'the process that checked it {what}')}", sys.stderr)
+    to_watcher.close()
+    patience_s = min(run.spec.timeout_s or math.inf, run.spec.startup_timeout_s)
+    deadline, what = time.monotonic() + patience_s, f"hung for {patience_s:g} s"
+    while not command.ended and time.monotonic() < deadline:
+        wait_for_any([command], 0.02)
+        command.receive()
+        if (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            what = describe_exit(os.waitstatus_to_exitcode(ended[1]))
+            break
+    descendants.end_descendants(os.getpid())
+    if messages := verdict.receive():
+        return messages[0]["code"]
+    if not command.ended:
+        say(f"error: {run.document.error((), f'the process that checked it {what}')}", sys.stderr)
     return 1
 
 

@@ -25,12 +25,15 @@ class Interrupts:
         self.level = 2 if again else max(self.level, 1)
 
 
+def stop_signals() -> list[int]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))]
+
+
 @contextlib.contextmanager
 def catching_interrupts() -> Iterator[Interrupts]:
-    interrupts, numbers = Interrupts(), [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, interrupts.handle) for number in numbers}
+    interrupts = Interrupts()
+    before = {number: signal.signal(number, interrupts.handle) for number in stop_signals()}
     try:
         yield interrupts
     finally:

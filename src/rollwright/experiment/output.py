@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import resource
 import shutil
@@ -18,10 +19,10 @@ from rollwright.files import write_whole
 from rollwright.results import locks
 from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan, write_plan
 from rollwright.results.folder import RunFolder
+from rollwright.results.records import is_draft
 
 MAX_DIFFERENCES = 30
 COPY_FILE = "experiment.yaml"
-_DRAFT = re.compile(r"\..+\.[0-9]+-[0-9]+\.tmp")  # what `write_whole` leaves when it is killed
 
 
 @dataclass(frozen=True)
@@ -54,21 +55,17 @@ def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bo
             descriptors.append(held.enter_context(locks.claim(folder)))
             if not resume and _holds_work(folder):
                 raise UsageError(f"{folder} exists and is never overwritten; add --resume to continue it")
-        completed = {Piece(run.name, run.seed) for run in read_experiment(path).runs if run.completed}
+        runs = {Piece(run.name, run.seed): run for run in read_experiment(path).runs}
+        for piece in only or runs:
+            if runs[piece].foreign:  # continued, its episodes and checkpoint would pass for this run's
+                raise UsageError(f"{runs[piece].damage}; move that folder away to run {piece} anew")
+        completed = {piece for piece, run in runs.items() if run.completed}
         yield Output(path, descriptors, is_new, completed)
 
 
 def record_plan(path: Path, plan: Plan) -> None:
     specs = {name: (run.spec.seeds, run.spec.model_dump(mode="json")) for name, run in plan.runs.items()}
     write_plan(path, plan.name, specs)
-
-
-def remove_drafts(folder: Path) -> None:
-    """Delete the half-written files that a kill left in a run's folder."""
-    for path in folder.rglob(".*.tmp"):
-        if _DRAFT.fullmatch(path.name):
-            with contextlib.suppress(OSError):
-                path.unlink()
 
 
 def discard_output(path: Path) -> None:
@@ -80,7 +77,7 @@ def discard_output(path: Path) -> None:
 
 def _check(path: Path, plan: Plan, adds: bool) -> bool:
     """Return whether the folder is new."""
-    if path.exists() and not path.is_dir():
+    if os.path.exists(path) and not path.is_dir():
         raise UsageError(f"{path} is a file, not a folder; choose another --out")
     if not _holds_work(path):
         return True
@@ -106,7 +103,7 @@ def _check(path: Path, plan: Plan, adds: bool) -> bool:
 
 def _holds_work(folder: Path) -> bool:
     try:
-        return any(p.name not in locks.LOCK_FILES and not _DRAFT.fullmatch(p.name) for p in folder.iterdir())
+        return any(p.name not in locks.LOCK_FILES and not is_draft(p) for p in folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:

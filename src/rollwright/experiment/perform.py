@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollwright import timing
-from rollwright.envs.interface import BatchedEnv, read_success
+from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.video import RecordVideo
 from rollwright.errors import RollwrightError, blamed_on
 from rollwright.events import read_scalars
@@ -86,10 +86,12 @@ class _Run:
         policy = build_policy(self.job, self.env)
         done = folder.read_episodes() if resume else []
         bookmark = Bookmark(folder, resume=bool(done))
-        timers = bookmark.timers
+        # A run whose result was lost has no bookmark any more, but has its final timings.
+        timers = bookmark.timers or (folder.read_timings() if done else {})
         if resume and spec.train and (folder.checkpoint / LAST).exists():
             policy = Checkpoint.read(folder.checkpoint)
-            timers = timers or timers_from_json(policy.progress["timers"], folder.checkpoint / LAST)
+            trained = timers_from_json(policy.progress["timers"], folder.checkpoint / LAST)
+            timers = max(timers, trained, key=lambda stored: stored["step"].count if "step" in stored else 0)
         elif done and spec.train:
             raise RollwrightError(
                 f"{folder.path} holds episodes but not the checkpoint that played them; "
@@ -99,6 +101,11 @@ class _Run:
         training = (
             self._training(policy, spec.train) if spec.train and isinstance(policy, Checkpoint) else None
         )
+        self.tally.episodes = len(done)
+        if training:
+            self._note_training(training)
+        else:
+            self.tally.steps = sum(episode["length"] for episode in done)
         self.progress(Progress("built"))
 
         trained_steps = training.standing.steps if training else 0
@@ -145,14 +152,7 @@ class _Run:
         spec, tally = self.job.spec, self.tally
         schedule = Schedule(self.env, count, self.job.seed, {episode["index"] for episode in episodes})
         if spec.video:
-            self.env = RecordVideo(
-                self.env,
-                spec.video,
-                self.folder.videos,
-                schedule.playing.__getitem__,
-                lambda info: not read_success(info),
-                self.env.fps,
-            )
+            self.env = RecordVideo(self.env, spec.video, self.folder.videos, schedule.playing.__getitem__)
 
         def pulse() -> None:
             tally.moved = True
@@ -164,9 +164,6 @@ class _Run:
         peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, schedule.stop)
         for episode in episodes:
             peek(episode)
-        tally.episodes = len(episodes)
-        if spec.train is None:
-            tally.steps = sum(episode["length"] for episode in episodes)
         bookmark.begin()
         try:
             for episode in play(loop, schedule):

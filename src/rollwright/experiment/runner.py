@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.experiment.collection import conclude, load_ahead
+from rollwright.experiment.collection import conclude, load_ahead, withdraw_verdict
 from rollwright.experiment.dispatch import Dispatch
 from rollwright.experiment.execution.orders import Executor, Update
+from rollwright.experiment.inputs import check_stored_work
 from rollwright.experiment.interrupts import catching_interrupts
 from rollwright.experiment.output import discard_output, take_output
 from rollwright.experiment.plan import Plan
@@ -39,7 +40,7 @@ class Options:
 
 def run_experiment(plan: Plan, options: Options) -> int:
     """Return 0 passed, 1 a gate or a run failed, 2 a run found a mistake in the file, 130 interrupted."""
-    path = (options.out or Path("results", plan.name)).expanduser()
+    path = Path(os.path.expanduser(options.out or Path("results", plan.name)))
     pieces = plan.select(options.only)
     for note in plan.notes:
         say(f"note: {note}", sys.stderr)
@@ -47,14 +48,17 @@ def run_experiment(plan: Plan, options: Options) -> int:
         output = stack.enter_context(
             take_output(path, plan, pieces if options.only else None, options.resume)
         )
+        check_stored_work(plan, output, pieces)
         todo = [piece for piece in pieces if piece not in output.completed]
         if len(todo) < len(pieces):
             say(f"{len(pieces) - len(todo)} of {len(pieces)} runs are already completed", sys.stderr)
         jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
         dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace)
+        if todo:
+            withdraw_verdict(path)
         interrupted = _perform(dispatch, options, stack) if todo else False
         faults = [ended for ended in dispatch.ended.values() if ended.fault]
-        if faults and output.is_new and not options.only and _all_refused(dispatch):
+        if faults and output.is_new and not (options.only or interrupted) and _all_refused(dispatch):
             discard_output(path)  # or the corrected file would be turned away from it
         else:
             passed = conclude(path, {str(piece) for piece in pieces} if options.only else None)
@@ -101,8 +105,8 @@ def _executor(dispatch: Dispatch, options: Options, show: Callable[[Update], Non
 
 
 def _all_refused(dispatch: Dispatch) -> bool:
-    """Whether each run met a mistake in the file, or waited for one that did."""
+    """Whether each run met a mistake in the file, or waited for one that did, before its first step."""
     return all(
-        ended.fault or (dispatch.plan.source_of(piece) and ended.result["steps"] == 0)
+        (ended.fault or dispatch.plan.source_of(piece)) and ended.result["steps"] == 0
         for piece, ended in dispatch.ended.items()
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class RunResults:
     """The run's keys, after `shared`, sweeps and overrides, as JSON."""
     damage: str | None = None
     """Why a result.json that exists can't be used."""
+    foreign: bool = False
+    """Whether the folder holds the work of another run, seed or experiment file."""
 
     @property
     def job(self) -> str:
@@ -50,7 +53,7 @@ class ExperimentResults:
 
 def is_experiment(path: Path) -> bool:
     """Whether `path` is the output folder of `rollwright run`."""
-    return (path / PLAN_FILE).is_file() or any(path.glob("runs/*/seed-*/result.json"))
+    return os.path.isfile(path / PLAN_FILE) or any(path.glob("runs/*/seed-*/result.json"))
 
 
 def write_plan(path: Path, name: str, runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]]) -> None:
@@ -117,5 +120,5 @@ def _read_run(path: Path, name: str, seed: int, planned: dict[str, Any] | None) 
     spec = result.get("spec", {}) if planned is None else planned
     if (result.get("name", name), result.get("seed", seed), result.get("spec", spec)) != (name, seed, spec):
         damage = f"{folder.result} comes from another run, seed or experiment file"
-        return RunResults(name, seed, folder, None, spec, damage)
+        return RunResults(name, seed, folder, None, spec, damage, foreign=True)
     return RunResults(name, seed, folder, result, spec)

@@ -67,6 +67,11 @@ class RunFolder:
         return self.path / "resume.json"
 
     @property
+    def inputs(self) -> Path:
+        """Exists where the run names files of the user's."""
+        return self.path / "inputs.json"
+
+    @property
     def result(self) -> Path:
         return self.path / "result.json"
 

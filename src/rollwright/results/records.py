@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +18,18 @@ class DamagedError(UsageError):
 
     def __init__(self, where: Path | str, cause: object) -> None:
         super().__init__(f"{where} is damaged: {cause}")
+
+
+def is_draft(path: Path) -> bool:
+    """Whether it is what `write_whole` leaves when it is killed."""
+    return re.fullmatch(r"\..+\.[0-9]+-[0-9]+\.tmp", path.name) is not None
+
+
+def remove_drafts(paths: Iterable[Path]) -> None:
+    """Only where nothing is writing."""
+    with contextlib.suppress(OSError):  # a draft harms no reader
+        for path in filter(is_draft, paths):
+            path.unlink()
 
 
 def _refuse_constant(name: str) -> NoReturn:

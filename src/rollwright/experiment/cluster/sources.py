@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rollwright.errors import UsageError
 from rollwright.experiment.cluster.parcels import Change
+from rollwright.experiment.inputs import policy_paths
 from rollwright.experiment.plan import Plan
 from rollwright.results.experiment import PLAN_FILE
 
@@ -43,9 +44,8 @@ def shipped_name(path: Path) -> str:
 
 def _named_paths(plan: Plan) -> Iterator[Path]:
     for run in plan.runs.values():
-        for key in ("path", "vec_normalize", "weights"):
-            written = getattr(run.spec.policy, key, None)
-            if isinstance(written, str) and not Path(written).expanduser().is_absolute():
+        for written in policy_paths(run.spec):
+            if not os.path.isabs(os.path.expanduser(written)):
                 yield plan.source_dir / written
 
 

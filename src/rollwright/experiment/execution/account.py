@@ -74,6 +74,7 @@ class Account:
         train_duration_s = tally.get("train_duration_s")
         duration_s = time.monotonic() - self._start + (self._earlier.get("duration_s") or 0)
         completed = ending.status == "completed"
+        retried = [*(self._earlier.get("retried_errors") or ()), *self.retried]
         return _without_nan(
             {
                 "name": job.name,
@@ -91,8 +92,8 @@ class Account:
                 "trained": job.spec.train is not None,
                 "on_hardware": tally.get("on_hardware", False),
                 "stopped_early": tally.get("stopped_early", False),
-                "retries": len(self.retried),
-                "retried_errors": self.retried,
+                "retries": len(retried),
+                "retried_errors": retried,
                 "log_tail": None if completed else self._log_tail(),
                 "started_at": self._started_at,
                 "versions": self.versions,

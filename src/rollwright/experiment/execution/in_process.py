@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from collections.abc import Callable
 
 from rollwright import timing
@@ -10,6 +11,7 @@ from rollwright.experiment.execution.account import Account, Ending
 from rollwright.experiment.execution.channel import Message
 from rollwright.experiment.execution.orders import News, Order, Update
 from rollwright.experiment.execution.worker import Work
+from rollwright.experiment.interrupts import stop_signals
 from rollwright.files import WriteError
 from rollwright.timing.tree import format_tree
 
@@ -38,7 +40,7 @@ class InProcessExecutor:
         except OSError as error:
             raise WriteError(order.path, error) from error
         work = Work(order, hear)
-        before = {int(number): signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.getsignal(number) for number in stop_signals()}
         for number in before:
             signal.signal(number, interrupt)
         try:
@@ -52,6 +54,8 @@ class InProcessExecutor:
         self._ended.append(account.settle(ending))
 
     def poll(self, timeout_s: float) -> list[News]:
+        if not self._ended:  # waiting for another command's checkpoint
+            time.sleep(timeout_s)
         ended, self._ended = self._ended, []
         return ended
 

@@ -21,6 +21,7 @@ from rollwright.experiment.execution.limits import Cause, Limits
 from rollwright.experiment.execution.orders import Order
 from rollwright.experiment.execution.worker import become_worker
 from rollwright.files import WriteError
+from rollwright.results.records import remove_drafts
 
 INTERIM_S = 15.0
 _UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
@@ -60,6 +61,7 @@ class _Keeper:
             account.retried.append(ending.error or "")
             account.ending, account.built = None, False
             account.note(f"retry {len(account.retried)} of {self._order.job.spec.retries}")
+        remove_drafts(self._order.path.rglob(".*"))  # a run that is killed as it closes is never resumed
         self._command.send(news_to_json(account.settle(ending)))
 
     def _on_sigterm(self, *_: object) -> None:

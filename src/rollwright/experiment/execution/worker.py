@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rollwright import timing
-from rollwright.errors import RollwrightError, UsageError
+from rollwright.errors import RollwrightError
 from rollwright.experiment import provenance
 from rollwright.experiment.execution import descendants
 from rollwright.experiment.execution.account import Ending
@@ -55,7 +55,7 @@ class Work:
                 self._perform()
         except BaseException as raised:
             error = raised
-            if not isinstance(raised, UsageError | KeyboardInterrupt):
+            if not isinstance(raised, RollwrightError | KeyboardInterrupt):  # ours say it all
                 with contextlib.suppress(OSError):  # a full disk
                     traceback.print_exception(raised)
         self._send(self._conclusion(error))
