@@ -16,11 +16,13 @@ from rollwright.compare.comparison import MARGIN, compare, corrected_confidence
 from rollwright.compare.measures import Question, across_seeds, by_episodes, by_seeds
 from rollwright.compare.quality import run_verdict
 from rollwright.compare.runs import METRICS, Folder, Run, Trial
+from rollwright.evidence.sequential import RateTest
 from rollwright.gate.confidence import judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
 QUESTIONS = [Question(metric, corrected_confidence(1), MARGIN) for metric in METRICS]
 Rng = np.random.Generator
+Shapes = tuple[tuple[int, int], tuple[int, int]]  # the baseline's and the candidate's seeds and episodes
 
 # Returns of shape (seeds, episodes), given each seed's luck in training: a standard normal, or 0 untrained.
 # Their means are near zero where possible, so that the margin hides no false verdict.
@@ -28,6 +30,7 @@ RETURNS: dict[str, Callable[[Rng, np.ndarray, tuple[int, int]], np.ndarray]] = {
     "normal": lambda rng, luck, shape: luck + rng.normal(size=shape),
     "skewed": lambda rng, luck, shape: -np.exp(0.5 * luck + rng.normal(size=shape)),
     "two-peaked": lambda rng, luck, shape: 10.0 * (luck + 0.3 * rng.normal(size=shape) > 0) - 5,
+    "rare failures": lambda rng, luck, shape: 1 - 10.0 * (luck + rng.normal(size=shape) > 1.3),
 }
 
 
@@ -38,13 +41,16 @@ def play(rng: Rng, returns: str, rate: float, shape: tuple[int, int], lucky: boo
     return [RETURNS[returns](rng, luck[0], shape), (rng.random(shape) < rates).astype(float)]
 
 
-def verdict(rng: Rng, design: str, returns: str, rates: tuple[float, float], shape: tuple[int, int]) -> str:
-    before, after = (play(rng, returns, rate, shape, design == "trained") for rate in rates)
+def verdict(rng: Rng, design: str, returns: str, rates: tuple[float, float], shapes: Shapes) -> str:
+    before, after = (
+        play(rng, returns, rate, shape, design == "trained")
+        for rate, shape in zip(rates, shapes, strict=True)
+    )
     if design == "paired":  # half of the episodes go the same way on both sides, where the rates are equal
-        alike = (rng.random(shape) < 0.5) & (rates[0] == rates[1])
+        alike = (rng.random(shapes[0]) < 0.5) & (rates[0] == rates[1])
         after = [np.where(alike, old, new) for old, new in zip(before, after, strict=True)]
     measures = [
-        by_seeds(question, across_seeds(question, old), across_seeds(question, new))
+        by_seeds(question, across_seeds(question, old), across_seeds(question, new), min(old.size, new.size))
         if design.startswith("trained")
         else by_episodes(question, old.ravel(), new.ravel(), design == "paired")
         for question, old, new in zip(QUESTIONS, before, after, strict=True)
@@ -62,6 +68,21 @@ def many_runs(rng: Rng, runs: int) -> bool:
 
     sides = [Folder("", Path(), {str(k): run(str(k)) for k in range(runs)}, ours=True) for _ in range(2)]
     return any(run.quality.verdict in ("worse", "better") for run in compare(*sides).runs)
+
+
+def stopped_runs(rng: Rng) -> bool:
+    """Whether two evaluations of one policy get a verdict, when each may stop at a bound at its own rate."""
+
+    def side() -> Folder:
+        outcomes, test = (rng.random(200) < 0.7).tolist(), RateTest(0.7, 0.95)
+        stopped = test.feed(outcomes) is not None
+        episodes = [
+            {"reward": 1 + 3 * won, "success": won} for won in outcomes[: test.successes + test.failures]
+        ]
+        trial = Trial("seed-0", Path(), episodes=episodes, stopped_early=stopped)
+        return Folder("", Path(), {"a": Run("a", [trial])}, ours=True)
+
+    return compare(side(), side()).verdict in ("worse", "better")
 
 
 def stop_early(rng: Rng, rate: float, most: int) -> tuple[bool, bool, int]:
@@ -89,23 +110,30 @@ def main(tries: int = 1000) -> bool:
     )
     cells = [("trained", shape) for shape in itertools.product((3, 4, 5, 10), (10, 200))]
     cells += itertools.product(("paired", "unpaired"), ((1, 10), (1, 50), (1, 200), (3, 10), (10, 200)))
-    for design, shape in cells:
+    sized = [(design, (shape, shape)) for design, shape in cells]
+    sized += [("trained", ((10, 50), (3, 50))), *(("unpaired", ((1, 200), (1, n))) for n in (10, 30))]
+    for design, shapes in sized:
         false = {
             returns: np.mean(
                 [
-                    verdict(rng, design, returns, (rate, rate), shape) in ("worse", "better")
+                    verdict(rng, design, returns, (rate, rate), shapes) in ("worse", "better")
                     for _ in range(tries)
                 ]
             )
-            for returns, rate in zip(RETURNS, (0.5, 0.8, 0.95), strict=True)
+            for returns, rate in zip(RETURNS, (0.5, 0.8, 0.95, 0.9), strict=True)
         }
         worst = max(false, key=lambda returns: false[returns])
-        met.append(show(f"  {design}, {shape[0]} x {shape[1]} episodes ({worst})", false[worst], "<=", 0.05))
+        sizes = " against ".join(f"{seeds} x {episodes}" for seeds, episodes in dict.fromkeys(shapes))
+        met.append(show(f"  {design}, {sizes} episodes ({worst})", false[worst], "<=", 0.05))
     false_any = np.mean([many_runs(rng, 10) for _ in range(tries)])
     met.append(show("  any of 10 runs, 30 episodes each", false_any, "<=", 0.05))
+    false_stopped = np.mean([stopped_runs(rng) for _ in range(tries)])
+    met.append(show("  evaluations that may stop early", false_stopped, "<=", 0.05))
 
     def power(design: str, seeds: int) -> float:
-        verdicts = [verdict(rng, design, "normal", (0.8, 0.5), (seeds, 100)) for _ in range(tries)]
+        verdicts = [
+            verdict(rng, design, "normal", (0.8, 0.5), ((seeds, 100), (seeds, 100))) for _ in range(tries)
+        ]
         return verdicts.count("worse") / tries
 
     print("A drop in success from 0.8 to 0.5 at 100 episodes, called worse")

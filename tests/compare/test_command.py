@@ -1,14 +1,16 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from rollwright.cli import app
-from rollwright.compare.comparison import compare_paths
+from rollwright.compare.comparison import compare_paths, corrected_confidence
 from rollwright.compare.display import as_markdown, as_text
+from rollwright.compare.wording import confidence
 from tests.compare.folders import episodes, noisy, timers, write_folder
 
 
@@ -62,3 +64,16 @@ def test_users_text_stays_text(tmp_path, name):
     assert not any("@" in child.content for child in inline if child.type == "text")
     cells = [tokens[k + 1].content for k, token in enumerate(tokens) if token.type == "td_open"]
     assert cells[1] == "worse"
+
+
+@pytest.mark.parametrize(("runs", "shown"), [(1, "98.5%"), (10, "99.85%"), (1000, "99.9985%")])
+def test_no_interval_is_called_a_100_percent_one(runs, shown):
+    assert confidence(corrected_confidence(runs)) == shown
+
+
+def test_a_folders_name_starts_no_markdown_block(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path(folder(Path("1. try")))
+    tokens = MarkdownIt("commonmark").parse(as_markdown(compare_paths(path, path)))
+    assert tokens[3].type == "paragraph_open"
+    assert "1. try" in tokens[4].content

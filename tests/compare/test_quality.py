@@ -218,3 +218,95 @@ def test_one_run_of_a_folder_can_be_compared_alone(tmp_path):
     before = write_folder(tmp_path / "a", {"kept": good, "gone": good})
     after = write_folder(tmp_path / "b", {"kept": good})
     assert compare_paths(before / "runs" / "kept", after / "runs" / "kept").verdict == "same"
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_small_sample_that_missed_the_rare_failures_is_no_change(compared, swapped):
+    many, few = episodes([100] * 180 + [3] * 20, seeded=False), episodes([100] * 10, seeded=False)
+    sides = ([few], [many]) if swapped else ([many], [few])
+    assert compared(*sides).verdict == "inconclusive"
+
+
+def test_a_few_seeds_that_missed_the_bad_luck_are_no_change(compared):
+    def seeds(*means):
+        return [episodes([mean] * 10) for mean in means]
+
+    assert (
+        compared(seeds(*[100, 200, 300, 400, 500] * 2), seeds(500, 500, 500), TRAINED).verdict
+        == "inconclusive"
+    )
+
+
+@pytest.mark.parametrize(("seeds", "spec"), [(1, {}), (3, TRAINED)])
+def test_a_return_of_0_or_1_is_as_unsure_as_a_success_rate(compared, seeds, spec):
+    few, many = ([episodes([1] * n)] * seeds for n in (10, 500))
+    assert compared(few, few, spec).verdict == "inconclusive"
+    assert compared(many, many, spec).verdict == "same"
+
+
+@pytest.mark.parametrize("won", [True, False])
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_seeds_of_one_episode_each_prove_nothing(compared, won, seeds):
+    before, after = ([episodes([7 * outcome], [outcome])] * seeds for outcome in (True, won))
+    quality = compared(before, after, TRAINED)
+    assert {measure.verdict for measure in quality.metrics.values()} == {"inconclusive"}
+
+
+def test_playing_one_checkpoint_with_three_seeds_is_one_training_seed(tmp_path):
+    def folder(name, mean):
+        played = [episodes(noisy(mean, seed=seed)) for seed in range(3)]
+        specs = {"ppo": TRAINED, "played": {"policy": {"type": "checkpoint", "run": "ppo"}}}
+        return write_folder(tmp_path / name, {"ppo": played[:1], "played": played}, specs)
+
+    before, after = folder("a", 500), folder("b", 300)
+    for part in ("", "runs/played"):
+        quality = compare_paths(before / part, after / part).runs[0].quality
+        assert (quality.verdict, quality.counts) == ("inconclusive", (1, 1))
+        assert quality.reasons[0].startswith("one training seed")
+
+
+def test_a_higher_return_is_not_better_while_outcomes_are_missing(compared):
+    before, after = episodes(noisy(100), [True] * 50), episodes(noisy(200), [True] + [None] * 49)
+    assert compared([before], [after]).verdict == "inconclusive"
+
+
+def test_a_baseline_of_zero_says_that_more_episodes_will_not_help(compared):
+    quality = compared([episodes(noisy(0))], [episodes(noisy(0, seed=1))])
+    assert quality.verdict == "inconclusive"
+    assert "no practical number of episodes" in quality.reasons[0]
+
+
+def test_two_runs_named_by_their_folders_are_compared_with_each_other(tmp_path):
+    both = write_folder(tmp_path, {"old": [episodes(noisy(100))], "new": [episodes(noisy(200))]})
+    assert compare_paths(both / "runs" / "old", both / "runs" / "new").verdict == "better"
+
+
+def test_another_task_does_not_stand_in_for_one_that_vanished(tmp_path):
+    ant = sb3_logs(tmp_path / "before" / "sb3" / "Ant", [90, 100, 110])
+    humanoid = sb3_logs(tmp_path / "after" / "sb3" / "Humanoid", [490, 500, 510])
+    assert compare_paths(tmp_path / "before", tmp_path / "after").verdict == "worse"
+    assert compare_paths(ant, humanoid).verdict == "better"
+
+
+def test_logs_of_unequal_length_say_so(tmp_path):
+    before, after = (sb3_logs(tmp_path / str(n), [490, 500, 510], points=n + 1) for n in (50, 30))
+    found = compare_paths(before, after).differences
+    assert [(s.key, s.baseline, s.candidate) for s in found] == [("last step", "5,000", "3,000")]
+
+
+def test_a_file_that_is_no_log_is_a_mistake_and_no_verdict(tmp_path):
+    (tmp_path / "kpi.json").write_text("{}")
+    with pytest.raises(UsageError, match="give its folder"):
+        compare_paths(tmp_path / "kpi.json", tmp_path / "kpi.json")
+
+
+def test_a_streak_that_stopped_an_evaluation_needs_stronger_evidence(compared):
+    assert compared([rate(70, 100)], [rate(3, 10)]).verdict == "worse"
+    assert (
+        compared([rate(70, 100)], [{"played": rate(3, 10), "stopped_early": True}]).verdict == "inconclusive"
+    )
+
+
+def test_episodes_that_pairing_leaves_out_are_counted(compared):
+    played = episodes(noisy(100))
+    assert "left out: 30 episodes that only one side played" in compared([played], [played[:20]]).reasons

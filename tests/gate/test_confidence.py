@@ -45,7 +45,7 @@ def test_episodes_after_a_gap_in_the_indices_do_not_enter_the_test():
     del episodes[3]
     passed, _, message = judge_confident(episodes, "success_rate", "lower", 0.7, 0.95, True)
     assert not passed
-    assert "3 successes in 3 episodes" in message
+    assert "3 successes in the first 3 episodes" in message
 
 
 @pytest.mark.parametrize("missing", [None, "yes", 0.5, float("nan")])
@@ -85,3 +85,14 @@ def test_a_mean_is_bounded_on_one_side():
 @pytest.mark.parametrize("n", [0, 3])
 def test_a_few_equal_returns_show_nothing(n):
     assert judge_confident([{"reward": 500.0}] * n, "reward", "lower", 1, 0.95, False)[:2] == (False, None)
+
+
+def test_a_return_of_0_or_1_is_bounded_as_a_rate():
+    passed, shown, _ = judge_confident(played([True] * 10), "reward", "lower", 0.95, 0.95, False)
+    assert (passed, shown) == (False, pytest.approx(0.05 ** (1 / 10)))
+
+
+@pytest.mark.parametrize("side", ["lower", "upper"])
+def test_a_confident_rate_in_percent_is_refused_before_any_episode(side):
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        GateSpec.model_validate({f"{side}_thresholds": {"success_rate": SURE | {"value": 80}}})

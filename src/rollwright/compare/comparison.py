@@ -90,7 +90,7 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
             "an evaluation can't be compared with a training curve, so give two of a kind"
         )
     before, after = baseline.runs, candidate.runs
-    if not baseline.ours and len(before) == len(after) == 1:  # a lone task is named after its folder
+    if (baseline.lone or candidate.lone) and len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
     shared = [name for name in before if name in after]
     added = [name for name, run in after.items() if name not in before and run.completed == run.trials]
@@ -105,7 +105,7 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
             sides = replace(old, trained=False), replace(new, trained=False)
         time = compare_time(old, new) if old and new else Time()
         runs.append(RunComparison(name, old, new, compare_quality(*sides, confidence, margin), time))
-    differences = differing_settings((before[name], after[name]) for name in shared)
+    differences = differing_settings(((before[name], after[name]) for name in shared), baseline.ours)
     return Comparison(baseline, candidate, confidence, margin, runs, added, differences)
 
 
@@ -117,8 +117,7 @@ def _without_dead_logs(baseline: Run, candidate: Run) -> tuple[Run, Run]:
     """Logs have no status, so a run that died shows only by ending early, or by logging no reward."""
     if len({trial.facts.get("trainer") for trial in baseline.completed + candidate.completed} - {None}) > 1:
         return baseline, candidate  # each trainer counts steps its own way
-    steps = sorted(trial.steps for trial in baseline.completed)
-    usual = steps[len(steps) // 2] if steps else 0
+    usual = baseline.usual_steps
 
     def marked(run: Run) -> Run:
         trials = [

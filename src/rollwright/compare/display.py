@@ -10,7 +10,7 @@ from rollwright.compare.comparison import Comparison, RunComparison
 from rollwright.compare.quality import Quality
 from rollwright.compare.settings import Setting
 from rollwright.compare.slowdowns import TimerChange
-from rollwright.compare.wording import ABSENT, LABELS, change, count, level, span
+from rollwright.compare.wording import ABSENT, LABELS, change, confidence, count, level, span
 from rollwright.text import printable
 from rollwright.timing.tree import format_duration
 
@@ -71,7 +71,8 @@ def as_text(comparison: Comparison) -> str:
 
 def as_markdown(comparison: Comparison) -> str:
     lines = [f"## Rollwright: {_escaped(headline(comparison))}", ""]
-    lines += [f"{_escaped(str(comparison.candidate.path))} against {_escaped(str(comparison.baseline.path))}"]
+    before, after = (_escaped(str(side.path)) for side in (comparison.baseline, comparison.candidate))
+    lines.append(f"Candidate {after} against baseline {before}")
     for section in _sections(comparison):
         lines += ["", f"### {section.title}", ""]
         if section.header:
@@ -89,7 +90,7 @@ def as_markdown(comparison: Comparison) -> str:
 
 def _sections(comparison: Comparison) -> list[Section]:
     runs = by_urgency(comparison)
-    interval = f"{comparison.confidence * 100:.4g}% interval"
+    interval = f"{confidence(comparison.confidence)} interval"
     reasons = [[run.name, reason] for run in runs for reason in run.quality.reasons]
     reasons += [[name, "new in the candidate, so not judged"] for name in comparison.added]
     slower = [

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,13 @@ import numpy as np
 
 from rollwright.compare.runs import METRICS, Folder, Run, Trial
 from rollwright.errors import UsageError
-from rollwright.events.files import event_files
+from rollwright.events.files import event_files, is_event_name
 from rollwright.gate.confidence import episode_value
 from rollwright.gate.discovery import discover
 from rollwright.gate.health import doubts
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.trainers import is_watched
-from rollwright.results.experiment import ExperimentResults, RunResults, is_experiment, read_experiment
+from rollwright.results.experiment import RunResults, is_experiment, read_experiment, read_plan
 from rollwright.results.records import DamagedError
 
 FINAL_SHARE = 0.1  # of a curve's points: their mean is where training ended
@@ -25,10 +27,14 @@ FINAL_SHARE = 0.1  # of a curve's points: their mean is where training ended
 
 def read_folder(path: Path) -> Folder:
     if is_experiment(path):
-        return _our_folder(read_experiment(path))
-    found, runs = discover(path), {}
+        experiment = read_experiment(path)
+        return Folder(experiment.name, path, _our_runs(experiment.runs), ours=True)
+    if path.is_file() and not is_event_name(path.name):
+        raise UsageError(f"{path} is not an event file; give its folder")
+    found, runs, root = discover(path), {}, Path(os.path.abspath(path))
     if found.own:  # a part of an output folder, or several of them
-        return _our_folder(ExperimentResults(path.resolve().name, path, found.own))
+        lone = all(root in (seed.folder.path, seed.folder.path.parent) for seed in found.own)
+        return Folder(root.name, path, _our_runs(found.own), ours=True, lone=lone)
     for job in found.jobs:
         name = f"{job.workflow}:{job.task}" if job.workflow else job.task
         trials = [_logged_trial(run) for run in job.runs]
@@ -38,28 +44,30 @@ def read_folder(path: Path) -> Folder:
     if not runs:
         cause = "holds neither Rollwright's runs nor event files" if path.exists() else "does not exist"
         raise UsageError(f"{path} {cause}")
-    return Folder(path.resolve().name, path, runs, ours=False)
+    lone = all(job.lone or job.task == root.name for job in found.jobs)
+    return Folder(root.name, path, runs, ours=False, lone=lone)
 
 
-def _our_folder(experiment: ExperimentResults) -> Folder:
+def _our_runs(stored: list[RunResults]) -> dict[str, Run]:
     seeds: dict[str, list[RunResults]] = {}
-    for seed in experiment.runs:
+    for seed in stored:
         seeds.setdefault(seed.name, []).append(seed)
-    runs = {
-        name: Run(
-            name,
-            [replace(_our_trial(seed), stored=seed) for seed in own],
-            trained=bool(own[0].spec.get("train")) or _any(own, "trained"),
-            on_hardware=_any(own, "on_hardware"),
-            spec=own[0].spec,
-        )
-        for name, own in seeds.items()
-    }
-    # A run that plays another's checkpoints differs from seed to seed as that one does.
-    for name, run in runs.items():
-        if run.key("policy", "type") == "checkpoint" and run.key("policy", "run"):
-            runs[name] = replace(run, trained=True)
-    return Folder(experiment.name, experiment.path, runs, ours=True)
+    runs, plan_of = {}, functools.cache(read_plan)
+    for name, own in seeds.items():
+        trials = [replace(_our_trial(seed), stored=seed) for seed in own]
+        trained = bool(own[0].spec.get("train")) or _any(own, "trained")
+        run = Run(name, trials, trained, _any(own, "on_hardware"), own[0].spec)
+        if not trained and isinstance(source := run.key("policy", "run"), str):
+            # It differs from seed to seed as its source does. A seed that the source lacks plays the first.
+            plan = plan_of(own[0].folder.path.parent.parent.parent) or {"runs": {}}
+            known = plan["runs"].get(source, {}).get("seeds") or [seed.seed for seed in own]
+            trials = [
+                replace(trial, training_seed=seed.seed if seed.seed in known else known[0])
+                for trial, seed in zip(trials, own, strict=True)
+            ]
+            run = replace(run, trials=trials, trained=True)
+        runs[name] = run
+    return runs
 
 
 def _any(seeds: list[RunResults], key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,8 +19,9 @@ from rollwright.evidence.differences import (
     Welch,
     interquartile_mean_of,
     mean_of,
+    with_shared_spread,
 )
-from rollwright.evidence.intervals import Interval
+from rollwright.evidence.intervals import Interval, is_binary
 
 Verdict = Literal["worse", "inconclusive", "better", "same"]
 Unit = Literal["seeds", "episodes"]
@@ -60,29 +62,40 @@ def by_episodes(question: Question, baseline: np.ndarray, candidate: np.ndarray,
     """Compare two fixed policies. Paired episodes stand at the same positions."""
     before, after = mean_of(baseline), mean_of(candidate)
     test: Difference
-    if not question.is_rate:
-        test = PairedMeans(mean_of(candidate - baseline)) if paired else Welch(before, after)
-        return _decide(question, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
-    if paired:
+    if not (question.is_rate or is_binary(np.concatenate([baseline, candidate]))):
+        test = (
+            PairedMeans(mean_of(candidate - baseline))
+            if paired
+            else Welch(*with_shared_spread(before, after))
+        )
+    elif paired:
         test = PairedRates(int((candidate > baseline).sum()), int((candidate < baseline).sum()), before.n)
     else:
         test = Newcombe(before, after)
     return _decide(question, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
 
 
-def by_seeds(question: Question, before: Sample, after: Sample) -> Measure:
-    """Compare two ways to train."""
+def by_seeds(
+    question: Question, before: Sample, after: Sample, episodes: int = 0, both_trained: bool = True
+) -> Measure:
+    """Compare two ways to train. `episodes` is what the side with fewer played; 0 without an evaluation."""
     if (n := min(before.n, after.n)) < 2:
         gap = after.centre - before.centre
         return Measure("inconclusive", before.centre, after.centre, gap, more=ADVISED_SEEDS - n)
-    return _decide(question, before, after, Welch(before, after), 2, 2)
+    least, least_for_same = (
+        max(2, math.ceil(needed * n / episodes)) if episodes else 2
+        for needed in (LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
+    )
+    test = Welch(*with_shared_spread(before, after)) if both_trained else Welch(before, after)
+    return _decide(question, before, after, test, least, least_for_same)
 
 
 def across_seeds(question: Question, seeds: Sequence[np.ndarray]) -> Sample:
     """Sum up each training seed's episodes. Seeds can't agree more closely than their episodes allow."""
-    if question.is_rate:
-        rate = (sum(seed.sum() for seed in seeds) + 2) / (sum(map(len, seeds)) + 4)  # never 0 or 1
-        noise = [rate * (1 - rate) / len(seed) if len(seed) > 1 else 0.0 for seed in seeds]
+    pooled = np.concatenate(seeds)
+    if question.is_rate or is_binary(pooled):
+        rate = (float(pooled.sum()) + 2) / (len(pooled) + 4)  # never 0 or 1
+        noise = [rate * (1 - rate) / len(seed) for seed in seeds]
     else:
         noise = [mean_of(seed).variance / len(seed) for seed in seeds]
     return interquartile_mean_of(np.array([seed.mean() for seed in seeds]), sum(noise) / len(seeds))

@@ -20,7 +20,7 @@ from rollwright.compare.measures import (
 )
 from rollwright.compare.runs import METRICS, Run, Trial
 from rollwright.compare.wording import LABELS, count, describe
-from rollwright.evidence.differences import Sample, mean_of
+from rollwright.evidence.differences import Sample, interquartile_mean_of, mean_of
 from rollwright.gate.confidence import episode_value
 
 Episodes = Sequence[Mapping[str, Any]]
@@ -29,6 +29,8 @@ Episodes = Sequence[Mapping[str, Any]]
 LEAST_PAIRED_SHARE = 0.8
 # Equal episodes rule out chance only if they vary: outcomes of just 0 and 1 often agree by luck.
 LEAST_DISTINCT_OUTCOMES = 5
+# An evaluation that stops early stops on a streak. Its intervals get this many times less room for error.
+PEEKING = 5
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,14 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
     if candidate is None:
         return Quality("worse", ["the run is missing from the candidate"])
     if failures := _failures(candidate):
-        return Quality("worse", failures)
+        again = ["the baseline has a failure too"] if baseline and _failures(baseline) else []
+        return Quality("worse", failures + again)
     if baseline is None or not baseline.completed:
         why = _failures(baseline) if baseline else []
         return Quality("inconclusive", ["the baseline has no completed run to compare with", *why])
 
+    peeked = any(trial.stopped_early for run in (baseline, candidate) for trial in run.completed)
+    confidence = 1 - (1 - confidence) / PEEKING if peeked else confidence
     questions = [Question(metric, confidence, margin) for metric in METRICS]
     compare = _compare_seeds if baseline.trained or candidate.trained else _compare_episodes
     found = compare(baseline, candidate, questions)
@@ -66,32 +71,38 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
     for metric in METRICS:
         measure = found.metrics.get(metric)
         gaps = [_gap(metric, "baseline", baseline), _gap(metric, "candidate", candidate)]
-        if measure is None and not _measured(metric, baseline) and not _measured(metric, candidate):
+        if measure is None and not values_by_seed(baseline, metric) and not values_by_seed(candidate, metric):
             continue
         if measure is None:
             measure = Measure("inconclusive", None, None)
         elif any(gaps) and measure.verdict != "worse":
-            measure = replace(measure, verdict="inconclusive", more=None)
+            measure = replace(measure, verdict="inconclusive", margin=None, more=None)
         elif identical:
             measure = replace(measure, verdict="same", difference=0.0, interval=(0.0, 0.0), more=None)
         metrics[metric] = measure
-        reasons += [gap for gap in gaps if gap] + ([] if identical else describe(metric, measure, found.unit))
+        reasons += [gap for gap in gaps if gap]
+        if measure.verdict == "worse" or not (identical or any(gaps) or measure.difference is None):
+            reasons.append(describe(metric, measure, found.unit))
     if not metrics:
         reasons.append("neither side has a return or a success rate")
     if identical:
         reasons.insert(0, "every episode has the same seed, return, length and outcome on both sides")
-    if bool(_pooled(baseline)) != bool(_pooled(candidate)):
-        reasons.insert(0, f"only the {'baseline' if _pooled(baseline) else 'candidate'} was evaluated")
-    if any(run.trained and len(run.completed) < 2 for run in (baseline, candidate)):
+    if bool(baseline.episodes) != bool(candidate.episodes):
+        reasons.insert(0, f"only the {'baseline' if baseline.episodes else 'candidate'} was evaluated")
+    if any(run.trained and len(run.policies) < 2 for run in (baseline, candidate)):
         reasons.insert(0, "one training seed can't tell a change from luck")
+    reasons += found.reasons
     reasons += [f"left out of the baseline: {failure}" for failure in _failures(baseline)]
-    if not identical and any(trial.stopped_early for run in (baseline, candidate) for trial in run.trials):
-        reasons.append("an evaluation stopped early, which pushes its success rate away from the bound")
+    if peeked and not identical:
+        reasons.append(
+            "an evaluation stopped early, which favours extreme results, so the intervals are wider"
+        )
     return replace(found, verdict=run_verdict(list(metrics.values())), reasons=reasons, metrics=metrics)
 
 
 def run_verdict(measures: list[Measure]) -> Verdict:
-    """A gain in one metric counts while the other is still open, unless that one leans the wrong way."""
+    """A gain in one metric counts while the other is still open, unless that one leans the wrong way or
+    lacks data, and so has no margin."""
     verdicts = [measure.verdict for measure in measures]
     harmless = all(
         m.verdict != "inconclusive"
@@ -102,56 +113,63 @@ def run_verdict(measures: list[Measure]) -> Verdict:
 
 
 def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) -> Quality:
-    before, after = _pooled(baseline), _pooled(candidate)
+    before: Episodes = baseline.episodes
+    after: Episodes = candidate.episodes
     pairs = _pairs(baseline, candidate)
     paired = len(pairs) >= max(1, LEAST_PAIRED_SHARE * min(len(before), len(after)))
+    alone = len(before) + len(after) - 2 * len(pairs)
+    reasons = [f"left out: {count(alone, 'episode')} that only one side played"] if paired and alone else []
     if paired:
         before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     metrics = {}
     for question in questions:
-        old, new = column(before, question.metric), column(after, question.metric)
+        old, new = _column(before, question.metric), _column(after, question.metric)
         if paired:
             old[np.isnan(new)], new[np.isnan(old)] = np.nan, np.nan
         old, new = old[~np.isnan(old)], new[~np.isnan(new)]
         if len(old) and len(new):
             metrics[question.metric] = by_episodes(question, old, new, paired)
-    return Quality("inconclusive", [], "episodes", paired, (len(before), len(after)), metrics)
+    return Quality("inconclusive", reasons, "episodes", paired, (len(before), len(after)), metrics)
 
 
 def _compare_seeds(baseline: Run, candidate: Run, questions: list[Question]) -> Quality:
     metrics = {}
     # An evaluation and the end of a training curve measure different things.
-    if bool(_pooled(baseline)) == bool(_pooled(candidate)):
+    if bool(baseline.episodes) == bool(candidate.episodes):
+        episodes = min(len(baseline.episodes), len(candidate.episodes))
+        both_trained = baseline.trained and candidate.trained
         for question in questions:
             before, after = summarise(question, baseline), summarise(question, candidate)
             if before and after:
-                metrics[question.metric] = by_seeds(question, before, after)
-    counts = len(baseline.completed), len(candidate.completed)
+                metrics[question.metric] = by_seeds(question, before, after, episodes, both_trained)
+    counts = len(baseline.policies), len(candidate.policies)
     return Quality("inconclusive", [], "seeds", False, counts, metrics)
 
 
 def summarise(question: Question, run: Run) -> Sample | None:
     """One side's centre and spread: over its seeds if it was trained, else over its episodes."""
-    seeds = [values for trial in run.completed if len(values := known_values(trial, question.metric))]
-    if not seeds:
+    if not (seeds := values_by_seed(run, question.metric)):
         return None
-    return across_seeds(question, seeds) if run.trained else mean_of(np.concatenate(seeds))
+    if not run.trained:
+        return mean_of(np.concatenate(seeds))
+    return across_seeds(question, seeds) if run.episodes else interquartile_mean_of(np.concatenate(seeds))
 
 
-def column(episodes: Episodes, metric: str) -> np.ndarray:
+def values_by_seed(run: Run, metric: str) -> list[np.ndarray]:
+    seeds = (np.concatenate([_known_values(trial, metric) for trial in trials]) for trials in run.policies)
+    return [values for values in seeds if len(values)]
+
+
+def _column(episodes: Episodes, metric: str) -> np.ndarray:
     """NaN where an episode lacks the metric."""
     return np.array([episode_value(episode, metric) for episode in episodes], dtype=float)
 
 
-def known_values(trial: Trial, metric: str) -> np.ndarray:
+def _known_values(trial: Trial, metric: str) -> np.ndarray:
     if metric in trial.finals:
         return np.array([trial.finals[metric]])
-    values = column(trial.episodes, metric)
+    values = _column(trial.episodes, metric)
     return values[~np.isnan(values)]
-
-
-def _pooled(run: Run) -> Episodes:
-    return [episode for trial in run.completed for episode in trial.episodes]
 
 
 def _pairs(baseline: Run, candidate: Run) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
@@ -173,7 +191,7 @@ def _pairs(baseline: Run, candidate: Run) -> list[tuple[Mapping[str, Any], Mappi
 def _identical(baseline: Run, candidate: Run) -> bool:
     """Whether the candidate replayed the baseline exactly, as a seeded rerun of unchanged code does."""
     pairs = _pairs(baseline, candidate)
-    if not LEAST_EPISODES_FOR_SAME <= len(pairs) == len(_pooled(baseline)) == len(_pooled(candidate)):
+    if not LEAST_EPISODES_FOR_SAME <= len(pairs) == len(baseline.episodes) == len(candidate.episodes):
         return False
     outcomes = set()
     for pair in pairs:
@@ -184,17 +202,13 @@ def _identical(baseline: Run, candidate: Run) -> bool:
     return len(outcomes) >= LEAST_DISTINCT_OUTCOMES
 
 
-def _measured(metric: str, run: Run) -> bool:
-    return any(len(known_values(trial, metric)) for trial in run.completed)
-
-
 def _gap(metric: str, side: str, run: Run) -> str | None:
     """What `run` lacks of the metric, in words."""
     total = sum(len(trial.episodes) or 1 for trial in run.completed)
-    missing = total - sum(len(known_values(trial, metric)) for trial in run.completed)
+    missing = total - sum(map(len, values_by_seed(run, metric)))
     if missing == total:
         return f"the {side} has no {LABELS[metric]}"
-    unit = "episode" if _pooled(run) else "seed"
+    unit = "episode" if run.episodes else "seed"
     return f"the {side} lacks the {LABELS[metric]} in {missing} of {count(total, unit)}" if missing else None
 
 

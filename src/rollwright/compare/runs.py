@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 from rollwright.results.experiment import RunResults
@@ -38,6 +39,8 @@ class Trial:
     """What looks wrong in another trainer's log, short of a failure."""
     stored: RunResults | None = None
     """Our own record of it."""
+    training_seed: int | None = None
+    """Of the checkpoint that it played, where another run trained that."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,22 @@ class Run:
     def completed(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.failure is None]
 
+    @property
+    def episodes(self) -> list[dict[str, Any]]:
+        return [episode for trial in self.completed for episode in trial.episodes]
+
+    @property
+    def policies(self) -> list[list[Trial]]:
+        """The completed trials, with those that played the same checkpoint together."""
+        shared: dict[int | None, list[Trial]] = {}
+        for trial in self.completed:
+            shared.setdefault(trial.training_seed, []).append(trial)
+        return [[trial] for trial in shared.pop(None, [])] + list(shared.values())
+
+    @property
+    def usual_steps(self) -> float:
+        return median_high([trial.steps for trial in self.completed] or [0])
+
     def key(self, section: str, name: str) -> Any:
         """A value of the spec; None where it is not set."""
         keys = self.spec.get(section)
@@ -65,3 +84,5 @@ class Folder:
     path: Path
     runs: dict[str, Run]
     ours: bool
+    lone: bool = False
+    """Whether the path is that of one run or task, which is then named after it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,7 @@ class Setting:
     runs: list[str]
 
 
-def differing_settings(pairs: Iterable[tuple[Run, Run]]) -> list[Setting]:
+def differing_settings(pairs: Iterable[tuple[Run, Run]], ours: bool) -> list[Setting]:
     """One entry for each change, with the runs that it touches."""
     found: dict[tuple[str, str, str], list[str]] = {}
     for baseline, candidate in pairs:
@@ -29,6 +30,9 @@ def differing_settings(pairs: Iterable[tuple[Run, Run]]) -> list[Setting]:
         before, after = facts([baseline]), facts([candidate])
         if before and after:  # a run that never started has none, which is no change
             sections.append((before, after))
+        steps = baseline.usual_steps, candidate.usual_steps
+        if not ours and all(steps) and not math.isclose(*steps, rel_tol=0.1):  # logs have no file to say so
+            sections.append(({"last step": f"{steps[0]:,.0f}"}, {"last step": f"{steps[1]:,.0f}"}))
         for old, new in sections:
             for key in sorted(old.keys() | new.keys()):
                 if old.get(key) != new.get(key):

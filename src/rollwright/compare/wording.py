@@ -45,18 +45,25 @@ def span(metric: str, interval: Interval | None) -> str:
     return f"{change(metric, interval[0]).removesuffix(' pt')} to {change(metric, interval[1])}"
 
 
-def describe(metric: str, measure: Measure, unit: Unit) -> list[str]:
-    """The reason for a metric's verdict; nothing where one side lacks it."""
-    if measure.difference is None:
-        return []
+def confidence(share: float) -> str:
+    """With the digits that keep it from reading as 100%."""
+    return f"{round(share * 100, 1 - math.floor(math.log10((1 - share) * 100))):.10g}%"
+
+
+def describe(metric: str, measure: Measure, unit: Unit) -> str:
+    """The reason for a metric's verdict."""
     label = LABELS[metric]
     before, after = level(metric, measure.baseline), level(metric, measure.candidate)
     if measure.verdict in ("worse", "better"):
-        return [f"{label} {'fell' if measure.verdict == 'worse' else 'rose'} from {before} to {after}"]
+        return f"{label} {'fell' if measure.verdict == 'worse' else 'rose'} from {before} to {after}"
     if measure.verdict == "same":
-        return [f"{label} is within {change(metric, measure.margin).lstrip('+')} of the baseline"]
+        return f"{label} is within {change(metric, measure.margin).lstrip('+')} of the baseline"
     seen = f"is {before} on both sides" if before == after else f"went from {before} to {after}"
-    reason = f"{label} {seen}, which may be chance"
-    if measure.more:
-        reason += f"; about {count(measure.more, 'more ' + unit[:-1])} a side would settle it"
-    return [reason]
+    more = count(measure.more or 0, f"more {unit[:-1]}")
+    if not measure.more:
+        advice = f"no practical number of {unit} would settle it within the margin"
+    elif measure.interval is None:  # the spread is not known yet
+        advice = f"it needs at least {more} a side"
+    else:
+        advice = f"about {more} a side would settle it"
+    return f"{label} {seen}, which may be chance; {advice}"

@@ -7,7 +7,7 @@ the present ones, which tells how much more data a question needs.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -48,6 +48,17 @@ def interquartile_mean_of(values: np.ndarray, least_variance: float = 0.0) -> Sa
     yuen = winsorized * n * (n - 1) / (len(kept) * (len(kept) - 1))
     centre = float(kept.mean())
     return Sample(centre, max(yuen, plain.variance + n * (centre - plain.centre) ** 2, least_variance), n)
+
+
+def with_shared_spread(first: Sample, second: Sample) -> tuple[Sample, Sample]:
+    """Give the smaller sample at least the spread of both. It may have missed the rare failures that the
+    larger one shows, and would then seem both better and surer."""
+    pooled = (first.variance * first.n + second.variance * second.n) / (first.n + second.n)
+
+    def widened(own: Sample, other: Sample) -> Sample:
+        return replace(own, variance=max(own.variance, pooled)) if own.n < other.n else own
+
+    return widened(first, second), widened(second, first)
 
 
 @dataclass(frozen=True)

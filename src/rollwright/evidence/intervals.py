@@ -34,6 +34,13 @@ def mean_interval(values: Sequence[float] | np.ndarray, confidence: float = 0.95
     return (mean - half, mean + half) if math.isfinite(abs(mean) + half) else None
 
 
+def is_binary(values: Sequence[float] | np.ndarray) -> bool:
+    """Whether these are wins and losses, as sparse returns are. Student's interval takes a streak of wins for
+    certainty, so they need a rate's. Zeros alone may be an env that pays nothing."""
+    sample = np.asarray(values)
+    return bool(sample.any() and ((sample == 0) | (sample == 1)).all())
+
+
 def wilson_interval(successes: float, n: float, confidence: float = 0.95) -> Interval | None:
     """Wilson's score interval for a rate."""
     if not 0 <= successes <= n:

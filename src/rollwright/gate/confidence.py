@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rollwright.evidence.intervals import exact_lower_bound, mean_interval
+from rollwright.evidence.intervals import exact_lower_bound, is_binary, mean_interval
 from rollwright.evidence.sequential import RateTest, anytime_lower_bound
 from rollwright.gate.spec import GateSpec, Side
 
@@ -39,12 +39,12 @@ def judge_confident(
         return False, None, f"{metric} needs evaluation episodes, and there are none"
     if missing := len(episodes) - len(values):
         return False, None, f"{metric} is missing in {missing} of {len(episodes)} episodes"
-    if metric != "success_rate":
+    if metric != "success_rate" and not (metric == "reward" and is_binary(values)):
         return _judge_mean(values, metric, side, value, confidence)
     # An upper bound on successes is a lower bound on failures.
     wins = [bool(success) == (side == "lower") for success in values]
     rate = _flipped(value, side)
-    if sequential:
+    if sequential and metric == "success_rate":  # a bound on anything else never ends a passing evaluation
         test = RateTest(rate, confidence)
         passed = test.feed(wins[: _unbroken(episodes)]) is True
         won, n = test.successes, test.successes + test.failures
@@ -55,7 +55,8 @@ def judge_confident(
         shown = exact_lower_bound(won, n, confidence)
         passed, refuted = shown >= rate, 1 - exact_lower_bound(n - won, n, confidence) < rate
     shown = _flipped(shown, side)
-    data = f"{won if side == 'lower' else n - won} successes in {n} episodes"
+    successes, among = won if side == "lower" else n - won, "the first " * (n < len(wins))
+    data = f"{successes} success{'es' * (successes != 1)} in {among}{n} episodes"
     return passed, shown, _message(metric, side, value, confidence, data, shown, passed, refuted)
 
 

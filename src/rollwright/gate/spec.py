@@ -130,6 +130,9 @@ class GateSpec(Thresholds):
         for name in confident:
             if name not in EPISODE_METRICS:
                 raise ValueError(f"confidence applies to {', '.join(EPISODE_METRICS)}, not to {name!r}")
+        for name, _, bound in self.bounds():
+            if name == "success_rate" and bound.confidence and not 0 <= bound.value <= 1:
+                raise ValueError(f"a success rate is from 0 to 1, such as 0.8; got {bound.value:g}")
         if self.stop_early and "success_rate" not in confident:
             raise ValueError("stop_early needs a bound such as success_rate: {value: 0.8, confidence: 0.95}")
         return self

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.compare.measures import Measure, Question, across_seeds
-from rollwright.compare.quality import known_values
+from rollwright.compare.measures import Measure, Question
+from rollwright.compare.quality import summarise, values_by_seed
 from rollwright.compare.runs import METRICS
 from rollwright.compare.wording import LABELS, count, level
-from rollwright.evidence.intervals import Interval, mean_interval, t_quantile, wilson_interval
+from rollwright.evidence.intervals import Interval, is_binary, mean_interval, t_quantile, wilson_interval
 from rollwright.report.entries import Entry
 
 CONFIDENCE = 0.95
@@ -91,27 +91,25 @@ def difference_axis(measure: Measure) -> Axis:
 
 def _level(entry: Entry, metric: str) -> Level | None:
     run = entry.run
-    seeds = [values for trial in run.completed if len(values := known_values(trial, metric))]
-    if not seeds:
+    if not (seeds := values_by_seed(run, metric)):
         return None
     pooled, is_rate = np.concatenate(seeds), metric == "success_rate"
-    episodes = sum(len(trial.episodes) for trial in run.completed)
+    episodes = len(run.episodes)
     source = count(len(pooled), "episode") if episodes else "end of training"
     if len(pooled) < episodes:
         source += f" of {episodes:,}"
     interval: Interval | None
-    if run.trained and len(seeds) > 1:
-        sample = across_seeds(Question(metric, CONFIDENCE, 0), seeds)
+    if run.trained and len(seeds) > 1 and (sample := summarise(Question(metric, CONFIDENCE, 0), run)):
         half = t_quantile(CONFIDENCE, sample.n - 1) * math.sqrt(sample.variance / sample.n)
         value, interval = sample.centre, (sample.centre - half, sample.centre + half)
         if is_rate and 0 <= value <= 1:
             interval = max(interval[0], 0.0), min(interval[1], 1.0)
-    elif is_rate and episodes:
+    elif episodes and (is_rate or is_binary(pooled)):
         value, interval = float(pooled.mean()), wilson_interval(pooled.sum(), len(pooled), CONFIDENCE)
     else:
         value, interval = float(pooled.mean()), mean_interval(pooled, CONFIDENCE)
-    if len(run.trials) > 1:
-        some = f"{len(seeds)} of " if len(seeds) < len(run.trials) else ""
-        source = f"{some}{len(run.trials)} seeds, {source}"
+    if (planned := len(run.policies) + len(run.trials) - len(run.completed)) > 1:
+        some = f"{len(seeds)} of " if len(seeds) < planned else ""
+        source = f"{some}{planned} seeds, {source}"
     dots = [float(seed.mean()) for seed in seeds] if 1 < len(seeds) <= MOST_DOTS else []
     return Level(entry, value, interval, dots, entry.bounds(metric), source)

@@ -140,6 +140,7 @@ def _templates() -> Any:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.globals.update(
         {show.__name__: show for show in (wording.count, wording.level, wording.change, wording.span)},
+        confidence=wording.confidence,
         by_urgency=display.by_urgency,
         sample_size=display.sample_size,
         timer_change=display.timer_change,
