@@ -23,7 +23,7 @@ from rollwright.learn.spec import TrainSpec
 from rollwright.policies.agent import CRITIC_GROUP, Agent, Wiring, has_critic_group
 from rollwright.policies.blueprint import Blueprint
 from rollwright.policies.head import ActionHead
-from rollwright.policies.network import initial_weights, layer_shapes
+from rollwright.policies.network import initial_weights, layer_shapes, redrawn_as_torch_does
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from rollwright.rollout.collection import CriticInput
@@ -61,8 +61,9 @@ def untrained(
     critic_inputs = critic.space if critic else inputs
     if isinstance(network, MlpSpec):
         _warn_of_flattened_pictures(wiring.inputs)
-        # GPU simulators scale rewards by the time step, and a new critic's noise would drown them.
-        weights = initial_weights(network, inputs, critic_inputs, head, seed, 0.01 if on_device else 1.0)
+        weights = initial_weights(network, inputs, critic_inputs, head, seed)
+        if on_device:  # the settings that come with GPU simulators are tuned for this start
+            weights = redrawn_as_torch_does(weights, seed)
         return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
     require("torch", "train")
     from rollwright.policies.own_network import initial_own_weights

@@ -98,9 +98,9 @@ class TorchModel:
         self._steps = torch.zeros((), dtype=torch.float64, device=device)
         self._objective, self._stride = _Scalars(3, device), _Scalars(2, device)
         work: list[Callable[[Tree], Any]] = [self._outputs, self._gradient_of_loss, self._adam_step]
-        self._act, self._differentiate, self._adam = (
-            [Graphed(f, device) for f in work] if cuda_graph else work
-        )
+        if cuda_graph:
+            work = [Graphed(function, device) for function in work]
+        self._act, self._differentiate, self._adam = work
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         self._acting.load_state_dict(self._network.actor.state_dict())

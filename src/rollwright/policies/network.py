@@ -72,19 +72,14 @@ def layer_shapes(spec: MlpSpec, inputs: spaces.Space, outputs: int) -> dict[str,
 
 
 def initial_weights(
-    spec: MlpSpec,
-    inputs: spaces.Space,
-    critic_inputs: spaces.Space,
-    head: ActionHead,
-    seed: int,
-    critic_gain: float = 1.0,
+    spec: MlpSpec, inputs: spaces.Space, critic_inputs: spaces.Space, head: ActionHead, seed: int
 ) -> Weights:
     """Orthogonal weights, small in the actor's last layer so that the first policy is near uniform."""
     random = np.random.default_rng([seed, 0])
     weights = {"log_std": np.full(head.continuous, np.log(spec.initial_std), np.float32)}
     for tower, space, outputs, last_gain in (
         ("actor", inputs, head.width, 0.01),
-        ("critic", critic_inputs, 1, critic_gain),
+        ("critic", critic_inputs, 1, 1.0),
     ):
         for layer, shape in layer_shapes(spec, space, outputs).items():
             gain = last_gain if layer == str(len(spec.hidden)) else np.sqrt(2)
@@ -92,6 +87,17 @@ def initial_weights(
             weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
             weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
     return weights
+
+
+def redrawn_as_torch_does(weights: Weights, seed: int) -> Weights:
+    """Each layer uniform within 1 / sqrt(its inputs), which is torch's default and so rsl_rl's."""
+    random, redrawn = np.random.default_rng([seed, 0]), dict(weights)
+    for name in weights:
+        if name != "log_std":
+            layer = name.rpartition(".")[0]
+            bound = math.sqrt(weights[f"{layer}.bias"].size / weights[f"{layer}.weight"].size)
+            redrawn[name] = random.uniform(-bound, bound, weights[name].shape).astype(np.float32)
+    return redrawn
 
 
 def _orthogonal(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
