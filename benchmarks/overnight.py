@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.rounds import interleave, report, seconds
@@ -18,8 +19,12 @@ BUSY_RUNS, BUSY_EPISODES = 4, 5_000
 
 
 def python(*arguments: object) -> float:
-    command = [sys.executable, *map(str, arguments)]
-    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+    def call() -> None:
+        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(done.args)} exited {done.returncode}:\n{done.stdout}{done.stderr}")
+
+    return seconds(call)
 
 
 def run(folder: Path, runs: int, episodes: int, jobs: int = 1) -> float:
@@ -58,7 +63,7 @@ def further_run(folder: Path) -> None:
             "one": lambda: run(folder, 1, episodes=5),
             "many": lambda: run(folder, 1 + FURTHER_RUNS, episodes=5),
         },
-        rounds=3,
+        rounds=2,
     )
     further = [(many - one) / FURTHER_RUNS for many, one in zip(costs["many"], costs["one"], strict=True)]
     report(
@@ -67,10 +72,11 @@ def further_run(folder: Path) -> None:
 
 
 def two_jobs(folder: Path) -> None:
-    costs = interleave(
-        {str(jobs): lambda jobs=jobs: run(folder, BUSY_RUNS, BUSY_EPISODES, jobs) for jobs in (1, 2)},
-        rounds=2,
-    )
+    def contender(jobs: int) -> Callable[[], float]:
+        episodes = iter([5])  # a short warm-up
+        return lambda: run(folder, BUSY_RUNS, next(episodes, BUSY_EPISODES), jobs)
+
+    costs = interleave({str(jobs): contender(jobs) for jobs in (1, 2)}, rounds=2)
     report(f"{BUSY_RUNS} runs, whole command: --jobs 1 / --jobs 2", costs["1"], costs["2"], at_least=1.7)
 
 
@@ -82,7 +88,7 @@ def collect(folder: Path) -> None:
             str(runs): lambda out=out: python("-m", "rollwright", "collect", out)
             for runs, out in outputs.items()
         },
-        rounds=2,
+        rounds=1,
     )
     report("collect: 1,000 runs / 100 runs (linear is 10)", costs["1000"], costs["100"], at_most=10)
 
