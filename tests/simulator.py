@@ -10,6 +10,15 @@ from gymnasium import spaces
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+EVERYTHING = {  # connectors
+    "observation": [
+        {"type": "resize", "height": 6, "width": 6},
+        {"type": "previous"},
+        {"type": "frame_stack", "frames": 2},
+    ],
+    "action": [{"type": "smooth"}, {"type": "rescale"}, {"type": "clip"}],
+}
+
 
 class Ticker:
     """Slot s plays episodes of s + 2 ticks, and each tick pays its number. Even slots terminate and succeed.
