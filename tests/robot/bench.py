@@ -44,8 +44,8 @@ class Bench:
     def mark(self, event, **details):
         self.judge.read([{"event": event, "pose": self.pose.tolist(), **details}])
 
-    def connect(self, lease="a", duration_s=None, cooldown_s=0):
-        self.machine.connect(self.now, lease, lease)
+    def connect(self, lease="a", duration_s=None, cooldown_s=0, unattended=False):
+        self.machine.connect(self.now, lease, lease, unattended=unattended)
         self.machine.set_timing(self.now, lease, duration_s, cooldown_s, anew=True)
         self.lease, self.beating = lease, True
         return self

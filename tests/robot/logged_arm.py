@@ -30,6 +30,7 @@ TROUBLES = [
     "command raises", "command hangs", "command exits",
     "position raises", "position hangs", "position is NaN",
     "observe raises", "observe hangs", "observe is misshapen", "observe is NaN",
+    "reset hangs", "bus is down",
 ]  # fmt: skip
 
 
@@ -83,6 +84,9 @@ class LoggedArm:
         self._trouble("position")
         return self.arm.pose * (np.nan if self.arm.trouble == "position is NaN" else 1)
 
+    def reset(self, seed):
+        self._trouble("reset")
+
     def held_target(self):
         return self.arm.target.copy() if self.arm.torque else None
 
@@ -111,7 +115,7 @@ class LoggedArm:
             self.arm.pose[free] = (self.arm.target - [self.sag, 0, 0])[free]
 
     def _trouble(self, call):
-        if self.arm.trouble == f"{call} raises":
+        if self.arm.trouble in (f"{call} raises", "bus is down"):
             raise OSError("the bus is down")
         if self.arm.trouble == f"{call} exits":
             sys.exit(3)

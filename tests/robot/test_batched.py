@@ -97,6 +97,29 @@ def test_a_safety_stop_is_a_failed_episode_and_the_next_waits_for_the_release(ri
     assert reset.result()["joints"].shape == (1, 3)
 
 
+def test_on_hardware_a_release_does_not_let_a_waiting_run_go_on(rig, background, caplog):
+    slot = rig.serve().slot(chunk=2)
+    slot.reset(ONE), step(slot, rig.rows(2)), rig.stop(), step(slot, rig.rows(2))
+    reset = background(slot.reset, ONE)
+    wait_until(lambda: "was stopped by" in caplog.text)
+    rig.release()
+    wait_until(lambda: "runs are paused" in caplog.text)
+    assert not reset.done()
+    rig.arm.log("asked")
+    assert rig.run("release", rig.address, "--resume")[0] == 0
+    reset.result(), wait_until(lambda: rig.audit("resume"))
+    assert len(rig.audit("refusal")) == 2
+
+
+def test_a_fault_that_also_breaks_the_observation_is_still_a_failed_episode(rig):
+    slot = rig.serve().slot(chunk=2)
+    slot.reset(ONE)
+    rig.arm.trouble = "bus is down"
+    last = step(slot, rig.rows(2))
+    assert (last.truncated[0], last.missing[0], last.infos[0]["is_success"]) == (True, True, False)
+    assert last.infos[0]["end_reason"] == "fault" and "the bus is down" in last.infos[0]["fault"]
+
+
 def test_a_stale_chunk_runs_no_row_and_three_in_a_row_are_an_error(rig):
     slot = rig.serve(max_chunk_age_s=1e-6).slot(chunk=2)
     slot.reset(ONE)

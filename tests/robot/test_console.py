@@ -2,12 +2,15 @@
 
 import os
 import termios
+import threading
 import time
 
 import pytest
 from pexpect.fdpexpect import fdspawn
 
 from rollwright import timing
+from rollwright.robot.console import Console, _open_screen
+from rollwright.robot.messages import Prompt
 from tests.robot.servers import wait_until
 
 
@@ -70,7 +73,7 @@ def test_a_prompt_shows_the_chunk_the_clock_the_task_the_values_and_the_motion(
         "chunk 1 of episode 1: 7 rows",
         "0.0 s used, 600.0 s left",
         "task: --",
-        "value --",
+        "values: --",
         "status: --",
     ):
         assert fact in shown
@@ -155,7 +158,7 @@ def test_the_operator_can_stop_release_park_and_cut_torque(rig, terminal, start,
     step = background(env.step_chunk, rig.rows(5))
     terminal.approves("Run chunk 1?"), step.result()
     terminal.types("t"), terminal.sees("will FALL")
-    rig.arm.log("cut"), terminal.types("y"), terminal.sees("torque off")
+    rig.arm.log("cut"), terminal.types("y"), terminal.sees("who cut torque"), terminal.sees("torque off")
     assert not rig.arm.torque and rig.arm.pose[0] > 0.4 and rig.status().state == "stopped"
 
 
@@ -167,6 +170,29 @@ def test_stop_works_while_the_screen_takes_no_output(rig, terminal, background):
     step = background(env.step_chunk, chunk)
     rig.until_running(chunk), terminal.types("s")
     assert step.result()[4]["end_reason"] == "stopped"
+
+
+def test_a_run_that_the_operator_stopped_goes_on_only_at_g(rig, terminal, background):
+    slot = rig.serve(terminal=os.ttyname(terminal.slave)).slot(chunk=2)
+    slot.reset([True]), terminal.types("s"), terminal.sees("runs are paused"), rig.arm.log("stopped")
+    reset = background(slot.reset, [True])
+    terminal.types("g"), terminal.sees("not resuming")
+    rig.arm.log("releasing"), terminal.types("r"), terminal.sees("refused: runs are paused")
+    rig.arm.log("asked"), terminal.types("g"), terminal.sees("resumed by the operator")
+    reset.result()
+
+
+def test_stop_works_while_a_question_is_stuck_half_way_to_the_screen(monkeypatch, terminal):
+    console, prompt, pressed = Console(), Prompt(1, "start"), []
+    name = os.ttyname(terminal.slave)
+    monkeypatch.setattr(os, "ttyname", lambda _: name)
+    monkeypatch.setattr(console, "_take_keys", lambda: pressed.append(None))
+    console._output = _open_screen()
+    printer = threading.Thread(target=console._write, args=(["?" * 200_000 + "!"], prompt), daemon=True)
+    printer.start(), wait_until(lambda: pressed)
+    assert console._keys.acquire(timeout=30) and console._shown is None
+    console._keys.release(), terminal.sees("!"), printer.join(), os.close(console._output)
+    assert console._shown is prompt
 
 
 @pytest.mark.parametrize("key", "yn")

@@ -314,3 +314,70 @@ def test_a_command_that_raised_does_not_make_the_next_step_a_double_one(bench):
     b.machine.failed(b.now, "the bus is down")  # and that target never reached the motors
     b.machine.release(b.now, "me"), b.machine.park(b.now), b.wait(3)
     assert b.is_parked()
+
+
+def test_an_abandoned_chunk_runs_neither_on_a_late_approval_nor_on_a_late_arrival(bench):
+    b = bench(approve="every").start()
+    b.submit(5)
+    prompt = b.machine.prompt
+    b.machine.abandon(b.now, "a"), b.machine.decide(b.now, prompt.number, True)
+    assert b.answer().end_reason == "interrupted"
+    with pytest.raises(RobotError, match="out of turn"):
+        b.reset()
+    assert b.stands_still() and b.target[2] == 0
+
+
+def start_run(b):
+    b.connect(unattended=True).reset()
+    b.answer()
+    return b
+
+
+@pytest.mark.parametrize("what", ["stop", "fault", "h", "h between episodes", "stop between runs"])
+def test_no_run_moves_hardware_again_until_a_person_says_so(bench, what):
+    b = start_run(bench(park_on_disconnect=True))
+    b.run(6)
+    if what == "h between episodes":
+        b.reset(), b.wait(2 / HZ)
+    elif what == "stop between runs":
+        b.machine.leave(b.now, "a"), b.wait(1)
+    if what.startswith("h"):
+        b.machine.park(b.now), b.wait(1)
+        assert b.is_parked()
+    else:
+        b.machine.report_fault(b.now, "jammed") if what == "fault" else b.machine.stop(b.now, "me")
+        b.machine.resume("someone, too early")
+        b.machine.release(b.now, "me")
+    b.machine.drop(b.now, "a", "its run ended")
+    b.connect("the next run", unattended=True)
+    with pytest.raises(RobotError, match="release --resume"):
+        b.reset()
+    assert b.stands_still()
+    b.answers = []
+    b.machine.resume("me"), b.reset(), b.answer()
+    assert len(b.run(2).executed) == 2
+
+
+@pytest.mark.parametrize("approve", ["never", "first"])
+def test_a_run_that_ends_after_a_release_leaves_hardware_where_it_was_stopped(bench, approve):
+    b = start_run(bench(approve=approve))
+    b.run(6), b.machine.stop(b.now, "me"), b.machine.release(b.now, "me"), b.machine.leave(b.now, "a")
+    assert b.stands_still() and b.torque
+
+
+def test_a_run_that_finds_a_stop_from_before_a_restart_is_paused_too(bench):
+    b = bench()
+    b.boot(stopped="me"), b.connect(unattended=True)
+    with pytest.raises(RobotError, match="stopped by me"):
+        b.reset()
+    b.machine.release(b.now, "me")
+    with pytest.raises(RobotError, match="paused"):
+        b.reset()
+
+
+def test_closing_does_not_make_the_move_home_that_the_operator_has_just_refused(bench):
+    b = bench(approve="first").start()
+    b.run(6), b.machine.stop(b.now, "me"), b.machine.release(b.now, "me"), b.reset(), b.tick()
+    assert b.machine.prompt.kind == "park"
+    b.decide(False), b.machine.leave(b.now, "a")
+    assert b.stands_still() and "h or Ctrl+C parks it" in b.notes[-1].details["message"]

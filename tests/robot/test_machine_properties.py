@@ -69,11 +69,11 @@ class Promises(RuleBasedStateMachine):
             self.the_driver_raises(took_effect=trouble != "raises")
         self.the_operator_presses("r"), self.the_operator_presses("h"), self.time_passes(30, approve=False)
 
-    @rule(duration_s=st.sampled_from([0.1, 1, 100]), cooldown_s=st.sampled_from([0, 0.3]))
-    def a_client_connects(self, duration_s, cooldown_s):
+    @rule(duration_s=st.sampled_from([0.1, 1, 100]), cooldown_s=st.sampled_from([0, 0.3]), run=st.booleans())
+    def a_client_connects(self, duration_s, cooldown_s, run):
         self.leases += 1
         with refusable:
-            self.b.connect(f"client {self.leases}", duration_s, cooldown_s)
+            self.b.connect(f"client {self.leases}", duration_s, cooldown_s, run)
             self.void()
 
     @rule()
@@ -115,6 +115,12 @@ class Promises(RuleBasedStateMachine):
             self.b.ask(request)
             self.owed += 1
 
+    @rule()
+    def it_is_interrupted(self):
+        with refusable:
+            self.b.machine.abandon(self.b.now, self.b.lease)
+            self.void()
+
     @rule(how=st.sampled_from(["closes", "dies", "freezes"]))
     def it_goes(self, how):
         b = self.b
@@ -139,7 +145,7 @@ class Promises(RuleBasedStateMachine):
         if not (yes or late):
             self.void()
 
-    @rule(key=st.sampled_from("ssrrrht"))
+    @rule(key=st.sampled_from("ssrrrhtg"))
     def the_operator_presses(self, key):
         b = self.b
         if key in "st":
@@ -151,6 +157,8 @@ class Promises(RuleBasedStateMachine):
         elif key == "r" and b.machine.halted:
             self.end_tick()
             b.mark("releasing"), b.machine.release(b.now, "me")
+        elif key == "g":
+            b.machine.resume("me")
         elif key == "h" and not b.machine.halted:
             b.mark("asked"), b.machine.park(b.now)
 
@@ -179,6 +187,12 @@ class Promises(RuleBasedStateMachine):
             b.pose = b.target.copy()
         b.boot(b.machine.stopped)
         self.void()
+
+    @invariant()
+    def a_paused_run_has_nothing_under_way(self):
+        machine, lease = self.b.machine, self.b.machine.lease
+        if machine.runs_paused and lease and lease.unattended:
+            assert machine.phase in ("idle", "parking") and not (lease.scene or lease.may_park)
 
     @invariant()
     def no_promise_is_broken(self):

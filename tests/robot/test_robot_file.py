@@ -1,7 +1,8 @@
 import pytest
+from gymnasium import spaces
 
 from rollwright.config.document import ConfigError, parse_document
-from rollwright.robot.check import check_robot_file, is_robot_file
+from rollwright.robot.check import _doubts, check_robot_file, is_robot_file
 from rollwright.robot.robot_file import RobotFile
 from tests.robot.logged_arm import LoggedArm
 from tests.robot.servers import ROOT
@@ -19,6 +20,10 @@ class NanLimit(Unopened):
     def __init__(self):
         self.action_space = type(self.action_space)(-1, 1, (3,))
         self.action_space.high[1] = float("nan")
+
+
+class InDegrees(Unopened):
+    action_space = spaces.Box(-90, 90, (3,))
 
 
 DRIVER = f"driver: {__name__}:Unopened\n"
@@ -49,6 +54,7 @@ def test_hardware_defaults_are_the_careful_ones(tmp_path):
         (DRIVER + "max_speed: 1\nhome: [0, 0]", ":3: home: expected 3 values"),
         (DRIVER + "max_speed: 1\nhome: [0, 90, null]", "outside the joint's limits"),
         (DRIVER + "max_speed: 1\nhome: [null, null, null]", "every joint is null"),
+        (GOOD + "home_tolerance: 1", ":4: home_tolerance: covers all of joint 0's range"),
         (GOOD + "park_speed: 2", ":4: park_speed: must not be above"),
         (GOOD + "park_path: [[0, 0, null], [5, 0, null]]", ":4: park_path"),
         (GOOD + "realtime: false", "only a simulator"),
@@ -63,6 +69,20 @@ def test_hardware_defaults_are_the_careful_ones(tmp_path):
 def test_a_wrong_file_is_refused_with_its_place_and_cause(tmp_path, text, cause):
     with pytest.raises(ConfigError, match=cause):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "doubted"),
+    [
+        (GOOD, []),
+        (GOOD + "home_tolerance: 0.5", ["over a tenth"]),
+        (GOOD.replace("Unopened", "InDegrees") + "home_tolerance: 2", ["max_tracking_error suits radians"]),
+    ],
+)
+def test_check_doubts_tolerances_that_do_not_suit_the_limits(tmp_path, text, doubted):
+    limits = load(tmp_path, text).limits
+    doubts = _doubts(limits, RobotFile(tmp_path / "robot.yaml").spec.model_fields_set)
+    assert all(part in doubt for part, doubt in zip(doubted, doubts, strict=True))
 
 
 def test_a_robot_file_is_told_from_an_experiment():

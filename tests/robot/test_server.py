@@ -4,6 +4,8 @@ import json
 import signal
 import socket
 import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from PIL import Image
 
 from rollwright.errors import UsageError
 from rollwright.robot import RemoteEnv, RobotError
+from rollwright.robot.connection import Connection
+from rollwright.robot.protocol import pb
 from rollwright.robot.server import required_token
 from tests.robot.logged_arm import picture
 from tests.robot.rig import SIMULATOR, TOKEN, Relay
@@ -84,6 +88,8 @@ def test_one_client_holds_the_robot_and_a_refused_chunk_leaves_its_episode_runni
         with pytest.raises(RobotError) as refusal:
             env.step_chunk(wrong)
         assert refusal.value.code == "invalid"
+    with pytest.raises(RobotError, match=r"got \[\(1, 3\)\]"):
+        env.step([[0, 0, 9]])
     observation, reward, terminated, truncated, info = env.step([1.05, -0.4, 6])
     assert (reward, terminated, truncated, info["reward_missing"], info["clamped"]) == (
         0.0,
@@ -318,6 +324,57 @@ def test_lossless_frames_come_back_and_are_saved_by_episode_beside_earlier_ones(
     _, chunk, score = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
     assert (chunk["task"], score["after_chunk"], score["values"]) == ("fold", 1, {"top_reward_score": -19.25})
     assert np.array_equal(Image.open(folder / chunk["frames"][1]), picture(10))
+
+
+def test_an_end_that_observe_meets_is_still_returned_by_the_next_step(rig):
+    env = rig.serve().running()
+    env.set_episode_timing(duration_s=1e-3), wait_until(rig.is_parked)
+    env.observe(), env.observe()
+    *_, truncated, info = env.step_chunk(rig.rows(2))
+    assert (truncated, info["end_reason"], info["executed"].shape) == (True, "time_limit", (0, 3))
+    assert info["reward_missing"]  # this driver has no rewards, so not even a 0 for no rows
+
+
+@pytest.mark.slow
+def test_a_signal_ends_a_server_whose_driver_hangs_in_reset(rig, background):
+    rig.serve().arm.trouble = "reset hangs"
+    background(rig.env().reset), wait_until(lambda: rig.arm.hanging)
+    rig.server.signal(signal.SIGINT)
+    assert rig.server.wait() == 1 and rig.arm.events("close") == []
+
+
+def test_an_arm_that_an_earlier_server_left_raised_is_exit_1_and_its_client_is_warned(rig):
+    env = rig.serve().running()
+    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    with pytest.raises(RobotError):
+        env.step_chunk(rig.rows(1))
+    with pytest.warns(UserWarning, match="may not be parked"):
+        env.close()
+    rig.restart().stop()  # once that is confirmed, a tick has read the arm
+    rig.server.signal(signal.SIGINT)
+    assert rig.server.wait() == 1 and rig.arm.torque
+
+
+def test_a_clients_name_brings_no_escape_code_to_other_clients(rig):
+    with Connection(rig.serve().address, TOKEN) as connection:
+        connection.call("Stop", pb.Caller(name="me\x1b[2J"))
+    with pytest.raises(RobotError, match=r"stopped by me\\x1b\[2J"):
+        rig.env().reset()
+
+
+def test_stop_does_not_wait_for_numpy_to_load():
+    script = "import sys, rollwright.cli.robot, rollwright.robot.connection; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_ctrl_c_in_a_call_drops_its_rows_and_close_still_parks(rig, background):
+    env, chunk, main = rig.serve().running(), rig.rows(4000), threading.get_ident()
+    background(lambda: (rig.until_running(chunk), signal.pthread_kill(main, signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        env.step_chunk(chunk)
+    assert rig.status().state == "idle" and rig.arm.torque and len(rig.tags()) < 4000
+    env.close()
+    assert rig.is_parked()
 
 
 def test_the_server_imports_no_torch_and_logs_no_token(rig):

@@ -61,16 +61,26 @@ def stop(address: Address) -> None:
             connection.call("Stop")
         except RollwrightError as error:
             raise RollwrightError(f"the halt is NOT confirmed: {error}") from None
-    print("stopped: the arm holds until `rollwright release`")
+    print("stopped: nothing moves until `rollwright release`")
 
 
-def release(address: Address) -> None:
+def release(
+    address: Address,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Also let paused runs go on: the arm WILL move.")
+    ] = False,
+) -> None:
     """Lift a robot's stop or fault. This moves nothing."""
-    from rollwright.robot.connection import Connection
+    from rollwright.robot.connection import Connection, own_name
+    from rollwright.robot.protocol import pb
 
     with Connection(address) as connection:
-        connection.call("Release")
-    print("released")
+        halted = connection.call("Describe").status.state in ("stopped", "fault")
+        connection.call("Release", pb.Caller(name=own_name(), resume=resume))
+    print(
+        ("released" if halted else "there was no halt to release")
+        + ("; runs may move the arm" if resume else "")
+    )
 
 
 def link(address: Address) -> None:

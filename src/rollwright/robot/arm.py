@@ -83,7 +83,8 @@ class Arm:
             joint = int(away.argmax())
             raise ArmFault(
                 f"the arm did not reach home: {self.limits.names[joint]} is at {position[joint]:g}, "
-                f"further than home_tolerance from {self.limits.home[joint]:g}"
+                f"further than home_tolerance ({self.limits.home_tolerance[joint]:g}) from "
+                f"{self.limits.home[joint]:g}"
             )
         return not away.any()
 
@@ -99,7 +100,8 @@ class Arm:
             self._watching = False  # until it moves again, so that the operator can release and park it
             raise ArmFault(
                 f"{self.limits.names[joint]} is blocked: it is at {position[joint]:g} and its target is "
-                f"{self.target[joint]:g}, further than max_tracking_error"
+                f"{self.target[joint]:g}, further than max_tracking_error "
+                f"({self.limits.max_tracking_error[joint]:g})"
             )
 
     def doubt_command(self) -> None:

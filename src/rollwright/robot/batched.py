@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector.utils import batch_space
 
-from rollwright.data.layout import map_space
+from rollwright.data.layout import repeat_space
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, did_you_mean
@@ -26,8 +25,10 @@ _PASSING = ("lost", "shutdown", "observation")  # what a training run outlasts
 _MAX_STALE = 3
 _RETRY_S = 0.25
 _BUSY_S = 3.0  # a dead client's lease is free by then
-_AFTER_REJECT_S = 1.0  # so that an Enter typed after `x`, out of habit, meets no new question
-_AFTER_RELEASE_S = 3.0  # so that hardware does not start under the hand that released it
+_PAUSES_S = {
+    "rejected": 1.0,  # so that an Enter typed after `x`, out of habit, meets no new question
+    "observation": 5.0,  # each try turns torque off and on
+}
 
 
 class RemoteSlot(BatchedEnv):
@@ -35,7 +36,7 @@ class RemoteSlot(BatchedEnv):
 
     Takes `RemoteEnv`'s arguments, and two more. `prefetch`, in evaluation only, asks for the next chunk
     while this one runs: when so many rows are left, or half for True. `reconnect_s` is how long a reset
-    waits for a lost server to come back, or for a halt to be released.
+    waits for a lost server to come back, or for a halt to be lifted.
     """
 
     num_envs = 1
@@ -65,11 +66,12 @@ class RemoteSlot(BatchedEnv):
             )
         self._reconnect_s = seconds("reconnect_s", reconnect_s, zero_allowed=True) or 0.0
         self._client = client = Client(address, **kwargs)
+        client.unattended = True
         self._chunk, self._training = chunk, training
         description = client.description
         self.observation_space, self.action_space = client.observation_space, client.action_space
         if chunk is not None:
-            self.action_space = map_space(lambda leaf: batch_space(leaf, chunk), client.action_space)
+            self.action_space = repeat_space(client.action_space, chunk)
         self.tasks = [None]
         self.hardware, self.seedable = description.hardware, description.seedable
         self.signature = {}  # a served env has only its spaces
@@ -87,7 +89,7 @@ class RemoteSlot(BatchedEnv):
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         if slots[0]:
             if self._end_reason == "rejected":
-                time.sleep(_AFTER_REJECT_S)
+                time.sleep(_PAUSES_S["rejected"])
             self._running = False
             self._observation = self._reset_patiently(seeds[0] if seeds else None).observation
             self._running, self._stale = True, 0
@@ -163,13 +165,13 @@ class RemoteSlot(BatchedEnv):
         try:
             return self._receive_fresh()
         except RobotError as error:
-            if not (self._training and error.code in _PASSING):
+            blind = error.code == "observation"
+            halt = self._halt() if blind else None
+            if not (halt or (self._training and error.code in _PASSING)):
                 raise
             _log.warning("the episode is cut: %s", error)
-            reason = "no_observation" if error.code == "observation" else "disconnected"
-            return Result(
-                self._observation, 0.0, False, True, {"end_reason": reason, "reward_missing": True}, 0
-            )
+            info = halt or {"end_reason": "no_observation" if blind else "disconnected"}
+            return Result(self._observation, 0.0, False, True, {**info, "reward_missing": True}, 0)
 
     def _receive_fresh(self) -> Result:
         """A stale chunk, as after a slow first inference, runs no row; the policy gets a new observation."""
@@ -206,24 +208,24 @@ class RemoteSlot(BatchedEnv):
                     _BUSY_S if first else self._reconnect_s
                 ):
                     raise
-                if error.code != told:
+                if (reason := str(error) if error.code == "halted" else error.code) != told:
                     _log.warning("waiting for the robot: %s", error)
-                told = error.code
-                time.sleep(_AFTER_REJECT_S if error.code == "rejected" else _RETRY_S)
-                if error.code == "halted":
-                    self._await_release(began + self._reconnect_s)
+                told = reason
+                time.sleep(_PAUSES_S.get(error.code, _RETRY_S))
             else:
                 self._reconnects += not (first or was_connected)
                 return result
 
-    def _await_release(self, deadline: float) -> None:
-        with contextlib.suppress(RobotError):  # the next reset reports it
-            while self._client.call("Describe").status.state in ("stopped", "fault"):
-                if time.monotonic() > deadline:
-                    return
-                time.sleep(_RETRY_S)
-            if self.hardware:
-                time.sleep(_AFTER_RELEASE_S)
+    def _halt(self) -> dict[str, Any] | None:
+        """What broke the observation may have halted the arm too, and that is a failed episode."""
+        try:
+            status = self._client.call("Describe").status
+        except RobotError:  # the caller reports the first error
+            return None
+        if status.state not in ("stopped", "fault"):
+            return None
+        fault = {"fault": status.detail} if status.state == "fault" else {}
+        return {"end_reason": status.state, "is_success": False, **fault}
 
 
 def _batch(observation: Tree) -> Tree:

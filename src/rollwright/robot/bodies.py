@@ -40,6 +40,7 @@ class DriverBody:
         self.codec = ObservationCodec(driver.observation_space)
         self.simulated = hasattr(driver, "advance")
         self.seedable = self.simulated and hasattr(driver, "reset")
+        self.rewards = hasattr(driver, "outcome")
         self._limits = limits
         self._dt = 1 / control_hz
         self._camera = ThreadPoolExecutor(1, "camera")
@@ -66,7 +67,7 @@ class DriverBody:
             driver.advance(self._dt)
         if not order.is_row:
             return None
-        reward, success = driver.outcome() if hasattr(driver, "outcome") else (None, None)
+        reward, success = driver.outcome() if self.rewards else (None, None)
         if success is not None and success not in (0, 1):  # NaN would count as true
             raise ValueError(f"outcome() gave the success {success!r}, expected True, False or None")
         return Outcome(_known(reward), None if success is None else bool(success), terminated=bool(success))
@@ -101,7 +102,7 @@ class DriverBody:
 
 class EnvBody:
     simulated = False  # in the sense that time passes in it between actions
-    seedable = True
+    seedable = rewards = True
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.device = env

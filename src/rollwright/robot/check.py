@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,10 @@ from rollwright.config.document import Document
 from rollwright.errors import RollwrightError, UsageError
 
 if TYPE_CHECKING:
+    from rollwright.robot.limits import Limits
     from rollwright.robot.robot_file import RobotFile
+
+_MAX_RADIANS = 20  # three turns
 
 
 def is_robot_file(document: Document) -> bool:
@@ -95,13 +99,22 @@ def _inspect_driver(file: RobotFile) -> list[str]:
         lines.append("check again, and copy that pose, with null for each gripper")
     else:
         lines.append(f"the arm is {'at' if limits.at_home(pose) else 'NOT at'} home")
-    if (limits.max_tracking_error < limits.step)[[value is not None for value in limits.home]].any():
-        lines.append(
-            "warning: max_tracking_error is below one tick's step, so fast motion will count as blocked"
-        )
+    lines += [f"warning: {doubt}" for doubt in _doubts(limits, spec.model_fields_set)]
     if who := Latch(file.names(hardware)).read():
         lines.append(f"the robot was stopped by {who}, and stays so until `rollwright release`")
     return lines
+
+
+def _doubts(limits: Limits, given: set[str]) -> Iterator[str]:
+    joints = [value is not None for value in limits.home]  # not the grippers
+    ranges = (limits.high - limits.low)[joints]
+    if (limits.max_tracking_error < limits.step)[joints].any():
+        yield "max_tracking_error is below one tick's step, so fast motion will count as blocked"
+    if (limits.home_tolerance[joints] > ranges / 10).any():
+        yield "home_tolerance is over a tenth of a joint's range, and torque may go off that far from home"
+    for key in ("home_tolerance", "max_tracking_error"):
+        if key not in given and (ranges > _MAX_RADIANS).any():
+            yield f"the default of {key} suits radians, and these limits look like other units; set it"
 
 
 def _child(path: str, verdict: str) -> None:

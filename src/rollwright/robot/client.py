@@ -49,6 +49,9 @@ def seconds(name: str, value: Any, zero_allowed: bool = False) -> float | None:
 class Client:
     """Building one only reads the robot's description. `connect` takes the lease."""
 
+    unattended = False
+    """Set by a run, whose resets are no person's decision."""
+
     def __init__(
         self,
         address: str,
@@ -94,7 +97,11 @@ class Client:
             old.close()
         session = Session(Connection(*self._link), Connection(*self._link))
         connect = pb.Request.Connect(
-            name=own_name(), replaces=old and old.lease, jpeg_quality=self._quality, settings=self._settings
+            name=own_name(),
+            replaces=old and old.lease,
+            jpeg_quality=self._quality,
+            settings=self._settings,
+            unattended=self.unattended,
         )
         try:
             session.send(pb.Request(connect=connect), self._call_s)
@@ -157,7 +164,7 @@ class Client:
             record("motion", max(0.0, reply.motion_s))
         if reply.approval_s > 0:
             record("approval", reply.approval_s)
-        observation = self.codec.decode(blobs, reply.jpegs)
+        observation = self.codec.decode(blobs, reply.jpegs[:])
         self._episode, self._observation = reply.episode, reply.observation
         info = self._info(reply, blobs)
         if reply.label_pending:
@@ -212,9 +219,9 @@ class Client:
         if session is None:
             return
         with contextlib.closing(session):
-            if session.lost:
-                return
             try:
+                if session.lost:
+                    raise session.lost
                 status = session.control.call("Leave", pb.Holder(lease=session.lease), self._call_s)
                 parking = status.state == "parking"
                 while status.state == "parking":  # the server bounds this, and ends it with a fault

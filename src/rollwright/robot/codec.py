@@ -34,6 +34,8 @@ class ObservationCodec:
             if leaf.dtype == np.uint8 and len(leaf.shape) == 3 and leaf.shape[2] == 3
         ]
         self.sizes = [math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in layout.spaces]
+        self._forms = [(leaf.shape, leaf.dtype) for leaf in layout.spaces]
+        self._discrete = [i for i, leaf in enumerate(layout.spaces) if isinstance(leaf, spaces.Discrete)]
         # Freeing one large block teaches glibc to keep that much. Otherwise it hands each observation's
         # memory back, and faulting it in again costs more than the transfer.
         np.empty(min(4 * sum(self.sizes), 31 << 20), np.uint8)
@@ -53,8 +55,8 @@ class ObservationCodec:
     def leaves(self, observation: Tree) -> list[np.ndarray]:
         """The leaves in their spaces' dtypes, not copied where they already are. ValueError on a misfit."""
         leaves = self.layout.flatten(observation)
-        for leaf, space in zip(leaves, self.layout.spaces, strict=True):
-            if type(leaf) is not np.ndarray or leaf.dtype != space.dtype or leaf.shape != space.shape:
+        for index, leaf in enumerate(leaves):
+            if type(leaf) is not np.ndarray or (leaf.shape, leaf.dtype) != self._forms[index]:
                 return [column[0, ...] for column in self.layout.flatten(self.layout.stack([observation]))]
         return leaves
 
@@ -73,22 +75,21 @@ class ObservationCodec:
             raise RobotError(
                 f"the observation has {len(blobs)} leaves, expected {len(self.sizes)}", "observation"
             )
-        leaves: list[Any] = []
-        for index, space in enumerate(self.layout.spaces):
-            leaf = (
-                self._from_jpeg(index, blobs[index]) if index in jpegs else self.from_raw(index, blobs[index])
-            )
-            if index in self._bounds:
-                self._check_values(index, leaf)
-            leaves.append(leaf[()] if isinstance(space, spaces.Discrete) else leaf)
+        leaves: list[Any] = [
+            self._from_jpeg(index, blobs[index]) if index in jpegs else self.from_raw(index, blobs[index])
+            for index in range(len(self.sizes))
+        ]
+        for index in self._bounds:
+            self._check_values(index, leaves[index])
+        for index in self._discrete:
+            leaves[index] = leaves[index][()]
         return leaves[0] if self.layout.is_leaf else self.layout.unflatten(leaves)
 
     def from_raw(self, index: int, blob: Any) -> np.ndarray:
-        space = self.layout.spaces[index]
         if len(blob) != self.sizes[index]:
             message = f"{self.layout.names[index]} has {len(blob)} bytes, expected {self.sizes[index]}"
             raise RobotError(message, "observation")
-        return np.ndarray(space.shape, space.dtype, bytearray(blob))
+        return np.ndarray(*self._forms[index], bytearray(blob))
 
     def _from_jpeg(self, index: int, blob: Any) -> np.ndarray:
         name, shape = self.layout.names[index], self.layout.spaces[index].shape
@@ -122,12 +123,16 @@ class ActionCodec:
         self.layout = Layout(space, "action")
         self._limits = limits
         self._is_box = isinstance(space, spaces.Box)
+        self._shapes = [leaf.shape for leaf in self.layout.spaces]
 
     def columns(self, actions: Tree, single: bool) -> list[np.ndarray]:
         """The leaves (H, ...) of a chunk, or of a single action."""
         try:
             leaves = [actions] if self.layout.is_leaf else self.layout.flatten(actions)
-            return [np.asarray(leaf)[None] if single else np.asarray(leaf) for leaf in leaves]
+            columns = list(map(np.asarray, leaves))
+            if single and (shapes := [column.shape for column in columns]) != self._shapes:
+                raise ValueError(f"one action has the shapes {self._shapes}, got {shapes}")
+            return [column[None] for column in columns] if single else columns
         except (ValueError, TypeError) as error:
             raise RobotError(f"chunk refused: its shape is wrong: {error}", "invalid") from None
 
@@ -137,30 +142,29 @@ class ActionCodec:
 
     def read(self, chunk: Any) -> Sequence[Any]:
         """The rows of a chunk that may run."""
-        layout = self.layout
-        if len(chunk.actions) != len(layout.spaces):
-            raise RobotError(f"chunk refused: expected {len(layout.spaces)} leaves of actions", "invalid")
-        columns = [read_array(array) for array in chunk.actions]
+        layout, columns = self.layout, list(map(read_array, chunk.actions[:]))
+        if len(columns) != len(self._shapes):
+            raise RobotError(f"chunk refused: expected {len(self._shapes)} leaves of actions", "invalid")
         count = len(columns[0]) if columns[0].ndim else 0
-        for name, space, column in zip(layout.names, layout.spaces, columns, strict=True):
-            if column.shape != (count, *space.shape) or not 1 <= count <= MAX_ROWS:
+        for index, column in enumerate(columns):
+            if column.shape != (count, *self._shapes[index]) or not 1 <= count <= MAX_ROWS:
                 raise RobotError(
-                    f"chunk refused: {name} has shape {column.shape}, expected 1 to {MAX_ROWS} rows "
-                    f"of shape {space.shape}",
+                    f"chunk refused: {layout.names[index]} has shape {column.shape}, expected 1 to "
+                    f"{MAX_ROWS} rows of shape {self._shapes[index]}",
                     "invalid",
                 )
+            if self._limits is None and not _all_finite(column):
+                raise RobotError(f"chunk refused: {layout.names[index]} holds NaN or infinity", "invalid")
         if self._limits is not None:
             return list(self._limits.valid_chunk(columns[0]))
+        if self._is_box:
+            return list(map(columns[0].__getitem__, range(count)))
         for name, space, column in zip(layout.names, layout.spaces, columns, strict=True):
-            if not _all_finite(column):
-                raise RobotError(f"chunk refused: {name} holds NaN or infinity", "invalid")
             if not isinstance(space, spaces.Box):
                 low, high = bounds(space)
                 fraction = column.dtype.kind == "f" and (column % 1).any()
                 if fraction or np.count_nonzero((column < low) | (column > high)):
                     raise RobotError(f"chunk refused: {name} is not in {space}", "invalid")
-        if self._is_box:
-            return [columns[0][row] for row in range(count)]
         return layout.split(columns[0] if layout.is_leaf else layout.unflatten(columns))
 
 

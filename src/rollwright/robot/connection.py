@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import math
 import os
 import socket
 import threading
@@ -154,6 +155,9 @@ class Session:
             raise self.end(
                 RobotError(f"the robot at {self._stream.address} ended the session", "lost")
             ) from None
+        except BaseException:
+            self._abandon()
+            raise
         self._deadline = None
         if reply.refusal.code == "lost":
             self.end(RobotError(reply.refusal.message, "lost"))
@@ -171,6 +175,17 @@ class Session:
         self.end()
         self._stream.channel.close()
         self.control.channel.close()
+
+    def _abandon(self) -> None:
+        """Ctrl+C, say: the caller is back, so nothing may go on moving for it."""
+        try:
+            self.control.call("Abandon", pb.Holder(lease=self.lease), LEASE_S)
+            self._deadline = math.inf
+        except RobotError as error:
+            self.end(error)
+        except BaseException:
+            self.end()
+            raise
 
     def _keep_alive(self) -> None:
         misses, excused_at = 0, float("-inf")

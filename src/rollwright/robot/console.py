@@ -49,8 +49,7 @@ class Console:
     def start(self, station: Station, hang_up: Callable[[], None]) -> None:
         self._station, self._hang_up = station, hang_up
         if self.has_terminal:
-            with contextlib.suppress(OSError):  # prompts belong where the keys are, wherever the log goes
-                self._output = os.open(os.ttyname(0), os.O_WRONLY | os.O_NOCTTY)
+            self._output = _open_screen()
             self._saved, mode = termios.tcgetattr(0), termios.tcgetattr(0)
             mode[0] &= ~termios.IXON  # a missed `s` must not freeze the screen as Ctrl+S
             mode[3] &= ~(termios.ICANON | termios.ECHO)
@@ -112,23 +111,28 @@ class Console:
         if prompt is not None:
             *facts, question = prompt_lines(prompt, view)
             self._write(facts)
-            select.select([], [self._output], [])
-            with self._keys:
-                self._take_keys()  # typed before the question: they stop, but approve nothing
-                self._cut_asked = -math.inf
-                if self._write([question]):
-                    self._shown = prompt
+            self._write([question], asking=prompt)
 
-    def _write(self, lines: Iterable[str]) -> bool:
+    def _write(self, lines: Iterable[str], asking: Prompt | None = None) -> None:
+        """Waits for room on the screen without holding the keys."""
         data = "".join(printable(line) + "\n" for line in lines).encode(
             sys.stderr.encoding, "backslashreplace"
         )
-        try:
+        with contextlib.suppress(OSError):  # the terminal or the pipe is gone; the audit log goes on
             while data:
-                data = data[os.write(self._output, data) :]
-        except OSError:  # the terminal or the pipe is gone; the audit log goes on
-            return False
-        return True
+                select.select([], [self._output], [])
+                with contextlib.suppress(BlockingIOError):
+                    data = self._ask(asking, data) if asking else data[os.write(self._output, data) :]
+
+    def _ask(self, prompt: Prompt, question: bytes) -> bytes:
+        """Returns the part of the question that the screen has not taken."""
+        with self._keys:
+            self._take_keys()  # typed before the question: they stop, but approve nothing
+            self._cut_asked = -math.inf
+            rest = question[os.write(self._output, question) :]
+            if not rest:
+                self._shown = prompt
+            return rest
 
     def _read(self) -> None:
         while not self._closing:
@@ -179,6 +183,11 @@ class Console:
             with station as machine:
                 machine.release(time.monotonic(), _OPERATOR)
             self._disk.submit(station.store_latch)
+        elif key == "g":
+            with station as machine:
+                machine.resume(_OPERATOR)
+                if machine.halted:
+                    self.say("not resuming: release the halt first (r)")
         elif key == "h":
             with station as machine:
                 machine.park(time.monotonic())
@@ -194,6 +203,16 @@ class Console:
             for line in [*action_lines(prompt, station.rules.limits), "Enter approves, x rejects"]:
                 self.say(line)
         station.wake()
+
+
+def _open_screen() -> int:
+    """Prompts belong where the keys are, wherever the log goes. A write to this never waits."""
+    flags = os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK
+    with contextlib.suppress(OSError):
+        return os.open(os.ttyname(0), flags)
+    with contextlib.suppress(OSError):  # after `su`, the terminal's own file is another user's
+        return os.open("/dev/tty", flags)
+    return 0
 
 
 def _in_foreground() -> bool:

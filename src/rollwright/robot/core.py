@@ -43,6 +43,8 @@ class Core:
         self.fault: str | None = None
         self.halt_confirmed = False
         """Whether a tick has begun since the last stop, so that no order is under way."""
+        self.runs_paused = False
+        """Whether unattended clients wait for a person's word, which a release is not."""
         self.closing = False
         self.lease: Lease | None = None
         self.episode: Episode | None = None
@@ -57,7 +59,7 @@ class Core:
         self._prompts = self._resets = 0
         self._now: float | None = None
         self._cooling_since: float | None = None
-        self._cut_torque = False
+        self._cut_torque = self._has_runs = False
 
     @property
     def halted(self) -> bool:
@@ -160,6 +162,12 @@ class Core:
         self._interrupt(now, "fault")
 
     def halt_error(self) -> RobotError:
+        if not self.halted:
+            return RobotError(
+                "runs are paused since the robot was halted or parked; once everyone is clear of the arm, "
+                "press g at its console or use `rollwright release --resume`",
+                "halted",
+            )
         what = f"was stopped by {self.stopped}" if self.stopped else f"holds after a fault: {self.fault}"
         return RobotError(f"the robot {what}; lift the halt with `rollwright release`", "halted")
 
@@ -207,7 +215,7 @@ class Core:
         if self.powered and not approved:
             self._ask("park")
         elif self.powered:
-            lease.has_moved = True
+            lease.may_park = True
             self._park()
         elif not self.cooldown_left(now):
             moved_by_hand = self.arm is not None and not self.arm.limits.at_home(self.position)
@@ -216,7 +224,7 @@ class Core:
             )
             scene_used = rules.wait_for_scene and (self.episodes > 0 or rules.approve != "never")
             if lease.may_start or not (unapproved or scene_used):
-                scene, lease.scene, lease.may_start, lease.has_moved = lease.scene, None, False, True
+                scene, lease.scene, lease.may_start, lease.may_park = lease.scene, None, False, True
                 self._enter("powering")
                 return Order(scene=scene)
             self._ask("start")
@@ -240,14 +248,31 @@ class Core:
 
     def _interrupt(self, now: float, reason: str) -> None:
         """Drop every plan and approval. The arm holds where it is."""
+        self._withdraw(reason)
+        self._end_episode(now, reason)
+
+    def _withdraw(self, reason: str) -> None:
+        """Take back the open question and the approvals, and turn down a reset that waits."""
         self.prompt = None
+        if self.halted or reason == "parked":
+            self._pause_runs()
         if lease := self.lease:
             lease.distrust()
             if lease.waiting == "label":
                 self._answer(None)
             elif lease.waiting == "reset":
                 self._answer(self.halt_error() if self.halted else RobotError(f"no reset: {reason}", reason))
-        self._end_episode(now, reason)
+
+    def _pause_runs(self) -> None:
+        """Hardware that was halted or sent home may have hands on it, so no run moves it again unasked:
+        neither the one that holds it, nor one that is reconnecting or next in line."""
+        if not (self.rules.hardware and self._has_runs):
+            return
+        if self.lease and self.lease.unattended:
+            self.lease.may_park = False
+        if self.rules.approve == "never" and not self.runs_paused:  # other modes ask the operator anyway
+            self.runs_paused = True
+            self._note("pause")
 
     def _end_episode(self, now: float, reason: str) -> None:
         episode = self.episode
@@ -287,9 +312,11 @@ class Core:
         self.prompt = None
         if not was_parking:
             self._interrupt(now, "disconnected" if park is None else "closed")
-            if lease.has_moved and (self.rules.park_on_disconnect if park is None else park):
+            if lease.may_park and (self.rules.park_on_disconnect if park is None else park):
                 self._park()
         self.lease = self.episode = None
+        if self.powered and self.phase != "parking" and not self.halted:
+            self._note("warning", message="the arm holds where it is; h or Ctrl+C parks it")
 
     def _park(self) -> None:
         if self.arm and self.powered and not self.halted and self.phase != "parking":

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from rollwright.robot.client import Client
+from rollwright.robot.client import Client, Result
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -44,6 +44,8 @@ class RemoteEnv(gymnasium.Env):
         )
         client.connect()
         self._client = client
+        self._ending: Result | None = None
+        """An episode's end that `observe` met, kept for the next step."""
         self.observation_space, self.action_space = client.observation_space, client.action_space
         self.joint_names: list[str] = list(client.description.joint_names)
         self.units: list[str] = list(client.description.units)
@@ -55,6 +57,7 @@ class RemoteEnv(gymnasium.Env):
     ) -> tuple[Any, dict[str, Any]]:
         """Park if need be, wait for the cooldown and the operator, and start an episode at home."""
         super().reset(seed=seed)
+        self._ending = None
         result = self._client.reset(seed, options)
         return result.observation, result.info
 
@@ -67,7 +70,10 @@ class RemoteEnv(gymnasium.Env):
 
     def observe(self) -> Any:
         """A new observation, without acting: the way on after a chunk was refused as stale."""
-        return self._client.observe().observation
+        result = self._ending or self._client.observe()
+        if result.terminated or result.truncated:
+            self._ending = result
+        return result.observation
 
     def set_episode_timing(self, duration_s: float | None = None, cooldown_s: float | None = None) -> None:
         """Takes effect at once, in a running episode or cooldown too. None keeps a value."""
@@ -97,6 +103,8 @@ class RemoteEnv(gymnasium.Env):
         self._client.close()
 
     def _run(self, actions: Any, single: bool) -> StepResult:
-        self._client.send(actions, single)
-        result = self._client.receive()
+        result, self._ending = self._ending, None
+        if result is None:
+            self._client.send(actions, single)
+            result = self._client.receive()
         return result.observation, result.reward, result.terminated, result.truncated, result.info

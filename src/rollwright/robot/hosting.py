@@ -25,6 +25,12 @@ from rollwright.robot.protocol import (
 from rollwright.robot.refusal import RobotError
 from rollwright.robot.station import Mailbox, Station
 from rollwright.robot.wire import read_mapping, write_array, write_mapping
+from rollwright.text import printable
+
+
+def shown_name(name: str) -> str:
+    """A client's name also reaches other clients' terminals, in refusals."""
+    return printable(name[:MAX_NAME]) or "a client"
 
 
 class Guest:
@@ -41,6 +47,7 @@ class Guest:
         self._quality = 0
         self._camera: int | None = None
         self._interval = 0
+        self._halt_told = ""
 
     def reply_to(self, request: Any) -> bytes:
         began = time.monotonic()
@@ -59,7 +66,9 @@ class Guest:
                 elif content is not None:
                     reply.success = content
         except RobotError as error:
-            self._station.note("refusal", code=error.code, message=str(error))
+            if str(error) != self._halt_told:  # a waiting run asks several times a second
+                self._station.note("refusal", code=error.code, message=str(error))
+            self._halt_told = str(error) if error.code == "halted" else ""
             reply, blobs = pb.Reply(sequence=request.sequence, refusal=refusal(error)), []
         reply.server_s = time.monotonic() - began
         return pack_reply(reply, blobs)
@@ -116,7 +125,9 @@ class Guest:
                 f"jpeg_quality must be 0 (lossless) to 100, got {connect.jpeg_quality}", "invalid"
             )
         with station as machine:
-            machine.connect(time.monotonic(), self.lease, connect.name[:MAX_NAME], connect.replaces)
+            machine.connect(
+                time.monotonic(), self.lease, shown_name(connect.name), connect.replaces, connect.unattended
+            )
             station.mailboxes[self.lease] = self._mailbox
         try:
             self.apply(connect.settings, anew=True)
@@ -173,7 +184,7 @@ class Guest:
         leaves, info = capture()
         reply.episode, reply.observation = report.episode, report.observation
         reply.ticks, reply.motion_s = len(report.executed), report.motion_s
-        if report.reward is not None:
+        if report.reward is not None and self._station.body.rewards:  # else even no rows' sum is unknown
             reply.reward = report.reward
         if report.success is not None:
             reply.success = report.success

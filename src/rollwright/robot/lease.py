@@ -16,6 +16,8 @@ class Lease:
     id: str
     client: str
     heard_at: float
+    unattended: bool = False
+    """Whether it resets and closes by itself, as a run does, so that neither is a person's decision."""
     sequence: int = 0
     waiting: Literal["reset", "chunk", "label"] | None = None
     """The request that has not been answered yet."""
@@ -24,8 +26,8 @@ class Lease:
     unapproved: Chunk | None = None
     learning: bool = False
     frame_interval: int = 0
-    has_moved: bool = False
-    """A client that only looked leaves the arm as it found it."""
+    may_park: bool = False
+    """Whether its going parks the arm: not if it only looked, nor against the operator's last word."""
     # What the operator has approved. Any halt or rejection takes it back.
     may_home: bool = False
     may_start: bool = False

@@ -16,13 +16,16 @@ class Machine(Core):
 
     # Clients.
 
-    def connect(self, now: float, lease_id: str, client: str, replaces: str = "") -> None:
+    def connect(
+        self, now: float, lease_id: str, client: str, replaces: str = "", unattended: bool = False
+    ) -> None:
         self.drop(now, replaces, "it reconnected")
         if self.closing:
             raise RobotError("the server is shutting down", "shutdown")
         if self.lease is not None:
             raise RobotError(f"the robot is busy: another client, {self.lease.client}, holds it", "busy")
-        self.lease = Lease(lease_id, client, now)
+        self.lease = Lease(lease_id, client, now, unattended)
+        self._has_runs |= unattended
         self._note("connect", client=client)
 
     def holder(self, now: float, lease_id: str) -> Lease:
@@ -37,6 +40,16 @@ class Machine(Core):
     def leave(self, now: float, lease_id: str) -> None:
         self.holder(now, lease_id)
         self._lose_client(now, "it closed", park=True)
+
+    def abandon(self, now: float, lease_id: str) -> None:
+        """The client's call was interrupted. Nothing that it has sent runs, even if that is still on its way;
+        it keeps the lease, so that it can still park."""
+        self.holder(now, lease_id).sequence = 1 << 64
+        self._note("abandon")
+        if self.phase == "parking":
+            self._withdraw("interrupted")
+        else:
+            self._interrupt(now, "interrupted")
 
     def drop(self, now: float, lease_id: str, why: str) -> None:
         self.poll(now)
@@ -59,7 +72,8 @@ class Machine(Core):
 
     def reset(self, now: float, lease_id: str, sequence: int, scene: Scene) -> None:
         lease = self._turn(now, lease_id, sequence)
-        if self.halted:
+        if self.halted or (self.runs_paused and lease.unattended):
+            self._pause_runs()
             raise self.halt_error()
         if self.closing:
             raise RobotError("the server is shutting down", "shutdown")
@@ -117,6 +131,12 @@ class Machine(Core):
             self._cut_torque = False
             self._note("release", by=who)
 
+    def resume(self, who: str) -> None:
+        """Let runs move the arm again. Said during a halt, it is not kept for later."""
+        if self.runs_paused and not self.halted:
+            self.runs_paused = False
+            self._note("resume", by=who)
+
     def decide(self, now: float, number: int, yes: bool) -> None:
         """Answer a prompt. One that has been withdrawn or replaced takes no answer."""
         self.poll(now)
@@ -132,6 +152,7 @@ class Machine(Core):
             return
         self._note("approve" if yes else "reject", number=number, kind=prompt.kind)
         if not yes:
+            lease.may_park &= prompt.kind != "park"  # or the client's close would make the move just refused
             self._interrupt(now, "rejected")
         elif episode and lease.unapproved:
             episode.load(lease.unapproved)
@@ -142,9 +163,12 @@ class Machine(Core):
     def park(self, now: float) -> None:
         """The operator's key, which is its own approval, also for powering an arm found away from home."""
         self.poll(now)
-        if self.halted or self.phase == "parking" or self.arm is None:
+        if self.halted or self.arm is None:
             return
         self._note("park", by="the operator")
+        if self.phase == "parking":  # between episodes: it is to stay at home
+            self._withdraw("parked")
+            return
         self._interrupt(now, "parked")
         self._park()
         if not self.powered and not self.arm.limits.at_home(self.position):
@@ -152,7 +176,8 @@ class Machine(Core):
 
     def cut_torque(self, now: float) -> None:
         """The operator's confirmed key. It stops too, or a client could power the arm in their hands."""
-        self.stop(now, "the operator")
+        self.stopped = None  # so that the latch tells a later server's operator of this
+        self.stop(now, "the operator, who cut torque")
         self._note("cut_torque", by="the operator")
         self._cut_torque = self.arm is not None
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
+if TYPE_CHECKING:  # `rollwright stop` imports this module, and must not wait for numpy
+    import numpy as np
 
-from rollwright.robot.limits import Limits
-from rollwright.robot.refusal import RobotError
+    from rollwright.robot.limits import Limits
+    from rollwright.robot.refusal import RobotError
 
 Approve = Literal["first", "every", "never"]
 

@@ -2,6 +2,8 @@
 
 Classes are built from protoc's descriptor of that file. Unlike protoc's Python, which refuses any
 runtime older than itself, a descriptor loads on every protobuf release that we support.
+
+Each step's code slices a repeated field (`[:]`) where it could iterate: that ends in a slow exception.
 """
 
 from __future__ import annotations
@@ -74,7 +76,7 @@ def unpack_reply(data: bytes) -> tuple[Any, list[Any]]:
         blobs.append(view[at + 1 : at + 1 + size])
         at += 1 + size
     reply = pb.Reply.FromString(data[at:])
-    return reply, [*blobs, *reply.blobs]
+    return reply, blobs + reply.blobs[:]
 
 
 def refusal(error: RobotError) -> Any:

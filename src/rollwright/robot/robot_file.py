@@ -165,6 +165,11 @@ class RobotFile:
             raise self.document.error((key,), f"too slow: one tick's step is lost in {box.dtype} targets")
         if spec.home is not None and all(value is None for value in spec.home):
             raise self.document.error(("home",), "every joint is null, so torque would go off in any pose")
+        tolerance = per_joint("home_tolerance")
+        for joint, value in enumerate(home):
+            if value is not None and tolerance[joint] >= max(value - box.low[joint], box.high[joint] - value):
+                message = f"covers all of joint {joint}'s range, so torque would go off in any pose"
+                raise self.document.error(("home_tolerance",), message)
         return Limits(
             names=self.joints(driver)[0],
             dtype=np.dtype(box.dtype),
@@ -174,7 +179,7 @@ class RobotFile:
             park_step=park_speed / spec.control_hz,
             home=home,
             park_path=park_path,
-            home_tolerance=per_joint("home_tolerance"),
+            home_tolerance=tolerance,
             max_tracking_error=per_joint("max_tracking_error"),
         )
 

@@ -16,9 +16,11 @@ _NOTES = {
     "connect": "{client} connected",
     "disconnect": "{client} left: {why}",
     "task": "task: {task}",
-    "stop": "STOPPED by {by}. The arm holds until it is released (r, or `rollwright release`).",
+    "stop": "STOPPED by {by}. Nothing moves until it is released (r, or `rollwright release`).",
     "fault": "FAULT: {message}. The arm holds until it is released (r, or `rollwright release`).",
     "release": "released by {by}; nothing moves until a client asks",
+    "pause": "runs are paused. After any release, g (or `rollwright release --resume`) lets them MOVE.",
+    "resume": "runs resumed by {by}: keep clear",
     "approve": "approved",
     "reject": "rejected",
     "label": "episode {episode} labelled: success {success}",
@@ -98,7 +100,7 @@ def status_lines(view: View) -> list[str]:
     """Pushed values and text, with their age; `--` until there is one."""
     lines = [f"{name}: {value:.6g} ({view.now - at:.1f} s ago)" for name, (value, at) in view.values.items()]
     text = f"{view.text[0]} ({view.now - view.text[1]:.1f} s ago)" if view.text else "--"
-    return [*(f"value {line}" for line in lines or ["--"]), f"status: {text}"]
+    return [*([f"value {line}" for line in lines] or ["values: --"]), f"status: {text}"]
 
 
 def action_lines(prompt: Prompt, limits: Limits | None) -> list[str]:

@@ -190,7 +190,7 @@ def _supervise(station: Station, service: Service, signals: list[int], console: 
 def _take_down(station: Station, server: Any, console: Console) -> int:
     with station as machine:
         may_close, is_arm = machine.may_close, machine.arm is not None
-        holding = machine.powered or machine.fault is not None
+        holding = machine.powered or machine.fault is not None or (machine.held is not None and not may_close)
     server.stop(grace=0.5).wait(2)
     if machine.stopped:  # the console's write may still be under way
         with contextlib.suppress(RobotError):  # it has warned

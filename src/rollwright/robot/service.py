@@ -10,8 +10,8 @@ from typing import Any
 
 from rollwright.robot.archive import FrameArchive
 from rollwright.robot.codec import JPEG_QUALITY
-from rollwright.robot.hosting import Guest
-from rollwright.robot.protocol import CALLS, MAX_NAME, SERVICE, grpc, pb, refusal
+from rollwright.robot.hosting import Guest, shown_name
+from rollwright.robot.protocol import CALLS, SERVICE, grpc, pb, refusal
 from rollwright.robot.refusal import RobotError
 from rollwright.robot.station import Station
 
@@ -109,17 +109,21 @@ class Service(grpc.GenericRpcHandler):
             raise RobotError("this client no longer holds the robot; reset() connects again", "lost")
         session[0].apply(change)
 
+    def _abandon(self, request: Any) -> None:
+        with self._station as machine:
+            machine.abandon(time.monotonic(), request.lease)
+
     def _leave(self, request: Any) -> None:
         with self._station as machine:
             machine.leave(time.monotonic(), request.lease)
         self._station.wake()
 
     def _stop(self, caller: Any) -> None:
-        self._station.stop(caller.name[:MAX_NAME] or "a client")
+        self._station.stop(shown_name(caller.name))
         self._station.confirm_stop()
 
     def _release(self, caller: Any) -> None:
-        self._station.release(caller.name[:MAX_NAME] or "a client")
+        self._station.release(shown_name(caller.name), caller.resume)
 
     def _describe(self, _caller: Any) -> Any:
         description = pb.Description(status=self._status())

@@ -103,9 +103,11 @@ class Station:
                 raise RobotError(message + "; use the emergency stop", "unconfirmed")
             time.sleep(0.002)
 
-    def release(self, who: str) -> None:
+    def release(self, who: str, resume: bool) -> None:
         with self as machine:
             machine.release(time.monotonic(), who)
+            if resume:
+                machine.resume(who)
         self.store_latch()
 
     def store_latch(self) -> None:
@@ -125,7 +127,8 @@ class Station:
             now = time.monotonic()
             machine.poll(now)
             order = machine.under_way or Order()
-            timed = machine.arm is not None and order.scene is None and tick == self._ticks
+            patient = order.scene is not None and not machine.closing  # setting a scene may take any time
+            timed = machine.arm is not None and not patient and tick == self._ticks
             self._watched = (tick, seen + 1) if timed else (self._ticks, 0)
             limit_s = HUNG_S if order.torque is None else HUNG_TORQUE_S
             if self._watched[1] * WATCH_S > limit_s:

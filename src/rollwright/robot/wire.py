@@ -28,15 +28,15 @@ _ARRAY = "__array__"
 
 
 def write_array(message: Any, array: np.ndarray) -> None:
-    if array.dtype not in _DTYPE_NAMES:
+    if (name := _DTYPE_NAMES.get(array.dtype)) is None:
         raise RobotError(f"expected an array of numbers, got one of dtype {array.dtype}", "invalid")
-    message.dtype = _DTYPE_NAMES[array.dtype]
+    message.dtype = name
     message.shape.extend(array.shape)
     message.data = array.tobytes()
 
 
 def read_array(message: Any) -> np.ndarray:
-    return _array(message.dtype, tuple(message.shape), message.data)
+    return _array(message.dtype, tuple(message.shape[:]), message.data)
 
 
 def _array(name: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:
