@@ -66,7 +66,7 @@ $(BIN)/python:
 	touch $@
 
 .venvs/lerobot/ready: PYTHON = $(PYTHON312)
-.venvs/lerobot/ready: FLAGS = --no-deps
+.venvs/lerobot/ready .venvs/mjlab/ready: FLAGS = --no-deps
 .venvs/bench/ready: AFTER = .venvs/bench/bin/python $(INSTALL) --no-deps --ignore-requires-python mlagents-envs==1.1.0
 
 .venvs/%/ready: requirements/%.txt pyproject.toml

@@ -35,13 +35,16 @@ def import_target(target: str) -> Any:
     module, _, names = target.partition(":")
     if not all(part.isidentifier() for part in [*module.split("."), *names.split(".")]):
         raise UsageError(f"expected a target of the form 'module:name', got {target!r}")
+    if "__main__" in module.split(".")[1:]:
+        raise UsageError(f"target {target!r} names a package's program, which an import would run")
     try:
         found: Any = importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise UsageError(
-            f"target {target!r}: no module {error.name!r} beside the file or on Python's path"
+            f"target {target!r}: no module {error.name!r} beside the experiment or robot file; "
+            "elsewhere, put its folder on PYTHONPATH"
         ) from None
     for name in names.split("."):
         if not hasattr(found, name):

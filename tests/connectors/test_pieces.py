@@ -52,7 +52,7 @@ class Doubles(Connector):
 def test_a_users_piece_cant_change_the_raw_observation():
     raw = {"joints": column(1)}
     assert Pipeline("observation", [Doubles(in_place=False)])(raw, context())["joints"] == 2
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(ValueError, match="writes to its input"):
         Pipeline("observation", [Doubles(in_place=True)])(raw, context())
     assert raw["joints"] == 1
 

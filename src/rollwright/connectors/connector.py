@@ -105,7 +105,18 @@ def _guarded(piece: Connector) -> Callable[[Tree, Context], Tree]:
     """A user's piece gets its own dicts and read-only arrays, so that it can't change the raw data."""
     if type(piece).__module__.startswith("rollwright."):
         return piece
-    return lambda data, context: piece(map_tree(read_only, data), context)
+
+    def call(data: Tree, context: Context) -> Tree:
+        try:
+            return piece(map_tree(read_only, data), context)
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+            raise ValueError(
+                f"{type(piece).__name__} writes to its input; a connector returns new arrays"
+            ) from error
+
+    return call
 
 
 def state_under(prefix: str, state: Mapping[str, np.ndarray]) -> State:

@@ -118,6 +118,8 @@ class GaeSpec(Schema):
 
 
 def _custom_by_target(entry: Any) -> Any:
+    if isinstance(entry, dict) and ":" in str(entry.get("type")):
+        raise ValueError("a connector of your own goes under `target`, not `type`")
     return {"type": "custom", **entry} if isinstance(entry, dict) and "target" in entry else entry
 
 

@@ -135,8 +135,8 @@ class Layout:
         try:
             column = np.array(rows)
         except ValueError:
-            shapes = sorted({np.shape(row) for row in rows})
-            raise ValueError(f"{self.names[leaf]} has shapes {shapes}, expected {space.shape}") from None
+            odd = next((row for row in rows if np.array(row, object).shape != space.shape), rows[0])
+            raise ValueError(f"{self.names[leaf]} is {odd!r:.100}, expected shape {space.shape}") from None
         if column.shape[1:] != space.shape or column.ndim == 0:
             raise ValueError(f"{self.names[leaf]} has shape {column.shape[1:]}, expected {space.shape}")
         return column if column.dtype == space.dtype else self._cast(leaf, column)

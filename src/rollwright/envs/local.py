@@ -59,8 +59,7 @@ class LocalEnvs(BatchedEnv):
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         rows = self._rows
         for slot in slots.nonzero()[0].tolist():
-            result = self._envs[slot].reset(seed=None if seeds is None else seeds[slot])
-            rows[slot] = single.checked_reset(result)[0]
+            rows[slot] = single.checked_reset(self._envs[slot], None if seeds is None else seeds[slot])[0]
             self._idle.discard(slot)
         for slot in self._idle:
             if rows[slot] is None:  # never started: any real observation will do for an idle row

@@ -46,7 +46,15 @@ def require_equal_spaces(envs: Sequence[Any]) -> None:
                 raise UsageError(f"env {slot}'s {name} is {getattr(env, name)}, and env 0's is {first}")
 
 
-def checked_reset(result: Any) -> Any:
+def checked_reset(env: Any, seed: int | None) -> Any:
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if "reset() got an unexpected keyword argument" not in str(error):
+            raise
+        raise UsageError(
+            f"{error}; expected reset(self, *, seed=None, options=None), as in Gymnasium 1.x"
+        ) from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise UsageError("the env's reset must return (observation, info), as in Gymnasium 1.x")
     return result

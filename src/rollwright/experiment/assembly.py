@@ -105,6 +105,11 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
                 "this would let a random or untrained policy move real hardware; "
                 "if you mean it, set `allow_untrained: true` in the policy"
             )
+        if env.hardware and policy.type == "openpi" and spec.env.chunk is None:
+            raise UsageError(
+                "on hardware an openpi policy needs env.chunk: the robot can judge a reply's age, "
+                "and show it for approval, only when it gets the reply whole"
+            )
         return built
 
 

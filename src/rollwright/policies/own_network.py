@@ -106,10 +106,6 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
 
 
 def _module_class(target: str) -> type[nn.Module]:
-    if ".__main__" in target:  # importing it would run a program
-        raise UsageError(
-            f"target {target!r} names a package's program; move the class to a module of its own"
-        )
     found = import_target(target)
     # A checkpoint names its network, so this is also what keeps one from calling any function it likes.
     if not (isinstance(found, type) and issubclass(found, nn.Module)):

@@ -137,7 +137,10 @@ class LoadedPolicy:
         """Parts that the actor never reads, such as the critic's, may be left out."""
         blueprint = self._checkpoint.blueprint
         env = replace(blueprint.env_spaces(), observation=spaces.Dict([(key, space[key]) for key in given]))
-        self._adapt(blueprint.moved_to(env, {}, ConnectorsSpec()))
+        try:
+            self._adapt(blueprint.moved_to(env, {}, ConnectorsSpec()))
+        except (KeyError, UsageError) as error:  # a connector looked for one of them
+            raise UsageError(f"the observation lacks {sorted(space.keys() - given.keys())}") from error
 
     def _adapt(self, blueprint: Blueprint) -> None:
         env = blueprint.env_spaces()

@@ -14,7 +14,7 @@ import numpy as np
 from rollwright.data.arrays import to_host
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv, Step, read_success
-from rollwright.evidence.intervals import mean_interval, wilson_interval
+from rollwright.evidence.intervals import is_binary, mean_interval, wilson_interval
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.returns import RunningReturns
 
@@ -138,7 +138,11 @@ def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | 
         metrics[metric] = math.fsum(values) / len(values) if values and None not in values else None
     intervals: dict[str, Any] = {"reward": None, "success_rate": None}
     if metrics["reward"] is not None:
-        intervals["reward"] = mean_interval(sorted(episode["reward"] for episode in episodes))
+        returns = sorted(episode["reward"] for episode in episodes)
+        wins_or_losses = is_binary(returns)
+        intervals["reward"] = (
+            wilson_interval(sum(returns), len(returns)) if wins_or_losses else mean_interval(returns)
+        )
     if metrics["success_rate"] is not None:
         intervals["success_rate"] = wilson_interval(sum(e["success"] for e in episodes), len(episodes))
     return metrics, {name: interval and list(interval) for name, interval in intervals.items()}

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rollwright.data.arrays import cast, to_host
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
+from rollwright.errors import did_you_mean
 from rollwright.rollout.returns import RunningReturns
 from rollwright.rollout.spec import SuccessSpec
+
+_log = logging.getLogger(__name__)
 
 
 class JudgeSuccess(EnvWrapper):
@@ -17,7 +22,7 @@ class JudgeSuccess(EnvWrapper):
 
     def __init__(self, env: BatchedEnv, rule: SuccessSpec) -> None:
         super().__init__(env)
-        self._rule = rule
+        self._rule, self._warned = rule, False
         self._returns = RunningReturns(env.num_envs)
         self._device_returns: Array = 0.0
 
@@ -39,12 +44,22 @@ class JudgeSuccess(EnvWrapper):
             infos = step.infos = list(step.infos)
             for slot in to_host(step.ended).nonzero()[0].tolist():
                 if self._rule.min_reward is None:
-                    verdict = infos[slot].get(str(self._rule.info))
+                    verdict = self._read(infos[slot])
                 else:
                     reward, _ = self._returns.take(slot)
                     verdict = None if reward is None else reward >= self._rule.min_reward
                 infos[slot] = {**infos[slot], "is_success": verdict, "success": None}
         return step
+
+    def _read(self, info: Mapping[str, Any]) -> Any:
+        key = str(self._rule.info)
+        if key not in info and not self._warned:
+            self._warned = True
+            keys = list(map(str, info))
+            _log.warning(
+                f"success.info: an episode's last info has no {key!r}, only {keys}{did_you_mean(key, keys)}"
+            )
+        return info.get(key)
 
     def _judged_on_device(self, step: Step, infos: InfoColumns) -> InfoColumns:
         """A verdict for every slot, since the host doesn't know which have ended."""
