@@ -177,7 +177,7 @@ def test_a_hundred_kills_at_random_moments_lose_and_double_nothing(tmp_path):
         "alone": {"env": {"num_envs": 3}, "evaluate": {"episodes": 400}},
     }
     here, unbroken = (Workspace(tmp_path / name).write(**runs) for name in ("broken", "unbroken"))
-    chance, kills = random.Random(7), 0
+    chance, kills, earlier_kills = random.Random(7), 0, 0
     warm = [sys.executable, Path(__file__).with_name("warm_commands.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(warm, env=here.environment, stderr=subprocess.DEVNULL, **pipes) as commands:
@@ -217,5 +217,8 @@ def test_a_hundred_kills_at_random_moments_lose_and_double_nothing(tmp_path):
                 assert resume(here)[0] == 0
                 assert_as_unbroken(here, unbroken)
                 shutil.rmtree(here.out)
+                if kills - earlier_kills < 4:  # the machine was busier when the work was timed
+                    work_s /= 2
+                earlier_kills = kills
         assert resume(here)[0] == 0
     assert_as_unbroken(here, unbroken)
