@@ -49,7 +49,8 @@ def test_every_kind_of_space_and_info_and_a_large_camera_cross_unchanged(rig):
     theirs, ours = remote.step(action), local.step(action)
     assert np.isnan(theirs[4].pop("nan")) and ours[4].pop("nan") and theirs[4].pop("executed")["gear"] == [1]
     assert data_equivalence(theirs, ours, exact=True)
-    theirs[0]["camera"][0] = 0  # the receiver's own array
+    camera, expected = theirs[0]["camera"], ours[0]["camera"].copy()
+    camera[0] = expected[0] = 7  # the receiver's own array, which outlives its reply
 
     remote.request_frames("camera", 2)
     frames = remote.step_chunk({"gear": [0] * 3, "push": np.zeros((3, 2))})[4]["frames"]["camera"]
@@ -58,6 +59,7 @@ def test_every_kind_of_space_and_info_and_a_large_camera_cross_unchanged(rig):
         with pytest.raises(RobotError, match=cause):
             remote.step({**action, "gear": wrong})
     remote.reset()
+    assert np.array_equal(camera, expected)
     with pytest.warns(UserWarning, match="'scalar' is outside the bounds"):
         remote.step({"gear": 0, "push": [10, 0]})
 

@@ -88,7 +88,7 @@ def test_one_client_holds_the_robot_and_a_refused_chunk_leaves_its_episode_runni
         with pytest.raises(RobotError) as refusal:
             env.step_chunk(wrong)
         assert refusal.value.code == "invalid"
-    with pytest.raises(RobotError, match=r"got \[\(1, 3\)\]"):
+    with pytest.raises(RobotError, match=r"is \(1, 3\), expected \(3,\)"):
         env.step([[0, 0, 9]])
     observation, reward, terminated, truncated, info = env.step([1.05, -0.4, 6])
     assert (reward, terminated, truncated, info["reward_missing"], info["clamped"]) == (

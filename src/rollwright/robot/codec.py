@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from operator import le
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from rollwright.robot.refusal import RobotError
 from rollwright.robot.wire import bounds, read_array, write_array
 
 JPEG_QUALITY = 90
+_LARGE = 1 << 16  # bytes from which a copy costs more than avoiding it
 _FEW = 64  # up to this many numbers, plain Python is quicker than calling numpy
 
 
@@ -36,6 +38,7 @@ class ObservationCodec:
         self.sizes = [math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in layout.spaces]
         self._forms = [(leaf.shape, leaf.dtype) for leaf in layout.spaces]
         self._discrete = [i for i, leaf in enumerate(layout.spaces) if isinstance(leaf, spaces.Discrete)]
+        self._large = [index for index in self.cameras if self.sizes[index] >= _LARGE]
         # Freeing one large block teaches glibc to keep that much. Otherwise it hands each observation's
         # memory back, and faulting it in again costs more than the transfer.
         np.empty(min(4 * sum(self.sizes), 31 << 20), np.uint8)
@@ -71,12 +74,16 @@ class ObservationCodec:
         return blobs
 
     def decode(self, blobs: Sequence[Any], jpegs: Sequence[int]) -> Tree:
+        """Takes the blobs over: large cameras are not copied, unless that would keep frames alive too."""
         if len(blobs) < len(self.sizes):
             raise RobotError(
                 f"the observation has {len(blobs)} leaves, expected {len(self.sizes)}", "observation"
             )
+        kept = self._large if len(blobs) == len(self.sizes) else ()
         leaves: list[Any] = [
-            self._from_jpeg(index, blobs[index]) if index in jpegs else self.from_raw(index, blobs[index])
+            self._from_jpeg(index, blobs[index])
+            if index in jpegs
+            else self.from_raw(index, blobs[index], index in kept)
             for index in range(len(self.sizes))
         ]
         for index in self._bounds:
@@ -85,11 +92,11 @@ class ObservationCodec:
             leaves[index] = leaves[index][()]
         return leaves[0] if self.layout.is_leaf else self.layout.unflatten(leaves)
 
-    def from_raw(self, index: int, blob: Any) -> np.ndarray:
+    def from_raw(self, index: int, blob: Any, in_place: bool = False) -> np.ndarray:
         if len(blob) != self.sizes[index]:
             message = f"{self.layout.names[index]} has {len(blob)} bytes, expected {self.sizes[index]}"
             raise RobotError(message, "observation")
-        return np.ndarray(*self._forms[index], bytearray(blob))
+        return np.ndarray(*self._forms[index], _writable(blob) if in_place else bytearray(blob))
 
     def _from_jpeg(self, index: int, blob: Any) -> np.ndarray:
         name, shape = self.layout.names[index], self.layout.spaces[index].shape
@@ -130,9 +137,13 @@ class ActionCodec:
         try:
             leaves = [actions] if self.layout.is_leaf else self.layout.flatten(actions)
             columns = list(map(np.asarray, leaves))
-            if single and (shapes := [column.shape for column in columns]) != self._shapes:
-                raise ValueError(f"one action has the shapes {self._shapes}, got {shapes}")
-            return [column[None] for column in columns] if single else columns
+            for index, shape in enumerate(self._shapes if single else ()):
+                if columns[index].shape != shape:
+                    raise ValueError(
+                        f"{self.layout.names[index]} is {columns[index].shape}, expected {shape}"
+                    )
+                columns[index] = columns[index][None]
+            return columns
         except (ValueError, TypeError) as error:
             raise RobotError(f"chunk refused: its shape is wrong: {error}", "invalid") from None
 
@@ -158,7 +169,7 @@ class ActionCodec:
         if self._limits is not None:
             return list(self._limits.valid_chunk(columns[0]))
         if self._is_box:
-            return list(map(columns[0].__getitem__, range(count)))
+            return [columns[0][0]] if count == 1 else list(columns[0])
         for name, space, column in zip(layout.names, layout.spaces, columns, strict=True):
             if not isinstance(space, spaces.Box):
                 low, high = bounds(space)
@@ -168,14 +179,20 @@ class ActionCodec:
         return layout.split(columns[0] if layout.is_leaf else layout.unflatten(columns))
 
 
+def _writable(blob: Any) -> np.ndarray:
+    """The same memory, which users may draw on. gRPC made it for this one reply, and keeps no reference."""
+    view = np.frombuffer(blob, np.uint8)
+    interface = view.__array_interface__
+    interface["data"] = interface["data"][0], False  # not read-only
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
+
+
 def _flat_bounds(leaf: Any) -> tuple[Any, Any]:
     low, high = (bound.ravel() for bound in bounds(leaf))
     return (low.tolist(), high.tolist()) if low.size <= _FEW else (low, high)
 
 
 def _all_finite(array: np.ndarray) -> bool:
-    return (
-        all(map(math.isfinite, array.ravel().tolist()))
-        if array.size <= _FEW
-        else bool(np.isfinite(array).all())
-    )
+    if array.size <= _FEW and math.isfinite(sum(array.ravel().tolist())):
+        return True
+    return bool(np.isfinite(array).all())

@@ -8,6 +8,7 @@ Each step's code slices a repeated field (`[:]`) where it could iterate: that en
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from importlib import resources
 from types import SimpleNamespace
@@ -48,16 +49,20 @@ CALLS = {
 _BLOB_TAG = 0x0A  # field 1, length-delimited
 
 
+@functools.lru_cache(256)
+def _blob_head(size: int) -> bytes:
+    head = [_BLOB_TAG]
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size])
+
+
 def pack_reply(reply: Any, blobs: Sequence[Any] = ()) -> bytes:
     """Serialize a Reply with these blobs. The same bytes as protobuf's, in one copy instead of three."""
-    parts = []
+    parts: list[Any] = []
     for blob in blobs:
-        head, size = bytearray([_BLOB_TAG]), len(blob)
-        while size > 0x7F:
-            head.append(size & 0x7F | 0x80)
-            size >>= 7
-        head.append(size)
-        parts += [head, blob]
+        parts += _blob_head(len(blob)), blob
     parts.append(reply.SerializeToString())
     return b"".join(parts)
 
