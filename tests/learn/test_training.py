@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from gymnasium import spaces
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from rollwright import timing
 from rollwright.connectors import Connector
@@ -243,3 +244,17 @@ def test_samples_come_as_often_as_their_log_probabilities_say():
         Likelihood(head, outputs[:6], log_std, {"continuous": outputs[:6, :1], "choices": kinds}).log_prob
     )
     np.testing.assert_allclose(counts / count, density * np.exp(-1) * np.sqrt(2 * np.pi), atol=0.01)
+
+
+class Threads(Connector):
+    def __call__(self, data, context):
+        SEEN.extend(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return data
+
+
+def test_a_small_network_learns_on_one_thread(tmp_path):
+    SEEN.clear()
+    spec = {"env": COUNTER, "train": QUICK, "connectors": {"training": [{"target": f"{__name__}:Threads"}]}}
+    with threadpool_limits(2, "blas"):
+        run(tmp_path, spec)
+    assert set(SEEN) == {1}

@@ -80,6 +80,10 @@ class MlpModel:
         self._adam = Adam(size)
         self.set_state(join_states(network=weights))
 
+    def is_small(self, batch_size: int) -> bool:
+        """Whether its products are too short for a second thread, which stalls them on a busy machine."""
+        return batch_size * max(weight.size for weight in self.weights.values()) < 2**25
+
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         return MlpSampler(self.weights, self._activation, self._head, steps, random)
 

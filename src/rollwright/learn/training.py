@@ -6,15 +6,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.assembly import build_parts
 from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, Standing
 from rollwright.learn.learner import Learner, Lesson
+from rollwright.learn.mlp import MlpModel
 from rollwright.learn.model import Sampler
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.saved import Checkpoint
@@ -24,6 +27,14 @@ from rollwright.stats import StatsReporter
 
 _log = logging.getLogger(__name__)
 _ENVS, _NOISE, _MINIBATCHES = 3, 4, 5  # streams of random numbers
+
+
+@contextmanager
+def _in_update_after(step: int) -> Iterator[None]:
+    try:
+        yield
+    except NumberError as fault:
+        raise NumberError(f"in the update after step {step}: {fault}") from None
 
 
 class Training:
@@ -59,14 +70,15 @@ class Training:
 
     def run(self, stats: StatsReporter) -> Checkpoint:
         """Train to the end. However that comes, the last good state is written."""
+        model = self._parts.model
+        small = isinstance(model, MlpModel) and model.is_small(self._spec.batch_size)
         self._began = time.monotonic() - self.standing.duration_s
         try:
-            for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
-                self._report(lesson, step, stats)
-                try:
-                    self.checkpoints.keep(self._parts.get_state(), self.standing, step)
-                except NumberError as fault:
-                    raise NumberError(f"in the update after step {step}: {fault}") from None
+            with threadpool_limits(1 if small else None, "blas"):
+                for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
+                    self._report(lesson, step, stats)
+                    with _in_update_after(step):
+                        self.checkpoints.keep(self._parts.get_state(), self.standing, step)
         finally:
             self.update_standing()
             self._began = None
@@ -117,11 +129,9 @@ class Training:
 
         def learn() -> tuple[int, Lesson]:
             insist = step >= self._spec.steps and not self.standing.updates
-            try:
+            with _in_update_after(step):
                 # Taken out of the list, so that its memory is free before the next rollout is collected.
                 return step, self._learner.learn(rollouts.pop(), sampler, remaining, random, insist=insist)
-            except NumberError as fault:
-                raise NumberError(f"in the update after step {step}: {fault}") from None
 
         return learn
 

@@ -35,7 +35,7 @@ def as_tensors(tree: Tree, device: torch.device) -> Tree:
 
     def move(leaf: Array) -> torch.Tensor:
         if not isinstance(leaf, torch.Tensor):
-            leaf = torch.from_numpy(np.require(leaf, requirements="CW"))
+            leaf = torch.from_numpy(np.require(leaf, requirements=["C", "W"]))
         return leaf.to(device, torch.float32 if leaf.is_floating_point() else leaf.dtype)
 
     return map_tree(move, tree)

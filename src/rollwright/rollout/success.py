@@ -71,5 +71,5 @@ class JudgeSuccess(EnvWrapper):
             columns["is_success"] = returns >= self._rule.min_reward
             self._device_returns = returns.masked_fill(step.ended, 0.0)
         elif self._rule.info in infos.columns:
-            columns["is_success"] = infos.columns[self._rule.info]
+            columns["is_success"] = infos.columns[str(self._rule.info)]
         return InfoColumns(columns, infos.slots)
