@@ -3,7 +3,7 @@ name: simulator
 runs:
   reach:
     env:
-      target: rollwright.robot.drivers.sim_arm_env:SimArmEnv
+      target: rollwright.robot:SimArmEnv
       kwargs: {camera: false, control_hz: 30, max_speed: 2.0, episode_duration_s: 2.0}
       num_envs: 16
     connectors:           # saved in the checkpoint, so they also run on the robot

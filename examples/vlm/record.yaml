@@ -3,7 +3,7 @@ name: record
 runs:
   reach:
     env:
-      target: rollwright.robot.drivers.sim_arm_env:SimArmEnv
+      target: rollwright.robot:SimArmEnv
       kwargs: {image_size: [192, 256]}
     task: move the red tip to the green ball
     policy: {type: callable, target: "scripted:Reach"}

@@ -1,16 +1,14 @@
 """Train, evaluate, time and gate robot-learning policies."""
 
-__version__ = "0.1.0"
-__all__ = ["load_policy"]
+from rollwright.lazy import TYPE_CHECKING, on_first_use
 
-TYPE_CHECKING = False  # not typing's: importing that module would slow every `import rollwright.timing`
+__version__ = "0.1.0"
+__all__ = ["RollwrightError", "UsageError", "load_policy"]
+
 if TYPE_CHECKING:
+    from rollwright.errors import RollwrightError, UsageError
     from rollwright.policies.saved import load_policy
 else:
-
-    def __getattr__(name: str) -> object:
-        if name == "load_policy":
-            from rollwright.policies.saved import load_policy
-
-            return load_policy
-        raise AttributeError(f"module 'rollwright' has no attribute {name!r}")
+    __getattr__ = on_first_use(
+        __name__, RollwrightError="errors", UsageError="errors", load_policy="policies.saved"
+    )

@@ -13,8 +13,9 @@ from pydantic import ValidationError
 
 from rollwright import timing
 from rollwright.envs.local import LocalEnvs
+from rollwright.envs.spec import VideoSpec
 from rollwright.envs.vector import VectorEnvs
-from rollwright.envs.video import RecordVideo, VideoSpec
+from rollwright.envs.video import RecordVideo
 from rollwright.envs.video_file import VideoFile, side_by_side
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import WriteError
@@ -145,12 +146,12 @@ def test_the_envs_own_notes_are_kept_and_not_changed(folder):
 
 @pytest.mark.parametrize(("interval", "ticks"), [(None, [0, 4, 8, 10]), (2, range(0, 11, 2)), (1, range(11))])
 def test_chunks_play_at_the_speed_of_their_ticks(folder, interval, ticks):
-    play(folder, [10], LocalEnvs(Lamp, 1, chunk=4), camera="images/front", interval=interval)
+    play(folder, [10], LocalEnvs(Lamp, 1, chunk=4), camera="images/front", frame_interval=interval)
     assert_shows(folder / "episode-0000.mp4", ticks)
 
 
 def test_an_interval_that_does_not_divide_the_chunk_shows_each_frame_at_its_own_tick(folder):
-    play(folder, [15], LocalEnvs(Lamp, 1, chunk=10), camera="images/front", interval=4)
+    play(folder, [15], LocalEnvs(Lamp, 1, chunk=10), camera="images/front", frame_interval=4)
     assert_shows(folder / "episode-0000.mp4", [0, 4, 8, 10, 14, 15])
 
 
@@ -297,7 +298,7 @@ def test_a_bad_picture_is_refused(folder, render, message):
     [
         ({"camera": "images/frnt"}, "did you mean 'images/front'"),
         ({"camera": "tick"}, "not a uint8"),
-        ({"interval": 2}, "needs video.camera"),
+        ({"frame_interval": 2}, "needs video.camera"),
         ({"episodes": "all"}, "200 videos at once"),
     ],
 )
@@ -308,7 +309,14 @@ def test_what_cannot_be_recorded_is_refused_before_the_first_step(folder, keys, 
 
 @pytest.mark.parametrize(
     "keys",
-    [{"episodes": 0}, {"episodes": True}, {"episodes": "some"}, {"camera": []}, {"fps": 0}, {"interval": 0}],
+    [
+        {"episodes": 0},
+        {"episodes": True},
+        {"episodes": "some"},
+        {"camera": []},
+        {"fps": 0},
+        {"frame_interval": 0},
+    ],
 )
 def test_a_wrong_value_is_refused(keys):
     with pytest.raises(ValidationError, match=next(iter(keys))):

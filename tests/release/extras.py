@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-ARM = {"target": "rollwright.robot.drivers.sim_arm_env:SimArmEnv"}
+ARM = {"target": "rollwright.robot:SimArmEnv"}
 LAMP = {"target": "extras:Lamp"}
 PENDULUM = {"id": "Pendulum-v1", "max_episode_steps": 5}
 ONCE, BRIEFLY = {"episodes": 1}, {"steps": 20}

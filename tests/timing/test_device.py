@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 from pytest import approx
 
-from rollwright.timing import Timer, device, reset, restore, snapshot
+from rollwright.timing import Timer, device, reset, snapshot
 from rollwright.timing.device import device_timing
+from rollwright.timing.paths import restore
 from rollwright.timing.summary import TimerStats, merge_timers
 from rollwright.timing.tree import format_tree
 

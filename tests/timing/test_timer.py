@@ -11,7 +11,8 @@ import tracemalloc
 import pytest
 from pytest import approx
 
-from rollwright.timing import Timer, paths, reset, restore, snapshot, timed
+from rollwright.timing import Timer, paths, reset, snapshot, timed
+from rollwright.timing.paths import restore
 from rollwright.timing.timer import record
 
 

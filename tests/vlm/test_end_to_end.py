@@ -195,7 +195,7 @@ def test_an_operator_sees_steps_and_scores_and_a_rejected_chunk_costs_only_itsel
 
 def test_the_real_small_model_plans_and_scores_as_transformers_does(tmp_path):
     run = {
-        "env": {"target": "rollwright.robot.drivers.sim_arm_env:SimArmEnv", "chunk": 5},
+        "env": {"target": "rollwright.robot:SimArmEnv", "chunk": 5},
         "task": "move the red tip to the green ball",
         "policy": {"type": "random"},
         "reward": {"type": "progress", "model": SMOL, "device": "cpu", "save": True, "timeout_s": 500},

@@ -5,18 +5,15 @@ Command modules import their work inside their functions, which keeps `--help` f
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import sys
 from typing import Annotated
 
 import typer
 
 from rollwright import __version__
+from rollwright.cli import compare, experiment, export, gate, robot, score
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.text import printable
-
-__all__ = ["main"]
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -41,10 +38,9 @@ def _rollwright(
     """Train, evaluate, time and gate robot-learning policies."""
 
 
-for _name in ("experiment", "gate", "compare", "robot", "score", "export"):
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        for _command in importlib.import_module(f"{__name__}.{_name}").COMMANDS:
-            app.command()(_command)
+for _module in (experiment, gate, compare, robot, score, export):
+    for _command in _module.COMMANDS:
+        app.command()(_command)
 
 
 def main() -> None:

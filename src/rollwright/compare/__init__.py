@@ -1,3 +1,1 @@
 """Whether a candidate is better, worse or slower than a baseline, and where."""
-
-__all__: list[str] = []

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
-from pydantic import Field, field_validator
 
-from rollwright.config.schema import Schema
 from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import Array, Tree, leaf_at
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step, read_success
+from rollwright.envs.spec import VideoSpec
 from rollwright.envs.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
 from rollwright.errors import UsageError
 from rollwright.imports import require
@@ -22,37 +20,6 @@ from rollwright.timing import Timer
 
 MAX_OPEN_VIDEOS = 128
 _RECORD, _FINALIZE = Timer("record_camera_frames"), Timer("finalize_video")
-
-
-class VideoSpec(Schema):
-    """H.264 videos of evaluation episodes."""
-
-    episodes: int | Literal["failed", "all"] = 3
-    """How many to record, from the first; or `failed` for each that doesn't end in success; or `all`."""
-    camera: str | list[str] | None = None
-    """The observation's leaf to record, or a list to show side by side. Default: the env's `render()`."""
-    fps: float | None = Field(None, ge=0.1, le=1000)
-    """Env ticks in a second of video. Default: the env's own rate, or 30."""
-    interval: int | None = Field(None, ge=1)
-    """With `env.chunk` and a `camera`, record every Nth tick of a chunk. Default: only its last."""
-
-    @field_validator("episodes", mode="before")
-    @classmethod
-    def _count_or_word(cls, value: Any) -> Any:
-        if value not in ("failed", "all") and not (type(value) is int and value > 0):
-            raise ValueError("expected a positive whole number, 'failed' or 'all'")
-        return value
-
-    @field_validator("camera")
-    @classmethod
-    def _not_empty(cls, value: Any) -> Any:
-        if value == []:
-            raise ValueError("expected at least one camera; leave the key out to record render()")
-        return value
-
-    @property
-    def cameras(self) -> list[str]:
-        return [self.camera] if isinstance(self.camera, str) else self.camera or []
 
 
 def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
@@ -64,8 +31,8 @@ def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
                 f"video.camera {camera!r} is not a uint8 (H, W, 3) picture; "
                 f"the observation has {describe(env.observation_space)}"
             )
-    if spec.interval and not spec.cameras:
-        raise UsageError("video.interval needs video.camera: render() can't see inside a chunk")
+    if spec.frame_interval and not spec.cameras:
+        raise UsageError("video.frame_interval needs video.camera: render() can't see inside a chunk")
     if (at_once := _at_once(env, spec)) > MAX_OPEN_VIDEOS:
         raise UsageError(
             f"this would record {at_once} videos at once, and the limit is {MAX_OPEN_VIDEOS}; "
@@ -112,9 +79,9 @@ class RecordVideo(EnvWrapper):
         self._fps = spec.fps or env.fps or 30
         self._starting: dict[int, np.ndarray | None] = {}  # slot to its cameras' first frame
         self._takes: dict[int, _Take] = {}
-        if spec.interval:
+        if spec.frame_interval:
             for camera in spec.cameras:
-                env.request_frames(camera, spec.interval)
+                env.request_frames(camera, spec.frame_interval)
         for draft in folder.glob(f".episode-*{DRAFT_SUFFIX}"):  # left by a killed run
             draft.unlink()
 
@@ -188,7 +155,7 @@ class RecordVideo(EnvWrapper):
 
     def _ticks_of(self, count: int, ticks: int) -> list[int]:
         """When a chunk's frames were taken. Spread evenly if some were lost, or a reward model chose them."""
-        every = self._spec.interval or ticks or 1
+        every = self._spec.frame_interval or ticks or 1
         asked = [*range(every, ticks, every), ticks]
         return asked if len(asked) == count else [ticks * number // count for number in range(1, count + 1)]
 

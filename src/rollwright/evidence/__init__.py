@@ -1,3 +1,1 @@
 """Intervals and sequential tests: how sure a measured number is."""
-
-__all__: list[str] = []

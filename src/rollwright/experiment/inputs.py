@@ -14,7 +14,7 @@ from typing import Any
 from rollwright.errors import UsageError
 from rollwright.experiment.output import Output
 from rollwright.experiment.plan import Piece, Plan
-from rollwright.experiment.progress import say
+from rollwright.experiment.printing import say
 from rollwright.experiment.spec import RunSpec
 from rollwright.files import FORMAT_VERSION, WriteError, write_json
 from rollwright.policies.saved import LAST

@@ -18,7 +18,7 @@ from rollwright.experiment.execution import descendants
 from rollwright.experiment.execution.channel import Channel, wait_for_any
 from rollwright.experiment.execution.endings import describe_exit
 from rollwright.experiment.plan import Piece, Plan, PlannedRun, read_experiment_file
-from rollwright.experiment.progress import say
+from rollwright.experiment.printing import say
 from rollwright.experiment.spec import Job
 from rollwright.robot.check import check_robot_file, is_robot_file
 

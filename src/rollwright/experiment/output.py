@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import resource
 import shutil
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from rollwright.config.writer import as_yaml
 from rollwright.errors import UsageError
 from rollwright.experiment.plan import Piece, Plan
+from rollwright.experiment.spec import RunSpec
 from rollwright.files import write_whole
 from rollwright.results import locks
 from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan, write_plan
@@ -88,7 +91,7 @@ def _check(path: Path, plan: Plan, adds: bool) -> bool:
         raise UsageError(
             f"{path} exists and is never overwritten; add --resume to continue it, or choose another --out"
         )
-    before = {name: run["spec"] for name, run in stored["runs"].items()}
+    before = {name: _with_later_keys(run["spec"]) for name, run in stored["runs"].items()}
     now = {name: run.spec.model_dump(mode="json") for name, run in plan.runs.items()}
     if changes := list(_differences(before, now, "runs")):
         if len(changes) > MAX_DIFFERENCES:
@@ -99,6 +102,14 @@ def _check(path: Path, plan: Plan, adds: bool) -> bool:
             f"undo the change ({path / COPY_FILE} is what was started), or choose another --out"
         )
     return False
+
+
+def _with_later_keys(spec: dict[str, Any]) -> dict[str, Any]:
+    """A stored spec, with the defaults of the keys that releases have added since."""
+    try:
+        return RunSpec.model_validate(spec).model_dump(mode="json")
+    except ValidationError:  # edited, or from a later release; the differences will say where
+        return spec
 
 
 def _holds_work(folder: Path) -> bool:
@@ -126,20 +137,7 @@ def _copy_of(plan: Plan) -> str:
     if not plan.overrides:
         return plan.document.text
     applied = "".join(f"#   {json.dumps(override)}\n" for override in plan.overrides)
-    return f"# Run with these overrides, which are applied below:\n{applied}{_as_yaml(plan.document.data)}"
-
-
-def _as_yaml(mapping: dict[str, Any], indent: str = "") -> str:
-    """Not PyYAML's writer: it leaves the text `1e-3` unquoted, which we would read back as a number."""
-    lines = []
-    for key, value in mapping.items():
-        plain = re.fullmatch(r"[A-Za-z_][\w./-]*", key)
-        label = f"{indent}{key if plain else json.dumps(key, ensure_ascii=False)}:"
-        if isinstance(value, dict) and value:
-            lines.append(f"{label}\n{_as_yaml(value, indent + '  ')}")
-        else:
-            lines.append(f"{label} {json.dumps(value, ensure_ascii=False)}\n")
-    return "".join(lines)
+    return f"# Run with these overrides, which are applied below:\n{applied}{as_yaml(plan.document.data)}"
 
 
 def _allow_open_files(count: int) -> None:

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollwright import timing
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.video import RecordVideo
 from rollwright.errors import RollwrightError, blamed_on
@@ -25,6 +24,7 @@ from rollwright.rollout.evaluation import Schedule, play, summarize
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.stats import StatsReporter, TensorBoardWriter
 from rollwright.stats.plugins import plugin_writers
+from rollwright.timing.paths import restore as restore_timers
 
 _EVALUATION_TAGS = {"reward": "Reward", "episode_length": "Episode Length", "success_rate": "Success Rate"}
 
@@ -97,7 +97,7 @@ class _Run:
                 f"{folder.path} holds episodes but not the checkpoint that played them; "
                 "restore the checkpoint, or delete that folder to run it anew"
             )
-        timing.restore(timers)
+        restore_timers(timers)
         training = (
             self._training(policy, spec.train) if spec.train and isinstance(policy, Checkpoint) else None
         )

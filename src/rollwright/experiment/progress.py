@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from rollwright.experiment.execution.orders import Update
+from rollwright.experiment.printing import format_number, format_time, say
 from rollwright.text import printable
 
 if TYPE_CHECKING:
@@ -20,30 +20,6 @@ if TYPE_CHECKING:
 
 REDRAW_S, LINE_S = 0.2, 10.0
 RATE_WINDOW_S = 15.0
-
-
-def format_time(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-
-
-def format_number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def say(text: str, stream: TextIO) -> None:
-    """Print text that may be a user's."""
-    write(printable(text, keep="\n") + "\n", stream)
-
-
-def write(text: str, stream: TextIO) -> None:
-    """A closed pipe or terminal must not end a night's work, nor change its exit code."""
-    encoding = stream.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "replace").decode(encoding), end="", file=stream, flush=True)
-    except OSError:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @dataclass

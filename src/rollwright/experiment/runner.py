@@ -17,7 +17,8 @@ from rollwright.experiment.inputs import check_stored_work
 from rollwright.experiment.interrupts import catching_interrupts
 from rollwright.experiment.output import discard_output, take_output
 from rollwright.experiment.plan import Plan
-from rollwright.experiment.progress import LiveProgress, PlainProgress, say
+from rollwright.experiment.printing import say
+from rollwright.experiment.progress import LiveProgress, PlainProgress
 from rollwright.experiment.provenance import usable_cores
 
 

@@ -8,8 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
-from rollwright.envs.spec import EnvSpec
-from rollwright.envs.video import VideoSpec
+from rollwright.envs.spec import EnvSpec, VideoSpec
 from rollwright.gate.spec import GateSpec
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
@@ -79,8 +78,8 @@ class RunSpec(Schema):
             raise ValueError(f"a {self.policy.type} policy can't be trained; only {', '.join(TRAINABLE)} can")
         if self.video and self.evaluate is None:
             raise ValueError("video records evaluation episodes, so it needs evaluate")
-        if self.video and self.video.interval and self.reward:
-            raise ValueError("video.interval can't go with reward, whose frame_interval decides the frames")
+        if self.video and self.video.frame_interval and self.reward:
+            raise ValueError("video.frame_interval can't go with reward, whose own decides the frames")
         return self
 
 

@@ -2,16 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from rollwright.lazy import on_first_use
+
 __all__ = ["gate_logs"]
 
 if TYPE_CHECKING:
     from rollwright.gate.judge import gate_logs
-else:
-
-    def __getattr__(name: str) -> object:
-        # On first use: every run's process imports `gate.spec`, and needs none of the rest.
-        if name == "gate_logs":
-            from rollwright.gate.judge import gate_logs
-
-            return gate_logs
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+else:  # every run's process imports `gate.spec`, and needs none of the rest
+    __getattr__ = on_first_use(__name__, gate_logs="judge")

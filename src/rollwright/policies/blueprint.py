@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-from gymnasium import spaces
 from pydantic import Field
 
 from rollwright.config.schema import Schema
@@ -14,11 +12,11 @@ from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.connectors.structure import Flatten
-from rollwright.data.layout import describe, form
+from rollwright.data.layout import form
 from rollwright.data.space_json import space_from_json, space_to_json
-from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
 from rollwright.policies.agent import LoneGroup, Wiring
+from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.spec import MlpSpec, TorchSpec
 
 
@@ -88,21 +86,6 @@ class Blueprint(Schema):
         return moved
 
 
-def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    for key in sorted(made_for.keys() & given.keys()):
-        if made_for[key] != given[key]:
-            raise UsageError(_side_by_side(key, made_for[key], given[key]))
-
-
-def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:
-    if form(made_for) != form(given):
-        raise UsageError(_side_by_side(name, describe(made_for), describe(given)))
-
-
-def _side_by_side(what: str, policy: object, env: object) -> str:
-    return f"the policy doesn't fit the env's {what}\n  policy: {policy}\n  env:    {env}"
-
-
 def _extended(name: str, saved: Sequence[Any], listed: Sequence[Any]) -> list[Any]:
     """A run may list more connectors on the env's side, but must then repeat the saved ones."""
     nearest_policy = listed[len(listed) - len(saved) :] if name == "observation" else listed[: len(saved)]
@@ -112,14 +95,3 @@ def _extended(name: str, saved: Sequence[Any], listed: Sequence[Any]) -> list[An
             f"list none, or {'end' if name == 'observation' else 'start'} your list with these"
         )
     return list(listed or saved)
-
-
-def require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
-    """Limits differ a little between a simulator and a robot. By over a tenth, the units probably do."""
-    others = dict(named_leaves(given))
-    for path, leaf in named_leaves(made_for):
-        if isinstance(leaf, spaces.Box):
-            ours, theirs = (np.array([box.low, box.high], np.float64) for box in (leaf, others[path]))
-            slack = np.nan_to_num(0.1 * (ours[1] - ours[0]), posinf=0)
-            if not ((theirs >= ours - slack) & (theirs <= ours + slack)).all():
-                raise UsageError(_side_by_side(f"action bounds {path}".strip(), leaf, others[path]))

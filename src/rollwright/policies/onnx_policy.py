@@ -16,7 +16,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.policies.blueprint import require_same_form, require_same_signature, require_similar_bounds
+from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.foreign import HostPolicy, find_file, misfit
 from rollwright.policies.onnx import OnnxSpec
 from rollwright.policies.onnx_inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state

@@ -34,9 +34,9 @@ class OpenPiSpec(Schema):
     """Send cameras as (C, H, W), as the ALOHA policies expect."""
     replan_steps: int | None = Field(default=None, ge=1)
     """Without `env.chunk`: the rows of a reply to play before asking again. By default all of them."""
-    deadline_s: float = Field(default=30, gt=0, le=86_400)
+    timeout_s: float = Field(default=30, gt=0, le=86_400)
     """The longest wait for one reply, reconnects included. Past it the run fails."""
-    startup_s: float = Field(default=120, gt=0, le=86_400)
+    startup_timeout_s: float = Field(default=120, gt=0, le=86_400)
     """The longest wait for the server to come up and give its first reply, for which it compiles."""
 
     @field_validator("url")

@@ -43,9 +43,9 @@ class OpenPiLink:
         self._open = contextlib.ExitStack()
         self._connection: Any = None
 
-    def ask(self, request: bytes, deadline_s: float) -> tuple[dict[str, Any], float]:
+    def ask(self, request: bytes, timeout_s: float) -> tuple[dict[str, Any], float]:
         """Return the reply, and the seconds from sending the request to receiving it."""
-        deadline = time.monotonic() + deadline_s
+        deadline = time.monotonic() + timeout_s
         pause, trouble = _FIRST_PAUSE_S, ""
         while time.monotonic() < deadline:
             try:
@@ -57,12 +57,12 @@ class OpenPiLink:
                 if time.monotonic() < deadline:
                     if not trouble:
                         _log.warning(
-                            "openpi server %s: %s; trying for up to %g s", self.url, error, deadline_s
+                            "openpi server %s: %s; trying for up to %g s", self.url, error, timeout_s
                         )
                     trouble = f": {error}"
             time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
             pause = min(2 * pause, _LONGEST_PAUSE_S)
-        raise RollwrightError(f"the openpi server {self.url} gave no reply within {deadline_s:g} s{trouble}")
+        raise RollwrightError(f"the openpi server {self.url} gave no reply within {timeout_s:g} s{trouble}")
 
     def close(self) -> None:
         self._connection = None

@@ -38,13 +38,13 @@ class OpenPiPolicy(HostPolicy):
             )
         self._rows = action_space.shape[0] if self._chunked else spec.replan_steps
         self._space = action_space
-        self._deadline_s = spec.deadline_s
+        self._timeout_s = spec.timeout_s
         self._requests = Requests(spec, observation_space)
         self._plans: dict[int, tuple[str | None, deque[np.ndarray]]] = {}  # by slot: a task, and its actions
         self._prepare = Timer("prepare_request")
         self._link = OpenPiLink(spec.url)
         try:
-            self._warm_up(spec.startup_s)
+            self._warm_up(spec.startup_timeout_s)
         except BaseException:
             self.close()
             raise
@@ -64,11 +64,11 @@ class OpenPiPolicy(HostPolicy):
     def close(self) -> None:
         self._link.close()
 
-    def _warm_up(self, deadline_s: float) -> None:
+    def _warm_up(self, timeout_s: float) -> None:
         """One blank request shows a misfit, and has the server compile its model, before anything moves."""
         request = self._requests.blank("wait")
         try:
-            self._rows_of(self._link.ask(encode(request), deadline_s)[0])
+            self._rows_of(self._link.ask(encode(request), timeout_s)[0])
         except ServerError as error:
             sent = ", ".join(
                 f"{key}: {leaf.dtype}{leaf.shape}" if key != "prompt" else key
@@ -81,7 +81,7 @@ class OpenPiPolicy(HostPolicy):
     def _infer(self, observations: Tree, slot: int, task: str | None) -> np.ndarray:
         with self._prepare:
             request = encode(self._requests.build(observations, slot, task))
-        reply, round_trip_s = self._link.ask(request, self._deadline_s)
+        reply, round_trip_s = self._link.ask(request, self._timeout_s)
         if (server_s := _server_seconds(reply)) is None:
             record("round_trip", round_trip_s)
         else:

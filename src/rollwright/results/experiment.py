@@ -13,6 +13,7 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, write_json
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError, read_record
+from rollwright.results.specs import same_spec
 
 PLAN_FILE = "plan.json"
 
@@ -118,7 +119,8 @@ def _read_run(path: Path, name: str, seed: int, planned: dict[str, Any] | None) 
     if result is None:
         return RunResults(name, seed, folder, None, planned or {})
     spec = result.get("spec", {}) if planned is None else planned
-    if (result.get("name", name), result.get("seed", seed), result.get("spec", spec)) != (name, seed, spec):
+    same_run = (result.get("name", name), result.get("seed", seed)) == (name, seed)
+    if not (same_run and same_spec(result.get("spec", spec), spec)):
         damage = f"{folder.result} comes from another run, seed or experiment file"
         return RunResults(name, seed, folder, None, spec, damage, foreign=True)
     return RunResults(name, seed, folder, result, spec)

@@ -2,22 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from rollwright.lazy import on_first_use
 from rollwright.robot.refusal import RobotError
 
-__all__ = ["Driver", "RemoteEnv", "RobotError"]
+__all__ = ["Driver", "RemoteEnv", "RobotError", "SimArmEnv"]
 
 if TYPE_CHECKING:
     from rollwright.robot.driver import Driver
+    from rollwright.robot.drivers.sim_arm_env import SimArmEnv
     from rollwright.robot.env import RemoteEnv
-else:
-
-    def __getattr__(name: str) -> object:  # gRPC loads on first use
-        if name == "RemoteEnv":
-            from rollwright.robot.env import RemoteEnv
-
-            return RemoteEnv
-        if name == "Driver":
-            from rollwright.robot.driver import Driver
-
-            return Driver
-        raise AttributeError(f"module 'rollwright.robot' has no attribute {name!r}")
+else:  # gRPC and MuJoCo are extras
+    __getattr__ = on_first_use(__name__, Driver="driver", RemoteEnv="env", SimArmEnv="drivers.sim_arm_env")

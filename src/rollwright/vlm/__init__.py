@@ -1,3 +1,1 @@
 """A progress reward and a subtask planner from a vision-language model, as wrappers of an env."""
-
-__all__: list[str] = []

@@ -22,7 +22,7 @@ from rollwright.experiment.cluster.sources import pack_sources
 from rollwright.experiment.execution.account import Account, Ending, news_from_json, settle_lost
 from rollwright.experiment.execution.orders import Ended, News, Notice, Order, Update
 from rollwright.experiment.plan import Plan
-from rollwright.experiment.progress import say
+from rollwright.experiment.printing import say
 from rollwright.imports import require
 
 MAX_MOVES = 5  # a run that takes down every node it lands on must end somewhere

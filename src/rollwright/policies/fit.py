@@ -1,0 +1,39 @@
+"""Whether an env is one that a policy was made for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.layout import describe, form
+from rollwright.data.trees import named_leaves
+from rollwright.errors import UsageError
+
+
+def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for key in sorted(made_for.keys() & given.keys()):
+        if made_for[key] != given[key]:
+            raise UsageError(_side_by_side(key, made_for[key], given[key]))
+
+
+def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:
+    if form(made_for) != form(given):
+        raise UsageError(_side_by_side(name, describe(made_for), describe(given)))
+
+
+def _side_by_side(what: str, policy: object, env: object) -> str:
+    return f"the policy doesn't fit the env's {what}\n  policy: {policy}\n  env:    {env}"
+
+
+def require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
+    """Limits differ a little between a simulator and a robot. By over a tenth, the units probably do."""
+    others = dict(named_leaves(given))
+    for path, leaf in named_leaves(made_for):
+        if isinstance(leaf, spaces.Box):
+            ours, theirs = (np.array([box.low, box.high], np.float64) for box in (leaf, others[path]))
+            slack = np.nan_to_num(0.1 * (ours[1] - ours[0]), posinf=0)
+            if not ((theirs >= ours - slack) & (theirs <= ours + slack)).all():
+                raise UsageError(_side_by_side(f"action bounds {path}".strip(), leaf, others[path]))
