@@ -56,7 +56,7 @@ def test_a_few_perfect_episodes_are_not_the_same(compared, n):
 
 def test_the_advised_number_of_episodes_settles_it(compared):
     quality = compared([rate(8, 10)], [rate(5, 10)])
-    more = quality.metrics["success_rate"].more
+    more = quality.metrics["success_rate"].more_needed
     assert quality.verdict == "inconclusive"
     assert f"about {more} more episodes" in " ".join(quality.reasons)
     tens = 1 + -(-more // 10)
@@ -87,7 +87,11 @@ def test_an_exact_replay_is_the_same_however_much_its_seeds_vary(compared):
 
 def test_one_training_seed_is_inconclusive_however_many_episodes(compared):
     quality = compared([episodes(noisy(500, n=200))], [episodes(noisy(20, n=200))], TRAINED)
-    assert (quality.verdict, quality.unit, quality.metrics["reward"].more) == ("inconclusive", "seeds", 2)
+    assert (quality.verdict, quality.unit, quality.metrics["reward"].more_needed) == (
+        "inconclusive",
+        "seeds",
+        2,
+    )
 
 
 @pytest.mark.parametrize("spec", [TRAINED, {"policy": {"type": "checkpoint", "run": "other"}}])

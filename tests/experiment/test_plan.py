@@ -194,3 +194,10 @@ def test_the_manual_names_every_key():
         key for name in definitions.keys() - connectors for key in definitions[name].get("properties", ())
     }
     assert keys - named == set()
+
+
+def test_a_token_in_the_file_gets_a_note_that_it_is_stored(read):
+    run = "a: {env: {remote: '127.0.0.1:1', kwargs: {%s}}, policy: {type: random}}"
+    assert read(run % "timeout_s: 1").notes == []
+    (note,) = read(run % "token: secret").notes
+    assert "ROLLWRIGHT_TOKEN" in note and "secret" not in note

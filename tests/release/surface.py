@@ -20,6 +20,9 @@ from rollwright.cli import app
 from rollwright.experiment.json_schema import experiment_schema
 from rollwright.experiment.spec import RunSpec
 from rollwright.gate.thresholds import TaskThresholds
+from rollwright.robot.batched import RemoteSlot
+from rollwright.robot.drivers.lerobot import LeRobotDriver
+from rollwright.robot.drivers.sim_arm import SimArm
 from rollwright.robot.spec import RobotSpec
 from rollwright.stats.plugins import GROUP
 from rollwright.timing.summary import FIELDS
@@ -162,6 +165,10 @@ def file_keys():
     for kind, model in {"run": RunSpec, "thresholds": TaskThresholds, "robot": RobotSpec}.items():
         schema = model.model_json_schema()
         yield from (f"{kind} {fact}" for fact in _keys("", schema, schema.get("$defs", {})))
+    for name in ("prefetch", "reconnect_s"):  # beside RemoteEnv's arguments
+        yield f"run .env.kwargs.{name} = {inspect.signature(RemoteSlot).parameters[name].default!r}"
+    for name, driver in {"sim-arm": SimArm, "lerobot": LeRobotDriver}.items():
+        yield from _function(f"robot .options<{name}>", driver.__init__)
 
 
 def _keys(path, schema, definitions):

@@ -2,7 +2,8 @@
 
 Each folder of stored/ was written by the release that it is named for, and is never edited or made again.
 In its output, `ppo:1` and `replay:1` completed; `ppo:2` was interrupted in training, and `scripted:0` in
-evaluation. A release that changes a format adds a folder of the same runs.
+evaluation. `mixed.safetensors` is a checkpoint without its optimiser. A release that changes a format adds a
+folder of the same runs.
 """
 
 import json
@@ -20,6 +21,8 @@ from rollwright import UsageError, load_policy
 from rollwright.events import read_scalars
 from rollwright.files import FORMAT_VERSION
 from rollwright.gate import gate_logs
+from rollwright.robot.robot_file import RobotFile
+from rollwright.robot.state_folder import Latch
 
 RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
 TRAINED, HALF_TRAINED, HALF_EVALUATED = (
@@ -87,6 +90,17 @@ def test_a_checkpoint_gives_the_actions_that_it_gave(stored):
         np.testing.assert_allclose(action, step["action"], atol=1e-5)
 
 
+def test_so_does_one_with_a_camera_chunks_and_each_kind_of_action(stored):
+    policy = load_policy(stored / "mixed.safetensors")
+    for step in read(stored / "mixed.jsonl"):
+        action = policy(
+            {"image": np.uint8(step["observation"]["image"]), "mode": step["observation"]["mode"]}
+        )
+        assert action.keys() == step["action"].keys()
+        for key, value in step["action"].items():
+            np.testing.assert_allclose(action[key], value, atol=1e-4)
+
+
 def test_the_gate_gives_the_verdicts_that_it_gave(here, stored):
     call(here, "gate", "output", code=1)
     before, now = read(stored / "output/kpi.json"), read(here / "kpi.json")
@@ -137,6 +151,12 @@ def test_unfinished_runs_resume_and_finished_ones_stay(here, stored, keys_were_a
     early, whole = (read_scalars(root / HALF_TRAINED)["Losses/Value"] for root in (stored, here))
     assert whole.steps[-1] == 2048 and (np.diff(whole.steps) > 0).all()
     assert whole.wall_times[: len(early)].tolist() == early.wall_times.tolist()  # it did not start over
+    unbroken, resumed = (
+        safetensors.numpy.load_file(here / run / "checkpoint/last.safetensors")
+        for run in (TRAINED, HALF_TRAINED)
+    )
+    for count in ("optimizer.steps", "training.1.count"):  # nor did Adam, or the reward's scale
+        assert resumed[count] == pytest.approx(unbroken[count], rel=0.01)
 
     # What this release writes holds all that the stored one wrote.
     for name in ("result.json", "timings.json", "episodes.jsonl"):
@@ -155,18 +175,29 @@ def test_it_compares_with_a_folder_of_this_release(here):
     assert {"format_version", "verdict", "slower", "runs"} <= read(here / "compared.json").keys()
 
 
+def test_a_comparison_has_the_keys_that_it_had(here, stored):
+    call(here, "compare", "output", "output", "--json", "compared.json", code=1)
+    assert key_paths(read(stored / "compared.json")) <= key_paths(read(here / "compared.json"))
+
+
 def test_a_changed_key_is_still_refused_when_keys_were_added(here):
     edit(here / "output/plan.json", before_some_keys)
     assert "max_kl: was null, is now 0.1" in call(here, *RESUME, "runs.ppo.train.max_kl=0.1", code=2)
 
 
-def test_a_result_made_with_other_arguments_is_not_taken_for_a_later_release(here):
-    def with_wind(result):
-        result["spec"]["env"]["kwargs"]["wind"] = 1
-        return result
+def test_a_result_from_before_a_key_does_not_pass_for_a_run_that_sets_it(here):
+    call(here, "run", "experiment.yaml", "runs.ppo.train.max_kl=0.1", "--out", "today", "--only", "scripted")
+    edit(here / TRAINED / "result.json", before_some_keys)
+    shutil.copytree(here / TRAINED, here / "today/runs/ppo/seed-1")
+    assert "comes from another run" in " ".join(gate_logs(here / "today").jobs[0].reasons)
 
-    edit(here / TRAINED / "result.json", with_wind)
-    assert "comes from another run" in " ".join(gate_logs(here / "output").jobs[0].reasons)
+
+def test_a_stop_is_found_under_the_names_that_stored_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "robot.yaml").write_text("{driver: lerobot, options: {port: a}, max_speed: 1}")
+    (tmp_path / "rollwright/robots").mkdir(parents=True)
+    (tmp_path / "rollwright/robots/5195c0c53fa8b1c7a66d7f9d.stop").write_text("the operator\n")
+    assert Latch(RobotFile(tmp_path / "robot.yaml").names(hardware=True)).read() == "the operator"
 
 
 @pytest.mark.parametrize(
@@ -192,4 +223,11 @@ def test_load_policy_refuses_a_newer_format(here):
     file = here / TRAINED / "checkpoint/best.safetensors"
     edit(file, lambda header: {"format_version": FORMAT_VERSION + 1})
     with pytest.raises(UsageError, match=NEWER):
+        load_policy(file)
+
+
+def test_a_checkpoint_with_a_later_key_is_not_called_damaged(here):
+    file = here / TRAINED / "checkpoint/best.safetensors"
+    edit(file, lambda header: {**header, "blueprint": {**header["blueprint"], "later": 1}})
+    with pytest.raises(UsageError, match="doesn't know; upgrade"):
         load_policy(file)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from rollwright.results.specs import USERS_NAMES, USERS_VALUES
 from tests.release import surface
 
 ROOT = Path(__file__).parents[2]
@@ -62,12 +61,6 @@ def test_the_manual_and_the_examples_name_only_what_is_exported():
             named += [f"{module}.{name.strip()}" for name in names.split(",")]
         private += [f"{file.name}: {name}" for name in named if name not in public]
     assert private == []
-
-
-def test_results_knows_each_key_under_which_users_choose_the_names(facts):
-    """Elsewhere in a spec, it takes a key that only one of two stored records has for a later release's."""
-    found = (re.match(r"run \S*\.(\w+) takes object", fact) for fact in facts)
-    assert {match[1] for match in found if match} == USERS_NAMES | USERS_VALUES
 
 
 def test_bash_completes_commands_flags_and_files(tmp_path):

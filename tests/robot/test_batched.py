@@ -106,7 +106,7 @@ def test_on_hardware_a_release_does_not_let_a_waiting_run_go_on(rig, background,
     wait_until(lambda: "runs are paused" in caplog.text)
     assert not reset.done()
     rig.arm.log("asked")
-    assert rig.run("release", rig.address, "--resume")[0] == 0
+    assert rig.run("release", rig.address, "--let-runs-move")[0] == 0
     reset.result(), wait_until(lambda: rig.audit("resume"))
     assert len(rig.audit("refusal")) == 2
 

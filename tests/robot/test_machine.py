@@ -350,7 +350,7 @@ def test_no_run_moves_hardware_again_until_a_person_says_so(bench, what):
         b.machine.release(b.now, "me")
     b.machine.drop(b.now, "a", "its run ended")
     b.connect("the next run", unattended=True)
-    with pytest.raises(RobotError, match="release --resume"):
+    with pytest.raises(RobotError, match="release --let-runs-move"):
         b.reset()
     assert b.stands_still()
     b.answers = []

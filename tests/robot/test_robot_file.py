@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from gymnasium import spaces
 
@@ -105,3 +107,21 @@ def test_a_wrong_file_does_not_close_the_driver_that_it_was_checked_against(rig)
         code, output = rig.run("serve", rig.write(home=home), "--port", 0, "--approve", "never")
         assert code == 2 and "home" in output and "Traceback" not in output
     assert rig.arm.events("close") == []
+
+
+def test_hardware_is_the_same_robot_in_a_moved_folder_and_another_with_another_driver(tmp_path):
+    def names(folder, driver):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "moved_arm.py").write_text(driver)
+        (tmp_path / folder / "robot.yaml").write_text("{driver: 'moved_arm:Arm', max_speed: 1}")
+        file = RobotFile(tmp_path / folder / "robot.yaml")
+        file.driver_factory()
+        try:
+            return set(file.names(hardware=True))
+        finally:
+            del sys.modules["moved_arm"]
+            sys.path.remove(str(tmp_path / folder))
+
+    before = names("before", "class Arm: port = 0")
+    assert before & names("after", "class Arm: port = 0")
+    assert not before & names("other", "class Arm: port = 1")

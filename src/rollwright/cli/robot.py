@@ -66,20 +66,20 @@ def stop(address: Address) -> None:
 
 def release(
     address: Address,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Also let paused runs go on: the arm WILL move.")
+    let_runs_move: Annotated[
+        bool, typer.Option("--let-runs-move", help="Also let paused runs go on: the arm WILL move.")
     ] = False,
 ) -> None:
-    """Lift a robot's stop or fault. This moves nothing."""
+    """Lift a robot's stop or fault. By itself this moves nothing."""
     from rollwright.robot.connection import Connection, own_name
     from rollwright.robot.protocol import pb
 
     with Connection(address) as connection:
         halted = connection.call("Describe").status.state in ("stopped", "fault")
-        connection.call("Release", pb.Caller(name=own_name(), resume=resume))
+        connection.call("Release", pb.Caller(name=own_name(), let_runs_move=let_runs_move))
     print(
         ("released" if halted else "there was no halt to release")
-        + ("; runs may move the arm" if resume else "")
+        + ("; runs may move the arm" if let_runs_move else "")
     )
 
 

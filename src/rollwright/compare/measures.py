@@ -42,7 +42,7 @@ class Measure:
     interval: Interval | None = None
     margin: float | None = None
     """In the metric's own units."""
-    more: int | None = None
+    more_needed: int | None = None
     """About how many more units a side needs, if the difference and the spread stay as they are."""
 
 
@@ -81,7 +81,7 @@ def by_seeds(
     """Compare two ways to train. `episodes` is what the side with fewer played; 0 without an evaluation."""
     if (n := min(before.n, after.n)) < 2:
         gap = after.centre - before.centre
-        return Measure("inconclusive", before.centre, after.centre, gap, more=ADVISED_SEEDS - n)
+        return Measure("inconclusive", before.centre, after.centre, gap, more_needed=ADVISED_SEEDS - n)
     least, least_for_same = (
         max(2, math.ceil(needed * n / episodes)) if episodes else 2
         for needed in (LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)

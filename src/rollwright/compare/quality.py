@@ -76,9 +76,9 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
         if measure is None:
             measure = Measure("inconclusive", None, None)
         elif any(gaps) and measure.verdict != "worse":
-            measure = replace(measure, verdict="inconclusive", margin=None, more=None)
+            measure = replace(measure, verdict="inconclusive", margin=None, more_needed=None)
         elif identical:
-            measure = replace(measure, verdict="same", difference=0.0, interval=(0.0, 0.0), more=None)
+            measure = replace(measure, verdict="same", difference=0.0, interval=(0.0, 0.0), more_needed=None)
         metrics[metric] = measure
         reasons += [gap for gap in gaps if gap]
         if measure.verdict == "worse" or not (identical or any(gaps) or measure.difference is None):

@@ -59,8 +59,8 @@ def describe(metric: str, measure: Measure, unit: Unit) -> str:
     if measure.verdict == "same":
         return f"{label} is within {change(metric, measure.margin).lstrip('+')} of the baseline"
     seen = f"is {before} on both sides" if before == after else f"went from {before} to {after}"
-    more = count(measure.more or 0, f"more {unit[:-1]}")
-    if not measure.more:
+    more = count(measure.more_needed or 0, f"more {unit[:-1]}")
+    if not measure.more_needed:
         advice = f"no practical number of {unit} would settle it within the margin"
     elif measure.interval is None:  # the spread is not known yet
         advice = f"it needs at least {more} a side"

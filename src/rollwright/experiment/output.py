@@ -68,7 +68,7 @@ def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bo
 
 def record_plan(path: Path, plan: Plan) -> None:
     specs = {name: (run.spec.seeds, run.spec.model_dump(mode="json")) for name, run in plan.runs.items()}
-    write_plan(path, plan.name, specs)
+    write_plan(path, plan.name, specs, {name: run.spec.digest() for name, run in plan.runs.items()})
 
 
 def discard_output(path: Path) -> None:

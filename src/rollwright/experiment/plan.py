@@ -109,6 +109,10 @@ def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
     runs = _validated(_fanned_out(list(_expanded(document, list(outline.runs), overrides))))
     _check_sources(runs)
     notes = list(_shadowed_overrides(document, overrides))
+    if any(run.spec.env.remote and run.spec.env.kwargs.get("token") for run in runs.values()):
+        notes.append(
+            "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
+        )
     return Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -79,8 +81,13 @@ class RunSpec(Schema):
         if self.video and self.evaluate is None:
             raise ValueError("video records evaluation episodes, so it needs evaluate")
         if self.video and self.video.frame_interval and self.reward:
-            raise ValueError("video.frame_interval can't go with reward, whose own decides the frames")
+            raise ValueError("video.frame_interval can't go with reward; set reward.frame_interval instead")
         return self
+
+    def digest(self) -> str:
+        """Of the keys that differ from their defaults, so a release that adds keys gives the same."""
+        chosen = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
 
 
 class Job(Schema):

@@ -31,6 +31,7 @@ from rollwright.policies.network import MlpPolicy
 from rollwright.policies.spec import MlpSpec
 
 LAST, BEST = "last.safetensors", "best.safetensors"
+_UNKNOWN = ("extra_forbidden", "union_tag_invalid")  # pydantic's words for an unknown key or type
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ class Checkpoint:
             json.JSONDecodeError,
             ValidationError,
         ) as error:
+            if isinstance(error, ValidationError) and any(e["type"] in _UNKNOWN for e in error.errors()):
+                raise UsageError(
+                    f"{file} has keys that this Rollwright doesn't know; upgrade to the release that wrote it"
+                ) from error
             raise UsageError(
                 f"{file} is damaged, or is not a Rollwright checkpoint: {error!r:.300}"
             ) from error

@@ -13,7 +13,6 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, write_json
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError, read_record
-from rollwright.results.specs import same_spec
 
 PLAN_FILE = "plan.json"
 
@@ -57,9 +56,17 @@ def is_experiment(path: Path) -> bool:
     return os.path.isfile(path / PLAN_FILE) or any(path.glob("runs/*/seed-*/result.json"))
 
 
-def write_plan(path: Path, name: str, runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]]) -> None:
+def write_plan(
+    path: Path,
+    name: str,
+    runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]],
+    digests: Mapping[str, str] | None = None,
+) -> None:
     """Record each run's seeds and spec, so that a run that never reports is known to be missing."""
-    listed = {run: {"seeds": list(seeds), "spec": spec} for run, (seeds, spec) in runs.items()}
+    listed = {
+        run: {"seeds": list(seeds), "spec": spec, "spec_digest": (digests or {}).get(run)}
+        for run, (seeds, spec) in runs.items()
+    }
     write_json(path / PLAN_FILE, {"format_version": FORMAT_VERSION, "name": name, "runs": listed})
 
 
@@ -92,7 +99,7 @@ def read_experiment(path: Path | str) -> ExperimentResults:
     else:
         name = plan["name"]
         runs = [
-            _read_run(path, run, seed, planned["spec"])
+            _read_run(path, run, seed, planned)
             for run, planned in plan["runs"].items()
             for seed in planned["seeds"]
         ]
@@ -111,16 +118,20 @@ def _is_planned_run(name: str, run: Any) -> bool:
 
 
 def _read_run(path: Path, name: str, seed: int, planned: dict[str, Any] | None) -> RunResults:
-    folder = RunFolder.of(path, name, seed)
+    folder, spec = RunFolder.of(path, name, seed), planned["spec"] if planned else {}
     try:
         result = folder.read_result()
     except DamagedError as error:
-        return RunResults(name, seed, folder, None, planned or {}, str(error))
+        return RunResults(name, seed, folder, None, spec, str(error))
     if result is None:
-        return RunResults(name, seed, folder, None, planned or {})
-    spec = result.get("spec", {}) if planned is None else planned
+        return RunResults(name, seed, folder, None, spec)
+    if planned is None:
+        spec = result.get("spec", {})
     same_run = (result.get("name", name), result.get("seed", seed)) == (name, seed)
-    if not (same_run and same_spec(result.get("spec", spec), spec)):
+    # A later release's spec lists more defaults. Its digest, which leaves them out, is the same.
+    digest = (planned or {}).get("spec_digest")
+    same_keys = result.get("spec", spec) == spec or (digest and digest == result.get("spec_digest"))
+    if not (same_run and same_keys):
         damage = f"{folder.result} comes from another run, seed or experiment file"
         return RunResults(name, seed, folder, None, spec, damage, foreign=True)
     return RunResults(name, seed, folder, result, spec)

@@ -165,7 +165,7 @@ class Core:
         if not self.halted:
             return RobotError(
                 "runs are paused since the robot was halted or parked; once everyone is clear of the arm, "
-                "press g at its console or use `rollwright release --resume`",
+                "press g at its console or use `rollwright release --let-runs-move`",
                 "halted",
             )
         what = f"was stopped by {self.stopped}" if self.stopped else f"holds after a fault: {self.fault}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import json
 import ssl
@@ -49,14 +50,19 @@ class RobotFile:
         return self.path.parent / Path(name).expanduser()
 
     def names(self, hardware: bool) -> list[str]:
-        """What identifies the robot. Neither editing nor renaming the file makes hardware another robot."""
+        """What identifies the robot. Editing, renaming or moving files doesn't make hardware another robot.
+
+        Stops are stored under these names, so a release that changed one would lift a stop.
+        """
         if not hardware:
             return [str(self.path)]
         driver = self.spec.driver or ""
-        source = getattr(
-            sys.modules.get(driver.partition(":")[0]), "__file__", None
-        )  # two folders' arm.py differ
-        return [str(self.path), json.dumps([driver, source, self.spec.options], sort_keys=True)]
+        module = None if driver in _BUILT_IN else sys.modules.get(driver.partition(":")[0])
+        sources: list[str | None] = [getattr(module, "__file__", None)]  # two folders' arm.py differ
+        if sources[0] and (file := Path(sources[0])).is_file():
+            sources.append(hashlib.sha256(file.read_bytes()).hexdigest())
+        named = (json.dumps([driver, source, self.spec.options], sort_keys=True) for source in sources)
+        return [str(self.path), *named]
 
     def tls_pair(self) -> tuple[bytes, bytes]:
         """The private key and the certificate chain."""

@@ -19,7 +19,7 @@ _NOTES = {
     "stop": "STOPPED by {by}. Nothing moves until it is released (r, or `rollwright release`).",
     "fault": "FAULT: {message}. The arm holds until it is released (r, or `rollwright release`).",
     "release": "released by {by}; nothing moves until a client asks",
-    "pause": "runs are paused. After any release, g (or `rollwright release --resume`) lets them MOVE.",
+    "pause": "runs are paused. After any release, g or `rollwright release --let-runs-move` lets them MOVE.",
     "resume": "runs resumed by {by}: keep clear",
     "approve": "approved",
     "reject": "rejected",

@@ -123,7 +123,7 @@ class Service(grpc.GenericRpcHandler):
         self._station.confirm_stop()
 
     def _release(self, caller: Any) -> None:
-        self._station.release(shown_name(caller.name), caller.resume)
+        self._station.release(shown_name(caller.name), caller.let_runs_move)
 
     def _describe(self, _caller: Any) -> Any:
         description = pb.Description(status=self._status())

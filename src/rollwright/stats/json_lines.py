@@ -19,7 +19,7 @@ from rollwright.stats.summary import StatsSummary
 class JsonLinesWriter:
     """Appends to `path`. `purge_from`, for a resume, first drops the category's lines from that step on."""
 
-    def __init__(self, path: str | os.PathLike[str], purge_from: int | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, purge_from: int | None = None) -> None:
         self._path = Path(path).absolute()
         self._purge_from = purge_from
         self._opened: set[str] = set()

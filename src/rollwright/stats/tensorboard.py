@@ -30,8 +30,8 @@ class TensorBoardWriter:
         folder: str | os.PathLike[str],
         hidden_keys: Iterable[str] | None = (),
         clear_past_data: bool = False,
-        purge_from: int | None = None,
         *,
+        purge_from: int | None = None,
         subfolders: bool = True,
     ) -> None:
         self._folder = Path(folder).absolute()

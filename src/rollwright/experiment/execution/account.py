@@ -100,6 +100,7 @@ class Account:
                 "git": self.order.git,
                 "hardware": provenance.hardware(),
                 "spec": job.spec.model_dump(mode="json"),
+                "spec_digest": job.spec.digest(),
             }
         )
 

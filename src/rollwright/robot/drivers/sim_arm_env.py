@@ -20,6 +20,7 @@ class SimArmEnv(gymnasium.Env):
 
     def __init__(
         self,
+        *,
         arms: int = 1,
         camera: bool = True,
         image_size: Sequence[int] = (96, 128),
