@@ -18,14 +18,14 @@ runs:
       normalize_rewards: true
     gate: {lower_thresholds: {reward: -100}}
   pendulum:
-    env: {id: Pendulum-v1, num_envs: 8}
+    env: {id: Pendulum-v1, num_envs: 16}
     train:
-      steps: 150_000
-      rollout_steps: 256
+      steps: 200_000
+      rollout_steps: 200
       batch_size: 128
-      gamma: 0.95
+      gamma: 0.98
+      gae_lambda: 0.9
       learning_rate: 2e-3
       anneal: true
-      normalize_observations: true
       normalize_rewards: true
     gate: {lower_thresholds: {reward: -200}}
