@@ -153,7 +153,7 @@ def main() -> None:
         names = [name for name in PEERS if name in targets or PEERS[name] is envs_alone]
         peers = {name: PEERS[name] for name in names if not chosen or PEERS[name].__name__ in chosen}
         works = {name: make(task, count) for name, make in {"ours": ours, **peers}.items()}
-        costs = interleave({name: lambda work=work: seconds(work) for name, work in works.items()}, rounds=9)
+        costs = interleave({name: lambda work=work: seconds(work) for name, work in works.items()}, rounds=21)
         print(f"{task} x{count}: {STEPS * count / np.median(costs['ours']):,.0f} steps a second")
         for name in peers:
             report(f"  collect, against {name}", costs[name], costs["ours"], at_least=targets.get(name))

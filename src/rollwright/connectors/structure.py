@@ -35,6 +35,9 @@ class Flatten(Connector):
         vector = spaces.Box(-np.inf, np.inf, (width,), np.float32)
         self._shape = (width,)
         self._is_flat = isinstance(space, spaces.Box) and space.shape == (width,) and space.dtype == "float32"
+        self._only_vectors = bool(leaves) and all(
+            isinstance(leaf, spaces.Box) and len(leaf.shape) == 1 for leaf in leaves
+        )
         return tree_space(self.with_cameras(vector, leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
@@ -55,6 +58,8 @@ class Flatten(Connector):
         return self.with_cameras(vector, leaves) if self.cameras else vector
 
     def _join(self, leaves: Sequence[Array]) -> Array:
+        if self._only_vectors and all(type(leaf) is np.ndarray and leaf.ndim == 2 for leaf in leaves):
+            return np.concatenate(leaves, axis=1, dtype=np.float32)
         count = len(leaves[0])
         columns = []
         for place, (index, hot) in enumerate(self.parts):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 
@@ -40,34 +41,32 @@ class Batch:
     def add_episodes(self, episodes: Iterable[Episode]) -> None:
         """Add every column of each episode as it is now. Episodes never change a step, so none is copied."""
         played = [episode for episode in episodes if episode._shapes]
-        for episode in played:
-            if episode._shapes.keys() != played[0]._shapes.keys():
+        if not played:
+            return
+        shapes = {column: self._shapes.get(column, shape) for column, shape in played[0]._shapes.items()}
+        keys = {column: shape.key for column, shape in shapes.items()}
+        for odd in [episode for episode in played if episode._keys != keys]:
+            if odd._keys.keys() != keys.keys():
                 raise ValueError(
-                    f"an episode has the columns {episode.columns}, and the first {played[0].columns}"
+                    f"an episode has the columns {odd.columns}, and the first {played[0].columns}"
                 )
-        shapes = {
-            column: self._shapes.get(column, shape)
-            for one in played[:1]
-            for column, shape in one._shapes.items()
-        }
-        for column, shape in shapes.items():
-            for odd in [episode for episode in played if episode._shapes[column].key is not shape.key]:
+            for column, shape in shapes.items():
                 shape.from_stacked(odd.get(column))  # raises, and names the leaf
         self._shapes |= shapes
+        filled = [episode._filled() for episode in played]
         for column in shapes:
-            self._pieces.setdefault(column, []).extend([episode._leaves_of(column) for episode in played])
+            self._pieces.setdefault(column, []).extend(map(itemgetter(column), filled))
 
     def build(self, *, time_axis: bool = False) -> dict[str, Tree]:
         """New leaves (rows, ...) for each column; with `time_axis`, views of them as (rows, 1, ...)."""
-        counts = {column: sum(self._lengths(column)) for column in self._pieces}
-        if len(set(counts.values())) > 1:
-            raise ValueError(f"the columns have different numbers of rows: {counts}")
-        built = {
-            column: self._shapes[column].unflatten(
-                [namespace(parts[0]).concatenate(parts) for parts in zip(*pieces, strict=True)]
-            )
+        joined = {
+            column: [namespace(parts[0]).concatenate(parts) for parts in zip(*pieces, strict=True)]
             for column, pieces in self._pieces.items()
         }
+        counts = {column: len(leaves[0]) for column, leaves in joined.items()}
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"the columns have different numbers of rows: {counts}")
+        built = {column: self._shapes[column].unflatten(leaves) for column, leaves in joined.items()}
         return map_tree(lambda leaf: leaf[:, None], built) if time_axis else built
 
     def build_sequences(self, length: int) -> tuple[dict[str, Tree], np.ndarray]:
@@ -75,7 +74,7 @@ class Batch:
 
         Each call that added rows, and each episode, starts a new sequence.
         """
-        lengths = {column: self._lengths(column) for column in self._pieces}
+        lengths = {column: [len(piece[0]) for piece in pieces] for column, pieces in self._pieces.items()}
         first = next(iter(lengths.values()), [])
         if length < 1 or any(other != first for other in lengths.values()):
             raise ValueError(f"can't cut sequences of {length} steps from pieces of the lengths {lengths}")
@@ -95,6 +94,3 @@ class Batch:
     def _add(self, column: str, shape: ColumnShape, leaves: list[Array]) -> None:
         self._shapes[column] = shape
         self._pieces.setdefault(column, []).append(leaves)
-
-    def _lengths(self, column: str) -> list[int]:
-        return [len(piece[0]) for piece in self._pieces[column]]

@@ -19,9 +19,11 @@ class Episode:
 
     def __init__(self) -> None:
         self._shapes: dict[str, ColumnShape] = {}
+        self._keys: dict[str, str] = {}  # of the shapes, which a batch compares in one go
         self._leaves: dict[str, list[Array]] = {}  # with room to spare beyond the episode's length
         self._views: dict[str, Tree] = {}
         self._length = 0
+        self._has_grown = False
 
     def __len__(self) -> int:
         return self._length
@@ -45,9 +47,8 @@ class Episode:
         if column not in self._views:
             if column not in self._shapes:
                 raise KeyError(f"there is no column {column!r} among {self.columns}")
-            self._views[column] = self._shapes[column].unflatten(
-                list(map(read_only, self._leaves_of(column)))
-            )
+            leaves = [read_only(leaf[: self._length]) for leaf in self._leaves[column]]
+            self._views[column] = self._shapes[column].unflatten(leaves)
         whole = self._views[column]
         return map_tree(lambda leaf: leaf if steps is None else leaf[steps], whole)
 
@@ -68,10 +69,11 @@ class Episode:
 
         return map_tree(pad, known)
 
-    def _leaves_of(self, column: str) -> list[Array]:
-        """A column's leaves as they are now, for a batch to take without a walk over the tree."""
-        leaves, end = self._leaves[column], self._length
-        return leaves if len(leaves[0]) == end else [leaf[:end] for leaf in leaves]
+    def _filled(self) -> dict[str, list[Array]]:
+        """Each column's leaves as they are now, for a batch to take without a walk over the tree."""
+        if not self._has_grown:
+            return self._leaves
+        return {name: [leaf[: self._length] for leaf in leaves] for name, leaves in self._leaves.items()}
 
     def _shapes_for(self, step: Mapping[str, Tree]) -> dict[str, ColumnShape]:
         if not step or (self._shapes and step.keys() != self._shapes.keys()):
@@ -87,7 +89,9 @@ class Episode:
         start, stop = self._length, self._length + max(counts.values())
         if not self._leaves:
             self._shapes, self._leaves = shapes, added
+            self._keys = {name: shape.key for name, shape in shapes.items()}
         else:
+            self._has_grown = True
             for name, leaves in added.items():
                 pairs = zip(self._leaves[name], leaves, strict=True)
                 self._leaves[name] = [_written(stored, start, stop, rows) for stored, rows in pairs]

@@ -12,6 +12,8 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError
 
+_vdot = getattr(np.vdot, "__wrapped__", np.vdot)  # without the search for other kinds of array
+
 
 class NumberError(RollwrightError):
     """A NaN or an infinity where the run can't go on with one."""
@@ -19,7 +21,7 @@ class NumberError(RollwrightError):
 
 def require_finite(array: np.ndarray, name: str, *, allow_infinite: bool = False) -> None:
     """Raise a NumberError that names the first bad row of an (N, ...) array."""
-    if math.isfinite(np.vdot(array, array)):  # one call, and no temporary array
+    if math.isfinite(_vdot(array, array)):  # one call, and no temporary array
         return
     bad = np.isnan(array) if allow_infinite else ~np.isfinite(array)
     if bad.any():
@@ -39,6 +41,7 @@ def finite_check(space: spaces.Space, name: str, *, allow_infinite: bool = False
         if floats:
             leaves = (batch,) if layout.is_leaf else layout.flatten(batch)
             for index, label in floats:
-                require_finite(leaves[index], label, allow_infinite=allow_infinite)
+                if not math.isfinite(_vdot(leaves[index], leaves[index])):
+                    require_finite(leaves[index], label, allow_infinite=allow_infinite)
 
     return check

@@ -90,6 +90,7 @@ class Layout:
         self.names = [f"{name} {path!r}" if path else name for path in self.paths]
         self.is_leaf = self._structure.is_leaf()
         self.unflatten: Callable[[Any], Tree] = self._structure.unflatten
+        self._forms = [(leaf.shape, leaf.dtype) for leaf in leaves]
         for label, leaf in zip(self.names, self.spaces, strict=True):
             if not isinstance(leaf, _LEAF_SPACES):
                 raise UsageError(
@@ -108,16 +109,24 @@ class Layout:
         """New columns (N, ...) of the space's dtypes, from N single values."""
         if self.is_leaf:
             return self._column(0, rows)
-        columns = zip(*map(self.flatten, rows), strict=True)
-        return self.unflatten([self._column(leaf, column) for leaf, column in enumerate(columns)])
+        try:  # rows that are just as the space says need no Python for each leaf
+            arrays = list(map(np.array, zip(*map(self._structure.flatten_up_to, rows))))  # noqa: B905
+            if [(array.shape[1:], array.dtype) for array in arrays] != self._forms:
+                arrays = [self._column(leaf, array) for leaf, array in enumerate(arrays)]
+        except ValueError:
+            columns = zip(*map(self.flatten, rows), strict=True)
+            arrays = [self._column(leaf, column) for leaf, column in enumerate(columns)]
+        return self.unflatten(arrays)
 
     def split(self, batch: Tree) -> list[Tree]:
         """N single values from columns. They share no memory with it; a Discrete is a Python int."""
+        if self.is_leaf:
+            return batch.tolist() if type(self._tree) is spaces.Discrete else list(np.array(batch))
         columns = [
             column.tolist() if type(space) is spaces.Discrete else list(np.array(column))
             for space, column in zip(self.spaces, self.flatten(batch), strict=True)
         ]
-        return columns[0] if self.is_leaf else list(map(self.unflatten, zip(*columns, strict=True)))
+        return list(map(self.unflatten, zip(*columns, strict=True)))
 
     def zeros(self, count: int) -> Tree:
         return self.unflatten([np.zeros((count, *space.shape), space.dtype) for space in self.spaces])
@@ -131,15 +140,15 @@ class Layout:
         return self.unflatten(columns)
 
     def _column(self, leaf: int, rows: Any) -> np.ndarray:
-        space = self.spaces[leaf]
+        shape, dtype = self._forms[leaf]
         try:
             column = np.array(rows)
         except ValueError:
-            odd = next((row for row in rows if np.array(row, object).shape != space.shape), rows[0])
-            raise ValueError(f"{self.names[leaf]} is {odd!r:.100}, expected shape {space.shape}") from None
-        if column.shape[1:] != space.shape or column.ndim == 0:
-            raise ValueError(f"{self.names[leaf]} has shape {column.shape[1:]}, expected {space.shape}")
-        return column if column.dtype == space.dtype else self._cast(leaf, column)
+            odd = next((row for row in rows if np.array(row, object).shape != shape), rows[0])
+            raise ValueError(f"{self.names[leaf]} is {odd!r:.100}, expected shape {shape}") from None
+        if column.shape[1:] != shape or column.ndim == 0:
+            raise ValueError(f"{self.names[leaf]} has shape {column.shape[1:]}, expected {shape}")
+        return column if column.dtype == dtype else self._cast(leaf, column)
 
     def _cast(self, leaf: int, column: np.ndarray) -> np.ndarray:
         dtype = self.spaces[leaf].dtype

@@ -88,9 +88,9 @@ class Learner:
             cast(missing, "float64"),
         ]
         sums, self._episodes_so_far = episode_sums(
-            xp.stack(counted, -1), ended[..., None], self._episodes_so_far
+            xp.stack(counted, 1), ended[:, None], self._episodes_so_far
         )
-        returns, lengths, gaps = to_host(sums[ended]).T
+        returns, lengths, gaps = to_host(sums.swapaxes(1, 2)[ended]).T
         played = lengths > 0
         return Lesson(
             returns[played & (gaps == 0)], lengths[played], rollout.successes, int((ticks * missing).sum())

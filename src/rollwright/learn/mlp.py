@@ -19,14 +19,14 @@ from rollwright.learn.model import Objective, Sampler
 from rollwright.policies.head import ActionHead
 from rollwright.policies.network import ACTIVATIONS, Layers, Weights, forward, layers_of
 
-_SLOPES: dict[
-    str, Callable[[np.ndarray], np.ndarray]
-] = {  # from the activation's result, which they overwrite
+# From the activation's result, which they overwrite.
+_SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda y: np.subtract(1, np.square(y, out=y), out=y),
     "relu": lambda y: np.sign(y, out=y),
     "elu": lambda y: np.add(np.minimum(y, 0, out=y), 1, out=y),
 }
 _NOISE_BLOCK = 256  # steps of noise drawn at once
+_CACHED_NUMBERS = 2**14  # a layer's output of this size stays in the cache, and needs no fresh pages
 
 
 class MlpSampler(Sampler):
@@ -41,6 +41,8 @@ class MlpSampler(Sampler):
         self._samples: list[np.ndarray] = []
 
     def act(self, observations: Tree, context: Context) -> Tree:
+        if not self._samples:  # for a few rows, broadcasting a bias costs more than adding it
+            self._layers = [(weight, np.tile(bias, (len(observations), 1))) for weight, bias in self._layers]
         if len(self._samples) % self._block == 0:
             self._noise = iter(
                 noise(self._head, self._log_std, (self._block, len(observations)), self._random)
@@ -88,7 +90,10 @@ class MlpModel:
         return MlpSampler(self.weights, self._activation, self._head, steps, random)
 
     def values(self, critic_inputs: Tree) -> Array:
-        return forward(self._towers["critic"][0], self._activation, critic_inputs)[:, 0]
+        layers = self._towers["critic"][0]
+        rows = max(_CACHED_NUMBERS // max(bias.size for _, bias in layers), 256)
+        blocks = (critic_inputs[start : start + rows] for start in range(0, len(critic_inputs), rows))
+        return np.concatenate([forward(layers, self._activation, block)[:, 0] for block in blocks])
 
     def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
         count = len(minibatch["advantage"])

@@ -30,7 +30,7 @@ def _elu(x: np.ndarray) -> np.ndarray:
 
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # each works in place
-    "tanh": lambda x: np.tanh(x, out=x),
+    "tanh": lambda x: np.tanh(x, x),
     "relu": lambda x: np.maximum(x, 0, out=x),
     "elu": _elu,
 }
@@ -53,11 +53,12 @@ def encoders_of(weights: Mapping[str, np.ndarray], tower: str) -> dict[str, Laye
 
 def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
     activate = ACTIVATIONS[activation]
+    product: Any = np.ndarray.dot if x.ndim == 2 else np.matmul  # the first starts in half the time
     for weight, bias in layers[:-1]:
-        x = x @ weight
+        x = product(x, weight)
         x += bias
         activate(x)
-    x = x @ layers[-1][0]
+    x = product(x, layers[-1][0])
     x += layers[-1][1]
     return x
 
