@@ -91,7 +91,7 @@ def test_a_resume_leaves_no_gap_and_no_double(tmp_path):
     write([JsonLinesWriter(path)], [9], "other")
     for purge_from, steps in [(None, [1, 2, 3, 4]), (3, [3, 5])]:
         board = TensorBoardWriter(tmp_path, purge_from=purge_from, subfolders=False)
-        write([board, JsonLinesWriter(path, purge_from)], steps)
+        write([board, JsonLinesWriter(path, purge_from=purge_from)], steps)
     assert curve(tmp_path) == list(read_scalars(tmp_path)["Losses/Value"].steps) == [1, 2, 3, 5]
     assert [line["step"] for line in lines(path)] == [9, 1, 2, 3, 5]
 
