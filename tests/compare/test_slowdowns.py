@@ -131,3 +131,61 @@ def test_a_baseline_from_a_busier_machine_hides_no_slowdown():
     assert [timer.path for timer in time.timers if timer.slower] == ["policy"]
     assert time.timers[0].ratio == pytest.approx(1.3, rel=0.02)
     assert "busier" in time.warnings[0]
+
+
+def on_machine(*paces, facts=None, **change):
+    """One seed for each pace, whose work takes that much longer; `change` holds true factors by timer."""
+    factors = {SIM: change.get("sim", 1), POLICY: change.get("policy", 1)}
+    trials = []
+    for pace in paces:
+        own = {path: ms * factors.get(path, change.get("rest", 1)) for path, ms in scaled(pace).items()}
+        trials.append(
+            Trial("seed", Path(), timers=timers(own, 1000), steps=1000, pace_us=60 * pace, facts=facts or {})
+        )
+    return Run("a", trials)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([1.6], [1]), ([1], [1.6]), ([1.6] * 3, [1] * 3), ([1] * 3, [1.6] * 3), ([1, 1.3, 1.8], [1.7, 1, 1.1])],
+)
+@pytest.mark.parametrize(
+    ("change", "blamed"),
+    [
+        ({}, []),
+        ({"sim": 1.2}, [SIM]),
+        ({"policy": 1.2}, [POLICY]),
+        ({"sim": 1.05}, []),
+        ({"policy": 0.5}, []),
+    ],
+)
+def test_a_machine_that_changed_speed_neither_hides_a_slowdown_nor_makes_one(before, after, change, blamed):
+    assert slower(on_machine(*before), on_machine(*after, **change)) == blamed
+
+
+def test_a_faster_simulator_on_a_faster_machine_does_not_blame_the_rest():
+    time = compare_time(on_machine(1.5), on_machine(1, sim=0.5))
+    assert not any(timer.slower for timer in time.timers)
+    assert time.timers[-1].ratio == pytest.approx(0.5)
+    assert "-33%" in time.warnings[0]
+
+
+def test_all_slowing_beyond_the_machine_is_a_warning_with_one_seed_and_an_alarm_with_three():
+    alike = {"sim": 1.5, "policy": 1.5, "rest": 1.5}
+    time = compare_time(on_machine(1), on_machine(1.2, **alike))
+    assert not any(timer.slower for timer in time.timers)
+    assert "slowed alike" in time.warnings[0]
+    assert slower(on_machine(1, 1, 1), on_machine(1.2, 1.2, 1.2, **alike)) == [SIM, POLICY, "learn"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"versions": {"numpy": "9"}}),
+        ({}, {"hardware": {"cpu": "x"}}),
+        [{"hardware": {"gpus": ["x"]}}] * 2,
+    ],
+)
+def test_times_are_not_scaled_where_the_fixed_work_says_little(before, after):
+    time = compare_time(on_machine(2, facts=before), on_machine(1, facts=after))
+    assert [timer.ratio for timer in time.timers] == pytest.approx([0.5] * 3)

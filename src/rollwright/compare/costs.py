@@ -33,6 +33,9 @@ class Cost:
         error = math.hypot(self.error, other.error)
         return Cost(self.mean + other.mean, self.steady + other.steady, self.median + other.median, error)
 
+    def __truediv__(self, pace: float) -> Cost:
+        return Cost(self.mean / pace, self.steady / pace, self.median / pace, self.error / pace)
+
 
 Costs = dict[str, list[Cost]]  # by path, one for each seed
 

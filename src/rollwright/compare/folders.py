@@ -97,9 +97,18 @@ def _our_trial(run: RunResults) -> Trial:
     finals = (
         _finals(read_run(path, is_watched)) if failure is None and not episodes and event_files(path) else {}
     )
-    stopped_early = bool(result.get("stopped_early"))
     return Trial(
-        label, path, failure, episodes, finals, timers, steps, None, facts, stopped_early, train_steps
+        label,
+        path,
+        failure,
+        episodes,
+        finals,
+        timers,
+        steps,
+        facts=facts,
+        stopped_early=bool(result.get("stopped_early")),
+        train_steps=train_steps,
+        pace_us=max(0, _number(result.get("pace_us"))),
     )
 
 

@@ -41,6 +41,8 @@ class Trial:
     """Our own record of it."""
     training_seed: int | None = None
     """Of the checkpoint that it played, where another run trained that."""
+    pace_us: float = 0
+    """How long its machine took for a fixed piece of work; 0 where that is unknown."""
 
 
 @dataclass(frozen=True)

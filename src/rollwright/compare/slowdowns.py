@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median, stdev
 
 from rollwright.compare.costs import Cost, Costs, lined_up
+from rollwright.compare.drift import at_usual_pace, drifting_paces
 from rollwright.compare.runs import Run, Trial
 
 SLOWDOWN = 1.10
@@ -53,6 +54,8 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
         lacking = "candidate" if old_trials else "baseline"
         return Time([], [f"the {lacking} has no timings"] if old_trials or new_trials else [])
     before, after = lined_up(old_trials, new_trials)
+    if paces := drifting_paces(old_trials, new_trials):
+        before, after = at_usual_pace(before, paces[0]), at_usual_pace(after, paces[1])
     means = _medians(before, after, "mean")
     old_total, new_total = (sum(side) for side in zip(*means.values(), strict=True))
     if not old_total > 0 < new_total:
@@ -62,11 +65,19 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
         for path, (old, new) in means.items()
         if max(old / old_total, new / new_total) >= LEAST_SHARE
     ]
+    least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
+    drift = 1 / median(paces[0]) if paces else None
     if unlike := _unlike_work(baseline, candidate):
         warnings = [f"time is not judged, because only one side {unlike}"]
+    elif drift:
+        changes, warnings = _judge_at_one_pace(changes, before, after, least_ms, drift)
     else:
-        least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
         changes, warnings = _judge(changes, before, after, least_ms)
+    if drift:
+        warnings.append(
+            f"the machine's speed varied (fixed work took {drift - 1:+.0%} in the candidate), "
+            "so times are scaled to the candidate's usual speed"
+        )
     return Time(sorted(changes, key=lambda change: (-change.extra_ms, change.path)), warnings)
 
 
@@ -113,6 +124,29 @@ def _judge(
         warnings.append(f"the timers slowed alike, as on a busy machine{advice}")
     elif not blamed and suspects and new_total > SLOWDOWN * old_total:
         warnings.append(f"{suspects[0]} lost time in a few long calls, which may be chance")
+    return [replace(change, slower=change.path in blamed) for change in changes], warnings
+
+
+def _judge_at_one_pace(
+    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float, drift: float
+) -> tuple[list[TimerChange], list[str]]:
+    """Nothing paused these runs, so totals hold. The other timers show what the scaling left of the `drift`,
+    which is the candidate's pace over the baseline's."""
+    means = _medians(before, after, "mean")
+    # A timer of a few microseconds feels a busy machine most, through its caches.
+    least_ms = max(least_ms, LEAST_SHARE * sum(new for _, new in means.values()))
+    noise = {
+        path: max(least_ms, _spread(old) + _spread(after[path]), BEYOND_NOISE * _noise(old, after[path]))
+        for path, old in before.items()
+    }
+    one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
+    # Real work follows the fixed work only roughly: to about a third of the drift, on a log scale.
+    at_least = 1 / max(KEPT_PACE, drift ** (1 / 3))
+    at_most = math.inf if one_seed else max(KEPT_PACE, drift ** (1 / 3), drift ** (-1 / 3))
+    blamed = _beyond_the_others([change.path for change in changes], means, noise, at_most, at_least)
+    major = [change.ratio for change in changes if change.share >= MAJOR_SHARE]
+    alike = not blamed and min(major, default=0) > SLOWDOWN
+    warnings = ["the timers slowed alike, as on a busy machine"] if alike else []
     return [replace(change, slower=change.path in blamed) for change in changes], warnings
 
 
@@ -170,7 +204,11 @@ def _machine_at_most(times: Times) -> float:
 
 
 def _beyond_the_others(
-    suspects: list[str], times: Times, noise: Mapping[str, float], machine_at_most: float = math.inf
+    suspects: list[str],
+    times: Times,
+    noise: Mapping[str, float],
+    machine_at_most: float = math.inf,
+    machine_at_least: float = 0.0,
 ) -> list[str]:
     """The suspects that slowed by 10% more than the machine did, going by the timers that are not blamed."""
     ratios = {path: new / old if old else math.inf for path, (old, new) in times.items()}
@@ -182,7 +220,10 @@ def _beyond_the_others(
             for path, ratio in ratios.items()
             if path != suspect and path not in blamed and 0 < ratio < math.inf
         ]
-        machine, (old, new) = min(_weighted_median(others), machine_at_most), times[suspect]
+        machine, (old, new) = (
+            max(machine_at_least, min(_weighted_median(others), machine_at_most)),
+            times[suspect],
+        )
         if new > max(SLOWDOWN * machine * old, machine * old + noise.get(suspect, 0.0)):
             blamed.append(suspect)
     return blamed

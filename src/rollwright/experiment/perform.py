@@ -13,6 +13,7 @@ from rollwright.errors import RollwrightError, blamed_on
 from rollwright.events import read_scalars
 from rollwright.experiment.assembly import build_policy, device_timers, dress_env, for_evaluation, open_env
 from rollwright.experiment.bookmark import Bookmark
+from rollwright.experiment.pace import Pace
 from rollwright.experiment.spec import Job
 from rollwright.gate.confidence import settled
 from rollwright.learn.spec import TrainSpec
@@ -42,6 +43,7 @@ class Tally:
     moved: bool = False
     on_hardware: bool = False
     stopped_early: bool = False
+    pace_us: float | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class _Run:
     tally: Tally
     progress: Callable[[Progress], None]
     env: BatchedEnv
+    pace: Pace = field(default_factory=Pace)
 
     def perform(self, resume: bool) -> None:
         spec, folder = self.job.spec, self.folder
@@ -131,10 +134,13 @@ class _Run:
                 # The purge spares the last training step, which is where the evaluation's points lie.
                 if not (done and trained_steps and read_scalars(folder.path, ["Evaluation/Episode Length"])):
                     self._report_evaluation(stats)
+            if not timers:  # a resumed run's timers also cover its earlier attempts
+                self.tally.pace_us = self.pace.mean_us()
 
     def _training(self, start: Checkpoint, spec: TrainSpec) -> Training:
         def pulse() -> None:
             self.tally.moved = True
+            self.pace.sample()
             self._note_training(training)
             steps = self.tally.steps
             self.progress(Progress("training", steps, spec.steps, steps, training.standing.recent_reward))
@@ -156,6 +162,7 @@ class _Run:
 
         def pulse() -> None:
             tally.moved = True
+            self.pace.sample()
             recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
             reward = sum(recent) / len(recent) if recent else None
             self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))

@@ -14,13 +14,13 @@ from rollwright.policies.agent import Agent
 from rollwright.rollout.watch import Watch
 from rollwright.timing import Timer
 
-_PULSE_S = 0.1
+_PULSE_S = 0.025
 
 
 class RolloutLoop:
     """`start` episodes in some slots, then `step` them all. An ended slot stays idle until started again.
 
-    `pulse` is called just before the first action is sent, and then at most ten times a second.
+    `pulse` is called just before the first action is sent, and then at most forty times a second.
     """
 
     def __init__(

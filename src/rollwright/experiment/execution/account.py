@@ -99,6 +99,7 @@ class Account:
                 "versions": self.versions,
                 "git": self.order.git,
                 "hardware": provenance.hardware(),
+                "pace_us": tally.get("pace_us"),
                 "spec": job.spec.model_dump(mode="json"),
                 "spec_digest": job.spec.digest(),
             }
