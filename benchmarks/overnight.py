@@ -76,7 +76,7 @@ def two_jobs(folder: Path) -> None:
         episodes = iter([5])  # a short warm-up
         return lambda: run(folder, BUSY_RUNS, next(episodes, BUSY_EPISODES), jobs)
 
-    costs = interleave({str(jobs): contender(jobs) for jobs in (1, 2)}, rounds=2)
+    costs = interleave({str(jobs): contender(jobs) for jobs in (1, 2)}, rounds=5)
     report(f"{BUSY_RUNS} runs, whole command: --jobs 1 / --jobs 2", costs["1"], costs["2"], at_least=1.7)
 
 

@@ -128,7 +128,8 @@ def step_cost(folder: Path, cameras: int, steps: int, target: float) -> None:
             return median_s(lambda: env.step(action))
 
         costs = interleave(
-            {"ours": ours, "bare": lambda: median_s(lambda: (requests.put(request), next(replies)))}
+            {"ours": ours, "bare": lambda: median_s(lambda: (requests.put(request), next(replies)))},
+            rounds=21,
         )
         requests.put(None)
     ours_us, bare_us = (statistics.median(costs[name]) * 1e6 for name in ("ours", "bare"))
