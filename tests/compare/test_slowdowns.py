@@ -157,6 +157,8 @@ def on_machine(*paces, facts=None, **change):
         ({"policy": 1.2}, [POLICY]),
         ({"sim": 1.05}, []),
         ({"policy": 0.5}, []),
+        ({"sim": 0.5}, []),
+        ({"sim": 1.5, "rest": 1.5}, [SIM, "learn"]),
     ],
 )
 def test_a_machine_that_changed_speed_neither_hides_a_slowdown_nor_makes_one(before, after, change, blamed):

@@ -15,10 +15,10 @@ class Machine:
 
     def __init__(self, monkeypatch):
         self.wall = self.processor = self.tries = 0
-        self.pace = pace.Pace()
         monkeypatch.setattr(pace, "perf_counter", lambda: self.wall)
         monkeypatch.setattr(pace, "thread_time", lambda: self.processor)
         monkeypatch.setattr(pace, "_work_s", self.work)
+        self.pace = pace.Pace()
 
     def work(self):
         self.tries += 1
@@ -45,8 +45,14 @@ def test_a_run_that_is_short_or_waits_has_no_pace(monkeypatch, seconds, computin
     assert Machine(monkeypatch).runs(seconds, 50e-6, computing) is None
 
 
+def test_a_wait_before_the_first_step_counts(monkeypatch):
+    machine = Machine(monkeypatch)
+    machine.wall += 1
+    assert machine.runs(10, 50e-6) is None
+
+
 def test_a_run_has_a_pace_unless_its_timers_cover_an_earlier_attempt(monkeypatch, tmp_path):
-    monkeypatch.setattr(pace, "_LEAST_COMPUTING", 0)
+    monkeypatch.setattr(pace, "_MOST_WAITING", float("inf"))
     monkeypatch.setattr(pace, "_LEAST_SAMPLES", 2)
     monkeypatch.setattr("rollwright.rollout.loop._PULSE_S", 0)
     spec = {"env": {"id": "CartPole-v1"}, "train": {"steps": 64}, "evaluate": {"episodes": 2}}

@@ -53,6 +53,12 @@ def test_an_example_runs(example, tmp_path):
     succeed(["rollwright", "run", str(example), *short], tmp_path)
 
 
+@pytest.mark.slow
+def test_the_experiment_in_the_readme_passes_its_gate(tmp_path):
+    (tmp_path / "readme.yaml").write_text(dict(BLOCK.findall((ROOT / "README.md").read_text()))["yaml"])
+    succeed(["rollwright", "run", "readme.yaml"], tmp_path)
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -140,11 +140,11 @@ def _judge_at_one_pace(
         for path, old in before.items()
     }
     one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
-    # Real work follows the fixed work only roughly: to about a third of the drift, on a log scale.
-    at_least = 1 / max(KEPT_PACE, drift ** (1 / 3))
-    at_most = math.inf if one_seed else max(KEPT_PACE, drift ** (1 / 3), drift ** (-1 / 3))
-    blamed = _beyond_the_others([change.path for change in changes], means, noise, at_most, at_least)
     major = [change.ratio for change in changes if change.share >= MAJOR_SHARE]
+    # Real work follows the fixed work only roughly: to about a third of the drift, on a log scale.
+    error = max(KEPT_PACE, drift ** (1 / 3), drift ** (-1 / 3))
+    at_most = math.inf if one_seed and min(major, default=0) > error else error
+    blamed = _beyond_the_others([change.path for change in changes], means, noise, at_most, 1 / KEPT_PACE)
     alike = not blamed and min(major, default=0) > SLOWDOWN
     warnings = ["the timers slowed alike, as on a busy machine"] if alike else []
     return [replace(change, slower=change.path in blamed) for change in changes], warnings

@@ -9,7 +9,7 @@ import numpy as np
 _LEAST_SAMPLES = 8
 _LONGEST_GAP_S = 0.25
 # Waiting doesn't follow the machine's speed. This little of it can't be a timer that `compare` would blame.
-_LEAST_COMPUTING = 0.98
+_MOST_WAITING = 0.02
 _VECTOR = np.linspace(0, 1, 256)
 
 
@@ -18,25 +18,26 @@ class Pace:
 
     def __init__(self) -> None:
         self._count, self._weighted = 0, 0.0
-        self._first = self._last = self._first_processor = 0.0
+        self._first: float | None = None
+        self._last = 0.0
+        self._waited_before_s = perf_counter() - thread_time()
 
     def sample(self) -> None:
         """A short run needs every sample that it can get; a long one skips most."""
         now = perf_counter()
-        if not self._count:
-            self._first, self._last, self._first_processor = now, now, thread_time()
-        gap = now - self._last
-        if gap >= min(_LONGEST_GAP_S, (now - self._first) / 100):
+        if self._first is None:
+            self._first = self._last = now
+        elif (gap := now - self._last) >= min(_LONGEST_GAP_S, (now - self._first) / 100):
             # The first try finds the caches cold, and any may be paused.
             self._weighted += gap * min(_work_s() for _ in range(3))
             self._count, self._last = self._count + 1, now
 
     def mean_us(self) -> float | None:
-        """None where that says little of the run: it was too short, or it waited."""
-        computed = thread_time() - self._first_processor >= _LEAST_COMPUTING * (perf_counter() - self._first)
-        if not computed or self._count < _LEAST_SAMPLES:
+        """None where that says little of the run: it was too short, or it waited, if only at its start."""
+        if self._first is None or self._count < _LEAST_SAMPLES:
             return None
-        return self._weighted / (self._last - self._first) * 1e6
+        span_s, waited_s = self._last - self._first, perf_counter() - thread_time() - self._waited_before_s
+        return self._weighted / span_s * 1e6 if waited_s <= _MOST_WAITING * span_s else None
 
 
 def _work_s() -> float:

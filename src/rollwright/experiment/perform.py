@@ -61,7 +61,7 @@ def perform(
     job: Job, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
 ) -> None:
     """Do the job, or with `resume` the part that the folder lacks. The env is closed however it ends."""
-    run = _Run(job, folder, tally, progress, open_env(job))
+    run = _Run(job, folder, tally, progress, Pace(), open_env(job))
     try:
         with device_timers(job):
             run.perform(resume)
@@ -79,8 +79,8 @@ class _Run:
     folder: RunFolder
     tally: Tally
     progress: Callable[[Progress], None]
+    pace: Pace
     env: BatchedEnv
-    pace: Pace = field(default_factory=Pace)
 
     def perform(self, resume: bool) -> None:
         spec, folder = self.job.spec, self.folder
@@ -139,8 +139,7 @@ class _Run:
 
     def _training(self, start: Checkpoint, spec: TrainSpec) -> Training:
         def pulse() -> None:
-            self.tally.moved = True
-            self.pace.sample()
+            self._note_pulse()
             self._note_training(training)
             steps = self.tally.steps
             self.progress(Progress("training", steps, spec.steps, steps, training.standing.recent_reward))
@@ -148,6 +147,11 @@ class _Run:
         with blamed_on("train"):
             training = Training(self.env, start, spec, self.job.seed, self.folder.checkpoint, pulse)
         return training
+
+    def _note_pulse(self) -> None:
+        self.tally.moved = True
+        if not (self.tally.on_hardware or self.job.spec.env.remote):
+            self.pace.sample()
 
     def _note_training(self, training: Training) -> None:
         standing, tally = training.update_standing(), self.tally
@@ -161,8 +165,7 @@ class _Run:
             self.env = RecordVideo(self.env, spec.video, self.folder.videos, schedule.playing.__getitem__)
 
         def pulse() -> None:
-            tally.moved = True
-            self.pace.sample()
+            self._note_pulse()
             recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
             reward = sum(recent) / len(recent) if recent else None
             self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))

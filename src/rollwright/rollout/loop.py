@@ -20,7 +20,7 @@ _PULSE_S = 0.025
 class RolloutLoop:
     """`start` episodes in some slots, then `step` them all. An ended slot stays idle until started again.
 
-    `pulse` is called just before the first action is sent, and then at most forty times a second.
+    `pulse` is called just before the first action is sent, and then between steps, at most 40 a second.
     """
 
     def __init__(
@@ -65,7 +65,9 @@ class RolloutLoop:
         """One action in every slot. `before` is given the policy's input, before the env moves."""
         env, context, wiring = self.env, self.context, self.agent.wiring
         whole, inference, env_step = self._timers
-        ticks_before = self.ticks
+        ticks_before, first = self.ticks, not self._next_pulse
+        if not first and time.monotonic() >= self._next_pulse:
+            self._beat()
         try:
             with whole:
                 inputs = wiring.observation(context.observation, context)
@@ -76,9 +78,8 @@ class RolloutLoop:
                     self._check_action(actions)
                 if before is not None:
                     before(inputs)
-                if (now := time.monotonic()) >= self._next_pulse:
-                    self._next_pulse = now + _PULSE_S
-                    self._pulse()
+                if first:
+                    self._beat()
                 with env_step:
                     env.send(actions)
                     step = env.receive()
@@ -93,6 +94,10 @@ class RolloutLoop:
         """On a device, raise now for a NaN in the steps since the last call. This waits for the device."""
         if self._watch:
             self._watch.check()
+
+    def _beat(self) -> None:
+        self._next_pulse = time.monotonic() + _PULSE_S
+        self._pulse()
 
     def _advance(self, actions: Tree, step: Step) -> None:
         context = self.context
