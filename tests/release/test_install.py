@@ -66,7 +66,7 @@ def test_the_wheel_is_typed(wheel):
 
 
 def test_the_starter_runs_from_a_git_url_and_a_missing_extra_says_how_to_get_it(install):
-    call = install(f"rollwright @ git+{ROOT.as_uri()}")
+    call = install(f"git+{ROOT.as_uri()}")
     run_starter_and_train(call)
     assert call("rollwright", "--version").startswith("rollwright ")
     refusal = call("rollwright", "report", "starter", code=2)

@@ -146,7 +146,7 @@ def test_short_episodes_are_not_favoured(tmp_path):
     lengths = [Counter(50).reset(seed=first + k)[0][0] for k in range(20)]
     assert [episode["length"] for episode in by_index(folder)] == lengths
     assert tally.metrics["episode_length"] == pytest.approx(np.mean(lengths))
-    assert tally.metrics["success_rate"] == np.mean(np.array(lengths) % 2)
+    assert tally.metrics["success_rate"] == np.mean(np.array(lengths, int) % 2)
     assert (
         tally.intervals["success_rate"][0]
         < tally.metrics["success_rate"]
