@@ -5,9 +5,10 @@ from xml.etree import ElementTree
 import pytest
 
 from rollwright.config.document import ConfigError, parse_document
+from rollwright.experiment.summary import print_summary
 from rollwright.gate.own import gate_experiment
 from rollwright.gate.spec import GateSpec
-from rollwright.results.experiment import write_plan
+from rollwright.results.experiment import read_experiment, write_plan
 from rollwright.results.folder import RunFolder
 from rollwright.timing.summary import TimerStats
 from tests.events.logs import T0, write_log
@@ -108,6 +109,32 @@ def test_a_bound_with_confidence_is_judged_on_all_the_episodes(tmp_path, success
     for index in range(lines):
         folder.append_episode({"index": index, "success": index < successes})
     assert gate_experiment(tmp_path).passed == passed
+
+
+def test_a_bound_with_confidence_leaves_the_measured_rate_in_the_kpis(tmp_path):
+    lower, upper = ({"success_rate": {"value": value, "confidence": 0.95}} for value in (0.8, 0.99))
+    gate = {"lower_thresholds": lower, "upper_thresholds": upper}
+    folder = experiment(tmp_path, gate, episodes=40, metrics={"success_rate": 1.0})
+    for index in range(40):
+        folder.append_episode({"index": index, "success": True})
+    gate_experiment(tmp_path)
+    kpi = json.loads((tmp_path / "kpi.json").read_text())["ppo:seed-1"]
+    assert (kpi["success_rate"], kpi["success_rate_upper"]) == (1, 1)
+    assert (kpi["success_rate_shown"], kpi["success_rate_upper_shown"]) == (round(0.05 ** (1 / 40), 4), 1)
+
+
+def test_a_return_that_a_failed_score_took_away_says_so(tmp_path, capsys):
+    metrics = {"reward": None, "scores_failed": 2}
+    experiment(tmp_path, {"lower_thresholds": {"reward": 0}}, episodes=3, metrics=metrics)
+    assert "2 of the scores failed" in reasons(tmp_path)[0]
+    print_summary(read_experiment(tmp_path).runs, {"ppo:seed-1": []})
+    assert "ppo:seed-1: 2 of the scores failed" in capsys.readouterr().out
+
+
+def test_the_best_eight_of_a_short_curve_are_said_to_be_all_of_it(tmp_path):
+    experiment(tmp_path, {"lower_thresholds": {"reward:best8": 475}})
+    check = gate_experiment(tmp_path).jobs[0].checks[0]
+    assert (check.value, check.how[:20]) == (440, "mean of all 3 points")
 
 
 @pytest.mark.parametrize("part", ["out", "out/runs", "out/runs/ppo", "out/runs/ppo/seed-1", "copy"])

@@ -67,7 +67,12 @@ def _estimate(result: dict[str, Any], metric: str) -> str:
 
 def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
     if run.result is None or run.completed:
-        warning = (run.result or {}).get("warning")
-        return [*reasons, *([warning] if warning else [])]
+        result = run.result or {}
+        failed = result.get("metrics", {}).get("scores_failed")
+        notes = (
+            result.get("warning"),
+            failed and f"{failed} of the scores failed, so their rewards are missing",
+        )
+        return [*reasons, *filter(None, notes)]
     log = f" (see {run.folder.log})" if run.result.get("log_tail") else ""
     return [f"{run.result.get('error') or run.result['status']}{log}"]

@@ -36,7 +36,10 @@ def _entry(job: JobVerdict) -> dict[str, Any]:
     lower = {check.name for check in job.checks if check.side == "lower"}
     for check in job.checks:
         key = _key(check.name) + ("_upper" if check.side == "upper" and check.name in lower else "")
-        if check.value is not None:
+        if check.confidence:
+            entry.setdefault(key, entry.get(check.name))
+            entry[f"{key}_shown"] = None if check.value is None else round(check.value, 4)
+        elif check.value is not None:
             entry[key] = round(check.value, 4)
         else:
             entry.setdefault(key, None)

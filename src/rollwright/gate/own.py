@@ -112,9 +112,14 @@ class OwnRun:
             return self._check_curve(name, side, bound)
         value = _number(self._values.get(name))
         if value is None:
-            return unmeasured(
-                name, side, bound.value, _WHY_NULL.get(name, "result.json has no number for it")
-            )
+            why = _WHY_NULL.get(name, "result.json has no number for it")
+            if (
+                name == "reward"
+                and self._result.get("episodes")
+                and (failed := _number(self._values.get("scores_failed")))
+            ):
+                why = f"part of an episode's reward is missing, as {failed:g} of the scores failed"
+            return unmeasured(name, side, bound.value, why)
         return compared(
             name, side, bound.value, value, "evaluation" if name in EPISODE_METRICS else "result.json"
         )
@@ -150,7 +155,7 @@ class OwnRun:
             )
         passed, shown, message = judge_confident(episodes, name, side, bound, confidence, stop_early)
         how = f"shown at {confidence * 100:g}% confidence"
-        return Check(name, side, bound, shown, None if passed else message, how)
+        return Check(name, side, bound, shown, None if passed else message, how, confidence=confidence)
 
 
 def _number(value: Any) -> float | None:

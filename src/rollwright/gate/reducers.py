@@ -45,6 +45,8 @@ def reduce(values: np.ndarray, reducer: str, larger_is_better: bool) -> tuple[fl
         raise NotFinite("has no finite point")
     if reducer == "best8":
         best = np.sort(finite)[-8:] if larger_is_better else np.sort(finite)[:8]
+        if 1 < len(finite) <= 8:  # the untrained start is among the best, which surprises
+            return mean(best), f"mean of all {len(best)} points, as best8 has no more (see :last)"
         return mean(best), f"mean of the {len(best)} {'largest' if larger_is_better else 'smallest'}"
     if reducer in ("min", "max"):
         if (reducer == "max") != larger_is_better and len(finite) < len(values):

@@ -26,6 +26,8 @@ class Check:
     """Where the value comes from."""
     curve: Sequence[float] = ()
     """At most CURVE_POINTS means along the curve; NaN where it is not finite."""
+    confidence: float | None = None
+    """Where it is set, `value` is the limit that the episodes show at this confidence, not their mean."""
 
     @property
     def passed(self) -> bool:
