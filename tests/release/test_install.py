@@ -42,9 +42,9 @@ def install(tmp_path):
         return done.stdout + done.stderr
 
     def make(*requirements, python=sys.executable):
-        subprocess.run([python, "-m", "venv", "--without-pip", environment], check=True)
+        subprocess.run([python, "-m", "venv", environment], check=True)
         (tmp_path / "pins.txt").write_text(TORCH)
-        pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--no-compile"]
+        pip = [environment / "bin/python", "-m", "pip", "install", "--no-compile"]
         subprocess.run([*pip, "--quiet", "-c", tmp_path / "pins.txt", *requirements], check=True)
         return call
 
