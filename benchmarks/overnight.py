@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.rounds import interleave, report, seconds
@@ -16,6 +18,7 @@ from rollwright.results.folder import RunFolder
 
 FURTHER_RUNS = 20
 BUSY_RUNS, BUSY_EPISODES = 4, 5_000
+BARE_LOOP = "for n in range(12_000_000): str(n)"
 
 
 def python(*arguments: object) -> float:
@@ -76,8 +79,15 @@ def two_jobs(folder: Path) -> None:
         episodes = iter([5])  # a short warm-up
         return lambda: run(folder, BUSY_RUNS, next(episodes, BUSY_EPISODES), jobs)
 
-    costs = interleave({str(jobs): contender(jobs) for jobs in (1, 2)}, rounds=5)
+    def bare(jobs: int) -> Callable[[], float]:
+        return lambda: seconds(
+            lambda: list(ThreadPoolExecutor(jobs).map(python, ["-c"] * 2, [BARE_LOOP] * 2))
+        )
+
+    costs = interleave({"1": contender(1), "2": contender(2), "bare 1": bare(1), "bare 2": bare(2)}, rounds=5)
     report(f"{BUSY_RUNS} runs, whole command: --jobs 1 / --jobs 2", costs["1"], costs["2"], at_least=1.7)
+    report("  the machine's own: two bare loops in turn / side by side", costs["bare 1"], costs["bare 2"])
+    print("  " + ", ".join(f"--jobs {jobs} takes {statistics.median(costs[jobs]):.1f} s" for jobs in "12"))
 
 
 def collect(folder: Path) -> None:
