@@ -98,7 +98,7 @@ def collect(folder: Path) -> None:
             str(runs): lambda out=out: python("-m", "rollwright", "collect", out)
             for runs, out in outputs.items()
         },
-        rounds=1,
+        rounds=3,
     )
     report("collect: 1,000 runs / 100 runs (linear is 10)", costs["1000"], costs["100"], at_most=10)
 
