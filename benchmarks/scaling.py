@@ -50,8 +50,13 @@ def peak_bytes(spec: dict) -> int:
 
 def main() -> None:
     specs = {"base": pendulum(8, 10_240), "steps": pendulum(8, 102_400), "envs": pendulum(80, 102_400)}
+    # Ten short runs to one long one, so that the machine's drift has as long to act on each.
     costs = interleave(
-        {name: lambda spec=spec: seconds(lambda: run(spec)) for name, spec in specs.items()}, 3
+        {
+            "base": lambda: sum(seconds(lambda: run(specs["base"])) for _ in range(10)) / 10,
+            "steps": lambda: seconds(lambda: run(specs["steps"])),
+            "envs": lambda: seconds(lambda: run(specs["envs"])),
+        }
     )
     report("time at 10x the steps", costs["steps"], costs["base"], at_most=11)
     report("time at 10x the envs", costs["envs"], costs["base"], at_most=11)
