@@ -56,6 +56,18 @@ class Patchy(EnvWrapper):
         return replace(step, reward=np.full(2, np.nan), late=late)
 
 
+class DropsOneSlot(Connector):
+    def __call__(self, data, context):
+        return {**data, "valid": data["valid"] & np.array([True, False])}
+
+
+def accounts(folder):
+    """(executed, learned, masked, waiting) at each point."""
+    scalars = read_scalars(folder)
+    columns = [scalars[f"Steps/{name}"].values for name in ("Executed", "Learned", "Masked", "Waiting")]
+    return list(zip(*columns, strict=True))
+
+
 def state_of(folder):
     return Checkpoint.read(folder.checkpoint).state
 
@@ -107,13 +119,27 @@ def test_late_rewards_are_learned_from_and_missing_ones_masked_and_counted(tmp_p
         valid = columns["valid"]
         assert_trees_equal(columns["reward"][valid], columns["observation"][valid][:, 1] + 1.0)
         assert not columns["advantage"][~valid].any()
-    last = {tag: series.values[-1] for tag, series in read_scalars(tmp_path).items()}
-    assert (last["Steps/Executed"], last["Steps/Learned"], last["Steps/Masked"]) == (120, 40, 80)
+    assert accounts(tmp_path)[-1] == (120, 40, 80, 0)
 
 
 def test_too_few_rows_wait_for_more(tmp_path):
     run(tmp_path, {"env": {"target": f"{__name__}:Patchy", "kwargs": {"every": 10}}, "train": QUICK})
-    assert read_scalars(tmp_path)["Steps/Learned"].values.tolist() == [0, 0, 12]
+    assert accounts(tmp_path) == [(40, 0, 36, 4), (80, 0, 72, 8), (120, 12, 108, 0)]
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_last_rollout_too_short_for_an_update_is_counted_and_not_collected_again(overlap, tmp_path):
+    spec = {"env": COUNTER, "train": {**QUICK, "steps": 84, "overlap": overlap}}
+    for resume in (False, True):
+        tally, folder = run(tmp_path, spec, resume=resume)
+        assert accounts(tmp_path) == [(40, 40, 0, 0), (80, 80, 0, 0), (84, 80, 0, 4)]
+        assert tally.steps == Checkpoint.read(folder.checkpoint).progress["standing"]["steps"] == 84
+
+
+def test_rows_that_a_connector_takes_out_count_as_masked(tmp_path):
+    connectors = {"training": [{"target": f"{__name__}:DropsOneSlot"}]}
+    run(tmp_path, {"env": COUNTER, "train": QUICK, "connectors": connectors})
+    assert accounts(tmp_path)[-1] == (120, 60, 60, 0)
 
 
 def test_steps_count_ticks_and_stop_at_the_budget(tmp_path):
@@ -176,6 +202,21 @@ def test_a_resume_makes_up_for_an_update_that_was_cut_short(overlap, tmp_path):
     assert (tally.steps, state_of(folder)["optimizer.steps"]) == (120, 12)
     assert read_scalars(tmp_path)["Steps/Learned"].values.tolist() == [40, 80, 120]
     assert timing.snapshot()["learn"].count == 3
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_resume_collects_again_the_rows_that_were_waiting(overlap, tmp_path, monkeypatch):
+    spec = {
+        "env": {"target": f"{__name__}:Patchy", "kwargs": {"every": 10}},
+        "train": {**QUICK, "overlap": overlap},
+        "connectors": {"training": [{"target": f"{__name__}:InterruptLast"}]},
+    }
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, spec)
+    assert accounts(tmp_path)[-1] == (80, 0, 72, 8)
+    monkeypatch.setattr(InterruptLast, "calls", 3)  # so it doesn't interrupt again
+    run(tmp_path, spec, resume=True)
+    assert accounts(tmp_path) == [(40, 0, 36, 4), (80, 0, 72, 8), (120, 12, 108, 0)]
 
 
 def test_a_training_without_an_update_says_so(tmp_path, caplog):

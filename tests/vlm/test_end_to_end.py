@@ -110,7 +110,10 @@ def test_ppo_improves_from_pixels_through_cooldowns_missing_scores_and_a_restart
     assert stats["Progress/Scores Failed"] >= 9
     # Only the chunks without a reward are lost, and none is longer than 5 ticks.
     assert 0 < stats["Steps/Masked"] <= 5 * stats["Progress/Rewards Missing"]
-    assert stats["Steps/Learned"] + stats["Steps/Masked"] == stats["Steps/Executed"] >= 4000
+    accounted = stats["Steps/Learned"] + stats["Steps/Masked"] + stats["Steps/Waiting"]
+    assert accounted == stats["Steps/Executed"] >= 4000
+    # A success in mid-chunk can leave a last rollout of under half a minibatch.
+    assert stats["Steps/Waiting"] < 5 * 24
 
     # A run that starts from the checkpoint keeps its skill and its delta actions, and takes the new noise.
     refined, first_reward = (

@@ -29,10 +29,12 @@ class Lesson:
     """Of the episodes that ended with every reward known."""
     lengths: np.ndarray
     successes: list[bool | None]
-    masked: int
-    """Ticks whose reward is missing."""
+    masked: int = 0
+    """Ticks whose reward is missing, or that a connector took out."""
     learned: int = 0
-    """Ticks learned from. 0 when the rows were too few, and wait for more."""
+    """Ticks learned from, those that waited included."""
+    waiting: int = 0
+    """Ticks of this rollout and earlier ones whose rows are still too few for an update."""
     losses: dict[str, float] = field(default_factory=dict)
 
 
@@ -63,6 +65,7 @@ class Learner:
             experience, ticks = self._with_waiting(experience), ticks + self._waiting_ticks
             if len(experience.rows) < (2 if insist else self._enough_rows):
                 self._waiting, self._waiting_ticks = experience if len(experience.rows) else None, ticks
+                lesson.waiting = ticks
                 return lesson
             with Timer("update"):
                 lesson.losses = update(self.model, experience, self._spec, remaining, random)
@@ -77,7 +80,9 @@ class Learner:
         with Timer("values"):
             columns = self._columns(rollout, sampler, outcomes)
         columns = self.pipeline(columns, self._context)
-        return lesson, _experience(columns), int((outcomes["ticks"] * columns["valid"]).sum())
+        ticks = int((outcomes["ticks"] * columns["valid"]).sum())
+        lesson.masked = int(outcomes["ticks"].sum()) - ticks
+        return lesson, _experience(columns), ticks
 
     def _episodes(self, outcomes: dict[str, Array], rollout: Rollout) -> Lesson:
         missing, ticks = outcomes["missing"], outcomes["ticks"]
@@ -92,9 +97,7 @@ class Learner:
         )
         returns, lengths, gaps = to_host(sums.swapaxes(1, 2)[ended]).T
         played = lengths > 0
-        return Lesson(
-            returns[played & (gaps == 0)], lengths[played], rollout.successes, int((ticks * missing).sum())
-        )
+        return Lesson(returns[played & (gaps == 0)], lengths[played], rollout.successes)
 
     def _columns(self, rollout: Rollout, sampler: Sampler, outcomes: dict[str, Array]) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""

@@ -77,6 +77,8 @@ class Training:
             with threadpool_limits(1 if small else None, "blas"):
                 for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
                     self._report(lesson, step, stats)
+                    if lesson.waiting and step < self._spec.steps:
+                        continue  # a checkpoint holds no rows, so a resume must collect these again
                     with _in_update_after(step):
                         self.checkpoints.keep(self._parts.get_state(), self.standing, step)
         finally:
@@ -152,6 +154,7 @@ class Training:
             "Steps/Executed": step,
             "Steps/Learned": standing.learned,
             "Steps/Masked": standing.masked,
+            "Steps/Waiting": lesson.waiting,
             "Step": step,
             "Is Training": 1,
         }
