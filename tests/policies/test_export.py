@@ -16,6 +16,7 @@ from rollwright.policies.export_connectors import Translation
 from rollwright.policies.head import ActionHead
 from rollwright.policies.network import initial_weights
 from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.onnx_policy import OnnxPolicy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from tests.policies.playing import REACH, assert_same_episodes, context, rollwright, run
@@ -193,6 +194,13 @@ def test_a_model_that_acts_otherwise_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(RollwrightError, match="nothing was written"):
         exported(tmp_path, EnvSpaces(JOINTS, JOINTS))
     assert not (tmp_path / "policy.onnx").exists()
+
+
+def test_continuous_actions_must_agree_in_every_env_of_the_trial(tmp_path, monkeypatch):
+    act = OnnxPolicy.act_on_host
+    monkeypatch.setattr(OnnxPolicy, "act_on_host", lambda *given: act(*given) + np.eye(16, 1, dtype="f"))
+    with pytest.raises(RollwrightError, match="nothing was written"):
+        exported(tmp_path, EnvSpaces(JOINTS, JOINTS))
 
 
 def test_only_an_earlier_export_is_replaced(tmp_path):

@@ -183,7 +183,8 @@ def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:
             agrees &= np.isclose(got, wanted, rtol=0, atol=_TOLERANCE * max(1, np.abs(wanted).max())).all(
                 axis=1
             )
-    if (~agrees).sum() > 1:  # rounding can tip a near tie between two discrete actions
+    near_ties = int(any(leaf.dtype.kind != "f" for leaf in layout.spaces))  # rounding can tip a choice
+    if (~agrees).sum() > near_ties:
         raise RollwrightError(
             f"the model's actions differ from the checkpoint's by {gaps.max():.3g}; nothing was written"
         )
