@@ -5,6 +5,7 @@ also has its own processes, so that it can die at once, and can't see the experi
 """
 
 import contextlib
+import os
 import secrets
 import shutil
 import signal
@@ -169,6 +170,16 @@ def test_modules_and_named_policies_are_shipped_but_not_results_or_environments(
         (tmp_path / name).touch()
     (tmp_path / "user/pkg/loop").symlink_to(tmp_path / "user")
     shipped = pack_sources(read_experiment_file(here.path / "night.yaml"))
-    assert {Path("/", name).relative_to(tmp_path).as_posix() for name, _, _ in shipped} == {
+    assert {Path("/", name).relative_to(tmp_path).as_posix() for name, _, _ in shipped.files} == {
         *("user/night.yaml", "user/troubled.py", "user/pkg/a.py", "models/old/last")
     }
+
+
+def test_a_shipped_program_can_still_be_run(tmp_path):
+    here = Workspace(tmp_path / "user").write(a={})
+    (here.path / "simulator").write_text("#!/bin/sh\necho up")
+    (here.path / "simulator").chmod(0o700)
+    pack_sources(read_experiment_file(here.path / "night.yaml")).unpack(tmp_path / "node")
+    there = tmp_path / "node" / here.path.relative_to("/")
+    assert subprocess.check_output(there / "simulator", text=True) == "up\n"
+    assert not os.access(there / "night.yaml", os.X_OK)

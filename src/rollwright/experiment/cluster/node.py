@@ -13,7 +13,7 @@ from typing import Any
 from rollwright import __version__
 from rollwright.errors import RollwrightError
 from rollwright.experiment.cluster.parcels import Change, Mirror, apply_changes
-from rollwright.experiment.cluster.sources import shipped_name
+from rollwright.experiment.cluster.sources import Sources, shipped_name
 from rollwright.experiment.execution.account import news_to_json
 from rollwright.experiment.execution.channel import Message
 from rollwright.experiment.execution.local import LocalExecutor
@@ -45,7 +45,7 @@ class Mailbox:
 
 
 def perform_on_node(
-    number: int, version: str, sent: Message, sources: list[Change], own: list[Change], mailbox: Any
+    number: int, version: str, sent: Message, sources: Sources, own: list[Change], mailbox: Any
 ) -> None:
     """Perform the order as a local command would, in a scratch folder whose changes are sent home."""
     import ray
@@ -74,10 +74,10 @@ def perform_on_node(
                     executor.stop(hurry=asked == "hurry")
 
 
-def _unpacked(order: Order, scratch: Path, sources: list[Change], own: list[Change]) -> Order:
+def _unpacked(order: Order, scratch: Path, sources: Sources, own: list[Change]) -> Order:
     source_dir = scratch / "sources" / shipped_name(Path(order.job.source_dir))
     source_dir.mkdir(parents=True, exist_ok=True)
-    apply_changes(scratch / "sources", sources)
+    sources.unpack(scratch / "sources")
     apply_changes(scratch, own)
     checkpoint = str(scratch / "checkpoint") if order.job.checkpoint else None
     job = order.job.model_copy(update={"source_dir": str(source_dir), "checkpoint": checkpoint})

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.experiment.cluster.parcels import Change
+from rollwright.experiment.cluster.parcels import Change, apply_changes
 from rollwright.experiment.inputs import policy_paths
 from rollwright.experiment.plan import Plan
 from rollwright.results.experiment import PLAN_FILE
@@ -16,7 +17,19 @@ MAX_SHIPPED_BYTES = 500 << 20
 MAX_SHIPPED_FILES = 20_000
 
 
-def pack_sources(plan: Plan) -> list[Change]:
+@dataclass(frozen=True)
+class Sources:
+    files: list[Change]
+    programs: list[str]
+    """The files that may be executed."""
+
+    def unpack(self, folder: Path) -> None:
+        apply_changes(folder, self.files)
+        for name in self.programs:
+            (folder / name).chmod(0o755)
+
+
+def pack_sources(plan: Plan) -> Sources:
     """The experiment file's folder, and what policies name by a relative path, each by its full path."""
     files: dict[Path, int] = {}
     total = 0
@@ -32,7 +45,10 @@ def pack_sources(plan: Plan) -> list[Change]:
                 "large files by an absolute path that exists on every node"
             )
     try:
-        return [(shipped_name(path), 0, path.read_bytes()) for path in files]
+        return Sources(
+            [(shipped_name(path), 0, path.read_bytes()) for path in files],
+            [shipped_name(path) for path in files if os.access(path, os.X_OK)],
+        )
     except OSError as error:
         raise UsageError(f"--ray cannot ship {error.filename}: {error.strerror}") from error
 
