@@ -253,17 +253,63 @@ class Machine(Counter):
         raise AssertionError("it moved")
 
 
-def wrapped_machine():
-    return VectorWrapper(SyncVectorEnv([Machine]))
+class Unmarked(Machine):
+    hardware = False
 
 
-@pytest.mark.parametrize("target", ["Machine", "wrapped_machine"])
-def test_an_env_that_says_it_is_hardware_gets_no_random_action(target, tmp_path):
-    spec = {"env": {"target": f"{__name__}:{target}"}, "policy": {"type": "random"}, "evaluate": {}}
+def marked(env):
+    env.hardware = True
+    return env
+
+
+def simulator():
+    env = Machine()
+    env.num_envs, env.device = 1, "cpu"
+    env.single_observation_space, env.single_action_space = env.observation_space, env.action_space
+    return env
+
+
+MACHINES = {
+    "bare": Machine,
+    "wrapped": lambda: gymnasium.Wrapper(Machine()),
+    "marked wrapper": lambda: marked(gymnasium.Wrapper(Unmarked())),
+    "marked inner wrapper": lambda: gymnasium.Wrapper(marked(gymnasium.Wrapper(Unmarked()))),
+    "sync": lambda: SyncVectorEnv([Machine]),
+    "marked sync": lambda: marked(SyncVectorEnv([Unmarked])),
+}
+SELF_MOVING = {
+    "wrapped sync": lambda: VectorWrapper(SyncVectorEnv([Machine])),
+    "async": lambda: AsyncVectorEnv([Unmarked, Machine]),
+    "wrapped async": lambda: VectorWrapper(AsyncVectorEnv([MACHINES["marked inner wrapper"]])),
+    "async beside a simulator": lambda: AsyncVectorEnv([Counter, Machine]),
+    "native": lambda: marked(gymnasium.make_vec("CartPole-v1", 2, "vector_entry_point")),
+    "simulator": simulator,
+}
+
+
+def machine(kind):
+    return (MACHINES | SELF_MOVING)[kind]()
+
+
+@pytest.mark.parametrize("kind", MACHINES)
+def test_an_env_that_says_it_is_hardware_gets_no_random_action(kind, tmp_path):
+    env = {"target": f"{__name__}:machine", "kwargs": {"kind": kind}}
+    spec = {"env": env, "policy": {"type": "random"}, "evaluate": {}}
     with pytest.raises(UsageError, match="allow_untrained"):
         run(tmp_path, spec)
     with pytest.raises(UsageError, match="never runs on hardware"):
         check_conformance(make_envs(EnvSpec(**spec["env"])))
+
+
+@pytest.mark.parametrize("kind", SELF_MOVING)
+def test_hardware_is_refused_in_an_env_that_resets_by_itself(kind):
+    with pytest.raises(UsageError, match="real machine"):
+        make_envs(EnvSpec(target=f"{__name__}:machine", kwargs={"kind": kind}))
+
+
+def test_an_async_env_that_says_it_is_no_hardware_is_taken():
+    with closing(adapt_vector_env(AsyncVectorEnv([Unmarked]), None, 60)) as env:
+        assert not env.hardware
 
 
 def test_hardware_is_refused_in_a_worker():

@@ -87,6 +87,12 @@ def test_check_doubts_tolerances_that_do_not_suit_the_limits(tmp_path, text, dou
     assert all(part in doubt for part, doubt in zip(doubted, doubts, strict=True))
 
 
+def test_an_env_that_says_it_is_hardware_is_not_served(tmp_path):
+    (path := tmp_path / "robot.yaml").write_text("env: {target: 'tests.envs.test_adapters:Machine'}")
+    with pytest.raises(ConfigError, match=r":1: env: .* through a `driver`"):
+        RobotFile(path).build_env()
+
+
 def test_a_robot_file_is_told_from_an_experiment():
     verdicts = [
         is_robot_file(parse_document(text, "f")) for text in (GOOD, "env: {id: A}", "name: a\nruns: {}")

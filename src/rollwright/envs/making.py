@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.local import LocalEnvs
 from rollwright.envs.simulators import is_simulator, make_task
+from rollwright.envs.single import is_hardware, refuse_hardware_in
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.vector import adapt_vector_env
 from rollwright.errors import UsageError, blamed_on
@@ -65,6 +66,8 @@ def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
 
     with ExitStack() as on_failure:
         on_failure.callback(getattr(env, "close", lambda: None))
+        if is_hardware(env):
+            refuse_hardware_in("a batched simulator's interface")
         for key in ("chunk", "max_episode_steps"):
             if getattr(spec, key):
                 with blamed_on("env", key):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -18,7 +18,17 @@ def innermost(env: Any) -> Any:
 
 
 def is_hardware(env: Any) -> bool:
-    return getattr(innermost(env), "hardware", False) is True
+    """Whether the env, or any wrapper around it, says that it moves a real machine."""
+    if any(getattr(layer, "hardware", False) is True for layer in (env, innermost(env))):
+        return True
+    return isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and is_hardware(env.env)
+
+
+def refuse_hardware_in(kind: str) -> NoReturn:
+    raise UsageError(
+        f"a real machine can't be stepped in {kind}, which resets and moves its envs unasked; "
+        "give the target that makes one Gymnasium env"
+    )
 
 
 def read_signature(env: Any) -> dict[str, Any]:

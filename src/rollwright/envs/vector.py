@@ -15,7 +15,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.envs.local import LocalEnvs
-from rollwright.envs.single import is_hardware
+from rollwright.envs.single import is_hardware, refuse_hardware_in
 from rollwright.envs.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
@@ -28,13 +28,28 @@ _MOST_FLUSHES = 100
 def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> BatchedEnv:
     if type(env) is SyncVectorEnv:  # its envs are right here, and stepping them ourselves avoids every trap
         env.closed = True  # they are ours now; older Gymnasium would close them as it is collected
-        return LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk)
+        local = LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk)
+        local.hardware |= is_hardware(env)
+        return local
     if chunk is not None:
         env.close()
         raise UsageError(
             "env.chunk can't be used with a vector env, whose slots can't stop apart; give one env"
         )
-    return VectorEnvs(env, timeout_s)
+    adapted = VectorEnvs(env, timeout_s)
+    if adapted.hardware:
+        adapted.close()
+        refuse_hardware_in("a vector env")
+    return adapted
+
+
+def _holds_hardware(env: Any) -> bool:
+    if isinstance(env, SyncVectorEnv):
+        return any(map(is_hardware, env.envs))
+    # Asking for an attribute that an env lacks ends its worker, so where only some have it, doubt counts.
+    if isinstance(env, AsyncVectorEnv) and any(declared := env.call("has_wrapper_attr", "hardware")):
+        return not all(declared) or any(value is True for value in env.get_attr("hardware"))
+    return False
 
 
 class VectorEnvs(BatchedEnv):
@@ -61,10 +76,10 @@ class VectorEnvs(BatchedEnv):
         self.resets_in_step = self._mode is AutoresetMode.SAME_STEP
         self.late_starts = next_step and not self._resets_slots
         keep_fractions(inner)
-        if isinstance(inner, SyncVectorEnv):
-            self.hardware = any(map(is_hardware, inner.envs))
-            if self._mode is AutoresetMode.SAME_STEP:
-                inner.envs[:] = map(Copied, inner.envs)
+        with self._deadline.naming_workers():
+            self.hardware = is_hardware(env) or _holds_hardware(inner)
+        if isinstance(inner, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
+            inner.envs[:] = map(Copied, inner.envs)
         self._may_overwrite = isinstance(inner, AsyncVectorEnv)
         self._idle = np.ones(env.num_envs, bool)
         self._unreset = np.zeros(env.num_envs, bool)  # ended in the last step, and not reset by us since

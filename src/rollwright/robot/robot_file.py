@@ -17,6 +17,7 @@ from gymnasium import spaces
 
 from rollwright.config.document import read_document
 from rollwright.data.layout import Layout
+from rollwright.envs.single import is_hardware
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.driver import Driver
@@ -118,6 +119,13 @@ class RobotFile:
                 raise self.document.error(("env",), str(error)) from None
         if not isinstance(env, gymnasium.Env):
             raise self.document.error(("env", "target"), f"gave a {type(env).__name__}, not a Gymnasium env")
+        if is_hardware(env):
+            env.close()
+            raise self.document.error(
+                ("env",),
+                "this env says that it is hardware, and a served env has no speed limit, homing or approval; "
+                "serve the machine through a `driver`",
+            )
         Layout(env.observation_space, "observation")
         Layout(env.action_space, "action")
         return env
