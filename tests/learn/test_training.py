@@ -1,5 +1,7 @@
 from concurrent.futures import Future
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +16,11 @@ from rollwright.envs.interface import EnvWrapper
 from rollwright.envs.local import LocalEnvs
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
+from rollwright.learn import checkpoints
 from rollwright.learn.distribution import Likelihood, noise
 from rollwright.policies.head import ActionHead
 from rollwright.policies.network import forward, layers_of
-from rollwright.policies.saved import Checkpoint
+from rollwright.policies.saved import LAST, Checkpoint
 from tests.spaces import assert_trees_equal
 from tests.tasks import Counter, by_index, run
 
@@ -217,6 +220,31 @@ def test_a_resume_collects_again_the_rows_that_were_waiting(overlap, tmp_path, m
     monkeypatch.setattr(InterruptLast, "calls", 3)  # so it doesn't interrupt again
     run(tmp_path, spec, resume=True)
     assert accounts(tmp_path) == [(40, 0, 36, 4), (80, 0, 72, 8), (120, 12, 108, 0)]
+
+
+class Outage(Connector):
+    """After one update, leaves two rows to wait. Notes what is on disk at each rollout."""
+
+    calls = 0
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def __call__(self, data, context):
+        self.calls += 1
+        stored = self.folder / "checkpoint" / LAST
+        SEEN.append(stored.exists() and Checkpoint.read(self.folder).progress["standing"]["updates"])
+        kept = np.arange(20)[:, None] < {1: 20, 2: 1}.get(self.calls, 0)
+        return {**data, "valid": data["valid"] & kept}
+
+
+def test_an_update_reaches_the_disk_when_due_although_later_rows_wait(tmp_path, monkeypatch):
+    SEEN.clear()
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: len(SEEN)))
+    outage = {"target": f"{__name__}:Outage", "kwargs": {"folder": str(tmp_path)}}
+    train = {**QUICK, "steps": 160, "checkpoint_interval_s": 3}
+    run(tmp_path, {"env": COUNTER, "train": train, "connectors": {"training": [outage]}})
+    assert SEEN == [False, False, False, 1]
 
 
 def test_a_training_without_an_update_says_so(tmp_path, caplog):

@@ -45,7 +45,7 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def keep(self, state: State, standing: Standing, step: int) -> None:
-        """Take the state after the rollout that ended at `step`, and write it if that is due.
+        """Take the state after the rollout that ended at `step`.
 
         Steps collected since then aren't learned from yet, so a resume must not count them as done.
         """
@@ -62,8 +62,10 @@ class Checkpoints:
         self._timers = timing.snapshot()
         if is_best:
             self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
+
+    def write_if_due(self, duration_s: float) -> None:
         if time.monotonic() - self._saved_at >= self._interval_s:
-            self.write(standing.duration_s)
+            self.write(duration_s)
 
     def write(self, duration_s: float) -> None:
         if self._unsaved_best is not None:  # first, since the last one records that it exists

@@ -77,17 +77,19 @@ class Training:
             with threadpool_limits(1 if small else None, "blas"):
                 for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
                     self._report(lesson, step, stats)
-                    if lesson.waiting and step < self._spec.steps:
-                        continue  # a checkpoint holds no rows, so a resume must collect these again
-                    with _in_update_after(step):
-                        self.checkpoints.keep(self._parts.get_state(), self.standing, step)
+                    # A checkpoint holds no rows, so a resume must go back to before those that wait.
+                    if not lesson.waiting or step >= self._spec.steps:
+                        with _in_update_after(step):
+                            self.checkpoints.keep(self._parts.get_state(), self.standing, step)
+                    self.checkpoints.write_if_due(self.standing.duration_s)
         finally:
             self.update_standing()
             self._began = None
             self.checkpoints.write(self.standing.duration_s)
         if not self.standing.updates:
             _log.warning(
-                "training made no update, so the policy is unchanged: of %d steps, %d had no reward",
+                "training made no update, so the policy is unchanged: of %d steps, %d had no reward "
+                "or were taken out by a connector",
                 self.standing.steps,
                 self.standing.masked,
             )
