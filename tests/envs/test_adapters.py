@@ -257,6 +257,14 @@ class Unmarked(Machine):
     hardware = False
 
 
+class Plain:
+    metadata, render_mode = Counter.metadata, None
+
+    def __init__(self, env):
+        self.env, self.reset, self.step, self.close = env, env.reset, env.step, env.close
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+
 def marked(env):
     env.hardware = True
     return env
@@ -274,6 +282,8 @@ MACHINES = {
     "wrapped": lambda: gymnasium.Wrapper(Machine()),
     "marked wrapper": lambda: marked(gymnasium.Wrapper(Unmarked())),
     "marked inner wrapper": lambda: gymnasium.Wrapper(marked(gymnasium.Wrapper(Unmarked()))),
+    "wrapper of no Gymnasium class": lambda: Plain(Machine()),
+    "batched wrapper": lambda: type("Real", (EnvWrapper,), {"hardware": True})(LocalEnvs(Unmarked, 1)),
     "sync": lambda: SyncVectorEnv([Machine]),
     "marked sync": lambda: marked(SyncVectorEnv([Unmarked])),
 }
@@ -281,7 +291,6 @@ SELF_MOVING = {
     "wrapped sync": lambda: VectorWrapper(SyncVectorEnv([Machine])),
     "async": lambda: AsyncVectorEnv([Unmarked, Machine]),
     "wrapped async": lambda: VectorWrapper(AsyncVectorEnv([MACHINES["marked inner wrapper"]])),
-    "async beside a simulator": lambda: AsyncVectorEnv([Counter, Machine]),
     "native": lambda: marked(gymnasium.make_vec("CartPole-v1", 2, "vector_entry_point")),
     "simulator": simulator,
 }
@@ -307,9 +316,21 @@ def test_hardware_is_refused_in_an_env_that_resets_by_itself(kind):
         make_envs(EnvSpec(target=f"{__name__}:machine", kwargs={"kind": kind}))
 
 
+@pytest.mark.parametrize(
+    ("makers", "doubt"), [([Counter, Machine], "only some have"), ([lambda: Plain(Machine())], "failed with")]
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_async_env_that_may_be_hardware_is_refused_and_leaves_no_worker(makers, doubt):
+    env = AsyncVectorEnv(makers)
+    with pytest.raises(UsageError, match=f"can't tell .* {doubt} .*`workers`"):
+        adapt_vector_env(env, None, 60)
+    assert not any(process.is_alive() for process in env.processes)
+
+
 def test_an_async_env_that_says_it_is_no_hardware_is_taken():
-    with closing(adapt_vector_env(AsyncVectorEnv([Unmarked]), None, 60)) as env:
-        assert not env.hardware
+    simulated = type("Simulated", (Counter,), {"hardware": False})
+    with closing(adapt_vector_env(AsyncVectorEnv([simulated]), None, 60)) as env:
+        assert env.reset(np.ones(1, bool), [0]).shape == (1, 2)
 
 
 def test_hardware_is_refused_in_a_worker():

@@ -88,3 +88,13 @@ def test_a_robot_server_that_a_run_started_is_never_force_killed():
         assert children["simulator"].status() == psutil.STATUS_ZOMBIE
         assert children["serve"].status() != psutil.STATUS_ZOMBIE
         assert run.communicate()[0].count("asked") == 2
+
+
+@pytest.mark.slow
+def test_two_runs_never_move_a_local_machine_at_once(tmp_path):
+    arm = {"env": {"target": "troubled:arm"}, "policy": {"type": "callable", "target": "troubled:act"}}
+    here = Workspace(tmp_path).write(a={**arm, "seeds": [1, 2], "evaluate": {"episodes": 1}})
+    refused = here.run("--jobs", 2)
+    assert refused.returncode == 2 and "at once; use --jobs 1" in refused.stderr
+    assert not list(here.out.rglob("episodes.jsonl"))
+    assert here.run("--jobs", 1).returncode == 0

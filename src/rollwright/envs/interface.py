@@ -158,7 +158,7 @@ class EnvWrapper(BatchedEnv):
         self.action_space = env.action_space
         self.tasks = env.tasks
         self.seedable = env.seedable
-        self.hardware = env.hardware
+        self.hardware |= env.hardware
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts

@@ -12,6 +12,8 @@ import numpy as np
 
 from rollwright.errors import UsageError
 
+_MOST_WRAPPERS = 200  # ends a cycle
+
 
 def innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
@@ -19,9 +21,10 @@ def innermost(env: Any) -> Any:
 
 def is_hardware(env: Any) -> bool:
     """Whether the env, or any wrapper around it, says that it moves a real machine."""
-    if any(getattr(layer, "hardware", False) is True for layer in (env, innermost(env))):
-        return True
-    return isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and is_hardware(env.env)
+    layers = [env]
+    while len(layers) < _MOST_WRAPPERS and (inner := getattr(layers[-1], "env", None)) is not None:
+        layers.append(inner)
+    return any(getattr(layer, "hardware", False) is True for layer in (*layers, innermost(env)))
 
 
 def refuse_hardware_in(kind: str) -> NoReturn:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -37,19 +37,30 @@ def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> Bat
             "env.chunk can't be used with a vector env, whose slots can't stop apart; give one env"
         )
     adapted = VectorEnvs(env, timeout_s)
-    if adapted.hardware:
-        adapted.close()
-        refuse_hardware_in("a vector env")
+    with ExitStack() as on_failure:
+        on_failure.callback(adapted.close)
+        if is_hardware(env) or _holds_hardware(env.unwrapped):
+            refuse_hardware_in("a vector env")
+        on_failure.pop_all()
     return adapted
 
 
 def _holds_hardware(env: Any) -> bool:
-    if isinstance(env, SyncVectorEnv):
-        return any(map(is_hardware, env.envs))
-    # Asking for an attribute that an env lacks ends its worker, so where only some have it, doubt counts.
-    if isinstance(env, AsyncVectorEnv) and any(declared := env.call("has_wrapper_attr", "hardware")):
-        return not all(declared) or any(value is True for value in env.get_attr("hardware"))
-    return False
+    if not isinstance(env, AsyncVectorEnv):
+        return isinstance(env, SyncVectorEnv) and any(map(is_hardware, env.envs))
+    try:
+        declared = env.call("has_wrapper_attr", "hardware")
+        if all(declared):  # asking for an attribute that an env lacks would end its worker
+            return any(value is True for value in env.get_attr("hardware"))
+        if not any(declared):
+            return False
+        doubt = "only some have the attribute `hardware`"
+    except Exception as error:  # whatever the worker raised
+        doubt = f"asking for the attribute `hardware` failed with {error!r}"
+    raise UsageError(
+        f"can't tell whether the envs of this async vector env move a real machine: {doubt}; "
+        "give a target that makes one env, with `num_envs` and `workers`"
+    )
 
 
 class VectorEnvs(BatchedEnv):
@@ -76,8 +87,6 @@ class VectorEnvs(BatchedEnv):
         self.resets_in_step = self._mode is AutoresetMode.SAME_STEP
         self.late_starts = next_step and not self._resets_slots
         keep_fractions(inner)
-        with self._deadline.naming_workers():
-            self.hardware = is_hardware(env) or _holds_hardware(inner)
         if isinstance(inner, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
             inner.envs[:] = map(Copied, inner.envs)
         self._may_overwrite = isinstance(inner, AsyncVectorEnv)

@@ -54,6 +54,9 @@ def open_env(job: Job) -> BatchedEnv:
 def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
     """Add the task, the reward model, the planner and the success rule."""
     spec = job.spec
+    if env.hardware and job.shares_env:
+        with blamed_on("env"):
+            raise UsageError("several runs would move this real machine at once; use --jobs 1")
     if env.late_starts and spec.video:
         with blamed_on("env"):
             raise UsageError(

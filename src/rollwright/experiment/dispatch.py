@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -43,6 +44,7 @@ class Dispatch:
         self._schedule = Schedule(list(self.pieces), self.jobs, sources, robots)
         self._schedule.statuses = dict.fromkeys(self.output.completed, "completed")
         self._by_key = {str(piece): piece for piece in self.pieces}
+        self._env_users = Counter(map(self._local_env, self.pieces))
         self._git = provenance.git_state(self.plan.source_dir)
         self._elsewhere = set(sources.values()) - set(self.pieces) - self.output.completed
         self._look_elsewhere()
@@ -94,7 +96,7 @@ class Dispatch:
                 self._schedule.end(source, (folder.read_result() or {}).get("status", "missing"))
 
     def _order(self, piece: Piece) -> Order:
-        source = self.plan.source_of(piece)
+        source, env = self.plan.source_of(piece), self._local_env(piece)
         job = Job(
             experiment=self.plan.name,
             name=piece.name,
@@ -102,8 +104,13 @@ class Dispatch:
             spec=self.plan.runs[piece.name].spec,
             source_dir=str(self.plan.source_dir),
             checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
+            shares_env=self.jobs > 1 and env is not None and self._env_users[env] > 1,
         )
         return Order(job, self.output.folder(piece).path.absolute(), self.resume, self.trace, self._git)
+
+    def _local_env(self, piece: Piece) -> str | None:
+        env = self.plan.runs[piece.name].spec.env
+        return env.id or env.target
 
     def _end(self, ended: Ended, progress: PlainProgress) -> None:
         piece, status = self._by_key[ended.key], ended.result["status"]

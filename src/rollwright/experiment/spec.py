@@ -101,3 +101,5 @@ class Job(Schema):
     """Where relative paths and the user's modules are found."""
     checkpoint: str | None = None
     """The checkpoint folder that `policy.run` stands for."""
+    shares_env: bool = False
+    """Whether another run with the same `env.id` or `env.target` may be going at the same time."""
