@@ -292,6 +292,14 @@ def test_prefetch_never_stands_still_and_drops_only_the_rows_that_are_past(bench
     assert [row[2] for row in b.run(30, lead=15).executed] == [*range(16, 26), *range(41, 46)]
 
 
+def test_a_prefetched_chunk_that_arrives_in_mid_tick_is_not_played_a_tick_late(bench):
+    b = bench().start()
+    b.run(30, lead=15), b.wait(9 / HZ)
+    order = b.begin()
+    b.submit(30, lead=15), b.finish(order)
+    assert [row[2] for row in b.answer().executed] == [*range(16, 26), *range(41, 46)]
+
+
 def test_the_operators_label_is_waited_for(bench):
     b = bench(ask_success=True).start(duration_s=0.1)
     assert b.run(20).label_pending

@@ -58,9 +58,10 @@ class Episode:
                 "stale",
             )
 
-    def load(self, chunk: Chunk) -> None:
-        """Replace the running chunk, without the rows whose ticks have passed since the observation."""
-        past = min(len(self.report.executed), len(chunk.rows) - 1)
+    def load(self, chunk: Chunk, under_way: Order | None) -> None:
+        """Replace the running chunk, without the rows whose ticks have begun since the observation."""
+        begun = len(self.report.executed) + bool(under_way and under_way.is_row)
+        past = min(begun, len(chunk.rows) - 1)
         self.rows = deque(chunk.rows[past:])
         self.lead = min(chunk.lead, len(self.rows) - 1)
 

@@ -101,7 +101,7 @@ class Machine(Core):
                 lease.unapproved = chunk
                 self._ask("chunk", chunk.rows)
             else:
-                episode.load(chunk)
+                episode.load(chunk, self.under_way)
         lease.learning = False
         self._wait(now, lease, "chunk")
 
@@ -155,7 +155,7 @@ class Machine(Core):
             lease.may_park &= prompt.kind != "park"  # or the client's close would make the move just refused
             self._interrupt(now, "rejected")
         elif episode and lease.unapproved:
-            episode.load(lease.unapproved)
+            episode.load(lease.unapproved, self.under_way)
             lease.unapproved, lease.may_act = None, True
         else:
             lease.may_home, lease.may_start, lease.may_act = True, prompt.kind == "start", False
