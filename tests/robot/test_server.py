@@ -13,6 +13,7 @@ from PIL import Image
 
 from rollwright.errors import UsageError
 from rollwright.robot import RemoteEnv, RobotError
+from rollwright.robot.client import Client
 from rollwright.robot.connection import Connection
 from rollwright.robot.protocol import pb
 from rollwright.robot.server import required_token
@@ -373,6 +374,22 @@ def test_ctrl_c_in_a_call_drops_its_rows_and_close_still_parks(rig, background):
     with pytest.raises(KeyboardInterrupt):
         env.step_chunk(chunk)
     assert rig.status().state == "idle" and rig.arm.torque and len(rig.tags()) < 4000
+    env.close()
+    assert rig.is_parked()
+
+
+@pytest.mark.parametrize("call", ["step_chunk", "reset"])
+def test_ctrl_c_just_after_a_request_has_left_abandons_it_too(call, rig, monkeypatch):
+    def interrupt(client):
+        raise KeyboardInterrupt
+
+    env = rig.serve().running()
+    monkeypatch.setattr(Client, "receive", interrupt)
+    rig.arm.log("asked")
+    with pytest.raises(KeyboardInterrupt):
+        env.step_chunk(rig.rows(4000)) if call == "step_chunk" else env.reset()
+    wait_until(lambda: rig.audit("abandon"))
+    assert rig.status().state != "running" and len(rig.tags()) < 4000
     env.close()
     assert rig.is_parked()
 

@@ -152,6 +152,14 @@ class Client:
         self._send(request, rows / self._hz)
         self._sent = columns
 
+    def step(self, actions: Tree, single: bool) -> Result:
+        try:
+            self.send(actions, single)
+            return self.receive()
+        except BaseException:
+            self._abandon()
+            raise
+
     def observe(self) -> Result:
         return self._exchange(pb.Request(observe=pb.Request.Empty()))
 
@@ -246,8 +254,17 @@ class Client:
         session.send(request, self._timeout_s + motion_s)
 
     def _exchange(self, request: Any) -> Result:
-        self._send(request)
-        return self.receive()
+        try:
+            self._send(request)
+            return self.receive()
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        """An interrupt may also come between a request and the wait for its reply."""
+        if self._session is not None:
+            self._session.abandon()
 
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
         info = read_mapping(reply.info) if reply.info else {}

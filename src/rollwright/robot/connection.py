@@ -156,7 +156,7 @@ class Session:
                 RobotError(f"the robot at {self._stream.address} ended the session", "lost")
             ) from None
         except BaseException:
-            self._abandon()
+            self.abandon()
             raise
         self._deadline = None
         if reply.refusal.code == "lost":
@@ -176,8 +176,10 @@ class Session:
         self._stream.channel.close()
         self.control.channel.close()
 
-    def _abandon(self) -> None:
-        """Ctrl+C, say: the caller is back, so nothing may go on moving for it."""
+    def abandon(self) -> None:
+        """Ctrl+C, say: the caller is back, so nothing may go on moving for a request that has no reply."""
+        if self.lost or self._deadline in (None, math.inf):
+            return
         try:
             self.control.call("Abandon", pb.Holder(lease=self.lease), LEASE_S)
             self._deadline = math.inf

@@ -105,6 +105,5 @@ class RemoteEnv(gymnasium.Env):
     def _run(self, actions: Any, single: bool) -> StepResult:
         result, self._ending = self._ending, None
         if result is None:
-            self._client.send(actions, single)
-            result = self._client.receive()
+            result = self._client.step(actions, single)
         return result.observation, result.reward, result.terminated, result.truncated, result.info
