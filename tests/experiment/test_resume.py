@@ -33,6 +33,29 @@ def attempt(here, keys, *, resume):
     return tally
 
 
+def test_an_interrupt_just_after_an_episode_is_stored_still_counts_it(tmp_path, monkeypatch):
+    def store_and_interrupt(folder, episode, store=RunFolder.append_episode):
+        store(folder, episode)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(RunFolder, "append_episode", store_and_interrupt)
+    here, tally = Workspace(tmp_path), Tally()
+    job = Job(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
+    with pytest.raises(KeyboardInterrupt):
+        perform(job, RunFolder(here.folder("a")), tally, lambda progress: None, False)
+    assert (tally.episodes, tally.steps) == (1, here.episodes("a")[0]["length"])
+
+
+@pytest.mark.slow
+def test_a_resume_clears_the_bookmark_that_a_kill_left_beside_a_result(tmp_path):
+    here = Workspace(tmp_path).write(a={})
+    assert here.run().returncode == 0
+    files = here.files("a")
+    RunFolder(here.folder("a")).bookmark.write_text('{"format_version": 1}')
+    assert here.run("--resume").returncode == 0
+    assert here.files("a") == files
+
+
 def test_an_evaluation_goes_on_from_the_next_episode_with_its_timers_and_speed(tmp_path):
     here, unbroken = Workspace(tmp_path / "broken"), Workspace(tmp_path / "unbroken")
     whole = attempt(unbroken, {}, resume=False)

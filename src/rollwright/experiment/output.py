@@ -63,6 +63,8 @@ def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bo
             if runs[piece].foreign:  # continued, its episodes and checkpoint would pass for this run's
                 raise UsageError(f"{runs[piece].damage}; move that folder away to run {piece} anew")
         completed = {piece for piece, run in runs.items() if run.completed}
+        for piece in completed.intersection(only or runs):  # left by a kill just after the result was written
+            runs[piece].folder.bookmark.unlink(missing_ok=True)
         yield Output(path, descriptors, is_new, completed)
 
 

@@ -183,6 +183,11 @@ class _Run:
                 tally.steps += 0 if spec.train else episode["length"]
                 bookmark.note_episode(loop.ticks)
                 peek(episode)
+        except KeyboardInterrupt:  # it may have come between storing an episode and counting it
+            stored = self.folder.read_episodes()
+            tally.episodes = len(stored)
+            tally.steps = tally.steps if spec.train else sum(episode["length"] for episode in stored)
+            raise
         finally:
             bookmark.catch_up(loop.ticks)
             if spec.train is None:
