@@ -15,14 +15,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.cluster.parcels import Mirror, apply_changes, list_files, pack
 from rollwright.experiment.cluster.sources import pack_sources
+from rollwright.experiment.execution.local import LocalExecutor
+from rollwright.experiment.execution.orders import Ended, Order
 from rollwright.experiment.plan import read_experiment_file
 from rollwright.experiment.runner import Options, run_experiment
+from rollwright.experiment.spec import Job
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
 from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
@@ -90,7 +94,9 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
         stack.callback(command.kill)
         wait_until(lambda: command.poll() is not None or stored_steps(here, "ppo") == 1472)
         wait_until(lambda: command.poll() is not None or (here.folder("arm") / "episodes.jsonl").exists())
+        its_processes = psutil.Process(doomed.pid).children(recursive=True)
         doomed.kill()
+        wait_until(lambda: not any(map(is_alive, its_processes)))  # or they would finish their runs
         (marks / "go").touch()
         cluster.node(SPARE, f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=1")
         _, said = command.communicate()
@@ -123,6 +129,22 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
     assert local.files("scripted") == here.files("scripted")
 
 
+@pytest.mark.slow
+def test_hardware_on_a_node_stands_still_until_the_command_can_know_of_it(tmp_path):
+    here, cleared = Workspace(tmp_path), tmp_path / "cleared"
+    policy = {"type": "random", "allow_untrained": True}
+    spec = {"env": {"target": "troubled:arm"}, "policy": policy, "evaluate": {"episodes": 1}}
+    job = Job(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
+    with contextlib.closing(LocalExecutor(1)) as executor:
+        executor.start(Order(job, here.folder("arm"), clearance=str(cleared)))
+        news = []
+        wait_until(lambda: news.extend(executor.poll(0.1)) or len(news) >= 3)
+        assert {(item.phase, item.on_hardware) for item in news} == {("built", True)}
+        cleared.touch()
+        wait_until(lambda: news.extend(executor.poll(0.1)) or isinstance(news[-1], Ended))
+    assert news[-1].result["status"] == "completed"
+
+
 def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
     here = Workspace(tmp_path).write(a={})
     with socket.socket() as deaf, pytest.raises(UsageError, match="cannot reach the cluster"):
@@ -130,6 +152,13 @@ def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
         options = Options(here.out, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
         run_experiment(read_experiment_file(here.path / "night.yaml"), options)
     assert list(here.out.iterdir()) == []
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def stored_steps(here, name):

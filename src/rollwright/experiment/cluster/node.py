@@ -17,7 +17,7 @@ from rollwright.experiment.cluster.sources import Sources, shipped_name
 from rollwright.experiment.execution.account import news_to_json
 from rollwright.experiment.execution.channel import Message
 from rollwright.experiment.execution.local import LocalExecutor
-from rollwright.experiment.execution.orders import Ended, Order
+from rollwright.experiment.execution.orders import Ended, Order, Update
 
 Letter = tuple[int, list[Message], list[Change]]
 """The number of a task, its news, and the changes to its run's folder."""
@@ -67,6 +67,8 @@ def perform_on_node(
                 due = ended or start >= mirror_at
                 letter = (number, [news_to_json(item) for item in news], mirror.changes() if due else [])
                 asked = ray.get(mailbox.post.remote(letter))
+                if order.clearance and any(isinstance(item, Update) and item.on_hardware for item in news):
+                    Path(order.clearance).touch()  # if this node is lost now, the run is not started again
                 if due:
                     mirror_at = start + max(MIRROR_S, (time.monotonic() - start) / MIRROR_SHARE)
                 if asked != stop:
@@ -81,4 +83,4 @@ def _unpacked(order: Order, scratch: Path, sources: Sources, own: list[Change]) 
     apply_changes(scratch, own)
     checkpoint = str(scratch / "checkpoint") if order.job.checkpoint else None
     job = order.job.model_copy(update={"source_dir": str(source_dir), "checkpoint": checkpoint})
-    return dataclasses.replace(order, job=job, path=scratch / "run")
+    return dataclasses.replace(order, job=job, path=scratch / "run", clearance=str(scratch / "cleared"))

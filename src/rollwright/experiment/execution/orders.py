@@ -19,6 +19,8 @@ class Order:
     resume: bool = False
     trace: bool = False
     git: dict[str, Any] | None = None
+    clearance: str | None = None
+    """A file that must exist before hardware moves. It shows that a distant command knows of the hardware."""
 
     @property
     def key(self) -> str:

@@ -92,6 +92,9 @@ class Work:
             message["versions"] = provenance.loaded_versions()
         self._reported, self._report_at = state, now + REPORT_INTERVAL_S
         self._send(message)
+        while self._tally.on_hardware and self._order.clearance and not os.path.exists(self._order.clearance):
+            time.sleep(REPORT_INTERVAL_S)
+            self._send(message)  # progress is dropped when its reader is behind
 
     def _conclusion(self, error: BaseException | None) -> Message:
         try:
