@@ -1,11 +1,13 @@
 """Whatever a run does costs only that run, and is accounted for."""
 
+import contextlib
 import json
 import math
 import os
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from rollwright.experiment.execution.limits import ANSWER_S, PARK_S, Limits
@@ -131,8 +133,13 @@ def test_a_sigterm_to_every_process_as_from_slurm_is_one_orderly_stop(tmp_path):
     here = Workspace(tmp_path).write(a=trouble("wait", at=12))
     command = here.start("run", "night.yaml")
     here.wait_for("waiting")
-    for process in here.processes():
-        process.terminate()
+    processes = here.processes()
+    for number in (signal.SIGSTOP, signal.SIGTERM):  # so that none can end another before it has the signal
+        for process in processes:
+            process.send_signal(number)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.resume()
     command.communicate()
     assert command.returncode == 130
     assert (here.result("a")["status"], here.result("a")["error"]) == ("interrupted", "interrupted")

@@ -2,11 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import traceback
 from dataclasses import dataclass
+
+import psutil
 
 from tests.robot.servers import ROOT, wait_until
 
@@ -50,6 +53,9 @@ class Child:
     def signal(self, number):
         if self.returncode is None:  # not reaped, so the id is still this child's
             os.kill(self.pid, number)
+            if number == signal.SIGSTOP:  # its other threads run on until one of them takes the signal
+                still = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+                wait_until(lambda: psutil.Process(self.pid).status() in still)
 
 
 def _run(target, arguments, output, variables, terminal):

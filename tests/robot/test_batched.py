@@ -92,7 +92,7 @@ def test_a_safety_stop_is_a_failed_episode_and_the_next_waits_for_the_release(ri
     with pytest.raises(RobotError, match="busy"):
         rig.env()
     reset = background(slot.reset, ONE)
-    wait_until(lambda: rig.audit("refusal")[-1]["code"] == "halted")
+    wait_until(lambda: "halted" in [line["code"] for line in rig.audit("refusal")])
     rig.arm.log("releasing"), rig.arm.log("asked"), rig.call("Release")
     assert reset.result()["joints"].shape == (1, 3)
 
