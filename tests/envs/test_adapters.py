@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import random
+import sys
 import types
 from contextlib import closing
 
@@ -270,8 +271,8 @@ def marked(env):
     return env
 
 
-def simulator():
-    env = Machine()
+def simulator(make=Machine):
+    env = make()
     env.num_envs, env.device = 1, "cpu"
     env.single_observation_space, env.single_action_space = env.observation_space, env.action_space
     return env
@@ -314,6 +315,18 @@ def test_an_env_that_says_it_is_hardware_gets_no_random_action(kind, tmp_path):
 def test_hardware_is_refused_in_an_env_that_resets_by_itself(kind):
     with pytest.raises(UsageError, match="real machine"):
         make_envs(EnvSpec(target=f"{__name__}:machine", kwargs={"kind": kind}))
+
+
+@pytest.mark.parametrize(("make", "cause"), [(Machine, "real machine"), (Unmarked, r"torch .*\[train\]")])
+def test_without_torch_a_simulator_is_refused_in_one_line_and_closed(make, cause, monkeypatch):
+    env, closed = simulator(make), []
+    env.close = lambda: closed.append(True)
+    monkeypatch.setitem(sys.modules, "made", types.SimpleNamespace(env=lambda: env))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "rollwright.envs.tensors", raising=False)
+    with pytest.raises(UsageError, match=cause):
+        make_envs(EnvSpec(target="made:env"))
+    assert closed == [True]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from rollwright.envs.single import is_hardware, refuse_hardware_in
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.vector import adapt_vector_env
 from rollwright.errors import UsageError, blamed_on
-from rollwright.imports import call_target, import_target
+from rollwright.imports import call_target, import_target, require
 
 
 def make_envs(spec: EnvSpec, seed: int | None = None) -> BatchedEnv:
@@ -62,8 +62,6 @@ def _make_first(spec: EnvSpec, seed: int | None) -> Any:
 
 
 def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
-    from rollwright.envs.tensors import TensorEnvs
-
     with ExitStack() as on_failure:
         on_failure.callback(getattr(env, "close", lambda: None))
         if is_hardware(env):
@@ -72,6 +70,9 @@ def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
             if getattr(spec, key):
                 with blamed_on("env", key):
                     raise UsageError(f"{key} can't be used with a GPU simulator, which ends episodes itself")
+        require("torch", "train")
+        from rollwright.envs.tensors import TensorEnvs
+
         adapted = TensorEnvs(env)
         on_failure.pop_all()
     return adapted
