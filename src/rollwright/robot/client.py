@@ -8,7 +8,7 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,12 +153,7 @@ class Client:
         self._sent = columns
 
     def step(self, actions: Tree, single: bool) -> Result:
-        try:
-            self.send(actions, single)
-            return self.receive()
-        except BaseException:
-            self._abandon()
-            raise
+        return self._reply_to(lambda: self.send(actions, single))
 
     def observe(self) -> Result:
         return self._exchange(pb.Request(observe=pb.Request.Empty()))
@@ -254,17 +249,16 @@ class Client:
         session.send(request, self._timeout_s + motion_s)
 
     def _exchange(self, request: Any) -> Result:
-        try:
-            self._send(request)
-            return self.receive()
-        except BaseException:
-            self._abandon()
-            raise
+        return self._reply_to(lambda: self._send(request))
 
-    def _abandon(self) -> None:
-        """An interrupt may also come between a request and the wait for its reply."""
-        if self._session is not None:
-            self._session.abandon()
+    def _reply_to(self, send: Callable[[], None]) -> Result:
+        try:
+            send()
+            return self.receive()
+        except BaseException:  # an interrupt may also come between a request and the wait for its reply
+            if self._session is not None:
+                self._session.abandon()
+            raise
 
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
         info = read_mapping(reply.info) if reply.info else {}
