@@ -22,6 +22,7 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.cluster.parcels import Mirror, apply_changes, list_files, pack
 from rollwright.experiment.cluster.sources import pack_sources
+from rollwright.experiment.execution.descendants import is_alive
 from rollwright.experiment.execution.local import LocalExecutor
 from rollwright.experiment.execution.orders import Ended, Order
 from rollwright.experiment.plan import read_experiment_file
@@ -152,13 +153,6 @@ def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
         options = Options(here.out, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
         run_experiment(read_experiment_file(here.path / "night.yaml"), options)
     assert list(here.out.iterdir()) == []
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def stored_steps(here, name):

@@ -57,7 +57,7 @@ def _descendants(keeper: int) -> set[psutil.Process]:
         with contextlib.suppress(OSError, psutil.Error):
             if pid != keeper and os.getsid(pid) == keeper:
                 found |= {psutil.Process(pid), *_below(pid)}
-    return {process for process in found if _is_alive(process)}
+    return {process for process in found if is_alive(process)}
 
 
 def _below(pid: int) -> set[psutil.Process]:
@@ -67,7 +67,7 @@ def _below(pid: int) -> set[psutil.Process]:
         return set()
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
