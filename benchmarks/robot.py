@@ -28,8 +28,8 @@ from gymnasium import spaces
 
 from benchmarks.rounds import interleave, report
 from rollwright.robot import RemoteEnv
-from rollwright.robot.batched import RemoteSlot
-from rollwright.robot.connection import Connection
+from rollwright.robot.client.connection import Connection
+from rollwright.robot.client.slot import RemoteSlot
 
 JOINTS, HZ, CHUNK = 14, 30, 30
 LIMITS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from unittest.mock import MagicMock
 
-from rollwright.robot.drivers.lerobot import LeRobotDriver
+from rollwright.robot.drivers.lerobot.driver import LeRobotDriver
 
 
 def load_lerobot():

@@ -13,7 +13,7 @@ import pytest
 
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.robot import RemoteEnv
-from rollwright.robot.drivers.lerobot import LeRobotDriver
+from rollwright.robot.drivers.lerobot.driver import LeRobotDriver
 from tests.peers import light_lerobot
 from tests.peers.feetech_bus import FALLEN, GOAL, MOTORS, P_GAIN, PRESENT, RANGE, TORQUE, FeetechBus
 from tests.robot.servers import rollwright, serve, write_robot_file
@@ -96,7 +96,7 @@ def camera(lerobot):
 
 def test_lerobots_own_connect_drops_a_raised_arm_and_jumps_to_an_old_target(make_bus, config):
     """The control for the tests below: this bus does show both faults."""
-    from rollwright.robot.drivers.lerobot_config import make_robot
+    from rollwright.robot.drivers.lerobot.config import make_robot
 
     raised, limp = make_bus(steps=RAISED, torque=True), make_bus(goal=2900)
     for bus in (raised, limp):

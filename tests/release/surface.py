@@ -20,10 +20,10 @@ from rollwright.cli import app
 from rollwright.experiment.json_schema import experiment_schema
 from rollwright.experiment.spec import RunSpec
 from rollwright.gate.thresholds import TaskThresholds
-from rollwright.robot.batched import RemoteSlot
-from rollwright.robot.drivers.lerobot import LeRobotDriver
-from rollwright.robot.drivers.sim_arm import SimArm
-from rollwright.robot.spec import RobotSpec
+from rollwright.robot.client.slot import RemoteSlot
+from rollwright.robot.config.spec import RobotSpec
+from rollwright.robot.drivers.lerobot.driver import LeRobotDriver
+from rollwright.robot.drivers.sim_arm.driver import SimArm
 from rollwright.stats.plugins import GROUP
 from rollwright.timing.summary import FIELDS
 
@@ -196,7 +196,7 @@ def _keys(path, schema, definitions):
 
 
 def protocol():
-    """From the compiled form, which tests/robot/test_protocol.py holds to the .proto."""
+    """From the compiled form, which tests/robot/protocol/test_protocol.py holds to the .proto."""
     compiled = (PACKAGE / "robot/v1/robot.binpb").read_bytes()
     (file,) = descriptor_pb2.FileDescriptorSet.FromString(compiled).file
     for service in file.service:

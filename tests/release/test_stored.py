@@ -21,8 +21,8 @@ from rollwright import UsageError, load_policy
 from rollwright.events import read_scalars
 from rollwright.files import FORMAT_VERSION
 from rollwright.gate import gate_logs
-from rollwright.robot.robot_file import RobotFile
-from rollwright.robot.state_folder import Latch
+from rollwright.robot.config.robot_file import RobotFile
+from rollwright.robot.server.state_folder import Latch
 
 RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
 TRAINED, HALF_TRAINED, HALF_EVALUATED = (

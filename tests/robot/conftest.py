@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def nursery():
-    from tests.robot.nursery import Nursery
+    from tests.robot.forkserver import Nursery
 
     nursery = Nursery()
     yield nursery

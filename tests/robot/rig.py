@@ -10,8 +10,8 @@ import socket
 import threading
 
 from rollwright.robot import RemoteEnv
-from rollwright.robot.batched import RemoteSlot
-from rollwright.robot.connection import Connection
+from rollwright.robot.client.connection import Connection
+from rollwright.robot.client.slot import RemoteSlot
 from tests.robot.judge import Judge
 from tests.robot.logged_arm import SETTINGS, Mechanism, rows
 from tests.robot.servers import wait_until, write_robot_file

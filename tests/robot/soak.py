@@ -8,8 +8,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rollwright.robot import RobotError
-from rollwright.robot.codec import ActionCodec
-from rollwright.robot.protocol import pb
+from rollwright.robot.protocol.codec import ActionCodec
+from rollwright.robot.protocol.v1 import pb
 from tests.robot.logged_arm import HZ, LoggedArm
 from tests.robot.rig import Relay
 from tests.robot.servers import wait_until

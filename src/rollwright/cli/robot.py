@@ -36,7 +36,7 @@ def serve(
     """Host a robot, or a Gymnasium env, for a remote client. Starting moves nothing."""
     code = 1
     try:
-        from rollwright.robot import server
+        from rollwright.robot.server import serve as server
 
         code = server.serve(file, host, port, approve.value if approve else None)
     except RollwrightError as error:
@@ -54,7 +54,7 @@ def serve(
 
 def stop(address: Address) -> None:
     """Halt a robot until it is released. Exits 0 only once the halt is confirmed."""
-    from rollwright.robot.connection import Connection
+    from rollwright.robot.client.connection import Connection
 
     with Connection(address) as connection:
         try:
@@ -71,8 +71,8 @@ def release(
     ] = False,
 ) -> None:
     """Lift a robot's stop or fault. By itself this moves nothing."""
-    from rollwright.robot.connection import Connection, own_name
-    from rollwright.robot.protocol import pb
+    from rollwright.robot.client.connection import Connection, own_name
+    from rollwright.robot.protocol.v1 import pb
 
     with Connection(address) as connection:
         halted = connection.call("Describe").status.state in ("stopped", "fault")
@@ -85,8 +85,8 @@ def release(
 
 def link(address: Address) -> None:
     """Measure latency and throughput to a robot, against what its cameras need. Moves nothing."""
-    from rollwright.robot.connection import Connection
-    from rollwright.robot.link import measure_link
+    from rollwright.robot.client.connection import Connection
+    from rollwright.robot.client.link import measure_link
 
     with Connection(address) as connection:
         print(*measure_link(connection).lines(), sep="\n")

@@ -38,7 +38,7 @@ def open_env(job: Job) -> BatchedEnv:
     spec, video = job.spec.env, job.spec.video
     with blamed_on("env"):
         if spec.remote:
-            from rollwright.robot.batched import RemoteSlot
+            from rollwright.robot.client.slot import RemoteSlot
 
             env: BatchedEnv = RemoteSlot(
                 spec.remote, chunk=spec.chunk, training=job.spec.train is not None, **spec.kwargs

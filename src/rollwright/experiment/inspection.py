@@ -20,7 +20,7 @@ from rollwright.experiment.execution.endings import describe_exit
 from rollwright.experiment.plan import Piece, Plan, PlannedRun, read_experiment_file
 from rollwright.experiment.printing import say
 from rollwright.experiment.spec import Job
-from rollwright.robot.check import check_robot_file, is_robot_file
+from rollwright.robot.server.check import check_robot_file, is_robot_file
 
 _BUILD_NOTHING = {"seeds", "gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources"}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
 from rollwright.experiment.plan import Piece
-from rollwright.robot.addresses import is_this_machine, split_address
+from rollwright.robot.protocol.addresses import is_this_machine, split_address
 
 
 @dataclass

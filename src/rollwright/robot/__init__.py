@@ -3,13 +3,15 @@
 from typing import TYPE_CHECKING
 
 from rollwright.lazy import on_first_use
-from rollwright.robot.refusal import RobotError
+from rollwright.robot.errors import RobotError
 
 __all__ = ["Driver", "RemoteEnv", "RobotError", "SimArmEnv"]
 
 if TYPE_CHECKING:
-    from rollwright.robot.driver import Driver
-    from rollwright.robot.drivers.sim_arm_env import SimArmEnv
-    from rollwright.robot.env import RemoteEnv
+    from rollwright.robot.client.env import RemoteEnv
+    from rollwright.robot.drivers.interface import Driver
+    from rollwright.robot.drivers.sim_arm.env import SimArmEnv
 else:  # gRPC and MuJoCo are extras
-    __getattr__ = on_first_use(__name__, Driver="driver", RemoteEnv="env", SimArmEnv="drivers.sim_arm_env")
+    __getattr__ = on_first_use(
+        __name__, Driver="drivers.interface", RemoteEnv="client.env", SimArmEnv="drivers.sim_arm.env"
+    )

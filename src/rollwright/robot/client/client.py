@@ -1,0 +1,301 @@
+"""What `RemoteEnv` and `RemoteSlot` share: settings that survive a reconnect, and replies as results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollwright.data.trees import Tree
+from rollwright.errors import UsageError
+from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
+from rollwright.robot.errors import RobotError
+from rollwright.robot.protocol.codec import ActionCodec, ObservationCodec
+from rollwright.robot.protocol.v1 import pb
+from rollwright.robot.protocol.wire import read_array, read_mapping, read_space, write_mapping
+from rollwright.timing.timer import record
+
+
+@dataclass(slots=True)
+class Result:
+    observation: Tree
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    ticks: int
+
+
+def seconds(name: str, value: Any, zero_allowed: bool = False) -> float | None:
+    """A user's duration, checked."""
+    if value is None:
+        return None
+    number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    if not (number and 0 <= value < math.inf and (value > 0 or zero_allowed)):
+        raise UsageError(
+            f"{name} must be seconds, {'0 or more' if zero_allowed else 'above 0'}; got {value!r}"
+        )
+    return float(value)
+
+
+class Client:
+    """Building one only reads the robot's description. `connect` takes the lease."""
+
+    unattended = False
+    """Set by a run, whose resets are no person's decision."""
+
+    def __init__(
+        self,
+        address: str,
+        episode_duration_s: float | None = None,
+        episode_cooldown_s: float | None = None,
+        token: str | None = None,
+        tls_ca: str | os.PathLike | None = None,
+        jpeg_quality: int | None = None,
+        timeout_s: float = 30.0,
+    ) -> None:
+        if jpeg_quality is not None and (type(jpeg_quality) is not int or not 0 <= jpeg_quality <= 100):
+            raise UsageError(f"jpeg_quality must be 1 to 100, or 0 for lossless; got {jpeg_quality!r}")
+        self._link = address, token, tls_ca
+        self._timeout_s = seconds("timeout_s", timeout_s) or 30.0
+        self._call_s = min(self._timeout_s, CALL_TIMEOUT_S)
+        self._quality = jpeg_quality
+        self._settings = pb.Change(timing=_timing(episode_duration_s, episode_cooldown_s, "episode_"))
+        self._session: Session | None = None
+        self.description = self.call("Describe")
+        self.observation_space = read_space(self.description.observation_space)
+        self.action_space = read_space(self.description.action_space)
+        self.codec = ObservationCodec(self.observation_space)
+        self._actions = ActionCodec(self.action_space)
+        self._has_joints, self._hz = bool(self.description.joint_names), self.description.control_hz
+        self._camera: str | None = None
+        self._boot_id = ""
+        self._episode = self._observation = 0
+        self._sent: list[np.ndarray] | None = None
+        self._sent_at = 0.0
+
+    @property
+    def connected(self) -> bool:
+        return self._session is not None and self._session.lost is None
+
+    def call(self, name: str) -> Any:
+        """A call that needs no lease, on a new connection: it works whatever state the session is in."""
+        with Connection(*self._link) as connection:
+            return connection.call(name, timeout_s=self._call_s)
+
+    def connect(self) -> None:
+        old, self._session = self._session, None
+        if old is not None:
+            old.close()
+        session = Session(Connection(*self._link), Connection(*self._link))
+        connect = pb.Request.Connect(
+            name=own_name(),
+            replaces=old and old.lease,
+            jpeg_quality=self._quality,
+            settings=self._settings,
+            unattended=self.unattended,
+        )
+        try:
+            session.send(pb.Request(connect=connect), self._call_s)
+            reply, _ = session.receive()
+            session.lease = reply.lease
+            for field in (
+                "observation_space",
+                "action_space",
+                "joint_names",
+                "units",
+                "control_hz",
+                "hardware",
+            ):
+                if getattr(reply.description, field) != getattr(self.description, field):
+                    raise RobotError(f"the server now has another robot: its {field} changed", "changed")
+            self._warn_of_caps(
+                self._settings.timing, session.control.call("Heartbeat", pb.Holder(lease=reply.lease))
+            )
+        except BaseException:
+            session.close()
+            raise
+        self._session, self._boot_id = session, reply.description.boot_id
+        weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None = None) -> Result:
+        request = pb.Request()
+        request.reset.seed = "" if seed is None else str(int(seed))
+        request.reset.options = "" if options is None else write_mapping(options) or "{}"
+        if self._session is not None and self.connected and not self._session.expecting:
+            try:
+                return self._exchange(request)
+            except RobotError as error:
+                # A lease that lapsed unnoticed: no episode has begun, so nothing can repeat.
+                if error.code != "lost" or time.monotonic() - self._sent_at > 0.5:
+                    raise
+        self.connect()
+        return self._exchange(request)
+
+    def send(self, actions: Tree, single: bool, lead: int = 0) -> None:
+        columns = self._actions.columns(actions, single)
+        request = pb.Request()
+        chunk = request.chunk
+        chunk.boot_id, chunk.episode, chunk.observation = self._boot_id, self._episode, self._observation
+        if lead:
+            chunk.lead = lead
+        self._actions.write(chunk, columns)
+        rows = len(columns[0]) if columns[0].ndim else 0
+        self._send(request, rows / self._hz)
+        self._sent = columns
+
+    def step(self, actions: Tree, single: bool) -> Result:
+        return self._reply_to(lambda: self.send(actions, single))
+
+    def observe(self) -> Result:
+        return self._exchange(pb.Request(observe=pb.Request.Empty()))
+
+    def receive(self) -> Result:
+        session, began = self._live(), time.perf_counter()
+        reply, blobs = session.receive()
+        waited = time.perf_counter() - began
+        record("network", max(0.0, min(waited, time.monotonic() - self._sent_at - reply.server_s)))
+        if self._sent is not None:
+            record("motion", max(0.0, reply.motion_s))
+        if reply.approval_s > 0:
+            record("approval", reply.approval_s)
+        observation = self.codec.decode(blobs, reply.jpegs[:])
+        self._episode, self._observation = reply.episode, reply.observation
+        info = self._info(reply, blobs)
+        if reply.label_pending:
+            self._send(pb.Request(label=pb.Request.Empty()))
+            label, _ = session.receive()
+            record("approval", label.server_s)
+            info.pop("is_success", None)
+            if label.HasField("success"):
+                info["is_success"] = label.success
+        return Result(observation, reply.reward, reply.terminated, reply.truncated, info, reply.ticks)
+
+    def change(self, lasting: bool, **fields: Any) -> None:
+        """Tell the server, and with `lasting` every later one. A lasting change waits for a connection."""
+        try:
+            change = pb.Change(**fields)
+        except (TypeError, ValueError) as error:
+            raise RobotError(f"cannot send {', '.join(fields)}: {error}", "invalid") from None
+        session = self._session
+        try:
+            if session is not None or not lasting:
+                session = self._live()
+                change.lease = session.lease
+                self._warn_of_caps(change.timing, session.control.call("Update", change, self._call_s))
+        except RobotError as error:
+            lasting = lasting and error.code == "lost"
+            raise
+        finally:
+            if lasting:
+                self._settings.MergeFrom(change)
+
+    def set_timing(self, duration_s: float | None, cooldown_s: float | None) -> None:
+        self.change(True, timing=_timing(duration_s, cooldown_s, ""))
+
+    def request_frames(self, camera: str, interval: int) -> None:
+        self.codec.camera(camera)
+        if type(interval) is not int or interval < 1:
+            raise UsageError(
+                f"the frame interval must be a whole number of ticks, 1 or more; got {interval!r}"
+            )
+        self._camera = camera
+        self.change(True, frames={"camera": camera, "interval": interval})
+
+    def push_status(self, values: Mapping[str, float], text: str) -> None:
+        try:
+            self.change(False, status={"values": {str(k): float(v) for k, v in values.items()}, "text": text})
+        except (RobotError, TypeError, ValueError) as error:
+            warnings.warn(f"the status did not reach the robot's console: {error}", stacklevel=3)
+
+    def close(self) -> None:
+        """Give the robot up, and wait until it is parked. A link that is lost leaves that to the server."""
+        session, self._session = self._session, None
+        if session is None:
+            return
+        with contextlib.closing(session):
+            try:
+                if session.lost:
+                    raise session.lost
+                status = session.control.call("Leave", pb.Holder(lease=session.lease), self._call_s)
+                parking = status.state == "parking"
+                while status.state == "parking":  # the server bounds this, and ends it with a fault
+                    time.sleep(0.02)
+                    status = session.control.call("Describe", timeout_s=self._call_s).status
+                if parking and status.detail:
+                    warnings.warn(f"the arm is not parked ({status.state}: {status.detail})", stacklevel=3)
+            except RobotError as error:
+                if self.description.hardware:
+                    warnings.warn(f"the arm may not be parked: {error}", stacklevel=3)
+
+    def _live(self) -> Session:
+        if self._session is None:
+            raise RobotError("not connected to the robot; call reset()", "lost")
+        return self._session
+
+    def _send(self, request: Any, motion_s: float = 0.0) -> None:
+        session = self._live()
+        if session.expecting:
+            session.end(RobotError("the last call was interrupted; reset() connects again", "lost"))
+        self._sent, self._sent_at = None, time.monotonic()
+        session.send(request, self._timeout_s + motion_s)
+
+    def _exchange(self, request: Any) -> Result:
+        return self._reply_to(lambda: self._send(request))
+
+    def _reply_to(self, send: Callable[[], None]) -> Result:
+        try:
+            send()
+            return self.receive()
+        except BaseException:  # an interrupt may also come between a request and the wait for its reply
+            if self._session is not None:
+                self._session.abandon()
+            raise
+
+    def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
+        info = read_mapping(reply.info) if reply.info else {}
+        if self._sent is None and not reply.ticks and not reply.end_reason:
+            return info
+        if self._has_joints:
+            info["executed"], info["clamped"] = read_array(reply.executed), reply.clamped
+        else:
+            ran, layout = [column[: reply.ticks].copy() for column in self._sent or ()], self._actions.layout
+            info["executed"] = np.empty(0) if not ran else ran[0] if layout.is_leaf else layout.unflatten(ran)
+        if not reply.HasField("reward"):
+            info["reward_missing"] = True
+        if reply.HasField("success"):
+            info["is_success"] = reply.success
+        if reply.end_reason:
+            info["end_reason"] = reply.end_reason
+        if reply.fault:
+            info["fault"] = reply.fault
+        if (path := self._camera) is not None and reply.ticks:
+            index = self.codec.camera(path)
+            stored = [*blobs[len(self.codec.sizes) :], blobs[index]]
+            info["frames"] = {path: [self.codec.from_raw(index, blob) for blob in stored]}
+            if reply.frames_skipped:
+                warnings.warn(
+                    "the robot's camera is too slow for the frame interval, and skips some", stacklevel=4
+                )
+        return info
+
+    def _warn_of_caps(self, asked: Any, status: Any) -> None:
+        for field in ("duration_s", "cooldown_s"):
+            if asked.HasField(field) and getattr(asked, field) != getattr(status, field):
+                granted = f"{getattr(status, field):g}, in place of {getattr(asked, field):g}"
+                warnings.warn(f"the robot file limits the episode's {field} to {granted}", stacklevel=4)
+
+
+def _timing(duration_s: float | None, cooldown_s: float | None, prefix: str) -> Any:
+    return pb.Timing(
+        duration_s=seconds(f"{prefix}duration_s", duration_s),
+        cooldown_s=seconds(f"{prefix}cooldown_s", cooldown_s, zero_allowed=True),
+    )

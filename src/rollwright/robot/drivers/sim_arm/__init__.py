@@ -1,0 +1,1 @@
+"""The `sim-arm` driver, and the same arm as a local env."""

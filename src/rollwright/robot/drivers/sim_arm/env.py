@@ -1,0 +1,67 @@
+"""The simulated arm as a local Gymnasium env, to train the policies that then drive the served one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollwright.errors import UsageError
+from rollwright.robot.drivers.sim_arm.driver import SimArm
+
+
+class SimArmEnv(gymnasium.Env):
+    """One step is one control tick, and success ends the episode, as on the server.
+
+    The arguments are named as in a robot file and in `RemoteEnv`.
+    """
+
+    def __init__(
+        self,
+        *,
+        arms: int = 1,
+        camera: bool = True,
+        image_size: Sequence[int] = (96, 128),
+        control_hz: float = 30,
+        max_speed: float = 2.0,
+        episode_duration_s: float = 2.0,
+        render_mode: str | None = "rgb_array",
+    ) -> None:
+        timing = {"control_hz": control_hz, "max_speed": max_speed, "episode_duration_s": episode_duration_s}
+        for name, value in timing.items():
+            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < np.inf:
+                raise UsageError(f"sim-arm: `{name}` must be a positive number, got {value!r}")
+        self._arm = SimArm(arms, camera, image_size)
+        self._arm.set_torque(True)
+        self.observation_space, self.action_space = self._arm.observation_space, self._arm.action_space
+        self.joint_names, self.units, self.control_hz = self._arm.joint_names, self._arm.units, control_hz
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": control_hz}
+        self.render_mode = render_mode
+        self._max_step = max_speed / control_hz
+        self._episode_ticks = max(1, round(episode_duration_s * control_hz))
+        self._target = self._arm.position()
+        self._ticks = 0
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._arm.teleport_home()
+        self._arm.reset(seed)
+        self._target, self._ticks = self._arm.position(), 0
+        return self._arm.observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
+        if np.shape(action) != self._target.shape or not np.isfinite(action).all():
+            raise ValueError(f"expected {len(self._target)} finite joint targets, got {action}")
+        wanted = np.clip(action, self._arm.action_space.low, self._arm.action_space.high)
+        self._target = np.clip(wanted, self._target - self._max_step, self._target + self._max_step)
+        self._arm.command(self._target)
+        self._arm.advance(1 / self.control_hz)
+        self._ticks += 1
+        reward, success = self._arm.outcome()
+        truncated = not success and self._ticks >= self._episode_ticks
+        return self._arm.observe(), reward, success, truncated, {"is_success": success}
+
+    def render(self) -> Any:
+        return self._arm.render()

@@ -1,0 +1,1 @@
+"""The consoles from which an operator watches, approves and stops."""

@@ -1,0 +1,223 @@
+"""The operator's terminal. One thread prints and one reads keys, so a stuck screen can't block a stop."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import select
+import sys
+import termios
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from rollwright.robot.operator.screen import KEYS, View, action_lines, note_line, prompt_lines
+from rollwright.robot.safety.messages import Note, Prompt
+from rollwright.robot.server.control_loop import Station
+from rollwright.text import printable
+
+_OPERATOR = "the operator"
+_HELD_S = 0.15  # an Enter this soon after one that approved nothing is the same key, held down
+_CONFIRM_S = 10.0  # a forgotten `t` must not wait for a `y` that is meant for something else
+_MAX_LINES = 10_000  # waiting for a screen that takes none; the audit log still has them all
+
+
+class Console:
+    """Without a terminal it only prints, to standard error."""
+
+    def __init__(self) -> None:
+        self.has_terminal = _in_foreground()
+        self._lines: deque[str | Note] = deque(maxlen=_MAX_LINES)
+        self._changed = threading.Event()
+        self._keys = threading.Lock()
+        self._disk = ThreadPoolExecutor(1, "latch")  # a slow disk must not hold up the next key
+        self._output = 2
+        self._saved: list | None = None
+        self._shown: Prompt | None = None
+        """The prompt whose question is on the screen: the only one that a key can answer."""
+        self._closing = False
+        self._idle_enter = self._cut_asked = -math.inf
+        self._printer: threading.Thread | None = None
+
+    def say(self, line: str | Note) -> None:
+        self._lines.append(line)
+        self._changed.set()
+
+    def start(self, station: Station, hang_up: Callable[[], None]) -> None:
+        self._station, self._hang_up = station, hang_up
+        if self.has_terminal:
+            self._output = _open_screen()
+            self._saved, mode = termios.tcgetattr(0), termios.tcgetattr(0)
+            mode[0] &= ~termios.IXON  # a missed `s` must not freeze the screen as Ctrl+S
+            mode[3] &= ~(termios.ICANON | termios.ECHO)
+            mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
+            termios.tcsetattr(0, termios.TCSAFLUSH, mode)
+            self.say(KEYS)
+            threading.Thread(target=self._read, name="keys", daemon=True).start()
+        self._printer = threading.Thread(target=self._print, name="screen", daemon=True)
+        self._printer.start()
+
+    def close(self) -> None:
+        self._closing = True
+        self._changed.set()
+        if self._printer is not None:
+            self._printer.join(2)
+        if self._saved is not None:
+            with contextlib.suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSANOW, self._saved)
+
+    def _print(self) -> None:
+        while True:
+            self._changed.wait()
+            self._changed.clear()
+            closing = self._closing
+            while self._lines:
+                line = self._lines.popleft()
+                text = (
+                    note_line(line, self._station.rules.limits is not None)
+                    if isinstance(line, Note)
+                    else line
+                )
+                if text is not None:
+                    self._write([text])
+            if closing:
+                return
+            if self._saved is not None:
+                self._show_prompt()
+
+    def _show_prompt(self) -> None:
+        station = self._station
+        with station as machine:
+            prompt, shown, episode = machine.prompt, self._shown, machine.episode
+            view = View(
+                now=time.monotonic(),
+                limits=station.rules.limits,
+                episode=machine.episodes + 1,
+                chunk=episode.chunks if episode else 0,
+                used_s=episode.used_s if episode else 0.0,
+                duration_s=machine.timing.duration_s,
+                task=station.task,
+                values=station.values,
+                text=station.text,
+            )
+        if prompt is shown:
+            return
+        if shown is not None:
+            self._shown = None
+            self._write(["that question is withdrawn"])
+        if prompt is not None:
+            *facts, question = prompt_lines(prompt, view)
+            self._write(facts)
+            self._write([question], asking=prompt)
+
+    def _write(self, lines: Iterable[str], asking: Prompt | None = None) -> None:
+        """Waits for room on the screen without holding the keys."""
+        data = "".join(printable(line) + "\n" for line in lines).encode(
+            sys.stderr.encoding, "backslashreplace"
+        )
+        with contextlib.suppress(OSError):  # the terminal or the pipe is gone; the audit log goes on
+            while data:
+                select.select([], [self._output], [])
+                with contextlib.suppress(BlockingIOError):
+                    data = self._ask(asking, data) if asking else data[os.write(self._output, data) :]
+
+    def _ask(self, prompt: Prompt, question: bytes) -> bytes:
+        """Returns the part of the question that the screen has not taken."""
+        with self._keys:
+            self._take_keys()  # typed before the question: they stop, but approve nothing
+            self._cut_asked = -math.inf
+            rest = question[os.write(self._output, question) :]
+            if not rest:
+                self._shown = prompt
+            return rest
+
+    def _read(self) -> None:
+        while not self._closing:
+            select.select([0], [], [])
+            with self._keys:
+                if not self._take_keys():
+                    self._hang_up()  # nobody can approve or stop from here any more
+                    return
+
+    def _take_keys(self) -> bool:
+        """Handle what has been typed. False at the end of input."""
+        while select.select([0], [], [], 0)[0]:
+            try:
+                typed = os.read(0, 1024).decode("latin-1")
+            except OSError:
+                return False
+            if not typed:
+                return False
+            if "s" in typed.lower() or " " in typed:
+                typed = "s"  # outranks whatever came with it
+            elif "\x1b" in typed:
+                typed = "?"  # Home sends ESC [ H, and F3 ESC O R: no key of ours
+            elif "t" in typed.lower():
+                typed = typed[: typed.lower().index("t") + 1]  # the rest came before the warning did
+            for key in typed.lower():
+                self._press(key)
+        return True
+
+    def _press(self, key: str) -> None:
+        station, prompt, now = self._station, self._shown, time.monotonic()
+        cutting, self._cut_asked = now - self._cut_asked < _CONFIRM_S, -math.inf
+        labelling = prompt is not None and prompt.kind == "label"
+        if key == "s":
+            station.stop(_OPERATOR)
+            self._disk.submit(station.store_latch)
+        elif cutting and key == "y":
+            with station as machine:
+                machine.cut_torque(time.monotonic())
+            self._disk.submit(station.store_latch)
+        elif cutting:
+            self.say("torque is unchanged")
+        elif key == "t" and station.rules.limits is not None:
+            self._cut_asked = now
+            self.say(
+                "Cut torque? The arm will FALL unless someone holds it. y confirms, any other key cancels"
+            )
+        elif key == "r":
+            with station as machine:
+                machine.release(time.monotonic(), _OPERATOR)
+            self._disk.submit(station.store_latch)
+        elif key == "g":
+            with station as machine:
+                machine.resume(_OPERATOR)
+                if machine.halted:
+                    self.say("not resuming: release the halt first (r)")
+        elif key == "h":
+            with station as machine:
+                machine.park(time.monotonic())
+                if machine.halted:
+                    self.say("not parking: release the halt first (r)")
+        elif key in "\r\n" and (prompt is None or labelling or now - self._idle_enter < _HELD_S):
+            self._idle_enter = now
+        elif prompt is not None and key in ("yn" if labelling else "\r\nxn"):
+            with station as machine:
+                self._shown = None
+                machine.decide(time.monotonic(), prompt.number, yes=key not in "nx")
+        elif key == "a" and prompt is not None and prompt.kind == "chunk":
+            for line in [*action_lines(prompt, station.rules.limits), "Enter approves, x rejects"]:
+                self.say(line)
+        station.wake()
+
+
+def _open_screen() -> int:
+    """Prompts belong where the keys are, wherever the log goes. A write to this never waits."""
+    flags = os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK
+    with contextlib.suppress(OSError):
+        return os.open(os.ttyname(0), flags)
+    with contextlib.suppress(OSError):  # after `su`, the terminal's own file is another user's
+        return os.open("/dev/tty", flags)
+    return 0
+
+
+def _in_foreground() -> bool:
+    """Whether standard input is a terminal whose keys come to us: a background job's go to its shell."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return os.isatty(0)  # a terminal that controls no job

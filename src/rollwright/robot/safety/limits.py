@@ -1,0 +1,73 @@
+"""A driver's joints, with the bounds that the robot file sets on their motion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollwright.robot.errors import RobotError
+
+Pose = Sequence[float | None]
+"""One value a joint. None leaves that joint's target as it is."""
+
+WRONG_UNITS = 0.1  # a value outside the limits by more than this share of the range is no overshoot
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Arrays are float64, of shape (A,)."""
+
+    names: Sequence[str]
+    dtype: np.dtype
+    """Of the targets that the driver gets."""
+    low: np.ndarray
+    high: np.ndarray
+    step: np.ndarray
+    """The furthest that a target moves in one tick."""
+    park_step: np.ndarray
+    home: Pose
+    park_path: Sequence[Pose]
+    home_tolerance: np.ndarray
+    max_tracking_error: np.ndarray
+
+    def far_outside(self, values: np.ndarray) -> np.ndarray:
+        slack = WRONG_UNITS * (self.high - self.low)
+        return (values < self.low - slack) | (values > self.high + slack)
+
+    def away_from_home(self, pose: np.ndarray) -> np.ndarray:
+        """(A,) bools. A gripper is never away."""
+        return np.abs(fill(self.home, pose) - pose) > self.home_tolerance
+
+    def at_home(self, pose: np.ndarray | None) -> bool:
+        return pose is not None and not self.away_from_home(pose).any()
+
+    def valid_pose(self, reading: Any) -> np.ndarray:
+        """A driver's `position()` as our own array, or a ValueError that says what is wrong with it."""
+        pose = np.array(reading, dtype=np.float64)
+        if pose.shape != self.low.shape or not np.isfinite(pose).all():
+            raise ValueError(f"expected {len(self.low)} finite numbers, got {reading!r:.200}")
+        return pose
+
+    def valid_chunk(self, actions: np.ndarray) -> np.ndarray:
+        """The rows (H, A) of a chunk that may run. Any doubt refuses all of it."""
+        if actions.ndim != 2 or actions.shape[1] != len(self.low):
+            raise RobotError(f"the chunk has shape {actions.shape}, expected (H, {len(self.low)})", "invalid")
+        rows = actions.astype(np.float64)
+        wrong = ~np.isfinite(rows) | self.far_outside(rows)
+        if wrong.any():
+            row, joint = np.argwhere(wrong)[0]
+            value = rows[row, joint]
+            why = f"far outside its limits [{self.low[joint]:g}, {self.high[joint]:g}]; are the units right?"
+            raise RobotError(
+                f"chunk refused: row {row} sends {self.names[joint]} to {value:g}, which is "
+                + (why if np.isfinite(value) else "not a finite number (NaN or infinity)"),
+                "invalid",
+            )
+        return rows
+
+
+def fill(pose: Pose, otherwise: np.ndarray) -> np.ndarray:
+    return np.array([kept if value is None else value for value, kept in zip(pose, otherwise, strict=True)])

@@ -1,0 +1,1 @@
+"""`rollwright serve`: the gRPC service, the control loop, and what the server keeps on disk."""

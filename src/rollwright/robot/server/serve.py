@@ -1,0 +1,209 @@
+"""`rollwright serve`: puts the parts together, and takes them down without dropping the arm."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import UsageError
+from rollwright.robot.config.robot_file import RobotFile
+from rollwright.robot.errors import RobotError
+from rollwright.robot.operator.terminal import Console
+from rollwright.robot.protocol.addresses import is_loopback, join_address
+from rollwright.robot.protocol.v1 import MAX_REPLY_BYTES, MAX_REQUEST_BYTES, grpc, pb
+from rollwright.robot.protocol.wire import write_space
+from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Approve, Note, Rules
+from rollwright.robot.server.archive import FrameArchive
+from rollwright.robot.server.audit import AuditLog
+from rollwright.robot.server.backends import DriverBody, EnvBody, explain
+from rollwright.robot.server.control_loop import WATCH_S, Station
+from rollwright.robot.server.service import WORKERS, Service
+from rollwright.robot.server.state_folder import Latch, given_token, make_token, state_folder, token_path
+
+_QUIT_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_SUSPEND_SIGNALS = ("SIGTSTP", "SIGTTIN", "SIGTTOU")  # a suspended server could not stop its robot
+_CLOSE_S = 10.0
+
+
+def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
+    """Serve until a signal comes. Returns 130, or 1 if the arm is left holding.
+
+    End the process with `os._exit`: a driver's exit hooks may cut torque.
+    """
+    file, console = RobotFile(path), Console()
+    server, port = _bind(file, host, port)  # first, so that a busy port is found before a device is opened
+    control = ThreadPoolExecutor(1, "control")
+    body, rules, latch = _open(file, approve, console, control)
+    token = required_token(host, rules.hardware)
+    if token and not given_token():
+        console.say(f"clients on other machines need ROLLWRIGHT_TOKEN set to the token in {token_path()}")
+    if file.spec.tls is None and not is_loopback(host):
+        console.say("warning: without `tls`, the token and the cameras cross the network unencrypted")
+
+    boot_id, spec = secrets.token_hex(8), file.spec
+    name = f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{boot_id[:6]}.jsonl"
+    audit = AuditLog(
+        file.beside(spec.audit_log) if spec.audit_log else state_folder() / "audit" / name, console.say
+    )
+    archive = FrameArchive(file.beside(spec.save_frames), console.say) if spec.save_frames else None
+
+    def log(note: Note) -> None:
+        audit.add(note)
+        console.say(note)
+
+    stopped = latch.read()
+    station = Station(Machine(rules, boot_id, stopped), body, latch, log, control)
+    service = Service(station, _describe(file, body, rules, boot_id), token, archive)
+    server.add_generic_rpc_handlers([service])
+    station.note("start", file=str(file.path), boot_id=boot_id, port=port, approve=rules.approve)
+    console.say(
+        f"{'hardware' if rules.hardware else 'simulator'}, approve {rules.approve}; audit log: {audit.path}"
+    )
+    if stopped:
+        station.note("stop", by=f"{stopped}, before this start")
+
+    signals: list[int] = []  # a handler may take no lock: it can interrupt the thread that holds it
+    for number in _QUIT_SIGNALS:
+        if number != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(getattr(signal, number), lambda received, _: signals.append(received))
+    for number in _SUSPEND_SIGNALS:
+        signal.signal(getattr(signal, number), signal.SIG_IGN)
+    sys.setswitchinterval(0.001)  # Python's 5 ms, spent waiting for a busy thread, is a good part of a tick
+    console.start(station, hang_up=lambda: signals.append(signal.SIGHUP))
+    try:
+        station.start()
+        server.start()
+        print(f"listening on {join_address(host, port)}", flush=True)
+        _supervise(station, service, signals, console)
+        return _take_down(station, server, console)
+    finally:
+        if archive:
+            archive.close()
+        audit.close()
+        console.close()
+
+
+def required_token(host: str, hardware: bool) -> str | None:
+    """Only a simulator on loopback can do without one."""
+    return given_token() or (make_token() if hardware or not is_loopback(host) else None)
+
+
+def _describe(file: RobotFile, body: DriverBody | EnvBody, rules: Rules, boot_id: str) -> Any:
+    names, units = file.joints(body.device) if isinstance(body, DriverBody) else ([], [])
+    description = pb.Description(
+        boot_id=boot_id,
+        joint_names=names,
+        units=units,
+        control_hz=rules.control_hz,
+        hardware=rules.hardware,
+        seedable=body.seedable,
+    )
+    write_space(description.observation_space, body.device.observation_space)
+    write_space(description.action_space, body.device.action_space)
+    return description
+
+
+def _bind(file: RobotFile, host: str, port: int) -> tuple[Any, int]:
+    address = join_address(host, port)
+    options = [
+        ("grpc.so_reuseport", 0),  # or two servers would share the port, and a stop could reach the wrong one
+        ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+        ("grpc.max_send_message_length", MAX_REPLY_BYTES),
+    ]
+    server = grpc.server(ThreadPoolExecutor(WORKERS, "rpc"), options=options)
+    try:
+        # gRPC gives no reason, and for a name settles for any one of its addresses.
+        family, *_, first = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(first[:2], family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UsageError(f"cannot listen on {address}: {reason}; choose another --port or --host") from None
+    try:
+        if file.spec.tls is None:
+            return server, server.add_insecure_port(address)
+        return server, server.add_secure_port(address, grpc.ssl_server_credentials([file.tls_pair()]))
+    except RuntimeError:
+        raise UsageError(f"cannot listen on {address}: the port is in use") from None
+
+
+def _open(
+    file: RobotFile, approve: Approve | None, console: Console, control: ThreadPoolExecutor
+) -> tuple[DriverBody | EnvBody, Rules, Latch]:
+    def checked(rules: Rules) -> Rules:
+        if rules.needs_operator and not console.has_terminal:
+            raise UsageError(
+                "approvals, `between_episodes: wait` and `ask_success` need an operator, and standard input "
+                "is not a terminal; run the server in one, or pass --approve never"
+            )
+        return rules
+
+    def claimed(hardware: bool) -> Latch:
+        latch = Latch(file.names(hardware))
+        if hardware:
+            latch.claim()
+        return latch
+
+    if file.spec.env:
+        rules = checked(file.rules(None, False, approve))
+        # Built where it will be stepped: a renderer belongs to one thread.
+        return EnvBody(control.submit(file.build_env).result()), rules, claimed(False)
+    if file.spec.home is None:
+        raise file.document.error(
+            ("home",), "required to serve a driver; `rollwright check` prints the arm's pose"
+        )
+    factory, latch = file.driver_factory(), None
+    if isinstance(factory, type) and not hasattr(factory, "advance"):  # refuse before the device is opened
+        checked(file.rules(None, True, approve))
+        latch = claimed(True)
+    driver = file.build_driver()
+    hardware, limits = not hasattr(driver, "advance"), file.limits(driver)
+    rules = checked(file.rules(limits, hardware, approve))
+    return DriverBody(driver, limits, rules.control_hz), rules, latch or claimed(hardware)
+
+
+def _supervise(station: Station, service: Service, signals: list[int], console: Console) -> None:
+    handled = 0
+    while True:
+        time.sleep(WATCH_S)
+        station.supervise()
+        service.end_idle_sessions()
+        with station as machine:
+            if len(signals) > handled:
+                if handled:
+                    console.say("still parking; press s to stop the arm where it is")
+                handled = len(signals)
+                machine.shut_down(time.monotonic())
+            if machine.finished:
+                station.end()
+                return
+
+
+def _take_down(station: Station, server: Any, console: Console) -> int:
+    with station as machine:
+        may_close, is_arm = machine.may_close, machine.arm is not None
+        holding = machine.powered or machine.fault is not None or (machine.held is not None and not may_close)
+    server.stop(grace=0.5).wait(2)
+    if machine.stopped:  # the console's write may still be under way
+        with contextlib.suppress(RobotError):  # it has warned
+            station.store_latch()
+    if may_close:
+        try:
+            station.control.submit(station.body.device.close).result(_CLOSE_S)
+        except Exception as error:
+            station.note("warning", message=f"close() failed: {explain(error)}")
+    elif is_arm:
+        console.say(
+            "the arm is NOT parked, so its torque is left as it is and the driver is not closed; "
+            "support the arm before you cut its power"
+        )
+    station.note("exit", closed=may_close)
+    return 1 if holding else 130

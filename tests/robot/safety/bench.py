@@ -1,0 +1,139 @@
+"""The state machine on a made-up clock, with a perfect arm and no threads."""
+
+import numpy as np
+
+from rollwright.robot.safety.limits import Limits
+from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Answer, Chunk, Note, Outcome, Report, Rules, Scene
+from tests.robot.judge import Judge
+from tests.robot.logged_arm import HZ, MAX_TAG, STEP, TOLERANCE, rows
+
+
+def limits(park_path=()):
+    step = np.array([STEP, STEP, MAX_TAG])
+    return Limits(
+        names=["shoulder", "elbow", "tag"],
+        dtype=np.dtype(np.float32),
+        low=np.array([-1.0, -1, 0]),
+        high=np.array([1, 1, MAX_TAG]),
+        step=step,
+        park_step=step / 2,
+        home=[0, 0, None],
+        park_path=park_path,
+        home_tolerance=np.full(3, TOLERANCE),
+        max_tracking_error=np.full(3, 0.3),
+    )
+
+
+class Bench:
+    def __init__(self, park_path=(), **rules):
+        self.rules = Rules(limits(park_path), HZ, **{"hardware": True, **rules})
+        self.judge = Judge(timed=False)
+        self.now, self.pose, self.target = 0.0, np.zeros(3), np.array([0.9, 0.9, 0])
+        self.torque = self.blocked = self.unreadable = False
+        self.targets, self.answers, self.notes = [], [], []
+        self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
+        self._boots = 0
+        self.boot()
+
+    def boot(self, stopped=None):
+        self._boots += 1
+        self.machine = Machine(self.rules, f"boot {self._boots}", stopped)
+        self.mark("boot")
+
+    def mark(self, event, **details):
+        self.judge.read([{"event": event, "pose": self.pose.tolist(), **details}])
+
+    def connect(self, lease="a", duration_s=None, cooldown_s=0, unattended=False):
+        self.machine.connect(self.now, lease, lease, unattended=unattended)
+        self.machine.set_timing(self.now, lease, duration_s, cooldown_s, anew=True)
+        self.lease, self.beating = lease, True
+        return self
+
+    def ask(self, request, *arguments):
+        self.sequence += 1
+        getattr(self.machine, request)(self.now, self.lease, self.sequence, *arguments)
+
+    def reset(self):
+        self.ask("reset", Scene())
+        self.mark("asked")
+
+    def chunk(self, count, lead=0, **kwargs):
+        self.next_tag += count
+        made = rows(self.next_tag - count, count, **kwargs).astype(np.float64)
+        return Chunk(list(made), self.machine.boot_id, self.report.episode, self.report.observation, lead)
+
+    def submit(self, count, **kwargs):
+        self.ask("submit", self.chunk(count, **kwargs))
+
+    def start(self, **timing):
+        """Connect, and get to an episode's first observation."""
+        self.connect(**timing).reset()
+        self.answer()
+        return self
+
+    def run(self, count, **kwargs):
+        self.submit(count, **kwargs)
+        return self.answer()
+
+    def answer(self, approve=True):
+        """Tick until the next answer."""
+        for _ in range(100 * HZ):
+            self.collect()
+            if self.answers:
+                return self.answers.pop(0)
+            if approve and self.machine.prompt:
+                self.decide(True)
+            self.tick()
+        raise AssertionError("no answer")
+
+    def decide(self, yes):
+        self.machine.decide(self.now, self.machine.prompt.number, yes)
+
+    def wait(self, seconds):
+        for _ in range(round(seconds * HZ)):
+            self.tick()
+
+    def tick(self):
+        self.finish(self.begin())
+
+    def begin(self):
+        self.now += 1 / HZ
+        self.machine.poll(self.now)
+        if self.beating and self.machine.lease:
+            self.machine.heartbeat(self.now, self.machine.lease.id)
+        held = self.target.copy() if self.torque else None
+        return self.machine.tick(self.now, None if self.unreadable else self.pose.copy(), held)
+
+    def finish(self, order):
+        if order is not None:
+            self.perform(order)
+            self.machine.done(self.now, Outcome(1.0) if order.is_row else None)
+        self.collect()
+
+    def perform(self, order):
+        if order.target is not None:
+            self.mark("command", target=order.target.tolist())
+            self.target = order.target.copy()
+            self.targets.append(self.target)
+        if order.torque is not None:
+            self.mark("torque", on=order.torque)
+            self.torque = order.torque
+        if self.torque:
+            self.pose = np.array([*(self.pose if self.blocked else self.target)[:2], self.target[2]])
+
+    def collect(self):
+        items, self.machine.outbox = self.machine.outbox, []
+        self.notes += [item for item in items if isinstance(item, Note)]
+        for item in items:
+            if isinstance(item, Answer):
+                self.answers.append(item.content)
+                self.report = item.content if isinstance(item.content, Report) else self.report
+
+    def stands_still(self, seconds=5):
+        before = len(self.targets), self.torque
+        self.wait(seconds)
+        return (len(self.targets), self.torque) == before
+
+    def is_parked(self):
+        return not self.torque and not self.pose[:2].any()
