@@ -24,8 +24,8 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 from benchmarks.rounds import interleave, report
-from rollwright.experiment.perform import Tally, perform
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.perform import Tally, perform
 from rollwright.policies.saved import Checkpoint
 from rollwright.results.folder import RunFolder
 

@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from benchmarks.rounds import interleave, report, seconds
-from rollwright.experiment.perform import Tally, perform
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 
 PICTURE, ROLLOUT_STEPS, FRAMES = (84, 84, 3), 2048, 4

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import gymnasium
 
 from benchmarks.rounds import report, seconds
-from rollwright.experiment.perform import Tally, perform
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import first_episode_seed
 

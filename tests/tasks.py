@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright import timing
-from rollwright.experiment.perform import Tally, perform
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 
 

@@ -15,8 +15,8 @@ from rollwright.envs.spec import EnvSpec
 from rollwright.envs.tensors import TensorEnvs
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
-from rollwright.experiment.checks import check_job
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.checks import check_job
 from rollwright.learn import learner
 from tests.simulator import EVERYTHING, Ticker, counted_waits
 from tests.tasks import by_index, run

@@ -19,8 +19,8 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
-from rollwright.experiment.assembly import build_policy, open_env
-from rollwright.experiment.spec import Job
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.assembly import build_policy, open_env
 from rollwright.learn.assembly import untrained
 from rollwright.policies.blueprint import Blueprint
 from rollwright.policies.saved import Checkpoint

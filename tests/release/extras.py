@@ -116,7 +116,7 @@ def ray():
     """Only the import: Ray may be started only in a network namespace, as its own tests do."""
     import ray
 
-    from rollwright.experiment.cluster import executor
+    from rollwright.experiment.executors.ray import executor
 
     assert ray.remote
     assert executor

@@ -17,8 +17,8 @@ from google.protobuf import descriptor_pb2
 
 import rollwright
 from rollwright.cli import app
-from rollwright.experiment.json_schema import experiment_schema
-from rollwright.experiment.spec import RunSpec
+from rollwright.experiment.file.schema import experiment_schema
+from rollwright.experiment.file.spec import RunSpec
 from rollwright.gate.thresholds import TaskThresholds
 from rollwright.robot.client.slot import RemoteSlot
 from rollwright.robot.config.spec import RobotSpec

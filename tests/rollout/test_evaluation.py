@@ -7,7 +7,7 @@ import pytest
 from rollwright import timing
 from rollwright.data.finite import NumberError
 from rollwright.errors import UsageError
-from rollwright.experiment.perform import Tally
+from rollwright.experiment.run.perform import Tally
 from rollwright.rollout.evaluation import first_episode_seed
 from tests.tasks import Counter, by_index, run
 

@@ -22,7 +22,7 @@ def init(
     ),
 ) -> None:
     """Write a commented starter experiment."""
-    from rollwright.experiment.starter import write_starter
+    from rollwright.experiment.file.starter import write_starter
 
     write_starter(file)
     print(printable(f"wrote {file}; next: rollwright run {shlex.quote(str(file))}"))
@@ -33,7 +33,7 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Validate a file and the env, policy or driver that it names. Moves nothing."""
-    from rollwright.experiment.inspection import check_file
+    from rollwright.experiment.check import check_file
 
     raise typer.Exit(check_file(file, overrides or ()))
 
@@ -63,7 +63,7 @@ def run(
     ] = False,
 ) -> None:
     """Train, evaluate, time and gate the runs of an experiment file."""
-    from rollwright.experiment.plan import read_experiment_file
+    from rollwright.experiment.file.plan import read_experiment_file
     from rollwright.experiment.runner import Options, run_experiment
 
     options = Options(out, resume, jobs, only or (), ray, trace, in_process)
@@ -74,7 +74,7 @@ def collect(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's output folder.")],
 ) -> None:
     """Rebuild an experiment's merged files from its run folders. A missing run fails."""
-    from rollwright.experiment import collection
+    from rollwright.experiment.output import collection
 
     raise typer.Exit(0 if collection.collect(folder) else 1)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rollwright.experiment.execution.orders import Update
+from rollwright.experiment.executors.interface import Update
 from rollwright.experiment.printing import format_number, format_time, say
 from rollwright.text import printable
 

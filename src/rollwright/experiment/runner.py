@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.experiment.collection import conclude, load_ahead, withdraw_verdict
-from rollwright.experiment.dispatch import Dispatch
-from rollwright.experiment.execution.orders import Executor, Update
-from rollwright.experiment.inputs import check_stored_work
-from rollwright.experiment.interrupts import catching_interrupts
-from rollwright.experiment.output import discard_output, take_output
-from rollwright.experiment.plan import Plan
+from rollwright.experiment.executors.interface import Executor, Update
+from rollwright.experiment.executors.interrupts import catching_interrupts
+from rollwright.experiment.file.plan import Plan
+from rollwright.experiment.output.collection import conclude, load_ahead, withdraw_verdict
+from rollwright.experiment.output.folder import discard_output, take_output
+from rollwright.experiment.output.inputs import check_stored_work
+from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.printing import say
 from rollwright.experiment.progress import LiveProgress, PlainProgress
-from rollwright.experiment.provenance import usable_cores
+from rollwright.experiment.scheduler.dispatch import Dispatch
 
 
 @dataclass(frozen=True)
@@ -93,14 +93,14 @@ def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) 
 
 def _executor(dispatch: Dispatch, options: Options, show: Callable[[Update], None]) -> Executor:
     if options.in_process:
-        from rollwright.experiment.execution.in_process import InProcessExecutor
+        from rollwright.experiment.executors.in_process import InProcessExecutor
 
         return InProcessExecutor(show)
     if options.ray:
-        from rollwright.experiment.cluster.executor import RayExecutor
+        from rollwright.experiment.executors.ray.executor import RayExecutor
 
         return RayExecutor(options.ray, dispatch.plan)
-    from rollwright.experiment.execution.local import LocalExecutor
+    from rollwright.experiment.executors.local.executor import LocalExecutor
 
     return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), dispatch.output.locks)
 

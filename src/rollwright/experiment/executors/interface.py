@@ -1,0 +1,85 @@
+"""What the command and an executor say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from rollwright.experiment.file.spec import Job
+from rollwright.results.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Order:
+    """Perform one job into one folder."""
+
+    job: Job
+    path: Path
+    resume: bool = False
+    trace: bool = False
+    git: dict[str, Any] | None = None
+    clearance: str | None = None
+    """A file that must exist before hardware moves. It shows that a distant command knows of the hardware."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.job.name}:seed-{self.job.seed}"
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "job": self.job.model_dump(mode="json"), "path": str(self.path)}
+
+    @classmethod
+    def from_json(cls, sent: dict[str, Any]) -> Order:
+        return cls(**{**sent, "job": Job.model_validate(sent["job"]), "path": Path(sent["path"])})
+
+
+@dataclass(frozen=True)
+class Update:
+    """How far a run has got."""
+
+    key: str
+    phase: str
+    done: int = 0
+    total: int | None = None
+    steps: int = 0
+    reward: float | None = None
+    on_hardware: bool | None = None
+    """None until the env is built."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning that should not wait for someone to open the log."""
+
+    key: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    key: str
+    result: dict[str, Any]
+    """The content of result.json, even if the disk had no room for it."""
+    fault: list[str | int] | None = None
+    """Where the cause is a mistake in the experiment file, its keys within the run."""
+
+
+News = Update | Notice | Ended
+
+
+class Executor(Protocol):
+    def start(self, order: Order) -> None: ...
+
+    def poll(self, timeout_s: float) -> list[News]:
+        """Wait for news, for at most `timeout_s`. Each order gets exactly one `Ended`."""
+
+    def stop(self, hurry: bool) -> None:
+        """Have every run save and end. With `hurry`, wait for none but those that drive a robot."""
+
+    def close(self) -> None:
+        """End whatever is left."""

@@ -1,0 +1,1 @@
+"""Each run in a supervised process on this machine."""

@@ -1,0 +1,63 @@
+"""A warm parent from which each run is forked, so that a further run pays for no imports.
+
+It holds no thread, no torch, no gRPC and none of the user's code, which is what makes forking it safe.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+
+from rollwright.experiment.executors.channel import Channel
+
+_WARM = ("rollwright.experiment.run.perform", "scipy.special")
+
+
+def next_keeper(requests: socket.socket) -> Channel | None:
+    """Fork once for each channel that arrives. Returns it in the child, and None here after the last."""
+    while True:
+        try:
+            _, descriptors, _, _ = socket.recv_fds(requests, 1, 1)
+        except ConnectionError:
+            return None
+        if not descriptors:
+            return None
+        os.set_inheritable(descriptors[0], False)
+        connection = socket.socket(fileno=descriptors[0])
+        if os.fork() == 0:
+            requests.close()
+            return Channel(connection)
+        connection.close()
+
+
+def main() -> None:
+    """Arguments: the descriptor on which requests arrive, then those of the folder's locks."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # a batch system signals us all; we go when the command does
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
+    requests, *locks = map(int, sys.argv[1:])
+    del sys.argv[1:]  # some simulators parse it
+    for lock in locks:
+        os.set_inheritable(lock, False)
+
+    from rollwright.experiment.executors.local.supervisor import keep
+    from rollwright.experiment.file.spec import Job
+
+    Job.model_rebuild()
+    if sys.platform == "linux":  # macOS's system libraries don't survive a fork
+        for module in _WARM:
+            with contextlib.suppress(ImportError):  # the run will report it
+                importlib.import_module(module)
+    gc.freeze()  # children neither copy these pages nor walk them at exit
+    if command := next_keeper(socket.socket(fileno=requests)):
+        keep(command)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

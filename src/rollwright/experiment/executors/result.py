@@ -1,0 +1,152 @@
+"""What is known about one run, kept outside its process, and the result.json made from it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from rollwright.errors import UsageError
+from rollwright.experiment.executors.channel import Message
+from rollwright.experiment.executors.interface import Ended, News, Notice, Order, Update
+from rollwright.experiment.output import provenance
+from rollwright.files import WriteError
+
+TAIL_LINES, TAIL_BYTES = 40, 8_000
+_KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
+_METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
+
+
+@dataclass
+class Ending:
+    status: str
+    error: str | None = None
+    fault: list[str | int] | None = None
+    warning: str | None = None
+
+
+@dataclass
+class Account:
+    order: Order
+    tally: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=provenance.loaded_versions)
+    ending: Ending | None = None
+    """What the run itself reported, if it got that far."""
+    retried: list[str] = field(default_factory=list)
+    built: bool = False
+
+    def __post_init__(self) -> None:
+        self._start = time.monotonic()
+        self._earlier: dict[str, Any] = {}
+        if self.order.resume:
+            with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
+                self._earlier = self.order.folder.read_result() or {}
+        self._started_at = self._earlier.get("started_at") or datetime.now(UTC).isoformat(timespec="seconds")
+
+    def hear(self, message: Message) -> Update | Notice | None:
+        """Take in a message of `worker.Work`."""
+        if "notice" in message:
+            return Notice(self.order.key, message["notice"])
+        self.versions = message.get("versions", self.versions)
+        if "ending" in message:
+            self.ending = Ending(**message["ending"])
+        if "tally" not in message:
+            return None
+        self.tally = message["tally"]
+        if "progress" not in message:
+            return None
+        self.built |= self.ending is None
+        on_hardware = self.tally["on_hardware"] if self.built else None
+        return Update(self.order.key, **message["progress"], on_hardware=on_hardware)
+
+    @property
+    def may_have_moved(self) -> bool:
+        """A robot's reset is motion too, and follows the build at once."""
+        robot = self.order.job.spec.env.remote is not None or self.tally.get("on_hardware", False)
+        return bool(self.tally.get("moved")) or (robot and self.built)
+
+    def result(self, ending: Ending) -> dict[str, Any]:
+        job, tally = self.order.job, self.tally if self.built else self._earlier
+        train_duration_s = tally.get("train_duration_s")
+        duration_s = time.monotonic() - self._start + (self._earlier.get("duration_s") or 0)
+        completed = ending.status == "completed"
+        retried = [*(self._earlier.get("retried_errors") or ()), *self.retried]
+        return _without_nan(
+            {
+                "name": job.name,
+                "seed": job.seed,
+                "status": ending.status,
+                "error": ending.error,
+                "warning": ending.warning,
+                "steps": tally.get("steps", 0),
+                "episodes": tally.get("episodes", 0),
+                # A checkpoint can be newer than the last result that a machine wrote before it went down.
+                "duration_s": max(duration_s, train_duration_s or 0),
+                "train_duration_s": train_duration_s,
+                "metrics": {**dict.fromkeys(_METRICS), **tally.get("metrics", {})},
+                "intervals": {"reward": None, "success_rate": None, **tally.get("intervals", {})},
+                "trained": job.spec.train is not None,
+                "on_hardware": tally.get("on_hardware", False),
+                "stopped_early": tally.get("stopped_early", False),
+                "retries": len(retried),
+                "retried_errors": retried,
+                "log_tail": None if completed else self._log_tail(),
+                "started_at": self._started_at,
+                "versions": self.versions,
+                "git": self.order.git,
+                "hardware": provenance.hardware(),
+                "pace_us": tally.get("pace_us"),
+                "spec": job.spec.model_dump(mode="json"),
+                "spec_digest": job.spec.digest(),
+            }
+        )
+
+    def settle(self, ending: Ending, **known: Any) -> Ended:
+        """Write result.json. A run whose result can't be stored has failed."""
+        result = {**self.result(ending), **known}
+        try:
+            self.order.folder.write_result(result)
+        except WriteError as error:
+            causes = [ending.error, str(error)] if ending.error else [str(error)]
+            result = {**result, "status": "failed", "error": "; ".join(causes)}
+        return Ended(self.order.key, result, ending.fault)
+
+    def note(self, line: str) -> None:
+        """Add a line of ours to the run's log."""
+        with contextlib.suppress(OSError), self.order.folder.log.open("a", errors="backslashreplace") as log:
+            log.write(f"rollwright: {line}\n")
+
+    def _log_tail(self) -> str:
+        try:
+            with self.order.folder.log.open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+                return "\n".join(log.read(TAIL_BYTES).decode(errors="replace").splitlines()[-TAIL_LINES:])
+        except OSError:
+            return ""
+
+
+def settle_lost(order: Order, ending: Ending, **known: Any) -> Ended:
+    """Account for a run whose keeper is gone. Its figures are those of its last interim result, if any."""
+    unknown = () if order.folder.result.exists() else ("steps", "episodes", "duration_s")
+    return Account(replace(order, resume=True)).settle(ending, **dict.fromkeys(unknown), **known)
+
+
+def news_to_json(news: News) -> Message:
+    return {type(news).__name__: asdict(news)}
+
+
+def news_from_json(message: Message) -> News:
+    ((kind, fields),) = message.items()
+    return _KINDS[kind](**fields)
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

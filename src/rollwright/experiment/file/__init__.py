@@ -1,0 +1,1 @@
+"""The experiment file, read into the runs that it asks for."""

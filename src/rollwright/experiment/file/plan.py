@@ -1,0 +1,237 @@
+"""The experiment file, read into the runs that it asks for."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rollwright.config.document import ConfigError, Document, read_document
+from rollwright.config.faults import joined
+from rollwright.config.schema import Schema
+from rollwright.errors import UsageError, did_you_mean
+from rollwright.experiment.file.layers import layered
+from rollwright.experiment.file.names import name_fault
+from rollwright.experiment.file.spec import RunSpec
+from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
+
+MAX_RUNS = 10_000  # counting each seed
+
+
+class ExperimentFile(Schema):
+    """A Rollwright experiment: runs to train, evaluate, time and gate."""
+
+    name: str | None = None
+    """Names the output folder, results/<name>. The default is the file's name without its ending."""
+    shared: dict[str, Any] | None = None
+    """Keys merged under every run. A run's own values win."""
+    runs: dict[str, dict[str, Any] | None] = Field(min_length=1)
+    """The runs, by name."""
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    name: str
+    written_as: str
+    """Its name in the file, which all the runs of a sweep share."""
+    spec: RunSpec
+    document: Document
+    """Its keys, each with the place where it was written."""
+
+    @property
+    def source(self) -> str | None:
+        """The run whose checkpoint it uses."""
+        return getattr(self.spec.policy, "run", None)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One run with one seed."""
+
+    name: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.name}:seed-{self.seed}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    runs: dict[str, PlannedRun]
+    source_dir: Path
+    document: Document
+    overrides: Sequence[str]
+    notes: Sequence[str]
+    """Things that are allowed but may surprise."""
+
+    def pieces(self) -> list[Piece]:
+        """In the file's order."""
+        return [Piece(name, seed) for name, run in self.runs.items() for seed in run.spec.seeds]
+
+    def source_of(self, piece: Piece) -> Piece | None:
+        """Whose checkpoint `piece` uses: that of the same seed, or else of the other run's first."""
+        if (source := self.runs[piece.name].source) is None:
+            return None
+        seeds = self.runs[source].spec.seeds
+        return Piece(source, piece.seed if piece.seed in seeds else seeds[0])
+
+    def select(self, only: Sequence[str]) -> list[Piece]:
+        """The pieces that any `RUN[:SEED]` names, or all of them. A sweep's name stands for its runs."""
+        chosen = {piece for pattern in only for piece in self._matching(pattern)}
+        return [piece for piece in self.pieces() if not only or piece in chosen]
+
+    def _matching(self, pattern: str) -> list[Piece]:
+        name, colon, seed = pattern.partition(":")
+        named = [piece for piece in self.pieces() if name in (piece.name, self.runs[piece.name].written_as)]
+        if not named:
+            hint = did_you_mean(name, self.runs) or "; `rollwright check` lists the runs"
+            raise UsageError(f"--only {pattern}: there is no run {name!r}{hint}")
+        found = [piece for piece in named if not colon or str(piece.seed) == seed.removeprefix("seed-")]
+        if not found:
+            seeds = ", ".join(list(dict.fromkeys(str(piece.seed) for piece in named))[:20])
+            raise UsageError(f"--only {pattern}: {name} has no seed {seed!r}; its seeds are {seeds}")
+        return found
+
+
+def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
+    """Validate the whole file. Imports none of the user's code."""
+    written = read_document(path)
+    document = _overridden(written, overrides)
+    outline = document.validate(ExperimentFile)
+    name = path.stem.strip(". -") if outline.name is None else outline.name
+    if fault := name_fault(name):
+        raise document.error(("name",), fault)
+    runs = _validated(_fanned_out(list(_expanded(document, list(outline.runs), overrides))))
+    _check_sources(runs)
+    notes = list(_shadowed_overrides(document, overrides))
+    if any(run.spec.env.remote and run.spec.env.kwargs.get("token") for run in runs.values()):
+        notes.append(
+            "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
+        )
+    return Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes)
+
+
+Draft = tuple[str, str, Document]  # a run's name, its name in the file, and its keys
+
+
+def _override_keys(override: str) -> tuple[str, ...]:
+    return split_keys(override.partition("=")[0])
+
+
+def _overridden(written: Document, overrides: Sequence[str]) -> Document:
+    document, known = written.with_overrides(overrides), written.at("runs").data
+    runs = document.at("runs").data
+    for name in runs if isinstance(runs, dict) and isinstance(known, dict) and known else ():
+        if name not in known:  # far more often a slip than a wish for a new run
+            raise document.error(("runs", name), f"the file has no such run{did_you_mean(name, known)}")
+    for key in document.data:
+        if key in RunSpec.model_fields or key == "sweep":
+            raise document.error((key,), "this is a key of a run: put it under `shared` or `runs.<name>`")
+    return document
+
+
+def _expanded(document: Document, names: list[str], overrides: Sequence[str]) -> Iterator[Draft]:
+    total = 0
+    for name in names:
+        if fault := name_fault(name):
+            raise document.error(("runs", name), fault)
+        merged = layered(document.at("runs", name), document.at("shared"))
+        for key in merged.data.keys() - RunSpec.model_fields.keys() - {"sweep"}:
+            if "sweep" in did_you_mean(key, [*RunSpec.model_fields, "sweep"]):
+                raise merged.error((key,), "unknown key; did you mean 'sweep'?")
+        sweep, fixed = read_sweep(merged.at("sweep")), merged.without("sweep")
+        seeds = fixed.at("seeds").data
+        total += sweep.size * (max(len(seeds), 1) if isinstance(seeds, list) else 1)
+        if total > MAX_RUNS:
+            raise merged.error(("sweep" if sweep.axes else "seeds",), _too_many(total))
+        _refuse_overriding_swept_keys(name, sweep, overrides)
+        for point, layer in sweep.expand(name).items():
+            yield point, name, layered(layer, fixed) if sweep.axes else fixed
+
+
+def _too_many(total: int) -> str:
+    count = f"{total:,}" if total < 10**15 else "over 10^15"
+    return f"this makes {count} runs, counting each seed; the limit for one experiment is {MAX_RUNS:,}"
+
+
+def _refuse_overriding_swept_keys(name: str, sweep: Sweep, overrides: Sequence[str]) -> None:
+    for override in overrides:
+        for keys in sweep.keys:
+            if _override_keys(override) == ("runs", *split_keys(name), *keys):
+                dotted = ".".join(keys)
+                raise ConfigError(
+                    f"override {override}: the sweep sets {dotted}; "
+                    f"to change its values write runs.{name}.sweep.{dotted}=[...]"
+                )
+
+
+def _shadowed_overrides(document: Document, overrides: Sequence[str]) -> Iterator[str]:
+    for override in overrides:
+        section, *keys = _override_keys(override) or ("",)
+        if section == "shared" and keys:
+            own = [name for name in document.at("runs").data if document.at("runs", name, *keys).data != {}]
+            if own and not isinstance(document.at("shared", *keys).data, dict):
+                yield f"{override} does not change {', '.join(own)}: a run's own value wins over `shared`"
+
+
+def _fanned_out(drafts: list[Draft]) -> Iterator[Draft]:
+    """A run that uses a sweep's checkpoint becomes one run for each of the sweep's."""
+    points: dict[str, list[str]] = {}
+    for name, written_as, _ in drafts:
+        if name != written_as:
+            points.setdefault(written_as, []).append(name)
+    for name, written_as, document in drafts:
+        source = document.at("policy", "run")
+        if not isinstance(swept := source.data, str) or swept not in points or swept == written_as:
+            yield name, written_as, document
+            continue
+        for point in points[swept]:
+            own = document.with_value(("policy", "run"), source.with_value((), point, source.root.origin))
+            yield name + point.removeprefix(swept), written_as, own
+
+
+def _validated(drafts: Iterator[Draft]) -> dict[str, PlannedRun]:
+    runs: dict[str, PlannedRun] = {}
+    folded: set[str] = set()
+    faults: dict[str, None] = {}
+    total = 0
+    for name, written_as, document in drafts:
+        if fault := name_fault(name):
+            raise document.error((), f"{name!r}: {fault}")
+        if name.casefold() in folded:
+            raise document.error((), f"two runs are named {name!r}, or differ only in upper and lower case")
+        folded.add(name.casefold())
+        try:
+            runs[name] = PlannedRun(name, written_as, document.validate(RunSpec), document)
+            total += len(runs[name].spec.seeds)
+        except ConfigError as error:
+            faults |= dict.fromkeys(str(error).splitlines())
+            total += 1
+        if total > MAX_RUNS:
+            raise document.error((), _too_many(total))
+    if faults:
+        raise joined(list(faults))
+    return runs
+
+
+def _check_sources(runs: dict[str, PlannedRun]) -> None:
+    users = {name: run.source for name, run in runs.items() if run.source is not None}
+    for name, source in users.items():
+        if source not in runs:
+            fault = f"there is no run {source!r}{did_you_mean(source, runs)}"
+        elif runs[source].spec.train is None:
+            fault = f"{source} does not train, so it leaves no checkpoint"
+        else:
+            continue
+        raise runs[name].document.error(("policy", "run"), fault)
+    try:
+        graphlib.TopologicalSorter({name: [source] for name, source in users.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        fault = f"these runs wait for each other's checkpoints: {' -> '.join(cycle)}"
+        raise runs[cycle[0]].document.error(("policy", "run"), fault) from None

@@ -1,0 +1,149 @@
+"""Taking an output folder: never one that holds other work, and never one that another command writes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import resource
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rollwright.config.writer import as_yaml
+from rollwright.errors import UsageError
+from rollwright.experiment.file.plan import Piece, Plan
+from rollwright.experiment.file.spec import RunSpec
+from rollwright.files import write_whole
+from rollwright.results import locks
+from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan, write_plan
+from rollwright.results.folder import RunFolder
+from rollwright.results.records import is_draft
+
+MAX_DIFFERENCES = 30
+COPY_FILE = "experiment.yaml"
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    locks: list[int]
+    is_new: bool
+    completed: set[Piece]
+
+    def folder(self, piece: Piece) -> RunFolder:
+        return RunFolder.of(self.path, piece.name, piece.seed)
+
+
+@contextlib.contextmanager
+def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bool) -> Iterator[Output]:
+    """Hold the whole folder, or with `only` just those runs' folders, and record the plan in it."""
+    adds = resume or only is not None
+    _check(path, plan, adds)  # before anything is written there, a lock included
+    with contextlib.ExitStack() as held:
+        descriptors = [held.enter_context(locks.claim(path, shared=only is not None))]
+        with locks.taking_turns(path):
+            is_new = _check(path, plan, adds)
+            if is_new:
+                record_plan(path, plan)
+            if not (path / COPY_FILE).exists():
+                write_whole(path / COPY_FILE, _copy_of(plan))
+        _allow_open_files(2 * len(only or ()))
+        for piece in only or ():
+            folder = RunFolder.of(path, piece.name, piece.seed).path
+            descriptors.append(held.enter_context(locks.claim(folder)))
+            if not resume and _holds_work(folder):
+                raise UsageError(f"{folder} exists and is never overwritten; add --resume to continue it")
+        runs = {Piece(run.name, run.seed): run for run in read_experiment(path).runs}
+        for piece in only or runs:
+            if runs[piece].foreign:  # continued, its episodes and checkpoint would pass for this run's
+                raise UsageError(f"{runs[piece].damage}; move that folder away to run {piece} anew")
+        completed = {piece for piece, run in runs.items() if run.completed}
+        for piece in completed.intersection(only or runs):  # left by a kill just after the result was written
+            runs[piece].folder.bookmark.unlink(missing_ok=True)
+        yield Output(path, descriptors, is_new, completed)
+
+
+def record_plan(path: Path, plan: Plan) -> None:
+    specs = {name: (run.spec.seeds, run.spec.model_dump(mode="json")) for name, run in plan.runs.items()}
+    write_plan(path, plan.name, specs, {name: run.spec.digest() for name, run in plan.runs.items()})
+
+
+def discard_output(path: Path) -> None:
+    """Take back a folder that this command has just made, and in which no run got as far as a step."""
+    shutil.rmtree(path / "runs", ignore_errors=True)
+    for name in (COPY_FILE, PLAN_FILE):
+        (path / name).unlink(missing_ok=True)
+
+
+def _check(path: Path, plan: Plan, adds: bool) -> bool:
+    """Return whether the folder is new."""
+    if os.path.exists(path) and not path.is_dir():
+        raise UsageError(f"{path} is a file, not a folder; choose another --out")
+    if not _holds_work(path):
+        return True
+    stored = read_plan(path)
+    if stored is None:
+        raise UsageError(f"{path} holds other files, and is never overwritten; choose another --out")
+    if not adds:
+        raise UsageError(
+            f"{path} exists and is never overwritten; add --resume to continue it, or choose another --out"
+        )
+    before = {name: _with_later_keys(run["spec"]) for name, run in stored["runs"].items()}
+    now = {name: run.spec.model_dump(mode="json") for name, run in plan.runs.items()}
+    if changes := list(_differences(before, now, "runs")):
+        if len(changes) > MAX_DIFFERENCES:
+            changes[MAX_DIFFERENCES:] = [f"and {len(changes) - MAX_DIFFERENCES:,} more"]
+        shown = "".join(f"  {change}\n" for change in changes)
+        raise UsageError(
+            f"the experiment has changed since {path} was started:\n{shown}"
+            f"undo the change ({path / COPY_FILE} is what was started), or choose another --out"
+        )
+    return False
+
+
+def _with_later_keys(spec: dict[str, Any]) -> dict[str, Any]:
+    """A stored spec, with the defaults of the keys that releases have added since."""
+    try:
+        return RunSpec.model_validate(spec).model_dump(mode="json")
+    except ValidationError:  # edited, or from a later release; the differences will say where
+        return spec
+
+
+def _holds_work(folder: Path) -> bool:
+    try:
+        return any(p.name not in locks.LOCK_FILES and not is_draft(p) for p in folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise UsageError(f"cannot read {folder}: {error.strerror}") from error
+
+
+def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in {**before, **now}:
+            if name in before and name in now:
+                yield from _differences(before[name], now[name], f"{key}.{name}")
+            else:
+                yield f"{key}.{name}: {'added' if name in now else 'removed'}"
+    elif before != now:
+        yield f"{key}: was {json.dumps(before):.100}, is now {json.dumps(now):.100}"
+
+
+def _copy_of(plan: Plan) -> str:
+    """The file as written, or with overrides a file that has them applied, so that it runs the same alone."""
+    if not plan.overrides:
+        return plan.document.text
+    applied = "".join(f"#   {json.dumps(override)}\n" for override in plan.overrides)
+    return f"# Run with these overrides, which are applied below:\n{applied}{as_yaml(plan.document.data)}"
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < count + 256:
+        with contextlib.suppress(ValueError, OSError):  # opening will then say what is wrong
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count + 256, hard))

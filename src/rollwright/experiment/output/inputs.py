@@ -1,0 +1,116 @@
+"""The user's files that a run was made with, so that a resume can tell when they have changed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import UsageError
+from rollwright.experiment.file.plan import Piece, Plan
+from rollwright.experiment.file.spec import RunSpec
+from rollwright.experiment.output.folder import Output
+from rollwright.experiment.printing import say
+from rollwright.files import FORMAT_VERSION, WriteError, write_json
+from rollwright.policies.saved import LAST
+from rollwright.results.folder import RunFolder
+from rollwright.results.records import read_record
+
+
+def policy_paths(spec: RunSpec) -> list[str]:
+    """The policy's files and folders, as written."""
+    written = (getattr(spec.policy, key, None) for key in ("path", "vec_normalize", "weights"))
+    return [path for path in written if isinstance(path, str)]
+
+
+def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:
+    """Call as a run starts. Once it has stored work, the record stays that of its first start."""
+    if not _has_work(folder) and (digests := _digests(spec, source_dir)):
+        with contextlib.suppress(WriteError):  # a full disk, which the run will report
+            write_json(folder.inputs, {"format_version": FORMAT_VERSION, "sha256": digests})
+
+
+def check_stored_work(plan: Plan, output: Output, pieces: Sequence[Piece]) -> None:
+    """Refuse to go on from work that another policy did, and warn where other code did it."""
+    anew = {
+        piece for piece in pieces if piece not in output.completed and not _has_work(output.folder(piece))
+    }
+    for piece in plan.pieces():
+        if (source := plan.source_of(piece)) in anew and _has_work(output.folder(piece)):
+            raise UsageError(
+                f"{source} would be trained anew, but {piece} was made with its earlier checkpoint; "
+                f"delete {output.folder(piece).path} too"
+            )
+    users: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        for name in _changed_code(output.folder(piece), plan.runs[piece.name].spec, plan.source_dir):
+            users.setdefault(name, []).append(piece)
+    for name, (first, *others) in users.items():
+        runs = f"{first} and {len(others):,} more" if others else first
+        say(
+            f"warning: {name} has changed since {runs} started. What is stored was made by the earlier "
+            "code, and is kept; delete a run's folder to run it anew",
+            sys.stderr,
+        )
+
+
+def _changed_code(folder: RunFolder, spec: RunSpec, source_dir: Path) -> list[str]:
+    """The modules that differ from those of the run's stored work. Refuses a policy file that does.
+
+    Code is often mended between a crash and its resume, but other weights are another policy.
+    """
+    before = (read_record(folder.inputs) or {}).get("sha256") if _has_work(folder) else None
+    if not isinstance(before, dict):
+        return []
+    changed = [name for name, now in _digests(spec, source_dir).items() if before.get(name, now) != now]
+    if weights := [name for name in changed if name in policy_paths(spec)]:
+        raise UsageError(
+            f"{weights[0]} has changed since {folder.path} was made with it; restore the file, "
+            "delete that folder to run it anew, or choose another --out"
+        )
+    return changed
+
+
+def _has_work(folder: RunFolder) -> bool:
+    return folder.episodes.exists() or (folder.checkpoint / LAST).exists()
+
+
+def _digests(spec: RunSpec, source_dir: Path) -> dict[str, str]:
+    stems = [module.replace(".", "/") for module in _modules(spec.model_dump(mode="json"))]
+    places = {name: [source_dir / name] for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py")}
+    for written in policy_paths(spec):
+        path = source_dir / os.path.expanduser(written)
+        places[written] = [path, path / LAST, path / "checkpoint" / LAST]
+    digests = {}
+    for name, paths in places.items():
+        for path in filter(os.path.isfile, paths):
+            with contextlib.suppress(OSError):  # the run will report it
+                status = path.stat()
+                digests[name] = _digest(path, status.st_ino, status.st_ctime_ns, status.st_size)
+                break
+    return digests
+
+
+@functools.cache
+def _digest(path: Path, *stamp: int) -> str:
+    """Fifty runs of one large model read it once."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _modules(keys: Any) -> Iterator[str]:
+    """Of each `module:name` in a run's keys."""
+    if isinstance(keys, list):
+        for item in keys:
+            yield from _modules(item)
+    elif isinstance(keys, dict):
+        for key, value in keys.items():
+            if key in ("id", "target", "setup", "scorer") and isinstance(value, str) and ":" in value:
+                yield value.partition(":")[0]
+            elif key != "kwargs":
+                yield from _modules(value)

@@ -1,0 +1,1 @@
+"""One run with one seed: build, train, evaluate."""

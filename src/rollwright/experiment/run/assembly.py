@@ -1,0 +1,151 @@
+"""From a job to its env and its policy. The env comes first: Isaac Sim must start before torch loads."""
+
+from __future__ import annotations
+
+import random
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.connectors.connector import EnvSpaces
+from rollwright.envs.host import on_host
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.making import make_envs
+from rollwright.envs.video import check_video, try_render
+from rollwright.envs.workers import WorkerEnvs
+from rollwright.errors import UsageError, blamed_on
+from rollwright.experiment.file.spec import Job
+from rollwright.imports import find_modules_in
+from rollwright.learn.assembly import for_more_training, untrained
+from rollwright.policies.agent import Agent, Wiring
+from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.interface import Policy
+from rollwright.policies.saved import Checkpoint
+from rollwright.policies.scripted import CallablePolicy, RandomPolicy
+from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
+from rollwright.rollout.success import JudgeSuccess
+from rollwright.timing.device import device_timing
+from rollwright.vlm.assembly import with_vlm
+
+
+def open_env(job: Job) -> BatchedEnv:
+    """The job's env, bare. Nothing has moved yet."""
+    find_modules_in(Path(job.source_dir))
+    random.seed(job.seed)  # for users' code that draws from the global generators
+    np.random.seed(job.seed)
+    spec, video = job.spec.env, job.spec.video
+    with blamed_on("env"):
+        if spec.remote:
+            from rollwright.robot.client.slot import RemoteSlot
+
+            env: BatchedEnv = RemoteSlot(
+                spec.remote, chunk=spec.chunk, training=job.spec.train is not None, **spec.kwargs
+            )
+        else:
+            if video and not video.cameras and spec.id:
+                spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
+            env = WorkerEnvs(spec) if spec.workers else make_envs(spec, job.seed)
+    env.seedable = env.seedable and spec.seedable
+    return env
+
+
+def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
+    """Add the task, the reward model, the planner and the success rule."""
+    spec = job.spec
+    if env.hardware and job.shares_env:
+        with blamed_on("env"):
+            raise UsageError("several runs would move this real machine at once; use --jobs 1")
+    if env.late_starts and spec.video:
+        with blamed_on("env"):
+            raise UsageError(
+                "video needs each episode's first frame at its reset, which this vector env's NEXT_STEP "
+                "autoreset doesn't give; use another autoreset mode, or a single env"
+            )
+    if spec.video:
+        with blamed_on("video"):
+            check_video(env, spec.video)
+            if spec.train and not spec.env.remote:  # or a broken render() would show only after training
+                try_render(on_host(env), spec.video)
+    if spec.task:
+        for slot in range(env.num_envs):
+            env.set_task(slot, spec.task)
+    if spec.reward or spec.planner:  # they look at frames on the host
+        env = on_host(env)
+    with blamed_on("reward" if spec.reward else "planner"):
+        env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(job.source_dir))
+    return JudgeSuccess(env, spec.success) if spec.success else env
+
+
+def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
+    """A network of ours as its checkpoint, from which training can go on; any other policy ready to act."""
+    spec, policy = job.spec, job.spec.policy
+    spaces = EnvSpaces(env.observation_space, env.action_space, spec.env.chunk)
+    if not isinstance(policy, CheckpointSpec):
+        with blamed_on("connectors"):
+            wiring = Wiring(spaces, spec.connectors)
+    with blamed_on("policy"):
+        built: Checkpoint | Agent
+        if isinstance(policy, MlpSpec | TorchSpec):
+            normalize = spec.train is not None and spec.train.normalize_observations
+            blueprint = Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize)
+            built = untrained(
+                blueprint,
+                job.seed,
+                source_dir=Path(job.source_dir),
+                to_train=bool(spec.train),
+                on_device=bool(env.device),
+            )
+        elif isinstance(policy, CheckpointSpec):
+            built = _loaded(job, policy, env, spaces)
+        else:
+            built = Agent(wiring, _ready_policy(job, wiring, env.num_envs))
+            built.policy.require_made_for(env.signature)
+        aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
+        if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
+            raise UsageError(
+                "this would let a random or untrained policy move real hardware; "
+                "if you mean it, set `allow_untrained: true` in the policy"
+            )
+        if env.hardware and policy.type == "openpi" and spec.env.chunk is None:
+            raise UsageError(
+                "on hardware an openpi policy needs env.chunk: the robot can judge a reply's age, "
+                "and show it for approval, only when it gets the reply whole"
+            )
+        return built
+
+
+def for_evaluation(job: Job, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:
+    """Evaluation reads every ending, so it runs on the host. A network still computes on its device."""
+    if isinstance(policy, Checkpoint):
+        policy = policy.agent((job.spec.train and job.spec.train.device) or env.device)
+    return on_host(env), policy
+
+
+def device_timers(job: Job) -> AbstractContextManager[None]:
+    wanted = job.spec.device_timing
+    return device_timing(nvtx=wanted == "nvtx") if wanted else nullcontext()
+
+
+def _loaded(job: Job, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
+    stored = Checkpoint.read(Path(job.source_dir, job.checkpoint or Path(str(policy.path)).expanduser()))
+    moved = replace(stored, blueprint=stored.blueprint.moved_to(spaces, env.signature, job.spec.connectors))
+    if (train := job.spec.train) is None:
+        return moved
+    if train.normalize_observations and not stored.blueprint.normalize_observations:
+        raise UsageError(
+            "the checkpoint was trained without normalize_observations, so it can't be turned on now"
+        )
+    return for_more_training(moved, policy.initial_std)
+
+
+def _ready_policy(job: Job, wiring: Wiring, num_envs: int) -> Policy:
+    policy = job.spec.policy
+    if isinstance(policy, RandomSpec):
+        return RandomPolicy(wiring.actions, num_envs, job.seed)
+    if isinstance(policy, CallableSpec):
+        with blamed_on("policy", "target"):
+            return CallablePolicy(policy, wiring.inputs, wiring.actions, num_envs)
+    assert not isinstance(policy, MlpSpec | TorchSpec | CheckpointSpec)
+    return policy.build(wiring.inputs, wiring.actions, Path(job.source_dir))

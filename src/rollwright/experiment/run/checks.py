@@ -1,0 +1,68 @@
+"""Building a run without running it."""
+
+from __future__ import annotations
+
+import copy
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.data.context import Context
+from rollwright.data.layout import Layout, describe
+from rollwright.envs.conformance import check_conformance
+from rollwright.envs.host import on_host
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.video import try_render
+from rollwright.errors import UsageError, blamed_on
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.run.assembly import build_policy, dress_env, for_evaluation, open_env
+from rollwright.learn.assembly import build_parts
+from rollwright.policies.agent import Agent
+from rollwright.policies.spec import CheckpointSpec
+
+
+def check_job(job: Job) -> list[str]:
+    """Lines that describe the job's env and policy, or a UsageError. A robot is asked, never moved."""
+    spec = job.spec
+    with closing(open_env(job)) as env, tempfile.TemporaryDirectory() as scratch:
+        lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
+        if may_move := not (spec.env.remote or env.hardware):
+            with blamed_on("env"):
+                notes = check_conformance(on_host(env))
+            lines += ["the env passes the conformance check", *(f"note: {note}" for note in notes)]
+            if spec.video and not spec.train:  # with training, dressing the env tries it
+                with blamed_on("video"):
+                    try_render(on_host(env), spec.video)
+        with closing(dress_env(env, job, Path(scratch))) as dressed:
+            if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not job.checkpoint:
+                return [
+                    *lines,
+                    f"the policy comes from the run {spec.policy.run!r}, and is checked when it exists",
+                ]
+            policy = build_policy(job, env)
+            if spec.train and not isinstance(policy, Agent):
+                with blamed_on("train"):
+                    build_parts(policy, spec.train, dressed.device)
+            hosted, agent = for_evaluation(job, env, policy)
+            with closing(agent.policy), blamed_on("policy"):
+                _try_once(agent, hosted, may_move, spec.task)
+        return [*lines, f"the {spec.policy.type} policy fits"]
+
+
+def _try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -> None:
+    """Ask for one action, and send it nowhere. A robot's observation is made up, since a reset moves it."""
+    count = env.num_envs
+    context = Context(np.ones(count, bool), [0] * count, [task] * count)
+    if may_move:
+        context.observation = env.reset(context.starts, list(range(count)))
+    else:
+        space = copy.deepcopy(env.observation_space)
+        space.seed(0)
+        context.observation = Layout(space, "observation").stack([space.sample()] * count)
+    try:
+        actions = agent.policy.act(agent.wiring.observation(context.observation, context), context)
+        Layout(env.action_space, "action").conform(agent.wiring.action(actions, context), count)
+    except ValueError as error:
+        raise UsageError(f"on a {'first' if may_move else 'made-up'} observation: {error}") from error

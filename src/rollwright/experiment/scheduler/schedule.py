@@ -1,0 +1,67 @@
+"""Which runs may start now. Decisions only."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from rollwright.errors import UsageError
+from rollwright.experiment.file.plan import Piece
+from rollwright.robot.protocol.addresses import is_this_machine, split_address
+
+
+@dataclass
+class Schedule:
+    waiting: list[Piece]
+    jobs: int
+    sources: Mapping[Piece, Piece]
+    """Whose checkpoint a piece uses."""
+    robots: Mapping[str, frozenset[str]]
+    """By run, the addresses of the robot that it drives."""
+    running: set[Piece] = field(default_factory=set)
+    statuses: dict[Piece, str] = field(default_factory=dict)
+    """Of the pieces that have ended, here or in another command."""
+
+    def take_startable(self) -> list[Piece]:
+        """Mark as running, and return, the earliest pieces that have a free job, robot and checkpoint."""
+        busy = {address for piece in self.running for address in self.robots.get(piece.name, ())}
+        started = []
+        for piece in self.waiting:
+            if len(self.running) >= self.jobs:
+                break
+            robot, source = self.robots.get(piece.name, frozenset()), self.sources.get(piece)
+            if busy.isdisjoint(robot) and (source is None or self.statuses.get(source) == "completed"):
+                busy |= robot
+                self.running.add(piece)
+                started.append(piece)
+        self._remove(started)
+        return started
+
+    def take_stranded(self) -> list[Piece]:
+        """Remove, and return, the pieces whose checkpoint will never come."""
+        failed = {piece for piece, status in self.statuses.items() if status != "completed"}
+        stranded = [piece for piece in self.waiting if self.sources.get(piece) in failed] if failed else []
+        self._remove(stranded)
+        return stranded
+
+    def end(self, piece: Piece, status: str) -> None:
+        self.running.discard(piece)
+        self.statuses[piece] = status
+
+    def _remove(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            self.waiting.remove(piece)
+
+
+def robot_addresses(remote: str) -> frozenset[str]:
+    """Every spelling of `HOST:PORT` that we can find, so that two names for one robot overlap."""
+    try:
+        host, port = split_address(remote.lower())
+    except UsageError:  # the run reports it
+        return frozenset([remote])
+    hosts = {host}
+    with contextlib.suppress(OSError, UnicodeError):
+        hosts |= {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+    return frozenset(f"{'localhost' if is_this_machine(host) else host}:{port}" for host in hosts)

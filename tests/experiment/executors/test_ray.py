@@ -1,0 +1,208 @@
+"""`--ray` on a real two-node cluster.
+
+Ray probes outside addresses, so all of it runs in a network namespace that has only loopback. Each node
+also has its own processes, so that it can die at once, and can't see the experiment's folder.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.events import read_scalars
+from rollwright.experiment.executors.descendants import is_alive
+from rollwright.experiment.executors.interface import Ended, Order
+from rollwright.experiment.executors.local.executor import LocalExecutor
+from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes, list_files, pack
+from rollwright.experiment.executors.ray.sources import pack_sources
+from rollwright.experiment.file.plan import read_experiment_file
+from rollwright.experiment.file.spec import Job
+from rollwright.experiment.runner import Options, run_experiment
+from rollwright.policies.saved import LAST, Checkpoint
+from rollwright.results.folder import RunFolder
+from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
+
+HEAD, WORKER, SPARE = "10.99.0.1", "10.99.0.2", "10.99.0.3"
+ADDRESS = f"{HEAD}:6379"
+
+
+class Cluster:
+    def __init__(self, stack, hidden, marks):
+        self.stack, self.hidden, self.marks = stack, hidden, marks
+        addresses = " && ".join(f"ip addr add {address}/32 dev lo" for address in (HEAD, WORKER, SPARE))
+        script = f"ip link set lo up && {addresses} && echo up && exec cat"
+        network = self.spawn(["unshare", "-rn", "sh", "-c", script], stdin=subprocess.PIPE)
+        if network.stdout.readline() != "up\n":
+            pytest.skip("no network namespace can be made here")
+        self.inside = ["nsenter", "-t", str(network.pid), "-U", "-n", "--preserve-credentials"]
+        self.scratch = stack.enter_context(tempfile.TemporaryDirectory())  # short: it holds sockets
+
+    def spawn(self, command, **options):
+        process = self.stack.enter_context(
+            subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+        )
+        self.stack.callback(process.kill)
+        return process
+
+    def node(self, address, *flags):
+        script = f'mount -t tmpfs none {self.hidden} && exec "$@"'
+        settings = ["PYTHONUNBUFFERED=1", "RAY_USAGE_STATS_ENABLED=0", f"TMPDIR={self.scratch}"]
+        settings += ["RAY_health_check_initial_delay_ms=0", "RAY_health_check_period_ms=500"]
+        settings += ["RAY_enable_worker_prestart=0", "RAY_memory_monitor_refresh_ms=0", f"MARKS={self.marks}"]
+        ray = [Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"]
+        ray += [f"--node-ip-address={address}", "--object-store-memory=100000000", *flags]
+        machine = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script, "sh"]
+        node = self.spawn([*self.inside, *machine, "env", *settings, *ray], cwd="/")
+        assert any("Ray runtime started" in line for line in node.stdout)
+        return node
+
+
+@pytest.mark.slow
+def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
+        pytest.skip("needs unshare, nsenter and ip")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    here = Workspace(tmp_path / "user")
+    (marks := tmp_path / "marks").mkdir()
+    here.environment["MARKS"] = str(marks)  # where the nodes can see them
+    on_gpu = {"resources": {"cpus": 0.5, "gpus": 0.5}}  # at first only the doomed node claims to have one
+    training = {**TRAINING, "checkpoint_interval_s": 0}
+    healthy = {
+        "ppo": {"policy": {"type": "mlp"}, "train": training, **trouble("wait", at=1500), **on_gpu},
+        "replay": {"policy": {"type": "checkpoint", "run": "ppo"}},
+        "scripted": {"policy": {"type": "callable", "target": "troubled:act"}},
+    }
+    policy = {"type": "random", "allow_untrained": True}
+    here.write(**healthy, arm={"env": {"target": "troubled:arm"}, "policy": policy, **on_gpu})
+    with contextlib.ExitStack() as stack:
+        cluster = Cluster(stack, here.path, marks)
+        cluster.node(HEAD, "--head", "--port=6379", "--num-cpus=1", "--include-dashboard=false")
+        doomed = cluster.node(WORKER, f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=1")
+        here.environment["TMPDIR"] = cluster.scratch
+        command = here.start("run", "night.yaml", "--ray", ADDRESS, prefix=cluster.inside)
+        stack.callback(command.kill)
+        wait_until(lambda: command.poll() is not None or stored_steps(here, "ppo") == 1472)
+        wait_until(lambda: command.poll() is not None or (here.folder("arm") / "episodes.jsonl").exists())
+        its_processes = psutil.Process(doomed.pid).children(recursive=True)
+        doomed.kill()
+        wait_until(lambda: not any(map(is_alive, its_processes)))  # or they would finish their runs
+        (marks / "go").touch()
+        cluster.node(SPARE, f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=1")
+        _, said = command.communicate()
+
+        # Ctrl+C, with one run going and one that the cluster has no room for.
+        (marks / "go").unlink()
+        (marks / "waiting").unlink()
+        stopped = Workspace(here.path / "second").write(
+            a=trouble("wait", at=15), b={"resources": {"cpus": 9}}
+        )
+        stopped.environment = here.environment
+        second = stopped.start("run", "night.yaml", "--ray", ADDRESS, prefix=cluster.inside)
+        stack.callback(second.kill)
+        wait_until(lambda: second.poll() is not None or (marks / "waiting").exists())
+        second.send_signal(signal.SIGINT)
+        assert "no node has 9 CPUs" in second.communicate()[1] and second.returncode == 130
+        assert [stopped.result(name)["status"] for name in "ab"] == ["interrupted"] * 2
+        assert stopped.result("a")["episodes"] == len(stopped.episodes("a")) > 0
+    assert command.returncode == 1, said
+    assert "may have moved hardware" in here.result("arm")["error"]
+    assert "node was lost" in (here.folder("ppo") / "log.txt").read_text()
+    assert read_scalars(here.folder("ppo"))["Steps/Executed"].steps.tolist() == list(range(64, 2049, 64))
+    timers = RunFolder(here.folder("ppo")).read_timings()
+    assert timers["step"].count == 2048 + sum(episode["length"] for episode in here.episodes("ppo"))
+    assert here.episodes("replay") == here.episodes("ppo")
+
+    local = Workspace(tmp_path / "local").write(scripted=healthy["scripted"])
+    assert local.run().returncode == 0
+    assert local.episodes("scripted") == here.episodes("scripted")
+    assert local.files("scripted") == here.files("scripted")
+
+
+@pytest.mark.slow
+def test_hardware_on_a_node_stands_still_until_the_command_can_know_of_it(tmp_path):
+    here, cleared = Workspace(tmp_path), tmp_path / "cleared"
+    policy = {"type": "random", "allow_untrained": True}
+    spec = {"env": {"target": "troubled:arm"}, "policy": policy, "evaluate": {"episodes": 1}}
+    job = Job(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
+    with contextlib.closing(LocalExecutor(1)) as executor:
+        executor.start(Order(job, here.folder("arm"), clearance=str(cleared)))
+        news = []
+        wait_until(lambda: news.extend(executor.poll(0.1)) or len(news) >= 3)
+        assert {(item.phase, item.on_hardware) for item in news} == {("built", True)}
+        cleared.touch()
+        wait_until(lambda: news.extend(executor.poll(0.1)) or isinstance(news[-1], Ended))
+    assert news[-1].result["status"] == "completed"
+
+
+def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
+    here = Workspace(tmp_path).write(a={})
+    with socket.socket() as deaf, pytest.raises(UsageError, match="cannot reach the cluster"):
+        deaf.bind(("127.0.0.1", 0))
+        options = Options(here.out, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
+        run_experiment(read_experiment_file(here.path / "night.yaml"), options)
+    assert list(here.out.iterdir()) == []
+
+
+def stored_steps(here, name):
+    checkpoint = here.folder(name) / "checkpoint"
+    return (checkpoint / LAST).exists() and Checkpoint.read(checkpoint).progress["standing"]["steps"]
+
+
+def test_a_mirror_follows_appends_rewrites_and_deletions(tmp_path):
+    node, home = tmp_path / "node", tmp_path / "home"
+    (node / "checkpoint").mkdir(parents=True)
+    mirror = Mirror(node)
+    steps = [
+        {"log.txt": "one\n", "checkpoint/last": "1", "resume.json": "{}", ".draft.tmp": "half"},
+        {"log.txt": "one\ntwo\n", "checkpoint/last": "22"},
+        {"log.txt": "rewritten, and longer\n", "resume.json": None, "result.json": "{}"},
+    ]
+    sent = []
+    for step in steps:
+        for name, text in step.items():
+            (node / name).unlink() if text is None else (node / name).write_text(text)
+        sent.append(mirror.changes())
+        apply_changes(home, sent[-1])
+        assert pack(home, list_files(home)) == pack(node, list_files(node))
+    assert sent[1] == [("log.txt", 4, b"two\n"), ("checkpoint/last", 0, b"22")]
+    assert mirror.changes() == [] and not (home / ".draft.tmp").exists()
+
+
+def test_a_file_from_the_cluster_stays_inside_its_folder(tmp_path):
+    with pytest.raises(RollwrightError, match="outside"):
+        apply_changes(tmp_path / "run", [("../escaped", 0, b"")])
+
+
+def test_modules_and_named_policies_are_shipped_but_not_results_or_environments(tmp_path):
+    here = Workspace(tmp_path / "user").write(a={"policy": {"type": "checkpoint", "path": "../models/old"}})
+    names = ["user/pkg/a.py", "models/old/last", "models/other", "user/venv/pyvenv.cfg", "user/.git/HEAD"]
+    for name in [*names, "user/results/x/plan.json", "user/results/x/experiment.yaml"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "user/pkg/loop").symlink_to(tmp_path / "user")
+    shipped = pack_sources(read_experiment_file(here.path / "night.yaml"))
+    assert {Path("/", name).relative_to(tmp_path).as_posix() for name, _, _ in shipped.files} == {
+        *("user/night.yaml", "user/troubled.py", "user/pkg/a.py", "models/old/last")
+    }
+
+
+def test_a_shipped_program_can_still_be_run(tmp_path):
+    here = Workspace(tmp_path / "user").write(a={})
+    (here.path / "simulator").write_text("#!/bin/sh\necho up")
+    (here.path / "simulator").chmod(0o700)
+    pack_sources(read_experiment_file(here.path / "night.yaml")).unpack(tmp_path / "node")
+    there = tmp_path / "node" / here.path.relative_to("/")
+    assert subprocess.check_output(there / "simulator", text=True) == "up\n"
+    assert not os.access(there / "night.yaml", os.X_OK)
