@@ -22,7 +22,7 @@ from rollwright.envs.local import LocalEnvs
 from rollwright.learn.assembly import build_parts, untrained
 from rollwright.learn.learner import Learner
 from rollwright.learn.spec import TrainSpec
-from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.config import Blueprint
 from rollwright.policies.spec import MlpSpec
 from rollwright.rollout.collection import Collector
 from rollwright.rollout.loop import RolloutLoop

@@ -37,7 +37,7 @@ def test_stable_baselines3_passes_also_after_a_resume(gate):
 def test_rsl_rl_passes_and_its_iterations_are_counted(gate):
     from rsl_rl.runners import OnPolicyRunner
 
-    from tests.policies.test_onnx_from_rsl_rl import RslEnv
+    from tests.policies.adapters.test_onnx_from_rsl_rl import RslEnv
 
     model = {"class_name": "MLPModel", "hidden_dims": [8]}
     settings = {

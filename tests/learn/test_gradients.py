@@ -13,10 +13,10 @@ from rollwright.data.trees import map_tree
 from rollwright.learn.autograd import TorchModel
 from rollwright.learn.mlp import MlpModel
 from rollwright.learn.model import Objective
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import initial_weights
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import initial_weights
+from rollwright.policies.networks.torch_network import BuiltIn
 from rollwright.policies.spec import MlpSpec
-from rollwright.policies.torch_network import BuiltIn
 
 SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
 LEAVES = st.one_of(

@@ -18,8 +18,8 @@ from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.learn import checkpoints
 from rollwright.learn.distribution import Likelihood, noise
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import forward, layers_of
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import forward, layers_of
 from rollwright.policies.saved import LAST, Checkpoint
 from tests.spaces import assert_trees_equal
 from tests.tasks import Counter, by_index, run

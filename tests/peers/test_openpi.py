@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from rollwright.policies.openpi_codec import decode, encode
-from rollwright.policies.openpi_request import resize_with_padding
-from tests.policies.openpi_server import serving, steer
+from rollwright.policies.adapters.openpi.codec import decode, encode
+from rollwright.policies.adapters.openpi.request import resize_with_padding
+from tests.policies.adapters.openpi_server import serving, steer
 from tests.policies.playing import REACH, Reach, assert_same_episodes, play, run
 
 pytestmark = pytest.mark.peers

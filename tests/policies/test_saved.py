@@ -18,7 +18,7 @@ from rollwright.data.trees import map_tree
 from rollwright.envs.local import LocalEnvs
 from rollwright.errors import UsageError
 from rollwright.learn.assembly import untrained
-from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.config import Blueprint
 from rollwright.policies.spec import MlpSpec
 from tests.spaces import assert_trees_equal, nested_spaces, samples
 from tests.tasks import Counter, by_index, run

@@ -93,7 +93,7 @@ def sb3():
 def openpi():
     from websockets.sync.server import serve
 
-    from rollwright.policies.openpi_codec import encode
+    from rollwright.policies.adapters.openpi.codec import encode
 
     def answer(connection):
         connection.send(encode({}))

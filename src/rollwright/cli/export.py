@@ -18,7 +18,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")] = Path("policy.onnx"),
 ) -> None:
     """Write a trained policy as one ONNX file, with its preprocessing and action connectors."""
-    from rollwright.policies.export import export_policy
+    from rollwright.policies.export.exporter import export_policy
 
     print(printable(export_policy(checkpoint, out).summary(out), keep="\n"))
 

@@ -21,9 +21,9 @@ from rollwright.learn.mlp import MlpModel
 from rollwright.learn.model import Model
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.agent import CRITIC_GROUP, Agent, Wiring, has_critic_group
-from rollwright.policies.blueprint import Blueprint
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import initial_weights, layer_shapes, redrawn_as_torch_does
+from rollwright.policies.config import Blueprint
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import initial_weights, layer_shapes, redrawn_as_torch_does
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from rollwright.rollout.collection import CriticInput
@@ -66,7 +66,7 @@ def untrained(
             weights = redrawn_as_torch_does(weights, seed)
         return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
     require("torch", "train")
-    from rollwright.policies.own_network import initial_own_weights
+    from rollwright.policies.networks.own_network import initial_own_weights
 
     weights = initial_own_weights(
         network, inputs, critic_inputs if to_train else None, head, seed, source_dir
@@ -110,7 +110,7 @@ def _model(
             return MlpModel(weights, network.activation, head)
     actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
     from rollwright.learn.autograd import TorchModel
-    from rollwright.policies.torch_network import usable_device
+    from rollwright.policies.networks.torch_network import usable_device
 
     with blamed_on("train", "device"):
         place = usable_device(device or "cpu")

@@ -21,8 +21,8 @@ from rollwright.learn.adam import BETAS, EPSILON
 from rollwright.learn.graphs import Graphed
 from rollwright.learn.model import Objective, Sampler
 from rollwright.learn.torch_distribution import likelihood, noise
-from rollwright.policies.head import ActionHead
-from rollwright.policies.torch_network import as_tensors
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.torch_network import as_tensors
 
 _NOISE_BLOCK = 64  # steps of noise drawn at once
 

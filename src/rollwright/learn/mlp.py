@@ -16,8 +16,8 @@ from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.adam import Adam
 from rollwright.learn.distribution import Likelihood, noise
 from rollwright.learn.model import Objective, Sampler
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import ACTIVATIONS, Layers, Weights, forward, layers_of
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import ACTIVATIONS, Layers, Weights, forward, layers_of
 
 # From the activation's result, which they overwrite.
 _SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

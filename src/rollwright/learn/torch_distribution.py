@@ -7,7 +7,7 @@ import math
 import torch
 
 from rollwright.data.trees import Tree
-from rollwright.policies.head import ActionHead
+from rollwright.policies.networks.head import ActionHead
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 

@@ -25,9 +25,9 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
 from rollwright.policies.agent import Agent
-from rollwright.policies.blueprint import Blueprint
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import MlpPolicy
+from rollwright.policies.config import Blueprint
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import MlpPolicy
 from rollwright.policies.spec import MlpSpec
 
 LAST, BEST = "last.safetensors", "best.safetensors"
@@ -95,15 +95,15 @@ class Checkpoint:
         if isinstance(network, MlpSpec) and device is None:
             return Agent(wiring, MlpPolicy(network, state_under("network", self.state), head))
         actor = self.module("actor", wiring.network_inputs, head.width)
-        from rollwright.policies.torch_network import TorchPolicy
+        from rollwright.policies.networks.torch_network import TorchPolicy
 
         return Agent(wiring, TorchPolicy(actor, head, device or "cpu"))
 
     def module(self, tower: str, inputs: spaces.Space, outputs: int) -> Any:
         """The actor or the critic as a torch module."""
         require("torch", "train")
-        from rollwright.policies.own_network import make_module
-        from rollwright.policies.torch_network import BuiltIn
+        from rollwright.policies.networks.own_network import make_module
+        from rollwright.policies.networks.torch_network import BuiltIn
 
         network, weights = self.blueprint.network, state_under("network", self.state)
         if isinstance(network, MlpSpec):

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rollwright.config.schema import Schema
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.openpi import OpenPiSpec
-from rollwright.policies.sb3 import Sb3Spec
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
+from rollwright.policies.adapters.openpi.spec import OpenPiSpec
+from rollwright.policies.adapters.sb3.spec import Sb3Spec
 
 
 class MlpSpec(Schema):

@@ -6,7 +6,7 @@ import pytest
 from rollwright.errors import UsageError
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.checks import check_job
-from tests.policies.openpi_server import serving
+from tests.policies.adapters.openpi_server import serving
 from tests.tasks import Counter, run
 
 COUNTER = {"target": "tests.tasks:Counter"}

@@ -20,7 +20,7 @@ from rollwright.experiment.file.spec import Job
 from rollwright.imports import find_modules_in
 from rollwright.learn.assembly import for_more_training, untrained
 from rollwright.policies.agent import Agent, Wiring
-from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.config import Blueprint
 from rollwright.policies.interface import Policy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy

@@ -17,8 +17,8 @@ from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.context import Context
 from rollwright.data.trees import Tree, leaf_at, map_tree
 from rollwright.errors import UsageError
-from rollwright.policies.export_graph import Graph, Value
-from rollwright.policies.onnx_inputs import LAST_REWARD
+from rollwright.policies.adapters.onnx.inputs import LAST_REWARD
+from rollwright.policies.export.graph import Graph, Value
 
 
 class Translation:

@@ -10,13 +10,13 @@ from rollwright.connectors.connector import Connector, EnvSpaces, join_states
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.policies.blueprint import Blueprint
-from rollwright.policies.export import export_policy
-from rollwright.policies.export_connectors import Translation
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import initial_weights
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_policy import OnnxPolicy
+from rollwright.policies.adapters.onnx.policy import OnnxPolicy
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
+from rollwright.policies.config import Blueprint
+from rollwright.policies.export.connectors import Translation
+from rollwright.policies.export.exporter import export_policy
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from tests.policies.playing import REACH, assert_same_episodes, context, rollwright, run
@@ -184,7 +184,9 @@ class Doubling(Connector):
 def test_a_custom_connector_is_refused_by_name(tmp_path):
     with pytest.raises(UsageError, match="test_export:Doubling"):
         exported(
-            tmp_path, EnvSpaces(JOINTS, JOINTS), action=[{"target": "tests.policies.test_export:Doubling"}]
+            tmp_path,
+            EnvSpaces(JOINTS, JOINTS),
+            action=[{"target": "tests.policies.export.test_export:Doubling"}],
         )
     assert not (tmp_path / "policy.onnx").exists()
 

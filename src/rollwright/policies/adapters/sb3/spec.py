@@ -24,6 +24,6 @@ class Sb3Spec(Schema):
     """The `n_stack` of the `VecFrameStack` that the model was trained with."""
 
     def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.sb3_policy import Sb3Policy
+        from rollwright.policies.adapters.sb3.policy import Sb3Policy
 
         return Sb3Policy(self, observation_space, action_space, source_dir)

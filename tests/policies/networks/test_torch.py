@@ -22,7 +22,7 @@ from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.assembly import build_policy, open_env
 from rollwright.learn.assembly import untrained
-from rollwright.policies.blueprint import Blueprint
+from rollwright.policies.config import Blueprint
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from tests.policies.playing import context

@@ -12,11 +12,11 @@ from gymnasium import Space, spaces
 from rollwright.data.context import Context
 from rollwright.data.trees import Tree, named_leaves
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.policies.foreign import HostPolicy, misfit
-from rollwright.policies.openpi import OpenPiSpec
-from rollwright.policies.openpi_codec import encode
-from rollwright.policies.openpi_link import OpenPiLink, ServerError
-from rollwright.policies.openpi_request import Requests
+from rollwright.policies.adapters.host import HostPolicy, misfit
+from rollwright.policies.adapters.openpi.codec import encode
+from rollwright.policies.adapters.openpi.link import OpenPiLink, ServerError
+from rollwright.policies.adapters.openpi.request import Requests
+from rollwright.policies.adapters.openpi.spec import OpenPiSpec
 from rollwright.timing import Timer
 from rollwright.timing.timer import record
 

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.imports import require
-from rollwright.policies.openpi import KEY_VARIABLE
-from rollwright.policies.openpi_codec import decode
+from rollwright.policies.adapters.openpi.codec import decode
+from rollwright.policies.adapters.openpi.spec import KEY_VARIABLE
 
 MAX_REPLY_BYTES = 64 << 20
 _CONNECT_S = 10.0

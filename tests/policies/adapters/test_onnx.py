@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.policies.onnx import OnnxSpec
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from tests.policies.playing import REACH, context, run
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rollwright import __version__
 from rollwright.imports import require
-from rollwright.policies.onnx_model import Port
+from rollwright.policies.adapters.onnx.model import Port
 
 PRODUCER = "rollwright"
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots

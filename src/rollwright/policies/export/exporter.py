@@ -19,14 +19,14 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import write_whole
+from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.agent import Agent
-from rollwright.policies.encoder import convolved_size, stride_and_padding
-from rollwright.policies.export_connectors import Translation
-from rollwright.policies.export_graph import PRODUCER, Graph, Value
-from rollwright.policies.head import ActionHead
-from rollwright.policies.network import Layers, MlpPolicy
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_inputs import EXPORT_MARK
+from rollwright.policies.export.connectors import Translation
+from rollwright.policies.export.graph import PRODUCER, Graph, Value
+from rollwright.policies.networks.encoder import convolved_size, stride_and_padding
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import Layers, MlpPolicy
 from rollwright.policies.saved import Checkpoint
 
 MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB

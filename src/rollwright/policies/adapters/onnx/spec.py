@@ -31,6 +31,6 @@ class OnnxSpec(Schema):
     """The value of white, where a uint8 picture feeds a float input. For ML-Agents it is known to be 1."""
 
     def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.onnx_policy import OnnxPolicy
+        from rollwright.policies.adapters.onnx.policy import OnnxPolicy
 
         return OnnxPolicy(self, observation_space, action_space, source_dir)

@@ -15,10 +15,10 @@ from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.errors import UsageError
-from rollwright.policies.encoder import stride_and_padding
-from rollwright.policies.head import ActionHead
 from rollwright.policies.interface import Policy
-from rollwright.policies.network import Layers, encoders_of, layers_of
+from rollwright.policies.networks.encoder import stride_and_padding
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import Layers, encoders_of, layers_of
 
 _ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "elu": functional.elu}
 

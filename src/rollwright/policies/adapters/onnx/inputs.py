@@ -14,9 +14,9 @@ from gymnasium import Space, spaces
 from rollwright.data.layout import is_camera
 from rollwright.data.trees import named_leaves
 from rollwright.errors import RollwrightError, UsageError, did_you_mean
-from rollwright.policies.foreign import actor_group, join_leaves, misfit
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
+from rollwright.policies.adapters.host import actor_group, join_leaves, misfit
+from rollwright.policies.adapters.onnx.model import OnnxModel, Port, describe_ports
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 
 EXPORT_MARK = "rollwright_version"
 """The metadata key by which our own exports are known."""

@@ -14,9 +14,9 @@ from rollwright.data.layout import Layout, describe, map_space, space_tree
 from rollwright.data.trees import Tree, map_tree, named_leaves
 from rollwright.errors import UsageError
 from rollwright.imports import find_modules_in, require
-from rollwright.policies.foreign import HostPolicy, actor_group, find_file, misfit
-from rollwright.policies.sb3 import Sb3Spec
-from rollwright.policies.sb3_files import load_model, load_vec_normalize
+from rollwright.policies.adapters.host import HostPolicy, actor_group, find_file, misfit
+from rollwright.policies.adapters.sb3.files import load_model, load_vec_normalize
+from rollwright.policies.adapters.sb3.spec import Sb3Spec
 
 
 class Sb3Policy(HostPolicy):

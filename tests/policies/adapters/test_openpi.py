@@ -13,10 +13,10 @@ from websockets.server import ServerProtocol
 
 from rollwright import timing
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.policies.openpi import OpenPiSpec
-from rollwright.policies.openpi_codec import decode, encode
-from rollwright.policies.openpi_link import OpenPiLink
-from tests.policies.openpi_server import HangUp, serving
+from rollwright.policies.adapters.openpi.codec import decode, encode
+from rollwright.policies.adapters.openpi.link import OpenPiLink
+from rollwright.policies.adapters.openpi.spec import OpenPiSpec
+from tests.policies.adapters.openpi_server import HangUp, serving
 from tests.policies.playing import context
 
 STATE = spaces.Box(-9, 9, (2,))
@@ -126,7 +126,7 @@ def test_a_server_that_starts_late_is_waited_for(tmp_path):
             listener.listen()
             stack.enter_context(serving(counting, sock=listener))
 
-        log = logging.getLogger("rollwright.policies.openpi_link")
+        log = logging.getLogger("rollwright.policies.adapters.openpi.link")
         log.addFilter(start_at_first_complaint)
         stack.callback(log.removeFilter, start_at_first_complaint)
         url = f"ws://127.0.0.1:{listener.getsockname()[1]}"

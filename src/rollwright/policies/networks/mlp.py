@@ -13,9 +13,9 @@ from gymnasium import spaces
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
 from rollwright.data.trees import Tree
-from rollwright.policies.encoder import FEATURES, encode, encoder_shapes
-from rollwright.policies.head import ActionHead
 from rollwright.policies.interface import Policy
+from rollwright.policies.networks.encoder import FEATURES, encode, encoder_shapes
+from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.spec import MlpSpec
 
 Layers: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]

@@ -11,8 +11,8 @@ from rollwright.data.layout import Layout, is_camera, space_tree
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import require
-from rollwright.policies.foreign import join_leaves, misfit
-from rollwright.policies.openpi import OpenPiSpec
+from rollwright.policies.adapters.host import join_leaves, misfit
+from rollwright.policies.adapters.openpi.spec import OpenPiSpec
 
 
 class Requests:

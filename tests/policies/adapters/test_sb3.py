@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from rollwright.data.layout import Layout
 from rollwright.errors import UsageError
-from rollwright.policies.sb3 import Sb3Spec
+from rollwright.policies.adapters.sb3.spec import Sb3Spec
 from tests.policies.playing import REACH, Reach, assert_same_episodes, context, play, run
 
 pytestmark = pytest.mark.slow

@@ -11,10 +11,10 @@ from gymnasium import Space, spaces
 
 from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, did_you_mean
-from rollwright.policies.foreign import misfit
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_inputs import check_name
-from rollwright.policies.onnx_model import OnnxModel
+from rollwright.policies.adapters.host import misfit
+from rollwright.policies.adapters.onnx.inputs import check_name
+from rollwright.policies.adapters.onnx.model import OnnxModel
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 
 
 def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[str, str]) -> list[str]:

@@ -16,12 +16,12 @@ from rollwright.data.layout import Layout
 from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.adapters.host import HostPolicy, find_file, misfit
+from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state
+from rollwright.policies.adapters.onnx.model import OnnxModel, Port, describe_ports
+from rollwright.policies.adapters.onnx.outputs import action_outputs, decoder
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
-from rollwright.policies.foreign import HostPolicy, find_file, misfit
-from rollwright.policies.onnx import OnnxSpec
-from rollwright.policies.onnx_inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state
-from rollwright.policies.onnx_model import OnnxModel, Port, describe_ports
-from rollwright.policies.onnx_outputs import action_outputs, decoder
 
 Columns = dict[str, np.ndarray]
 """By input or output name, one row a slot."""

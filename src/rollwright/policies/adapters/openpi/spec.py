@@ -50,6 +50,6 @@ class OpenPiSpec(Schema):
         return url
 
     def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.openpi_policy import OpenPiPolicy
+        from rollwright.policies.adapters.openpi.policy import OpenPiPolicy
 
         return OpenPiPolicy(self, observation_space, action_space)

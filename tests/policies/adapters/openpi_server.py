@@ -9,7 +9,7 @@ import numpy as np
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from rollwright.policies import openpi_codec
+from rollwright.policies.adapters.openpi import codec as openpi_codec
 
 
 class HangUp(Exception):

@@ -20,9 +20,9 @@ from rollwright.data.layout import Layout, describe
 from rollwright.data.trees import Tree, map_tree
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target
-from rollwright.policies.head import ActionHead
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.torch_network import as_tensors
 from rollwright.policies.spec import TorchSpec
-from rollwright.policies.torch_network import as_tensors
 
 _TRIAL_ROWS = 3
 

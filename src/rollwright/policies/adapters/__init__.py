@@ -1,0 +1,1 @@
+"""Policies in other libraries' formats, a folder for each."""

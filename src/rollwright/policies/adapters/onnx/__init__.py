@@ -1,0 +1,1 @@
+"""`policy: {type: onnx}`."""

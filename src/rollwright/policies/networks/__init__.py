@@ -1,0 +1,1 @@
+"""The networks that Rollwright trains, and their action distributions."""
