@@ -18,7 +18,7 @@ from benchmarks.rounds import interleave, report, seconds
 from benchmarks.tasks import NESTED, make_flat
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
-from rollwright.envs.local import LocalEnvs
+from rollwright.envs.gym.local import LocalEnvs
 from rollwright.learn.assembly import build_parts, untrained
 from rollwright.learn.learner import Learner
 from rollwright.learn.spec import TrainSpec

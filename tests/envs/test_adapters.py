@@ -16,12 +16,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers.vector import DictInfoToList
 
 from rollwright.envs import check_conformance
+from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.gym.vector import adapt_vector_env
 from rollwright.envs.interface import EnvWrapper
-from rollwright.envs.local import LocalEnvs
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.vector import adapt_vector_env
-from rollwright.envs.workers import WorkerEnvs, WorkerError
+from rollwright.envs.subprocess.workers import WorkerEnvs, WorkerError
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.policies.saved import Checkpoint
@@ -158,7 +158,7 @@ def test_a_broken_worker_of_an_async_vector_env_is_named(fault, message, wrapped
 @pytest.mark.filterwarnings("ignore:.*pending call")
 @pytest.mark.parametrize("fault", ["die", "hang"])
 def test_an_async_vector_env_closes_in_the_middle_of_a_step(fault, monkeypatch):
-    monkeypatch.setattr("rollwright.envs.vector._CLOSE_S", 0.2)
+    monkeypatch.setattr("rollwright.envs.gym.vector._CLOSE_S", 0.2)
     inner = broken_async(fault)
     envs = adapt_vector_env(inner, None, 300)
     envs.reset(ALL)
@@ -323,7 +323,7 @@ def test_without_torch_a_simulator_is_refused_in_one_line_and_closed(make, cause
     env.close = lambda: closed.append(True)
     monkeypatch.setitem(sys.modules, "made", types.SimpleNamespace(env=lambda: env))
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "rollwright.envs.tensors", raising=False)
+    monkeypatch.delitem(sys.modules, "rollwright.envs.gpu.tensors", raising=False)
     with pytest.raises(UsageError, match=cause):
         make_envs(EnvSpec(target="made:env"))
     assert closed == [True]

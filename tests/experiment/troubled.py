@@ -116,7 +116,7 @@ def act(observation):
 
 def arm():
     """Claims to be hardware, and stands still in its third episode or so."""
-    from rollwright.envs.local import LocalEnvs
+    from rollwright.envs.gym.local import LocalEnvs
 
     env = LocalEnvs(lambda: Walk(["wait"], at=15), 1)
     env.hardware = True

@@ -12,8 +12,8 @@ from rollwright import timing
 from rollwright.connectors import Connector
 from rollwright.connectors.connector import state_under
 from rollwright.data.finite import NumberError
+from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import EnvWrapper
-from rollwright.envs.local import LocalEnvs
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.learn import checkpoints

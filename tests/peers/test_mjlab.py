@@ -8,7 +8,7 @@ import yaml
 
 from rollwright import load_policy
 from rollwright.envs.conformance import check_conformance
-from rollwright.envs.host import on_host
+from rollwright.envs.gpu.host import on_host
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
 from rollwright.errors import UsageError

@@ -15,7 +15,7 @@ from rollwright.connectors import Connector, Context, EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.data.trees import map_tree
-from rollwright.envs.local import LocalEnvs
+from rollwright.envs.gym.local import LocalEnvs
 from rollwright.errors import UsageError
 from rollwright.learn.assembly import untrained
 from rollwright.policies.config import Blueprint

@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import EnvWrapper
-from rollwright.envs.local import LocalEnvs
 from rollwright.vlm.backend import FunctionBackend
 from rollwright.vlm.planner import SubtaskPlanner
 from rollwright.vlm.progress import ProgressReward

@@ -12,12 +12,12 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from rollwright.envs.gpu.simulators import is_simulator, make_task
+from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
+from rollwright.envs.gym.vector import adapt_vector_env
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.local import LocalEnvs
-from rollwright.envs.simulators import is_simulator, make_task
-from rollwright.envs.single import is_hardware, refuse_hardware_in
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.vector import adapt_vector_env
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target, require
 
@@ -71,7 +71,7 @@ def _adapt_simulator(env: Any, spec: EnvSpec) -> BatchedEnv:
                 with blamed_on("env", key):
                     raise UsageError(f"{key} can't be used with a GPU simulator, which ends episodes itself")
         require("torch", "train")
-        from rollwright.envs.tensors import TensorEnvs
+        from rollwright.envs.gpu.tensors import TensorEnvs
 
         adapted = TensorEnvs(env)
         on_failure.pop_all()

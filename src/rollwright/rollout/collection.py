@@ -13,7 +13,7 @@ from gymnasium import spaces
 from rollwright.connectors.connector import Pipeline
 from rollwright.data.arrays import cast, namespace, stack
 from rollwright.data.trees import Array, Tree, map_tree
-from rollwright.envs.host import InfoColumns
+from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import Step, read_success
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.returns import late_reward

@@ -8,7 +8,7 @@ from typing import Any
 
 from rollwright.data.arrays import cast, to_host
 from rollwright.data.trees import Array, Tree
-from rollwright.envs.host import InfoColumns
+from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
 from rollwright.errors import did_you_mean
 from rollwright.rollout.returns import RunningReturns

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import Array, Tree, leaf_at, named_leaves
 from rollwright.envs.interface import Step
-from rollwright.envs.video_file import side_by_side
 from rollwright.errors import UsageError, did_you_mean
+from rollwright.recording.video_file import side_by_side
 
 
 def as_frame(picture: Array) -> np.ndarray:

@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from rollwright.connectors.connector import EnvSpaces
-from rollwright.envs.host import on_host
+from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
-from rollwright.envs.video import check_video, try_render
-from rollwright.envs.workers import WorkerEnvs
+from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import Job
 from rollwright.imports import find_modules_in
@@ -25,6 +24,7 @@ from rollwright.policies.interface import Policy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
 from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
+from rollwright.recording.video import check_video, try_render
 from rollwright.rollout.success import JudgeSuccess
 from rollwright.timing.device import device_timing
 from rollwright.vlm.assembly import with_vlm

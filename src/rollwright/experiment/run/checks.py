@@ -12,15 +12,15 @@ import numpy as np
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe
 from rollwright.envs.conformance import check_conformance
-from rollwright.envs.host import on_host
+from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.video import try_render
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.assembly import build_policy, dress_env, for_evaluation, open_env
 from rollwright.learn.assembly import build_parts
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
+from rollwright.recording.video import try_render
 
 
 def check_job(job: Job) -> list[str]:

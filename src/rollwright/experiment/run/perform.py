@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.video import RecordVideo
 from rollwright.errors import RollwrightError, blamed_on
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import Job
@@ -26,6 +25,7 @@ from rollwright.learn.spec import TrainSpec
 from rollwright.learn.training import Training
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import LAST, Checkpoint
+from rollwright.recording.video import RecordVideo
 from rollwright.results.folder import RunFolder, timers_from_json
 from rollwright.rollout.evaluation import Schedule, play, summarize
 from rollwright.rollout.loop import RolloutLoop

@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 from rollwright.config.document import read_document
 from rollwright.data.layout import Layout
-from rollwright.envs.single import is_hardware
+from rollwright.envs.gym.single import is_hardware
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.config.spec import MOTION_KEYS, RobotSpec

@@ -13,10 +13,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from rollwright.data.arrays import where_rows
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
+from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
+from rollwright.envs.gym.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
-from rollwright.envs.local import LocalEnvs
-from rollwright.envs.single import is_hardware, refuse_hardware_in
-from rollwright.envs.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 

@@ -12,13 +12,13 @@ from gymnasium import spaces
 from pydantic import ValidationError
 
 from rollwright import timing
-from rollwright.envs.local import LocalEnvs
+from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.gym.vector import VectorEnvs
 from rollwright.envs.spec import VideoSpec
-from rollwright.envs.vector import VectorEnvs
-from rollwright.envs.video import RecordVideo
-from rollwright.envs.video_file import VideoFile, side_by_side
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import WriteError
+from rollwright.recording.video import RecordVideo
+from rollwright.recording.video_file import VideoFile, side_by_side
 from tests.policies.playing import Reach, rollwright, run
 
 COLOURS = np.array(
@@ -253,7 +253,7 @@ def test_frames_reach_the_disk_while_the_episode_goes_on(folder):
 def test_a_disk_that_fills_is_a_clear_error_and_leaves_no_file(folder):
     script = """
 import resource, signal, sys, pathlib, numpy
-from rollwright.envs.video_file import VideoFile
+from rollwright.recording.video_file import VideoFile
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 file = VideoFile(pathlib.Path(sys.argv[1]), (128, 128, 3), 30)

@@ -12,8 +12,8 @@ import numpy as np
 from rollwright.data.arrays import read_only
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
-from rollwright.envs import single
-from rollwright.envs.chunks import Chunked
+from rollwright.envs.gym import single
+from rollwright.envs.gym.chunks import Chunked
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.errors import UsageError
 from rollwright.timing import Timer

@@ -13,9 +13,9 @@ from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import Array, Tree, leaf_at
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step, read_success
 from rollwright.envs.spec import VideoSpec
-from rollwright.envs.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
 from rollwright.errors import UsageError
 from rollwright.imports import require
+from rollwright.recording.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
 from rollwright.timing import Timer
 
 MAX_OPEN_VIDEOS = 128

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from rollwright.data.arrays import to_host, where_rows
 from rollwright.data.layout import Layout, tree_space
 from rollwright.data.trees import Array, Tree, join_path, map_tree
-from rollwright.envs.host import InfoColumns
+from rollwright.envs.gpu.host import InfoColumns
+from rollwright.envs.gpu.tensor_log import TensorLog
 from rollwright.envs.interface import BatchedEnv, Step
-from rollwright.envs.tensor_log import TensorLog
 from rollwright.errors import UsageError
 from rollwright.timing import Timer
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from rollwright.data.space_json import space_to_json
 from rollwright.data.trees import Tree
+from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.link import Link, SharedArrays
-from rollwright.envs.local import LocalEnvs
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
+from rollwright.envs.subprocess.link import Link, SharedArrays
 from rollwright.errors import UsageError
 
 

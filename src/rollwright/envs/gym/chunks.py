@@ -8,7 +8,7 @@ import numpy as np
 
 from rollwright.data.layout import Layout, repeat_space
 from rollwright.data.trees import Tree, leaf_at
-from rollwright.envs.single import checked_step, one_number
+from rollwright.envs.gym.single import checked_step, one_number
 
 
 class Chunked:

@@ -9,10 +9,10 @@ import torch
 
 from rollwright import load_policy
 from rollwright.data.finite import NumberError
-from rollwright.envs.host import OnHost
+from rollwright.envs.gpu.host import OnHost
+from rollwright.envs.gpu.tensors import TensorEnvs
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.tensors import TensorEnvs
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import Job

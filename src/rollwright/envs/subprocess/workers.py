@@ -19,8 +19,8 @@ import numpy as np
 from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
-from rollwright.envs.link import Link, SharedArrays
 from rollwright.envs.spec import EnvSpec
+from rollwright.envs.subprocess.link import Link, SharedArrays
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 
@@ -40,7 +40,14 @@ class Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rollwright.envs.worker", str(theirs.fileno()), str(memory)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "rollwright.envs.subprocess.worker",
+                    str(theirs.fileno()),
+                    str(memory),
+                ],
                 stdin=subprocess.PIPE,
                 pass_fds=(theirs.fileno(), memory),
             )

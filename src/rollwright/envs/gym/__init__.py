@@ -1,0 +1,1 @@
+"""Gymnasium envs and vector envs, stepped in this process."""

@@ -1,0 +1,1 @@
+"""Gymnasium envs stepped in worker processes."""

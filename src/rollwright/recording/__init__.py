@@ -1,0 +1,1 @@
+"""Recorders: observers of the rollout loop that write what happened to files."""
