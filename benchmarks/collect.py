@@ -19,8 +19,8 @@ from benchmarks.tasks import NESTED, make_flat
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.gym.local import LocalEnvs
-from rollwright.learn.assembly import build_parts, untrained
-from rollwright.learn.learner import Learner
+from rollwright.learn.ppo.assembly import build_parts, untrained
+from rollwright.learn.ppo.learner import Learner
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.config import Blueprint
 from rollwright.policies.spec import MlpSpec

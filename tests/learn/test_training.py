@@ -17,7 +17,7 @@ from rollwright.envs.interface import EnvWrapper
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.learn import checkpoints
-from rollwright.learn.distribution import Likelihood, noise
+from rollwright.policies.networks.distribution import Likelihood, noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import forward, layers_of
 from rollwright.policies.saved import LAST, Checkpoint

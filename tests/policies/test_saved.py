@@ -17,7 +17,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import map_tree
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.errors import UsageError
-from rollwright.learn.assembly import untrained
+from rollwright.learn.ppo.assembly import untrained
 from rollwright.policies.config import Blueprint
 from rollwright.policies.spec import MlpSpec
 from tests.spaces import assert_trees_equal, nested_spaces, samples

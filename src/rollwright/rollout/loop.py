@@ -11,7 +11,7 @@ from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.policies.agent import Agent
-from rollwright.rollout.watch import Watch
+from rollwright.rollout.nan_check import Watch
 from rollwright.timing import Timer
 
 _PULSE_S = 0.025

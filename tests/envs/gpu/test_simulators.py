@@ -17,7 +17,7 @@ from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.checks import check_job
-from rollwright.learn import learner
+from rollwright.learn.ppo import learner
 from tests.simulator import EVERYTHING, Ticker, counted_waits
 from tests.tasks import by_index, run
 

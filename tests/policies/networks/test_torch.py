@@ -21,7 +21,7 @@ from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.assembly import build_policy, open_env
-from rollwright.learn.assembly import untrained
+from rollwright.learn.ppo.assembly import untrained
 from rollwright.policies.config import Blueprint
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec

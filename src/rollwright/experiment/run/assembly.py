@@ -17,7 +17,7 @@ from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import Job
 from rollwright.imports import find_modules_in
-from rollwright.learn.assembly import for_more_training, untrained
+from rollwright.learn.ppo.assembly import for_more_training, untrained
 from rollwright.policies.agent import Agent, Wiring
 from rollwright.policies.config import Blueprint
 from rollwright.policies.interface import Policy

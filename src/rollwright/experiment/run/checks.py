@@ -17,7 +17,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import Job
 from rollwright.experiment.run.assembly import build_policy, dress_env, for_evaluation, open_env
-from rollwright.learn.assembly import build_parts
+from rollwright.learn.ppo.assembly import build_parts
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render

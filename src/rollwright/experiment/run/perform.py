@@ -22,7 +22,7 @@ from rollwright.experiment.run.bookmark import Bookmark
 from rollwright.experiment.run.pace import Pace
 from rollwright.gate.confidence import settled
 from rollwright.learn.spec import TrainSpec
-from rollwright.learn.training import Training
+from rollwright.learn.trainer import Training
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.recording.video import RecordVideo

@@ -14,8 +14,8 @@ from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.adam import Adam
-from rollwright.learn.distribution import Likelihood, noise
-from rollwright.learn.model import Objective, Sampler
+from rollwright.learn.ppo.model import Objective, Sampler
+from rollwright.policies.networks.distribution import Likelihood, noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import ACTIVATIONS, Layers, Weights, forward, layers_of
 

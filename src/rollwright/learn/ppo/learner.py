@@ -12,8 +12,8 @@ from rollwright.data.arrays import cast, episode_sums, namespace, to_host, zeros
 from rollwright.data.batch import Batch
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
-from rollwright.learn.model import Model, Sampler
-from rollwright.learn.ppo import Experience, update
+from rollwright.learn.ppo.model import Model, Sampler
+from rollwright.learn.ppo.update import Experience, update
 from rollwright.learn.spec import TrainSpec
 from rollwright.rollout.collection import Rollout
 from rollwright.timing import Timer

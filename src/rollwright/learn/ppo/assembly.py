@@ -17,8 +17,8 @@ from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import require
-from rollwright.learn.mlp import MlpModel
-from rollwright.learn.model import Model
+from rollwright.learn.ppo.mlp import MlpModel
+from rollwright.learn.ppo.model import Model
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.agent import CRITIC_GROUP, Agent, Wiring, has_critic_group
 from rollwright.policies.config import Blueprint
@@ -109,7 +109,7 @@ def _model(
         if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
             return MlpModel(weights, network.activation, head)
     actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
-    from rollwright.learn.autograd import TorchModel
+    from rollwright.learn.ppo.autograd import TorchModel
     from rollwright.policies.networks.torch_network import usable_device
 
     with blamed_on("train", "device"):

@@ -19,9 +19,9 @@ from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.errors import UsageError
 from rollwright.learn.adam import BETAS, EPSILON
 from rollwright.learn.graphs import Graphed
-from rollwright.learn.model import Objective, Sampler
-from rollwright.learn.torch_distribution import likelihood, noise
+from rollwright.learn.ppo.model import Objective, Sampler
 from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.torch_distribution import likelihood, noise
 from rollwright.policies.networks.torch_network import as_tensors
 
 _NOISE_BLOCK = 64  # steps of noise drawn at once

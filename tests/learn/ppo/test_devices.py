@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rollwright.errors import RollwrightError
-from rollwright.learn import autograd, graphs
+from rollwright.learn import graphs
+from rollwright.learn.ppo import autograd
 from rollwright.policies.saved import Checkpoint
 from tests.simulator import EVERYTHING, waits_in_kernel
 from tests.tasks import run

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from rollwright.connectors.connector import join_states
 from rollwright.data.context import Context
 from rollwright.data.trees import map_tree
-from rollwright.learn.autograd import TorchModel
-from rollwright.learn.mlp import MlpModel
-from rollwright.learn.model import Objective
+from rollwright.learn.ppo.autograd import TorchModel
+from rollwright.learn.ppo.mlp import MlpModel
+from rollwright.learn.ppo.model import Objective
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.networks.torch_network import BuiltIn

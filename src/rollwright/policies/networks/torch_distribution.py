@@ -1,4 +1,4 @@
-"""The action distribution in torch, as learn/distribution.py has it in numpy."""
+"""The action distribution in torch, as policies/networks/distribution.py has it in numpy."""
 
 from __future__ import annotations
 

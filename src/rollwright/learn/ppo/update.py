@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.data.arrays import beside, namespace, stack, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array, Tree, map_tree
-from rollwright.learn.model import KL, LOSSES, Model, Objective
+from rollwright.learn.ppo.model import KL, LOSSES, Model, Objective
 from rollwright.learn.spec import TrainSpec
 
 

@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv
-from rollwright.learn.assembly import build_parts
 from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, Standing
-from rollwright.learn.learner import Learner, Lesson
-from rollwright.learn.mlp import MlpModel
-from rollwright.learn.model import Sampler
+from rollwright.learn.ppo.assembly import build_parts
+from rollwright.learn.ppo.learner import Learner, Lesson
+from rollwright.learn.ppo.mlp import MlpModel
+from rollwright.learn.ppo.model import Sampler
 from rollwright.learn.spec import TrainSpec
 from rollwright.policies.saved import Checkpoint
 from rollwright.rollout.collection import Collector
