@@ -364,7 +364,8 @@ def test_a_clients_name_brings_no_escape_code_to_other_clients(rig):
 
 
 def test_stop_does_not_wait_for_numpy_to_load():
-    script = "import sys, rollwright.cli.robot, rollwright.robot.client.connection; sys.exit('numpy' in sys.modules)"
+    modules = "sys, rollwright.cli.robot, rollwright.robot.client.connection"
+    script = f"import {modules}; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
