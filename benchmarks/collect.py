@@ -22,7 +22,7 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.learn.ppo.assembly import build_parts, untrained
 from rollwright.learn.ppo.learner import Learner
 from rollwright.learn.spec import TrainSpec
-from rollwright.policies.config import Blueprint
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.spec import MlpSpec
 from rollwright.rollout.collection import Collector
 from rollwright.rollout.loop import RolloutLoop
@@ -34,11 +34,11 @@ Work = Callable[[], object]
 
 def ours(task: str, count: int, steps: int = STEPS) -> Work:
     env = LocalEnvs(lambda: gymnasium.make(task), count)
-    blueprint = Blueprint.for_env(
+    config = PolicyConfig.for_env(
         EnvSpaces(env.observation_space, env.action_space), {}, MlpSpec(), ConnectorsSpec(), False
     )
     spec, random = TrainSpec(steps=1), np.random.default_rng(0)
-    parts = build_parts(untrained(blueprint, 0), spec)
+    parts = build_parts(untrained(config, 0), spec)
     loop = RolloutLoop(env, parts.agent, training=True)
     collector = Collector(loop, list(range(count)))
     learner = Learner(parts.model, parts.training, spec, count, True)
@@ -47,8 +47,8 @@ def ours(task: str, count: int, steps: int = STEPS) -> Work:
 
     def work() -> object:
         parts.agent.policy = sampler = parts.model.sampler(steps, random)
-        lesson, _, _ = learner.prepare(collector.collect(steps), sampler)
-        stats.add_stat("Rollout/Reward", lesson.returns)
+        result, _, _ = learner.prepare(collector.collect(steps), sampler)
+        stats.add_stat("Rollout/Reward", result.returns)
         stats.write_stats(loop.ticks)
         return folder  # kept alive
 

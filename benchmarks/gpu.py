@@ -24,7 +24,7 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 from benchmarks.rounds import interleave, report
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.policies.saved import Checkpoint
 from rollwright.results.folder import RunFolder
@@ -122,7 +122,7 @@ def ours(size: Size, seed: int, cuda_graph: bool) -> tuple[float, float]:
         },
     }
     with tempfile.TemporaryDirectory() as scratch:
-        job, tally = Job(experiment="bench", name="ppo", seed=seed, spec=spec, source_dir="."), Tally()
+        job, tally = RunConfig(experiment="bench", name="ppo", seed=seed, spec=spec, source_dir="."), Tally()
         folder = RunFolder(scratch)
         perform(job, folder, tally, lambda _: None, resume=False)
         actor = Checkpoint.read(folder.path).module(

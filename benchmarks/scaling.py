@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.rounds import interleave, report, seconds
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 
@@ -30,7 +30,7 @@ class Camera(gymnasium.Env):
 
 def run(spec: dict) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(experiment="bench", name="ppo", seed=0, spec=spec, source_dir=".")
+        job = RunConfig(experiment="bench", name="ppo", seed=0, spec=spec, source_dir=".")
         perform(job, RunFolder(folder), Tally(), lambda _: None, resume=False)
 
 

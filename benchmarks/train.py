@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import gymnasium
 
 from benchmarks.rounds import report, seconds
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import first_episode_seed
@@ -46,7 +46,7 @@ def ours(settings: Settings, seed: int) -> tuple[float, float]:
     }
     tally = Tally()
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(experiment="bench", name="ppo", seed=seed, spec=spec, source_dir=folder)
+        job = RunConfig(experiment="bench", name="ppo", seed=seed, spec=spec, source_dir=folder)
         perform(job, RunFolder(folder), tally, lambda _: None, resume=False)
     return tally.train_duration_s, tally.metrics["reward"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright import timing
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
 
@@ -108,7 +108,7 @@ def run(folder, spec, seed=0, resume=False, tally=None):
     """Perform a run, and return its tally and its folder."""
     timing.reset()
     tally, folder = tally or Tally(), RunFolder(folder)
-    job = Job(experiment="test", name="run", seed=seed, spec=spec, source_dir=".")
+    job = RunConfig(experiment="test", name="run", seed=seed, spec=spec, source_dir=".")
     perform(job, folder, tally, lambda progress: None, resume)
     return tally, folder
 

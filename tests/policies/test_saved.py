@@ -18,7 +18,7 @@ from rollwright.data.trees import map_tree
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.errors import UsageError
 from rollwright.learn.ppo.assembly import untrained
-from rollwright.policies.config import Blueprint
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.spec import MlpSpec
 from tests.spaces import assert_trees_equal, nested_spaces, samples
 from tests.tasks import Counter, by_index, run
@@ -66,8 +66,8 @@ class Hardware(LocalEnvs):
         super().__init__(Counter, 1)
 
 
-def blueprint(observation, action, signature=None, **connectors):
-    return Blueprint.for_env(
+def config(observation, action, signature=None, **connectors):
+    return PolicyConfig.for_env(
         EnvSpaces(observation, action), signature or {}, MlpSpec(), ConnectorsSpec(**connectors), True
     )
 
@@ -102,12 +102,12 @@ print(load_policy({str(tmp_path / "checkpoint")!r})([1, 0, 0]).shape, "torch" in
 
 @given(nested_spaces, nested_spaces, st.integers(2, 40))
 def test_the_network_gives_the_same_valid_action_at_any_batch_size(observation_space, action_space, count):
-    start = untrained(blueprint(observation_space, action_space), seed=0)
+    start = untrained(config(observation_space, action_space), seed=0)
     start.state["network.actor.2.weight"] *= 300
     agent, context = start.agent(), Context(None, [], [])
 
     def act(batch):
-        return agent.policy.act(agent.wiring.observation(batch, context), context)
+        return agent.policy.act(agent.pipelines.observation(batch, context), context)
 
     batch = Layout(observation_space, "observation").stack(samples(observation_space, count))
     together = act(batch)
@@ -148,11 +148,11 @@ def box(size, bound=1):
 )
 def test_a_misfit_is_shown_side_by_side(env, signature, message):
     with pytest.raises(UsageError, match=message):
-        blueprint(box(3), box(2), {"joint_names": ["a", "b"]}).moved_to(env, signature, ConnectorsSpec())
+        config(box(3), box(2), {"joint_names": ["a", "b"]}).moved_to(env, signature, ConnectorsSpec())
 
 
 def test_the_actor_neither_sees_nor_needs_the_critics_group(tmp_path):
-    untrained(blueprint(spaces.Dict(policy=box(3), critic=box(9)), box(2)), 0).write(
+    untrained(config(spaces.Dict(policy=box(3), critic=box(9)), box(2)), 0).write(
         tmp_path / "policy.safetensors"
     )
     policy = load_policy(tmp_path / "policy.safetensors")

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces
-from rollwright.data.arrays import beside, cast, clamp, namespace, stack, where_rows
+from rollwright.data.arrays import cast, clamp, namespace, stack, to_device, where_rows
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe, tree_space
 from rollwright.data.trees import Array, Tree, leaf_at
@@ -43,7 +43,7 @@ class BoxConnector(Connector):
         for index, (low, high) in self.bounds.items():
             actions = leaves[index]
             if type(low) is not type(actions):
-                low, high = self.bounds[index] = beside(low, actions), beside(high, actions)
+                low, high = self.bounds[index] = to_device(low, actions), to_device(high, actions)
             leaves[index] = cast(
                 self.change(index, actions, low, high, context), self.layout.spaces[index].dtype.name
             )
@@ -93,7 +93,7 @@ class DeltaToAbsolute(BoxConnector):
         return spaces.Box(-1, 1, leaf.shape, np.float32)
 
     def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
-        self.scale = beside(self.scale, actions)
+        self.scale = to_device(self.scale, actions)
         position, moves = leaf_at(context.observation, self.position), clamp(actions, -1, 1) * self.scale
         if self.chunked:
             position, moves = position[:, None], moves.cumsum(1) if self.cumulative else moves

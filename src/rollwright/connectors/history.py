@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.connectors.structure import Flatten
-from rollwright.data.arrays import beside, cast, namespace, where_rows
+from rollwright.data.arrays import cast, namespace, to_device, where_rows
 from rollwright.data.context import Context
 from rollwright.data.layout import repeat_space
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
@@ -70,7 +70,7 @@ class Previous(Connector):
         any_leaf = next(named_leaves(data))[1]
         for key, space in self.added.items():
             if context.last_action is None:
-                value = beside(np.zeros((len(any_leaf), *(space.shape or ())), np.float32), any_leaf)
+                value = to_device(np.zeros((len(any_leaf), *(space.shape or ())), np.float32), any_leaf)
             elif key == "previous_action":
                 value = self._flatten(context.last_action, context)
             elif context.last_reward is None:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from rollwright.connectors.connector import State
-from rollwright.data.arrays import beside, cast, to_host
+from rollwright.data.arrays import cast, to_device, to_host
 from rollwright.data.trees import Array
 
 
@@ -43,7 +43,7 @@ class Moments:
             return other if other.count else self
         mean, variance = self.mean, self.variance
         if not isinstance(other.mean, np.ndarray | np.generic):
-            mean, variance = beside(mean, other.mean), beside(variance, other.mean)
+            mean, variance = to_device(mean, other.mean), to_device(variance, other.mean)
         share = other.count / (self.count + other.count)
         gap = other.mean - mean
         pooled = (1 - share) * variance + share * other.variance + share * (1 - share) * gap**2

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces, State, join_states, state_under
 from rollwright.connectors.moments import Moments
-from rollwright.data.arrays import beside, cast, clamp, namespace
+from rollwright.data.arrays import cast, clamp, namespace, to_device
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, tree_space
 from rollwright.data.trees import Array, Tree
@@ -43,7 +43,7 @@ class RunningScale:
 
     def scale(self, rows: Array) -> Array:
         if type(rows) is not type(self.shift):
-            self.shift, self.factor = beside(self.shift, rows), beside(self.factor, rows)
+            self.shift, self.factor = to_device(self.shift, rows), to_device(self.factor, rows)
         return (cast(rows, "float32") - self.shift) * self.factor
 
     def _adopt(self, moments: Moments) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces
-from rollwright.data.arrays import beside, cast
+from rollwright.data.arrays import cast, to_device
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe, is_camera, tree_space
 from rollwright.data.trees import Array, Tree
@@ -38,8 +38,8 @@ class Resize(Connector):
         leaves = self.layout.flatten(data)
         for index, weights in self.weights.items():
             rows, columns = self.weights[index] = (
-                beside(weights[0], leaves[index]),
-                beside(weights[1], leaves[index]),
+                to_device(weights[0], leaves[index]),
+                to_device(weights[1], leaves[index]),
             )
             leaves[index] = _resized(leaves[index], rows, columns)
         return self.layout.unflatten(leaves)

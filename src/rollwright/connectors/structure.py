@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces
-from rollwright.data.arrays import beside, cast, namespace
+from rollwright.data.arrays import cast, namespace, to_device
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, require_finite
 from rollwright.data.layout import Layout, is_camera, space_tree, tree_space
@@ -65,7 +65,7 @@ class Flatten(Connector):
         for place, (index, hot) in enumerate(self.parts):
             flat = leaves[index].reshape(count, -1)
             if hot is not None and type(hot[0]) is not type(flat):  # once: a copy to a device waits for it
-                hot = beside(hot[0], flat), beside(hot[1], flat)
+                hot = to_device(hot[0], flat), to_device(hot[1], flat)
                 self.parts[place] = index, hot
             columns.append(flat if hot is None else flat[:, hot[0]] == hot[1])
         if not columns:

@@ -26,7 +26,7 @@ def to_host(array: Array) -> np.ndarray:
     return array.detach().cpu().numpy() if is_tensor(array) else np.asarray(array)
 
 
-def beside(values: Array, reference: Array) -> Array:
+def to_device(values: Array, reference: Array) -> Array:
     """`values` on the device of `reference`; no copy when they are there already."""
     if isinstance(reference, np.ndarray):
         return to_host(values)
@@ -68,7 +68,7 @@ def clamp(array: Array, low: Any, high: Any) -> Array:
 
 def where_rows(mask: Array, chosen: Array, other: Array) -> Array:
     """The rows of `chosen` where the (N,) mask is set, else those of `other`."""
-    return namespace(other).where(beside(mask, other).reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
+    return namespace(other).where(to_device(mask, other).reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
 
 
 def discounted_sums(values: Array, discounts: Array, *, backward: bool) -> Array:

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from rollwright.data.arrays import beside, namespace, zeros
+from rollwright.data.arrays import namespace, to_device, zeros
 from rollwright.data.columns import ColumnShape
 from rollwright.data.episode import Episode
 from rollwright.data.trees import Array, Tree, map_tree
@@ -83,7 +83,7 @@ class Batch:
 
         def pad(leaf: Array) -> Array:
             padded = zeros((*mask.shape, *leaf.shape[1:]), leaf)
-            padded[beside(mask, leaf)] = leaf
+            padded[to_device(mask, leaf)] = leaf
             return padded
 
         return map_tree(pad, self.build()), mask

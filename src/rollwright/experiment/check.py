@@ -16,8 +16,8 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors import descendants
 from rollwright.experiment.executors.channel import Channel, wait_for_any
 from rollwright.experiment.executors.local.endings import describe_exit
-from rollwright.experiment.file.plan import Piece, Plan, PlannedRun, read_experiment_file
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.plan import Plan, PlannedRun, RunId, read_experiment_file
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.printing import say
 from rollwright.experiment.run.checks import check_job
 from rollwright.robot.server.check import check_robot_file, is_robot_file
@@ -55,7 +55,7 @@ def _describe(plan: Plan, run: PlannedRun) -> str:
     line = f"{run.name}: seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
     if run.source is None:
         return line
-    sources = (plan.source_of(Piece(run.name, seed)) for seed in seeds)
+    sources = (plan.source_of(RunId(run.name, seed)) for seed in seeds)
     return f"{line}; uses the checkpoint of {', '.join(map(str, sources))}"
 
 
@@ -110,7 +110,7 @@ def _watch_check(plan: Plan, run: PlannedRun, command: Channel) -> int:
 
 
 def _check_run(plan: Plan, run: PlannedRun) -> int:
-    job = Job(
+    job = RunConfig(
         experiment=plan.name,
         name=run.name,
         seed=run.spec.seeds[0],

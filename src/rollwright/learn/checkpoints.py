@@ -17,7 +17,7 @@ RECENT_EPISODES = 100
 
 
 @dataclass
-class Standing:
+class TrainState:
     """How far a training has come. Steps are env ticks."""
 
     steps: int = 0
@@ -44,7 +44,7 @@ class Checkpoints:
         self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice
         self._saved_at = time.monotonic()
 
-    def keep(self, state: State, standing: Standing, step: int) -> None:
+    def keep(self, state: State, standing: TrainState, step: int) -> None:
         """Take the state after the rollout that ended at `step`.
 
         Steps collected since then aren't learned from yet, so a resume must not count them as done.
@@ -71,7 +71,7 @@ class Checkpoints:
         if self._unsaved_best is not None:  # first, since the last one records that it exists
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None
-        standing = {**self.last.progress.get("standing", vars(Standing())), "duration_s": duration_s}
+        standing = {**self.last.progress.get("standing", vars(TrainState())), "duration_s": duration_s}
         timers = {path: stats.to_json() for path, stats in self._timers.items()}
         replace(self.last, progress={"standing": standing, "timers": timers}).write(self._folder / LAST)
         self._saved_at = time.monotonic()

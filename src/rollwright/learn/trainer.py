@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv
-from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, Standing
+from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, TrainState
 from rollwright.learn.ppo.assembly import build_parts
-from rollwright.learn.ppo.learner import Learner, Lesson
+from rollwright.learn.ppo.learner import Learner, UpdateResult
 from rollwright.learn.ppo.mlp import MlpModel
 from rollwright.learn.ppo.model import Sampler
 from rollwright.learn.spec import TrainSpec
@@ -49,9 +49,9 @@ class Training:
         folder: Path,
         pulse: Callable[[], None] = lambda: None,
     ) -> None:
-        self.standing = Standing(**start.progress.get("standing", {}))
+        self.standing = TrainState(**start.progress.get("standing", {}))
         self.checkpoints = Checkpoints(folder, start, spec.checkpoint_interval_s)
-        self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.blueprint.chunk or 1
+        self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.config.chunk or 1
         self._parts = parts = build_parts(start, spec, env.device)
         self._loop = RolloutLoop(env, parts.agent, training=True, pulse=pulse)
         self._loop.ticks = self.standing.steps
@@ -62,7 +62,7 @@ class Training:
         self._learner = Learner(parts.model, parts.training, spec, env.num_envs, env.has_final_observations)
         self._began: float | None = None  # when training would have begun, had it never paused
 
-    def update_standing(self) -> Standing:
+    def update_standing(self) -> TrainState:
         self.standing.steps = self._loop.ticks
         if self._began is not None:
             self.standing.duration_s = time.monotonic() - self._began
@@ -75,10 +75,10 @@ class Training:
         self._began = time.monotonic() - self.standing.duration_s
         try:
             with threadpool_limits(1 if small else None, "blas"):
-                for step, lesson in self._overlapped() if self._spec.overlap else self._in_turn():
-                    self._report(lesson, step, stats)
+                for step, result in self._overlapped() if self._spec.overlap else self._in_turn():
+                    self._report(result, step, stats)
                     # A checkpoint holds no rows, so a resume must go back to before those that wait.
-                    if not lesson.waiting or step >= self._spec.steps:
+                    if not result.waiting or step >= self._spec.steps:
                         with _in_update_after(step):
                             self.checkpoints.keep(self._parts.get_state(), self.standing, step)
                     self.checkpoints.write_if_due(self.standing.duration_s)
@@ -95,14 +95,14 @@ class Training:
             )
         return self.checkpoints.last
 
-    def _in_turn(self) -> Iterator[tuple[int, Lesson]]:
+    def _in_turn(self) -> Iterator[tuple[int, UpdateResult]]:
         while self._loop.ticks < self._spec.steps:
             learn = self._collect(self._sampler())
             self._env.set_learning(True)
             yield learn()
             self._env.set_learning(False)
 
-    def _overlapped(self) -> Iterator[tuple[int, Lesson]]:
+    def _overlapped(self) -> Iterator[tuple[int, UpdateResult]]:
         pool = ThreadPoolExecutor(1, "learner")
         try:
             learn = self._collect(self._sampler()) if self._loop.ticks < self._spec.steps else None
@@ -123,7 +123,7 @@ class Training:
     def _sampler(self) -> Sampler:
         return self._parts.model.sampler(self._rollout_steps(), self._random(_NOISE))
 
-    def _collect(self, sampler: Sampler) -> Callable[[], tuple[int, Lesson]]:
+    def _collect(self, sampler: Sampler) -> Callable[[], tuple[int, UpdateResult]]:
         """Collect a rollout, and return the work of learning from it."""
         remaining, random = 1 - self._loop.ticks / self._spec.steps, self._random(_MINIBATCHES)
         self._parts.agent.policy = sampler
@@ -131,7 +131,7 @@ class Training:
         self.standing.rollouts += 1
         step = self._loop.ticks
 
-        def learn() -> tuple[int, Lesson]:
+        def learn() -> tuple[int, UpdateResult]:
             insist = step >= self._spec.steps and not self.standing.updates
             with _in_update_after(step):
                 # Taken out of the list, so that its memory is free before the next rollout is collected.
@@ -139,24 +139,24 @@ class Training:
 
         return learn
 
-    def _report(self, lesson: Lesson, step: int, stats: StatsReporter) -> None:
+    def _report(self, result: UpdateResult, step: int, stats: StatsReporter) -> None:
         standing = self.update_standing()
-        standing.learned += lesson.learned
-        standing.masked += lesson.masked
-        standing.updates += bool(lesson.losses)
-        standing.recent_returns = (standing.recent_returns + lesson.returns.tolist())[-RECENT_EPISODES:]
-        episodes = {"Reward": lesson.returns, "Episode Length": lesson.lengths}
-        if None not in lesson.successes:
-            episodes["Success Rate"] = np.array(lesson.successes, float)
+        standing.learned += result.learned
+        standing.masked += result.masked
+        standing.updates += bool(result.losses)
+        standing.recent_returns = (standing.recent_returns + result.returns.tolist())[-RECENT_EPISODES:]
+        episodes = {"Reward": result.returns, "Episode Length": result.lengths}
+        if None not in result.successes:
+            episodes["Success Rate"] = np.array(result.successes, float)
         values = {
             **self._env.take_stats(),
             **{f"Rollout/{name}": column.mean() for name, column in episodes.items() if len(column)},
-            **lesson.losses,
+            **result.losses,
             "Rollout/Steps Per Second": standing.steps / standing.duration_s,
             "Steps/Executed": step,
             "Steps/Learned": standing.learned,
             "Steps/Masked": standing.masked,
-            "Steps/Waiting": lesson.waiting,
+            "Steps/Waiting": result.waiting,
             "Step": step,
             "Is Training": 1,
         }

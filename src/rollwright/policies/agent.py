@@ -38,7 +38,7 @@ def has_critic_group(space: spaces.Space) -> bool:
     return CRITIC_GROUP in keys and bool(keys & _ACTOR_GROUPS)
 
 
-class Wiring:
+class Pipelines:
     """The observation and action pipelines of one env, and the spaces that they show a policy.
 
     `network_input` are a network's own further pieces; `inputs` is then the space before them.
@@ -68,5 +68,5 @@ class Wiring:
 class Agent:
     """All that stands between an env's observation and its action."""
 
-    wiring: Wiring
+    pipelines: Pipelines
     policy: Policy

@@ -15,12 +15,12 @@ from rollwright.connectors.structure import Flatten
 from rollwright.data.layout import form
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.errors import UsageError
-from rollwright.policies.agent import LoneGroup, Wiring
+from rollwright.policies.agent import LoneGroup, Pipelines
 from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.spec import MlpSpec, TorchSpec
 
 
-class Blueprint(Schema):
+class PolicyConfig(Schema):
     """A network, its connectors, and the env that they were made for."""
 
     network: MlpSpec | TorchSpec = Field(discriminator="type")
@@ -60,10 +60,10 @@ class Blueprint(Schema):
         first = Flatten(keep_cameras=True) if isinstance(self.network, MlpSpec) else LoneGroup()
         return [first, *([Normalize()] if self.normalize_observations else [])]
 
-    def wiring(self) -> Wiring:
-        return Wiring(self.env_spaces(), self.connectors, self.network_input())
+    def pipelines(self) -> Pipelines:
+        return Pipelines(self.env_spaces(), self.connectors, self.network_input())
 
-    def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> Blueprint:
+    def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> PolicyConfig:
         """The same policy on another env, perhaps with more connectors. A misfit is a UsageError."""
         require_same_signature(self.signature, signature)
         connectors = ConnectorsSpec(
@@ -76,8 +76,8 @@ class Blueprint(Schema):
             require_similar_bounds(home.action, env.action)
             env = EnvSpaces(env.observation, home.action, env.chunk)  # a rescale must keep its meaning
         known = {**self.signature, **signature}
-        moved = Blueprint.for_env(env, known, self.network, connectors, self.normalize_observations)
-        made, here = self.wiring(), moved.wiring()
+        moved = PolicyConfig.for_env(env, known, self.network, connectors, self.normalize_observations)
+        made, here = self.pipelines(), moved.pipelines()
         for name, wanted, given in (
             ("observation", made.inputs, here.inputs),
             ("action", made.actions, here.actions),

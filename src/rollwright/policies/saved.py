@@ -25,7 +25,7 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
 from rollwright.policies.agent import Agent
-from rollwright.policies.config import Blueprint
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import MlpPolicy
 from rollwright.policies.spec import MlpSpec
@@ -38,7 +38,7 @@ _UNKNOWN = ("extra_forbidden", "union_tag_invalid")  # pydantic's words for an u
 class Checkpoint:
     """One safetensors file: arrays by name, and the rest as JSON in its header."""
 
-    blueprint: Blueprint
+    config: PolicyConfig
     state: State
     """Under the prefixes `network`, `observation`, `action`, `critic`, `training` and `optimizer`."""
     trained: bool
@@ -48,7 +48,7 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         header = {
             "format_version": FORMAT_VERSION,
-            "blueprint": self.blueprint.model_dump(mode="json"),
+            "blueprint": self.config.model_dump(mode="json"),
             "trained": self.trained,
             "progress": self.progress,
         }
@@ -67,7 +67,7 @@ class Checkpoint:
                 check_format_version(header, file)
                 state = {name: np.array(stored.get_tensor(name)) for name in stored.keys()}  # noqa: SIM118
             return cls(
-                Blueprint.model_validate(header["blueprint"]), state, header["trained"], header["progress"]
+                PolicyConfig.model_validate(header["blueprint"]), state, header["trained"], header["progress"]
             )
         except (
             safetensors.SafetensorError,
@@ -89,15 +89,15 @@ class Checkpoint:
 
         It takes and gives numpy. Without a torch `device`, the built-in network needs no torch.
         """
-        wiring, network = self.blueprint.wiring(), self.blueprint.network
-        wiring.set_state(self.state)
-        head = ActionHead(wiring.actions)
+        pipelines, network = self.config.pipelines(), self.config.network
+        pipelines.set_state(self.state)
+        head = ActionHead(pipelines.actions)
         if isinstance(network, MlpSpec) and device is None:
-            return Agent(wiring, MlpPolicy(network, state_under("network", self.state), head))
-        actor = self.module("actor", wiring.network_inputs, head.width)
+            return Agent(pipelines, MlpPolicy(network, state_under("network", self.state), head))
+        actor = self.module("actor", pipelines.network_inputs, head.width)
         from rollwright.policies.networks.torch_network import TorchPolicy
 
-        return Agent(wiring, TorchPolicy(actor, head, device or "cpu"))
+        return Agent(pipelines, TorchPolicy(actor, head, device or "cpu"))
 
     def module(self, tower: str, inputs: spaces.Space, outputs: int) -> Any:
         """The actor or the critic as a torch module."""
@@ -105,7 +105,7 @@ class Checkpoint:
         from rollwright.policies.networks.own_network import make_module
         from rollwright.policies.networks.torch_network import BuiltIn
 
-        network, weights = self.blueprint.network, state_under("network", self.state)
+        network, weights = self.config.network, state_under("network", self.state)
         if isinstance(network, MlpSpec):
             return BuiltIn(weights, tower, network.activation)
         return make_module(network, inputs, outputs, state_under(tower, weights))
@@ -116,7 +116,7 @@ class LoadedPolicy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._adapt(checkpoint.blueprint)
+        self._adapt(checkpoint.config)
 
     def reset(self) -> None:
         """Forget the episode so far. It matters only with connectors that remember, such as a frame stack."""
@@ -129,27 +129,27 @@ class LoadedPolicy:
             observation = {key: observation[key] for key in home.spaces if key in observation}
             if observation and len(observation) < len(home.spaces):
                 self._do_without(home, observation)
-        context, wiring = self._context, self._agent.wiring
+        context, pipelines = self._context, self._agent.pipelines
         context.observation = self._observations.stack([observation])
         context.last_reward = None if reward is None else np.array([reward])
         self._check(context.observation)
-        actions = self._agent.policy.act(wiring.observation(context.observation, context), context)
-        context.last_action = wiring.action(actions, context)
+        actions = self._agent.policy.act(pipelines.observation(context.observation, context), context)
+        context.last_action = pipelines.action(actions, context)
         context.starts = None
         return self._actions.split(context.last_action)[0]
 
     def _do_without(self, space: spaces.Dict, given: Mapping[str, Tree]) -> None:
         """Parts that the actor never reads, such as the critic's, may be left out."""
-        blueprint = self._checkpoint.blueprint
-        env = replace(blueprint.env_spaces(), observation=spaces.Dict([(key, space[key]) for key in given]))
+        config = self._checkpoint.config
+        env = replace(config.env_spaces(), observation=spaces.Dict([(key, space[key]) for key in given]))
         try:
-            self._adapt(blueprint.moved_to(env, {}, ConnectorsSpec()))
+            self._adapt(config.moved_to(env, {}, ConnectorsSpec()))
         except (KeyError, UsageError) as error:  # a connector looked for one of them
             raise UsageError(f"the observation lacks {sorted(space.keys() - given.keys())}") from error
 
-    def _adapt(self, blueprint: Blueprint) -> None:
-        env = blueprint.env_spaces()
-        self._agent = replace(self._checkpoint, blueprint=blueprint).agent()
+    def _adapt(self, config: PolicyConfig) -> None:
+        env = config.env_spaces()
+        self._agent = replace(self._checkpoint, config=config).agent()
         self._space = env.observation
         self._observations, self._actions = (
             Layout(env.observation, "observation"),

@@ -104,8 +104,8 @@ class Collector:
     def _storage(
         self, steps: int, rollout: Rollout
     ) -> tuple[Callable[[Tree], None], list[ObservationColumns]]:
-        context, wiring, critic = self._loop.context, self._loop.agent.wiring, self._critic
-        columns = [ObservationColumns(wiring.network_inputs, steps, stacks_frames(wiring.observation))]
+        context, pipelines, critic = self._loop.context, self._loop.agent.pipelines, self._critic
+        columns = [ObservationColumns(pipelines.network_inputs, steps, stacks_frames(pipelines.observation))]
         if critic:
             columns.append(ObservationColumns(critic.space, steps, frames_stacked=False))
 
@@ -133,6 +133,6 @@ class Collector:
     def _peek(self) -> Tree:
         """The critic's input for the observations that the last step gave."""
         context = replace(self._loop.context, peek=True)
-        pipeline = self._critic.pipeline if self._critic else self._loop.agent.wiring.observation
+        pipeline = self._critic.pipeline if self._critic else self._loop.agent.pipelines.observation
         with self._bootstrap:
             return pipeline(context.observation, context)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
-from rollwright.data.arrays import beside
+from rollwright.data.arrays import to_device
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.policies.agent import Agent
-from rollwright.rollout.nan_check import Watch
+from rollwright.rollout.nan_check import NanCheck
 from rollwright.timing import Timer
 
 _PULSE_S = 0.025
@@ -33,7 +33,7 @@ class RolloutLoop:
         self._pulse, self._next_pulse = pulse, 0.0
         self._starting_late: Array | None = None
         self._counted: tuple[Array, int] = (None, 0)
-        self._watch = None if env.device is None else Watch(env, agent.wiring)
+        self._nan_check = None if env.device is None else NanCheck(env, agent.pipelines)
         self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
         self._check_action = finite_check(env.action_space, "action")
         self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")
@@ -44,8 +44,8 @@ class RolloutLoop:
         context = self.context
         with self._reset_timer:
             context.observation = self.env.reset(slots, seeds)
-        if self._watch:
-            slots = beside(slots, next(named_leaves(context.observation))[1])
+        if self._nan_check:
+            slots = to_device(slots, next(named_leaves(context.observation))[1])
         if seeds is None and self.env.late_starts:
             self._starting_late = slots
             context.idle = slots if context.idle is None else context.idle | slots
@@ -53,8 +53,8 @@ class RolloutLoop:
             context.starts = slots if context.starts is None else context.starts | slots
         if seeds is not None and self.env.seedable:
             context.seeds = list(seeds)
-        if self._watch:
-            self._watch.note_reset(self.ticks, context.observation)
+        if self._nan_check:
+            self._nan_check.note_reset(self.ticks, context.observation)
             return
         try:
             self._check_observation(context.observation)
@@ -63,18 +63,18 @@ class RolloutLoop:
 
     def step(self, before: Callable[[Tree], None] | None = None) -> Step:
         """One action in every slot. `before` is given the policy's input, before the env moves."""
-        env, context, wiring = self.env, self.context, self.agent.wiring
+        env, context, pipelines = self.env, self.context, self.agent.pipelines
         whole, inference, env_step = self._timers
         ticks_before, first = self.ticks, not self._next_pulse
         if not first and time.monotonic() >= self._next_pulse:
             self._beat()
         try:
             with whole:
-                inputs = wiring.observation(context.observation, context)
+                inputs = pipelines.observation(context.observation, context)
                 with inference:
                     actions = self.agent.policy.act(inputs, context)
-                actions = wiring.action(actions, context)
-                if not self._watch:
+                actions = pipelines.action(actions, context)
+                if not self._nan_check:
                     self._check_action(actions)
                 if before is not None:
                     before(inputs)
@@ -83,8 +83,8 @@ class RolloutLoop:
                 with env_step:
                     env.send(actions)
                     step = env.receive()
-                if self._watch:
-                    self._watch.note_step(ticks_before + 1, inputs, actions, step)
+                if self._nan_check:
+                    self._nan_check.note_step(ticks_before + 1, inputs, actions, step)
                 self._advance(actions, step)
         except NumberError as fault:
             raise NumberError(f"at step {ticks_before + 1}: {fault}") from None
@@ -92,8 +92,8 @@ class RolloutLoop:
 
     def check_device(self) -> None:
         """On a device, raise now for a NaN in the steps since the last call. This waits for the device."""
-        if self._watch:
-            self._watch.check()
+        if self._nan_check:
+            self._nan_check.check()
 
     def _beat(self) -> None:
         self._next_pulse = time.monotonic() + _PULSE_S
@@ -105,7 +105,7 @@ class RolloutLoop:
             self._counted = step.ticks, int(step.ticks.sum())
         self.ticks += self._counted[1]
         all_known = step.missing is None and not step.late
-        if not self._watch:
+        if not self._nan_check:
             self._check_observation(step.observation)
             require_finite(step.reward if all_known else step.known_rewards(), "reward")
         context.observation, context.last_action = step.observation, actions

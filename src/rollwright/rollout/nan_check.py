@@ -13,18 +13,18 @@ from rollwright.data.finite import NumberError
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.interface import BatchedEnv, Step
-from rollwright.policies.agent import CRITIC_GROUP, Wiring, has_critic_group
+from rollwright.policies.agent import CRITIC_GROUP, Pipelines, has_critic_group
 
 
-class Watch:
+class NanCheck:
     """Notes each row's largest magnitude, which is one kernel a leaf, and looks at them all in `check`."""
 
-    def __init__(self, env: BatchedEnv, wiring: Wiring) -> None:
+    def __init__(self, env: BatchedEnv, pipelines: Pipelines) -> None:
         self._observation = Layout(env.observation_space, "observation")
-        self._inputs = Layout(wiring.network_inputs, "the policy's input")
+        self._inputs = Layout(pipelines.network_inputs, "the policy's input")
         self._action = Layout(env.action_space, "action")
         # As on the host, an observation may be infinite unless it is flattened for an actor or a critic.
-        self._flattens = any(isinstance(piece, Flatten) for piece in wiring.observation.pieces)
+        self._flattens = any(isinstance(piece, Flatten) for piece in pipelines.observation.pieces)
         self._critic_leaves = {
             name
             for name, path in zip(self._observation.names, self._observation.paths, strict=True)

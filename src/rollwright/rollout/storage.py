@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack
-from rollwright.data.arrays import beside, namespace, zeros
+from rollwright.data.arrays import namespace, to_device, zeros
 from rollwright.data.layout import Layout, is_camera
 from rollwright.data.trees import Array, Tree
 
@@ -22,9 +22,11 @@ class StackedFrames:
         count, self._depth, *picture = first.shape
         self._frames = zeros((self._depth - 1 + steps, count, *picture), first)
         self._frames[: self._depth] = first.swapaxes(0, 1)
-        self._reach = beside(np.full((steps, count), self._depth - 1), first)  # how far back the episode goes
-        self._rows = beside(np.arange(steps * count).reshape(steps, count), first)
-        self._ages = beside(np.arange(self._depth - 1, -1, -1), first)
+        self._reach = to_device(
+            np.full((steps, count), self._depth - 1), first
+        )  # how far back the episode goes
+        self._rows = to_device(np.arange(steps * count).reshape(steps, count), first)
+        self._ages = to_device(np.arange(self._depth - 1, -1, -1), first)
 
     @property
     def shape(self) -> tuple[int, ...]:

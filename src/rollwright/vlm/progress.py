@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import beside, cast
+from rollwright.data.arrays import cast, to_device
 from rollwright.data.trees import Tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.timing import Timer
@@ -104,9 +104,9 @@ class ProgressReward(EpisodicWrapper):
             infos[slot]["reward_missing"] = True
         return replace(
             step,
-            reward=reward if self.device is None else cast(beside(reward, step.reward), "float32"),
+            reward=reward if self.device is None else cast(to_device(reward, step.reward), "float32"),
             infos=infos,
-            missing=beside(missing, step.reward) if missing.any() else None,
+            missing=to_device(missing, step.reward) if missing.any() else None,
             late=late or None,
         )
 

@@ -26,7 +26,7 @@ from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes, list_files, pack
 from rollwright.experiment.executors.ray.sources import pack_sources
 from rollwright.experiment.file.plan import read_experiment_file
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.runner import Options, run_experiment
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
@@ -135,7 +135,7 @@ def test_hardware_on_a_node_stands_still_until_the_command_can_know_of_it(tmp_pa
     here, cleared = Workspace(tmp_path), tmp_path / "cleared"
     policy = {"type": "random", "allow_untrained": True}
     spec = {"env": {"target": "troubled:arm"}, "policy": policy, "evaluate": {"episodes": 1}}
-    job = Job(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
+    job = RunConfig(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
     with contextlib.closing(LocalExecutor(1)) as executor:
         executor.start(Order(job, here.folder("arm"), clearance=str(cleared)))
         news = []

@@ -8,7 +8,7 @@ import pytest
 from rollwright.config.document import parse_document
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.errors import UsageError
-from rollwright.experiment.file.plan import Piece, read_experiment_file
+from rollwright.experiment.file.plan import RunId, read_experiment_file
 from rollwright.experiment.file.schema import experiment_schema
 from rollwright.experiment.file.starter import SCHEMA_FILE, write_starter
 from rollwright.experiment.output.folder import take_output
@@ -37,7 +37,7 @@ def test_own_values_win_over_shared_and_overrides_over_both(read):
     plan = read(runs, "shared.env.num_envs=4", "runs.c.env.num_envs=3")
     assert [run.spec.env.num_envs for run in plan.runs.values()] == [4, 2, 3]
     assert plan.runs["b"].spec.env.kwargs == {"sutton_barto_reward": True}
-    assert plan.name == "night" and plan.pieces()[0] == Piece("a", 0)
+    assert plan.name == "night" and plan.pieces()[0] == RunId("a", 0)
     assert plan.notes == ["shared.env.num_envs=4 does not change b, c: a run's own value wins over `shared`"]
 
 
@@ -129,8 +129,8 @@ def test_a_run_uses_each_checkpoint_of_a_sweep_by_the_same_seed_or_else_the_firs
         f"a: {{{TRAIN}, seeds: [1, 2], sweep: {{train.gamma: [0.9, 0.8]}}}}\n"
         "b: {seeds: [2, 7], policy: {type: checkpoint, run: a}}"
     )
-    assert plan.source_of(Piece("b-gamma=0.8", 2)) == Piece("a-gamma=0.8", 2)
-    assert plan.source_of(Piece("b-gamma=0.9", 7)) == Piece("a-gamma=0.9", 1)
+    assert plan.source_of(RunId("b-gamma=0.8", 2)) == RunId("a-gamma=0.8", 2)
+    assert plan.source_of(RunId("b-gamma=0.9", 7)) == RunId("a-gamma=0.9", 1)
 
 
 @pytest.mark.parametrize(("only", "message"), [("pop", "did you mean 'ppo'"), ("ppo:3", "seeds are 1, 2")])
@@ -147,7 +147,7 @@ def test_the_stored_copy_has_the_overrides_applied(read, tmp_path):
 
 
 def test_runs_that_share_a_robot_go_one_at_a_time_however_they_spell_it():
-    pieces = [Piece("a", 0), Piece("a", 1), Piece("b", 0), Piece("other", 0), Piece("sim", 0)]
+    pieces = [RunId("a", 0), RunId("a", 1), RunId("b", 0), RunId("other", 0), RunId("sim", 0)]
     remotes = {"a": "localhost:5", "b": "127.0.0.1:5", "other": "127.0.0.1:6"}
     schedule = Schedule(list(pieces), 8, {}, {run: robot_addresses(at) for run, at in remotes.items()})
     assert schedule.take_startable() == [pieces[0], pieces[3], pieces[4]]

@@ -16,7 +16,7 @@ import pytest
 
 from rollwright import timing
 from rollwright.events import read_scalars
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.policies.saved import Checkpoint
 from rollwright.results.folder import RunFolder
@@ -28,7 +28,7 @@ CURVE = list(range(64, 2049, 64))
 
 def attempt(here, keys, *, resume):
     timing.reset()
-    job = Job(experiment="night", name="a", seed=0, spec={**WALK, **keys}, source_dir=str(here.path))
+    job = RunConfig(experiment="night", name="a", seed=0, spec={**WALK, **keys}, source_dir=str(here.path))
     perform(job, RunFolder(here.folder("a")), tally := Tally(), lambda progress: None, resume)
     return tally
 
@@ -40,7 +40,7 @@ def test_an_interrupt_just_after_an_episode_is_stored_still_counts_it(tmp_path, 
 
     monkeypatch.setattr(RunFolder, "append_episode", store_and_interrupt)
     here, tally = Workspace(tmp_path), Tally()
-    job = Job(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
+    job = RunConfig(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
     with pytest.raises(KeyboardInterrupt):
         perform(job, RunFolder(here.folder("a")), tally, lambda progress: None, False)
     assert (tally.episodes, tally.steps) == (1, here.episodes("a")[0]["length"])

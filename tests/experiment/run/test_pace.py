@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rollwright.compare.folders import read_folder
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run import pace
 from rollwright.experiment.run.perform import Tally, perform
 from rollwright.results.folder import RunFolder
@@ -56,7 +56,7 @@ def test_a_run_has_a_pace_unless_its_timers_cover_an_earlier_attempt(monkeypatch
     monkeypatch.setattr(pace, "_LEAST_SAMPLES", 2)
     monkeypatch.setattr("rollwright.rollout.loop._PULSE_S", 0)
     spec = {"env": {"id": "CartPole-v1"}, "train": {"steps": 64}, "evaluate": {"episodes": 2}}
-    job, folder = Job(experiment="e", name="a", seed=0, spec=spec, source_dir="."), RunFolder(tmp_path)
+    job, folder = RunConfig(experiment="e", name="a", seed=0, spec=spec, source_dir="."), RunFolder(tmp_path)
     first, resumed = Tally(), Tally()
     perform(job, folder, first, lambda _: None, resume=False)
     folder.episodes.unlink()

@@ -12,7 +12,7 @@ from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.adapters.onnx.policy import OnnxPolicy
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
-from rollwright.policies.config import Blueprint
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.export.connectors import Translation
 from rollwright.policies.export.exporter import export_policy
 from rollwright.policies.networks.head import ActionHead
@@ -41,19 +41,19 @@ def save(folder, env, observation=(), action=(), activation="tanh", normalize=Tr
     """A checkpoint with random weights, and with statistics of the observation space."""
     network = MlpSpec(hidden=[16, 8], activation=activation)
     listed = ConnectorsSpec(observation=list(observation), action=list(action))
-    blueprint = Blueprint.for_env(env, {"joint_names": ["a", "b", "c"]}, network, listed, normalize)
-    wiring, inputs = blueprint.wiring(), Layout(env.observation, "observation")
+    config = PolicyConfig.for_env(env, {"joint_names": ["a", "b", "c"]}, network, listed, normalize)
+    pipelines, inputs = config.pipelines(), Layout(env.observation, "observation")
     env.observation.seed(0)
-    wiring.observation(
+    pipelines.observation(
         inputs.stack([env.observation.sample() for _ in range(32)]), context(32, training=True)
     )
     weights = initial_weights(
-        network, wiring.network_inputs, wiring.network_inputs, ActionHead(wiring.actions), 0
+        network, pipelines.network_inputs, pipelines.network_inputs, ActionHead(pipelines.actions), 0
     )
     weights["actor.2.weight"] *= 150
     weights |= {name: bias + np.float32(0.1) for name, bias in weights.items() if name.endswith("bias")}
     path = folder / "last.safetensors"
-    Checkpoint(blueprint, wiring.get_state() | join_states(network=weights), trained, {}).write(path)
+    Checkpoint(config, pipelines.get_state() | join_states(network=weights), trained, {}).write(path)
     return path
 
 

@@ -19,10 +19,10 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import build_policy, open_env
 from rollwright.learn.ppo.assembly import untrained
-from rollwright.policies.config import Blueprint
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 from tests.policies.playing import context
@@ -39,12 +39,12 @@ def camera(*shape):
 
 def built_in(observation):
     return untrained(
-        Blueprint.for_env(EnvSpaces(observation, ACTIONS), {}, MlpSpec(), ConnectorsSpec(), False), 0
+        PolicyConfig.for_env(EnvSpaces(observation, ACTIONS), {}, MlpSpec(), ConnectorsSpec(), False), 0
     )
 
 
 def act(agent, space, rows):
-    inputs = agent.wiring.observation(Layout(space, "observation").stack(rows), context(len(rows)))
+    inputs = agent.pipelines.observation(Layout(space, "observation").stack(rows), context(len(rows)))
     return agent.policy.act(inputs, context(len(rows)))
 
 
@@ -179,7 +179,7 @@ def test_a_network_that_changes_its_input_learns_from_what_it_saw(tmp_path):
 def test_the_seed_decides_the_first_weights_and_only_a_file_counts_as_trained(tmp_path):
     def build(seed, **more):
         spec = {"env": CARTPOLE, "policy": own("Linear", **more), "train": TRAIN}
-        job = Job(experiment="test", name="run", seed=seed, spec=spec, source_dir=str(tmp_path))
+        job = RunConfig(experiment="test", name="run", seed=seed, spec=spec, source_dir=str(tmp_path))
         return build_policy(job, open_env(job))
 
     one, same, other = (build(seed).state["network.actor.weight"] for seed in (1, 1, 2))
@@ -222,10 +222,8 @@ def test_a_checkpoint_cant_name_a_function_to_call(tmp_path):
         run(tmp_path, {"env": CARTPOLE, "policy": own("Linear"), "train": TRAIN})[1].path
     )
     change = {"target": "os:makedirs", "kwargs": {"name": str(tmp_path / "made")}}
-    blueprint = stored.blueprint.model_copy(
-        update={"network": stored.blueprint.network.model_copy(update=change)}
-    )
-    replace(stored, blueprint=blueprint).write(tmp_path / "changed.safetensors")
+    config = stored.config.model_copy(update={"network": stored.config.network.model_copy(update=change)})
+    replace(stored, config=config).write(tmp_path / "changed.safetensors")
     with pytest.raises(UsageError, match=r"not a subclass of torch\.nn\.Module"):
         load_policy(tmp_path / "changed.safetensors")
     assert not (tmp_path / "made").exists()

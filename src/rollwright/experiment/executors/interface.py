@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.results.folder import RunFolder
 
 
@@ -14,7 +14,7 @@ from rollwright.results.folder import RunFolder
 class Order:
     """Perform one job into one folder."""
 
-    job: Job
+    job: RunConfig
     path: Path
     resume: bool = False
     trace: bool = False
@@ -35,7 +35,7 @@ class Order:
 
     @classmethod
     def from_json(cls, sent: dict[str, Any]) -> Order:
-        return cls(**{**sent, "job": Job.model_validate(sent["job"]), "path": Path(sent["path"])})
+        return cls(**{**sent, "job": RunConfig.model_validate(sent["job"]), "path": Path(sent["path"])})
 
 
 @dataclass(frozen=True)

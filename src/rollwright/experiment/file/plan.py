@@ -49,7 +49,7 @@ class PlannedRun:
 
 
 @dataclass(frozen=True)
-class Piece:
+class RunId:
     """One run with one seed."""
 
     name: str
@@ -69,23 +69,23 @@ class Plan:
     notes: Sequence[str]
     """Things that are allowed but may surprise."""
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[RunId]:
         """In the file's order."""
-        return [Piece(name, seed) for name, run in self.runs.items() for seed in run.spec.seeds]
+        return [RunId(name, seed) for name, run in self.runs.items() for seed in run.spec.seeds]
 
-    def source_of(self, piece: Piece) -> Piece | None:
+    def source_of(self, piece: RunId) -> RunId | None:
         """Whose checkpoint `piece` uses: that of the same seed, or else of the other run's first."""
         if (source := self.runs[piece.name].source) is None:
             return None
         seeds = self.runs[source].spec.seeds
-        return Piece(source, piece.seed if piece.seed in seeds else seeds[0])
+        return RunId(source, piece.seed if piece.seed in seeds else seeds[0])
 
-    def select(self, only: Sequence[str]) -> list[Piece]:
+    def select(self, only: Sequence[str]) -> list[RunId]:
         """The pieces that any `RUN[:SEED]` names, or all of them. A sweep's name stands for its runs."""
         chosen = {piece for pattern in only for piece in self._matching(pattern)}
         return [piece for piece in self.pieces() if not only or piece in chosen]
 
-    def _matching(self, pattern: str) -> list[Piece]:
+    def _matching(self, pattern: str) -> list[RunId]:
         name, colon, seed = pattern.partition(":")
         named = [piece for piece in self.pieces() if name in (piece.name, self.runs[piece.name].written_as)]
         if not named:

@@ -90,7 +90,7 @@ class RunSpec(Schema):
         return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
 
 
-class Job(Schema):
+class RunConfig(Schema):
     """All that one run with one seed needs, as JSON, so that it can go to any process or machine."""
 
     experiment: str

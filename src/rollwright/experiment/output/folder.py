@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from rollwright.config.writer import as_yaml
 from rollwright.errors import UsageError
-from rollwright.experiment.file.plan import Piece, Plan
+from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.files import write_whole
 from rollwright.results import locks
@@ -33,14 +33,14 @@ class Output:
     path: Path
     locks: list[int]
     is_new: bool
-    completed: set[Piece]
+    completed: set[RunId]
 
-    def folder(self, piece: Piece) -> RunFolder:
+    def folder(self, piece: RunId) -> RunFolder:
         return RunFolder.of(self.path, piece.name, piece.seed)
 
 
 @contextlib.contextmanager
-def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bool) -> Iterator[Output]:
+def take_output(path: Path, plan: Plan, only: Sequence[RunId] | None, resume: bool) -> Iterator[Output]:
     """Hold the whole folder, or with `only` just those runs' folders, and record the plan in it."""
     adds = resume or only is not None
     _check(path, plan, adds)  # before anything is written there, a lock included
@@ -58,7 +58,7 @@ def take_output(path: Path, plan: Plan, only: Sequence[Piece] | None, resume: bo
             descriptors.append(held.enter_context(locks.claim(folder)))
             if not resume and _holds_work(folder):
                 raise UsageError(f"{folder} exists and is never overwritten; add --resume to continue it")
-        runs = {Piece(run.name, run.seed): run for run in read_experiment(path).runs}
+        runs = {RunId(run.name, run.seed): run for run in read_experiment(path).runs}
         for piece in only or runs:
             if runs[piece].foreign:  # continued, its episodes and checkpoint would pass for this run's
                 raise UsageError(f"{runs[piece].damage}; move that folder away to run {piece} anew")

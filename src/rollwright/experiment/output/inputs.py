@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.errors import UsageError
-from rollwright.experiment.file.plan import Piece, Plan
+from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.output.folder import Output
 from rollwright.experiment.printing import say
@@ -35,7 +35,7 @@ def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:
             write_json(folder.inputs, {"format_version": FORMAT_VERSION, "sha256": digests})
 
 
-def check_stored_work(plan: Plan, output: Output, pieces: Sequence[Piece]) -> None:
+def check_stored_work(plan: Plan, output: Output, pieces: Sequence[RunId]) -> None:
     """Refuse to go on from work that another policy did, and warn where other code did it."""
     anew = {
         piece for piece in pieces if piece not in output.completed and not _has_work(output.folder(piece))
@@ -46,7 +46,7 @@ def check_stored_work(plan: Plan, output: Output, pieces: Sequence[Piece]) -> No
                 f"{source} would be trained anew, but {piece} was made with its earlier checkpoint; "
                 f"delete {output.folder(piece).path} too"
             )
-    users: dict[str, list[Piece]] = {}
+    users: dict[str, list[RunId]] = {}
     for piece in pieces:
         for name in _changed_code(output.folder(piece), plan.runs[piece.name].spec, plan.source_dir):
             users.setdefault(name, []).append(piece)

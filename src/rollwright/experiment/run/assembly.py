@@ -15,11 +15,11 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.imports import find_modules_in
 from rollwright.learn.ppo.assembly import for_more_training, untrained
-from rollwright.policies.agent import Agent, Wiring
-from rollwright.policies.config import Blueprint
+from rollwright.policies.agent import Agent, Pipelines
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.interface import Policy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
@@ -30,31 +30,31 @@ from rollwright.timing.device import device_timing
 from rollwright.vlm.assembly import with_vlm
 
 
-def open_env(job: Job) -> BatchedEnv:
+def open_env(run: RunConfig) -> BatchedEnv:
     """The job's env, bare. Nothing has moved yet."""
-    find_modules_in(Path(job.source_dir))
-    random.seed(job.seed)  # for users' code that draws from the global generators
-    np.random.seed(job.seed)
-    spec, video = job.spec.env, job.spec.video
+    find_modules_in(Path(run.source_dir))
+    random.seed(run.seed)  # for users' code that draws from the global generators
+    np.random.seed(run.seed)
+    spec, video = run.spec.env, run.spec.video
     with blamed_on("env"):
         if spec.remote:
             from rollwright.robot.client.slot import RemoteSlot
 
             env: BatchedEnv = RemoteSlot(
-                spec.remote, chunk=spec.chunk, training=job.spec.train is not None, **spec.kwargs
+                spec.remote, chunk=spec.chunk, training=run.spec.train is not None, **spec.kwargs
             )
         else:
             if video and not video.cameras and spec.id:
                 spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
-            env = WorkerEnvs(spec) if spec.workers else make_envs(spec, job.seed)
+            env = WorkerEnvs(spec) if spec.workers else make_envs(spec, run.seed)
     env.seedable = env.seedable and spec.seedable
     return env
 
 
-def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
+def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
     """Add the task, the reward model, the planner and the success rule."""
-    spec = job.spec
-    if env.hardware and job.shares_env:
+    spec = run.spec
+    if env.hardware and run.shares_env:
         with blamed_on("env"):
             raise UsageError("several runs would move this real machine at once; use --jobs 1")
     if env.late_starts and spec.video:
@@ -74,33 +74,33 @@ def dress_env(env: BatchedEnv, job: Job, folder: Path) -> BatchedEnv:
     if spec.reward or spec.planner:  # they look at frames on the host
         env = on_host(env)
     with blamed_on("reward" if spec.reward else "planner"):
-        env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(job.source_dir))
+        env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(run.source_dir))
     return JudgeSuccess(env, spec.success) if spec.success else env
 
 
-def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
+def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
     """A network of ours as its checkpoint, from which training can go on; any other policy ready to act."""
-    spec, policy = job.spec, job.spec.policy
+    spec, policy = run.spec, run.spec.policy
     spaces = EnvSpaces(env.observation_space, env.action_space, spec.env.chunk)
     if not isinstance(policy, CheckpointSpec):
         with blamed_on("connectors"):
-            wiring = Wiring(spaces, spec.connectors)
+            pipelines = Pipelines(spaces, spec.connectors)
     with blamed_on("policy"):
         built: Checkpoint | Agent
         if isinstance(policy, MlpSpec | TorchSpec):
             normalize = spec.train is not None and spec.train.normalize_observations
-            blueprint = Blueprint.for_env(spaces, env.signature, policy, spec.connectors, normalize)
+            config = PolicyConfig.for_env(spaces, env.signature, policy, spec.connectors, normalize)
             built = untrained(
-                blueprint,
-                job.seed,
-                source_dir=Path(job.source_dir),
+                config,
+                run.seed,
+                source_dir=Path(run.source_dir),
                 to_train=bool(spec.train),
                 on_device=bool(env.device),
             )
         elif isinstance(policy, CheckpointSpec):
-            built = _loaded(job, policy, env, spaces)
+            built = _loaded(run, policy, env, spaces)
         else:
-            built = Agent(wiring, _ready_policy(job, wiring, env.num_envs))
+            built = Agent(pipelines, _ready_policy(run, pipelines, env.num_envs))
             built.policy.require_made_for(env.signature)
         aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
         if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
@@ -116,36 +116,36 @@ def build_policy(job: Job, env: BatchedEnv) -> Checkpoint | Agent:
         return built
 
 
-def for_evaluation(job: Job, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:
+def for_evaluation(run: RunConfig, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:
     """Evaluation reads every ending, so it runs on the host. A network still computes on its device."""
     if isinstance(policy, Checkpoint):
-        policy = policy.agent((job.spec.train and job.spec.train.device) or env.device)
+        policy = policy.agent((run.spec.train and run.spec.train.device) or env.device)
     return on_host(env), policy
 
 
-def device_timers(job: Job) -> AbstractContextManager[None]:
-    wanted = job.spec.device_timing
+def device_timers(run: RunConfig) -> AbstractContextManager[None]:
+    wanted = run.spec.device_timing
     return device_timing(nvtx=wanted == "nvtx") if wanted else nullcontext()
 
 
-def _loaded(job: Job, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
-    stored = Checkpoint.read(Path(job.source_dir, job.checkpoint or Path(str(policy.path)).expanduser()))
-    moved = replace(stored, blueprint=stored.blueprint.moved_to(spaces, env.signature, job.spec.connectors))
-    if (train := job.spec.train) is None:
+def _loaded(run: RunConfig, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
+    stored = Checkpoint.read(Path(run.source_dir, run.checkpoint or Path(str(policy.path)).expanduser()))
+    moved = replace(stored, config=stored.config.moved_to(spaces, env.signature, run.spec.connectors))
+    if (train := run.spec.train) is None:
         return moved
-    if train.normalize_observations and not stored.blueprint.normalize_observations:
+    if train.normalize_observations and not stored.config.normalize_observations:
         raise UsageError(
             "the checkpoint was trained without normalize_observations, so it can't be turned on now"
         )
     return for_more_training(moved, policy.initial_std)
 
 
-def _ready_policy(job: Job, wiring: Wiring, num_envs: int) -> Policy:
-    policy = job.spec.policy
+def _ready_policy(run: RunConfig, pipelines: Pipelines, num_envs: int) -> Policy:
+    policy = run.spec.policy
     if isinstance(policy, RandomSpec):
-        return RandomPolicy(wiring.actions, num_envs, job.seed)
+        return RandomPolicy(pipelines.actions, num_envs, run.seed)
     if isinstance(policy, CallableSpec):
         with blamed_on("policy", "target"):
-            return CallablePolicy(policy, wiring.inputs, wiring.actions, num_envs)
+            return CallablePolicy(policy, pipelines.inputs, pipelines.actions, num_envs)
     assert not isinstance(policy, MlpSpec | TorchSpec | CheckpointSpec)
-    return policy.build(wiring.inputs, wiring.actions, Path(job.source_dir))
+    return policy.build(pipelines.inputs, pipelines.actions, Path(run.source_dir))

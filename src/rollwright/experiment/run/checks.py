@@ -15,18 +15,18 @@ from rollwright.envs.conformance import check_conformance
 from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
-from rollwright.experiment.file.spec import Job
-from rollwright.experiment.run.assembly import build_policy, dress_env, for_evaluation, open_env
+from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.run.assembly import build_policy, for_evaluation, open_env, wrap_env
 from rollwright.learn.ppo.assembly import build_parts
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
 
 
-def check_job(job: Job) -> list[str]:
+def check_job(run: RunConfig) -> list[str]:
     """Lines that describe the job's env and policy, or a UsageError. A robot is asked, never moved."""
-    spec = job.spec
-    with closing(open_env(job)) as env, tempfile.TemporaryDirectory() as scratch:
+    spec = run.spec
+    with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
         if may_move := not (spec.env.remote or env.hardware):
             with blamed_on("env"):
@@ -35,17 +35,17 @@ def check_job(job: Job) -> list[str]:
             if spec.video and not spec.train:  # with training, dressing the env tries it
                 with blamed_on("video"):
                     try_render(on_host(env), spec.video)
-        with closing(dress_env(env, job, Path(scratch))) as dressed:
-            if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not job.checkpoint:
+        with closing(wrap_env(env, run, Path(scratch))) as dressed:
+            if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not run.checkpoint:
                 return [
                     *lines,
                     f"the policy comes from the run {spec.policy.run!r}, and is checked when it exists",
                 ]
-            policy = build_policy(job, env)
+            policy = build_policy(run, env)
             if spec.train and not isinstance(policy, Agent):
                 with blamed_on("train"):
                     build_parts(policy, spec.train, dressed.device)
-            hosted, agent = for_evaluation(job, env, policy)
+            hosted, agent = for_evaluation(run, env, policy)
             with closing(agent.policy), blamed_on("policy"):
                 _try_once(agent, hosted, may_move, spec.task)
         return [*lines, f"the {spec.policy.type} policy fits"]
@@ -62,7 +62,7 @@ def _try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -
         space.seed(0)
         context.observation = Layout(space, "observation").stack([space.sample()] * count)
     try:
-        actions = agent.policy.act(agent.wiring.observation(context.observation, context), context)
-        Layout(env.action_space, "action").conform(agent.wiring.action(actions, context), count)
+        actions = agent.policy.act(agent.pipelines.observation(context.observation, context), context)
+        Layout(env.action_space, "action").conform(agent.pipelines.action(actions, context), count)
     except ValueError as error:
         raise UsageError(f"on a {'first' if may_move else 'made-up'} observation: {error}") from error

@@ -10,13 +10,13 @@ from typing import Any
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import RollwrightError, blamed_on
 from rollwright.events import read_scalars
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import (
     build_policy,
     device_timers,
-    dress_env,
     for_evaluation,
     open_env,
+    wrap_env,
 )
 from rollwright.experiment.run.bookmark import Bookmark
 from rollwright.experiment.run.pace import Pace
@@ -64,7 +64,7 @@ class Progress:
 
 
 def perform(
-    job: Job, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
+    job: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
 ) -> None:
     """Do the job, or with `resume` the part that the folder lacks. The env is closed however it ends."""
     run = _Run(job, folder, tally, progress, Pace(), open_env(job))
@@ -81,7 +81,7 @@ def perform(
 
 @dataclass
 class _Run:
-    job: Job
+    job: RunConfig
     folder: RunFolder
     tally: Tally
     progress: Callable[[Progress], None]
@@ -91,7 +91,7 @@ class _Run:
     def perform(self, resume: bool) -> None:
         spec, folder = self.job.spec, self.folder
         self.tally.on_hardware = self.env.hardware
-        self.env = dress_env(self.env, self.job, folder.path)
+        self.env = wrap_env(self.env, self.job, folder.path)
         policy = build_policy(self.job, self.env)
         done = folder.read_episodes() if resume else []
         bookmark = Bookmark(folder, resume=bool(done))

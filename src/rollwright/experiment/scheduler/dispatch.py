@@ -11,8 +11,8 @@ from rollwright.errors import UsageError
 from rollwright.experiment.executors.interface import Ended, Executor, Notice, Order
 from rollwright.experiment.executors.interrupts import Interrupts
 from rollwright.experiment.executors.result import Account, Ending
-from rollwright.experiment.file.plan import Piece, Plan
-from rollwright.experiment.file.spec import Job
+from rollwright.experiment.file.plan import Plan, RunId
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.output import provenance
 from rollwright.experiment.output.folder import Output
 from rollwright.experiment.output.inputs import record_inputs
@@ -29,12 +29,12 @@ POLL_S = 0.1
 class Dispatch:
     plan: Plan
     output: Output
-    pieces: Sequence[Piece]
+    pieces: Sequence[RunId]
     """Those still to be done."""
     jobs: int
     resume: bool
     trace: bool
-    ended: dict[Piece, Ended] = field(default_factory=dict)
+    ended: dict[RunId, Ended] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         sources = {piece: source for piece in self.pieces if (source := self.plan.source_of(piece))}
@@ -95,9 +95,9 @@ class Dispatch:
                 self._elsewhere.remove(source)
                 self._schedule.end(source, (folder.read_result() or {}).get("status", "missing"))
 
-    def _order(self, piece: Piece) -> Order:
+    def _order(self, piece: RunId) -> Order:
         source, env = self.plan.source_of(piece), self._local_env(piece)
-        job = Job(
+        job = RunConfig(
             experiment=self.plan.name,
             name=piece.name,
             seed=piece.seed,
@@ -108,7 +108,7 @@ class Dispatch:
         )
         return Order(job, self.output.folder(piece).path.absolute(), self.resume, self.trace, self._git)
 
-    def _local_env(self, piece: Piece) -> str | None:
+    def _local_env(self, piece: RunId) -> str | None:
         env = self.plan.runs[piece.name].spec.env
         return env.id or env.target
 

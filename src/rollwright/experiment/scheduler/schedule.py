@@ -8,23 +8,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
-from rollwright.experiment.file.plan import Piece
+from rollwright.experiment.file.plan import RunId
 from rollwright.robot.protocol.addresses import is_this_machine, split_address
 
 
 @dataclass
 class Schedule:
-    waiting: list[Piece]
+    waiting: list[RunId]
     jobs: int
-    sources: Mapping[Piece, Piece]
+    sources: Mapping[RunId, RunId]
     """Whose checkpoint a piece uses."""
     robots: Mapping[str, frozenset[str]]
     """By run, the addresses of the robot that it drives."""
-    running: set[Piece] = field(default_factory=set)
-    statuses: dict[Piece, str] = field(default_factory=dict)
+    running: set[RunId] = field(default_factory=set)
+    statuses: dict[RunId, str] = field(default_factory=dict)
     """Of the pieces that have ended, here or in another command."""
 
-    def take_startable(self) -> list[Piece]:
+    def take_startable(self) -> list[RunId]:
         """Mark as running, and return, the earliest pieces that have a free job, robot and checkpoint."""
         busy = {address for piece in self.running for address in self.robots.get(piece.name, ())}
         started = []
@@ -39,18 +39,18 @@ class Schedule:
         self._remove(started)
         return started
 
-    def take_stranded(self) -> list[Piece]:
+    def take_stranded(self) -> list[RunId]:
         """Remove, and return, the pieces whose checkpoint will never come."""
         failed = {piece for piece, status in self.statuses.items() if status != "completed"}
         stranded = [piece for piece in self.waiting if self.sources.get(piece) in failed] if failed else []
         self._remove(stranded)
         return stranded
 
-    def end(self, piece: Piece, status: str) -> None:
+    def end(self, piece: RunId, status: str) -> None:
         self.running.discard(piece)
         self.statuses[piece] = status
 
-    def _remove(self, pieces: Iterable[Piece]) -> None:
+    def _remove(self, pieces: Iterable[RunId]) -> None:
         for piece in pieces:
             self.waiting.remove(piece)
 

@@ -20,8 +20,8 @@ from rollwright.imports import require
 from rollwright.learn.ppo.mlp import MlpModel
 from rollwright.learn.ppo.model import Model
 from rollwright.learn.spec import TrainSpec
-from rollwright.policies.agent import CRITIC_GROUP, Agent, Wiring, has_critic_group
-from rollwright.policies.config import Blueprint
+from rollwright.policies.agent import CRITIC_GROUP, Agent, Pipelines, has_critic_group
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights, layer_shapes, redrawn_as_torch_does
 from rollwright.policies.saved import Checkpoint
@@ -44,11 +44,11 @@ class Parts:
     def get_state(self) -> State:
         critic = self.critic.pipeline.get_state() if self.critic else {}
         pipelines = join_states(critic=critic, training=self.training.get_state())
-        return {**self.agent.wiring.get_state(), **pipelines, **self.model.get_state()}
+        return {**self.agent.pipelines.get_state(), **pipelines, **self.model.get_state()}
 
 
 def untrained(
-    blueprint: Blueprint,
+    config: PolicyConfig,
     seed: int,
     *,
     source_dir: Path = Path(),
@@ -56,22 +56,22 @@ def untrained(
     on_device: bool = False,
 ) -> Checkpoint:
     """The blueprint with its first weights. Those of a user's file count as trained."""
-    wiring, critic, network = blueprint.wiring(), _critic_input(blueprint), blueprint.network
-    inputs, head = wiring.network_inputs, ActionHead(wiring.actions)
+    pipelines, critic, network = config.pipelines(), _critic_input(config), config.network
+    inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
     critic_inputs = critic.space if critic else inputs
     if isinstance(network, MlpSpec):
-        _warn_of_flattened_pictures(wiring.inputs)
+        _warn_of_flattened_pictures(pipelines.inputs)
         weights = initial_weights(network, inputs, critic_inputs, head, seed)
         if on_device:  # the settings that come with GPU simulators are tuned for this start
             weights = redrawn_as_torch_does(weights, seed)
-        return Checkpoint(blueprint, join_states(network=weights), trained=False, progress={})
+        return Checkpoint(config, join_states(network=weights), trained=False, progress={})
     require("torch", "train")
     from rollwright.policies.networks.own_network import initial_own_weights
 
     weights = initial_own_weights(
         network, inputs, critic_inputs if to_train else None, head, seed, source_dir
     )
-    return Checkpoint(blueprint, join_states(network=weights), network.weights is not None, progress={})
+    return Checkpoint(config, join_states(network=weights), network.weights is not None, progress={})
 
 
 def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Checkpoint:
@@ -79,28 +79,28 @@ def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Chec
     state = {name: array for name, array in checkpoint.state.items() if not name.startswith("optimizer.")}
     if initial_std is not None:
         state["network.log_std"] = np.full_like(state["network.log_std"], np.log(initial_std))
-    return Checkpoint(checkpoint.blueprint, state, checkpoint.trained, progress={})
+    return Checkpoint(checkpoint.config, state, checkpoint.trained, progress={})
 
 
 def build_parts(start: Checkpoint, spec: TrainSpec, env_device: str | None = None) -> Parts:
-    blueprint, state = start.blueprint, start.state
-    agent, critic = start.agent(), _critic_input(blueprint)
-    training = _training_pipeline(blueprint, spec)
+    config, state = start.config, start.state
+    agent, critic = start.agent(), _critic_input(config)
+    training = _training_pipeline(config, spec)
     training.set_state(state_under("training", state))
     if critic:
         critic.pipeline.set_state(state_under("critic", state))
-    critic_inputs = critic.space if critic else agent.wiring.network_inputs
-    model = _model(start, agent.wiring, critic_inputs, spec.device or env_device, spec.cuda_graph)
+    critic_inputs = critic.space if critic else agent.pipelines.network_inputs
+    model = _model(start, agent.pipelines, critic_inputs, spec.device or env_device, spec.cuda_graph)
     model.set_state(state)
     return Parts(agent, critic, training, model)
 
 
 def _model(
-    start: Checkpoint, wiring: Wiring, critic_inputs: spaces.Space, device: str | None, cuda_graph: bool
+    start: Checkpoint, pipelines: Pipelines, critic_inputs: spaces.Space, device: str | None, cuda_graph: bool
 ) -> Model:
     """numpy for the plain MLP on the host, and autograd for everything else."""
-    network, weights = start.blueprint.network, state_under("network", start.state)
-    inputs, head = wiring.network_inputs, ActionHead(wiring.actions)
+    network, weights = start.config.network, state_under("network", start.state)
+    inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
     if cuda_graph and not (device or "").startswith("cuda"):
         with blamed_on("train", "cuda_graph"):
             raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
@@ -114,7 +114,7 @@ def _model(
 
     with blamed_on("train", "device"):
         place = usable_device(device or "cpu")
-    return TorchModel(actor, critic, wiring.actions, place, cuda_graph=cuda_graph)
+    return TorchModel(actor, critic, pipelines.actions, place, cuda_graph=cuda_graph)
 
 
 def _require_critic_fits(network: MlpSpec, weights: State, inputs: spaces.Space) -> None:
@@ -141,22 +141,22 @@ def _warn_of_flattened_pictures(inputs: spaces.Space) -> None:
             )
 
 
-def _critic_input(blueprint: Blueprint) -> CriticInput | None:
-    env = blueprint.env_spaces()
+def _critic_input(config: PolicyConfig) -> CriticInput | None:
+    env = config.env_spaces()
     if not has_critic_group(env.observation):
         return None
-    pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *blueprint.network_input()])
+    pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *config.network_input()])
     return CriticInput(pipeline, pipeline.connect(env.observation, env))
 
 
-def _training_pipeline(blueprint: Blueprint, spec: TrainSpec) -> Pipeline:
+def _training_pipeline(config: PolicyConfig, spec: TrainSpec) -> Pipeline:
     """The listed pieces, with GAE last unless it is listed, and the reward normaliser just before it."""
-    pieces = make_connectors(blueprint.connectors.training, gae=lambda: Gae(spec.gamma, spec.gae_lambda))
+    pieces = make_connectors(config.connectors.training, gae=lambda: Gae(spec.gamma, spec.gae_lambda))
     if not any(isinstance(piece, Gae) for piece in pieces):
         pieces.append(Gae(spec.gamma, spec.gae_lambda))
     if spec.normalize_rewards:
         pieces.insert([isinstance(piece, Gae) for piece in pieces].index(True), NormalizeReward(spec.gamma))
     pipeline = Pipeline("training_connectors", pieces)
-    env = blueprint.env_spaces()
+    env = config.env_spaces()
     pipeline.connect(env.observation, env)
     return pipeline

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import nn
 
 from rollwright.connectors.connector import State, join_states, state_under
-from rollwright.data.arrays import beside, to_host
+from rollwright.data.arrays import to_device, to_host
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.errors import UsageError
@@ -55,7 +55,7 @@ class TorchSampler(Sampler):
             self._noise = iter(noise(self._head, self._log_std, shape, self._generator))
         self._outputs.append(self._actor(as_tensors(observations, self._log_std.device)))
         self._samples.append(self._outputs[-1] + next(self._noise))
-        return self._env_head.actions(beside(self._samples[-1], self._place))
+        return self._env_head.actions(to_device(self._samples[-1], self._place))
 
     def drawn(self) -> tuple[Tree, Array]:
         head, samples = self._head, torch.cat(self._samples)
@@ -66,7 +66,7 @@ class TorchSampler(Sampler):
             action["choices"] = head.logits(samples).argmax(-1)
         log_prob, _ = likelihood(head, torch.cat(self._outputs), self._log_std, action)
         by_step = (len(self._samples), -1)
-        return map_tree(lambda leaf: beside(leaf.unflatten(0, by_step), self._place), (action, log_prob))
+        return map_tree(lambda leaf: to_device(leaf.unflatten(0, by_step), self._place), (action, log_prob))
 
 
 class TorchModel:
@@ -110,7 +110,7 @@ class TorchModel:
     @torch.no_grad()
     def values(self, critic_inputs: Tree) -> Array:
         values = self._network.critic(as_tensors(critic_inputs, self._device)).reshape(-1)
-        return beside(values, _any_leaf(critic_inputs))
+        return to_device(values, _any_leaf(critic_inputs))
 
     def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
         self._objective.set(*astuple(objective))

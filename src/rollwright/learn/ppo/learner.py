@@ -22,7 +22,7 @@ _VALUE_BLOCK = 2**21  # numbers that the critic takes at once; bounds the memory
 
 
 @dataclass
-class Lesson:
+class UpdateResult:
     """What one rollout showed, and what was learned from it."""
 
     returns: np.ndarray
@@ -58,33 +58,33 @@ class Learner:
         random: np.random.Generator,
         *,
         insist: bool,
-    ) -> Lesson:
+    ) -> UpdateResult:
         """Update the model, unless the rows are too few; they then wait. `insist` makes two rows enough."""
         with Timer("learn"):
-            lesson, experience, ticks = self.prepare(rollout, sampler)
+            result, experience, ticks = self.prepare(rollout, sampler)
             experience, ticks = self._with_waiting(experience), ticks + self._waiting_ticks
             if len(experience.rows) < (2 if insist else self._enough_rows):
                 self._waiting, self._waiting_ticks = experience if len(experience.rows) else None, ticks
-                lesson.waiting = ticks
-                return lesson
+                result.waiting = ticks
+                return result
             with Timer("update"):
-                lesson.losses = update(self.model, experience, self._spec, remaining, random)
-            lesson.learned, self._waiting, self._waiting_ticks = ticks, None, 0
-            return lesson
+                result.losses = update(self.model, experience, self._spec, remaining, random)
+            result.learned, self._waiting, self._waiting_ticks = ticks, None, 0
+            return result
 
-    def prepare(self, rollout: Rollout, sampler: Sampler) -> tuple[Lesson, Experience, int]:
+    def prepare(self, rollout: Rollout, sampler: Sampler) -> tuple[UpdateResult, Experience, int]:
         """The episodes that ended, the rows to learn from, and the ticks that those stand for."""
         with Timer("rewards"):
             outcomes = rollout.outcomes()
-            lesson = self._episodes(outcomes, rollout)
+            result = self._episodes(outcomes, rollout)
         with Timer("values"):
             columns = self._columns(rollout, sampler, outcomes)
         columns = self.pipeline(columns, self._context)
         ticks = int((outcomes["ticks"] * columns["valid"]).sum())
-        lesson.masked = int(outcomes["ticks"].sum()) - ticks
-        return lesson, _experience(columns), ticks
+        result.masked = int(outcomes["ticks"].sum()) - ticks
+        return result, _experience(columns), ticks
 
-    def _episodes(self, outcomes: dict[str, Array], rollout: Rollout) -> Lesson:
+    def _episodes(self, outcomes: dict[str, Array], rollout: Rollout) -> UpdateResult:
         missing, ticks = outcomes["missing"], outcomes["ticks"]
         ended, xp = outcomes["terminated"] | outcomes["truncated"], namespace(missing)
         counted = [
@@ -97,7 +97,7 @@ class Learner:
         )
         returns, lengths, gaps = to_host(sums.swapaxes(1, 2)[ended]).T
         played = lengths > 0
-        return Lesson(returns[played & (gaps == 0)], lengths[played], rollout.successes)
+        return UpdateResult(returns[played & (gaps == 0)], lengths[played], rollout.successes)
 
     def _columns(self, rollout: Rollout, sampler: Sampler, outcomes: dict[str, Array]) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.data.arrays import beside, namespace, stack, to_host
+from rollwright.data.arrays import namespace, stack, to_device, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.ppo.model import KL, LOSSES, Model, Objective
@@ -38,7 +38,7 @@ def update(
     parts = max(min(-(-count // spec.batch_size), count // 2), 1)
     edges = [count * part // parts for part in range(parts + 1)]
 
-    rows = beside(experience.rows, experience.columns["advantage"])
+    rows = to_device(experience.rows, experience.columns["advantage"])
 
     def minibatches() -> Iterator[dict[str, Tree]]:
         for _ in range(spec.epochs):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollwright.data.arrays import beside, to_host
+from rollwright.data.arrays import to_device, to_host
 from rollwright.data.context import Context
 from rollwright.data.layout import describe
 from rollwright.data.trees import Tree, map_tree, named_leaves
@@ -27,7 +27,7 @@ class HostPolicy(Policy):
         if isinstance(first, np.ndarray):
             return self.act_on_host(observations, starts, live, context)
         actions = self.act_on_host(map_tree(to_host, observations), starts, live, context)
-        return map_tree(lambda leaf: beside(leaf, first), actions)
+        return map_tree(lambda leaf: to_device(leaf, first), actions)
 
     @abstractmethod
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
@@ -52,8 +52,8 @@ def find_file(source_dir: Path, name: str, key: str) -> Path:
     if path.is_dir():
         raise UsageError(f"policy.{key}: {path} is a folder, expected a file")
     if not path.is_file():
-        beside = [other.name for other in path.parent.glob("*")]
-        raise UsageError(f"policy.{key}: there is no file {path}{did_you_mean(path.name, beside)}")
+        to_device = [other.name for other in path.parent.glob("*")]
+        raise UsageError(f"policy.{key}: there is no file {path}{did_you_mean(path.name, to_device)}")
     with path.open("rb") as file:
         if file.read(24) == b"version https://git-lfs.":
             raise UsageError(f"policy.{key}: {path} is a Git LFS pointer; get the file with `git lfs pull`")

@@ -53,18 +53,18 @@ def export_policy(source: Path, path: Path) -> Exported:
     checkpoint = Checkpoint.read(source)
     if not checkpoint.trained:  # as a file, nothing would keep it from moving hardware
         raise UsageError(f"the checkpoint {source} was saved before any training")
-    blueprint = checkpoint.blueprint
-    for entry in [*blueprint.connectors.observation, *blueprint.connectors.action]:
+    config = checkpoint.config
+    for entry in [*config.connectors.observation, *config.connectors.action]:
         if entry.type == "custom":
             raise UsageError(
                 f"the connector {entry.target!r} is Python code, which can't be exported to ONNX"
             )
-    if blueprint.network.type != "mlp":
+    if config.network.type != "mlp":
         raise UsageError(
-            f"only the built-in network can be exported, and this one is {blueprint.network.type!r}"
+            f"only the built-in network can be exported, and this one is {config.network.type!r}"
         )
-    agent, env = checkpoint.agent(), blueprint.env_spaces()
-    facts = blueprint.model_dump(
+    agent, env = checkpoint.agent(), config.env_spaces()
+    facts = config.model_dump(
         mode="json", include={"observation_space", "action_space", "chunk", "signature"}
     )
     metadata = {EXPORT_MARK: __version__, **{key: json.dumps(value) for key, value in facts.items()}}
@@ -95,11 +95,11 @@ def _build(agent: Agent, env: EnvSpaces) -> Graph:
         for path, leaf in zip(layout.paths, layout.spaces, strict=True)
     )
     translation = Translation(graph, env, observation)
-    vector = translation.through(agent.wiring.observation.pieces, observation)
+    vector = translation.through(agent.pipelines.observation.pieces, observation)
     if type(agent.policy) is not MlpPolicy:
         raise UsageError(f"a {type(agent.policy).__name__} can't be exported to ONNX")
     actions = _head(graph, agent.policy.head, _network(graph, agent.policy, vector))
-    actions = translation.finish(translation.through(agent.wiring.action.pieces, actions))
+    actions = translation.finish(translation.through(agent.pipelines.action.pieces, actions))
     layout = Layout(env.action, "action")
     for path, leaf in zip(layout.paths, layout.flatten(actions), strict=True):
         graph.output(f"actions/{path}" if path else "actions", leaf)
@@ -171,12 +171,12 @@ def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "export.onnx").write_bytes(content)
         exported = OnnxSpec(type="onnx", path="export.onnx").build(env.observation, env.action, Path(folder))
-    layout, wiring = Layout(env.action, "action"), agent.wiring
+    layout, pipelines = Layout(env.action, "action"), agent.pipelines
     gaps, agrees = np.zeros(_TRIAL_ENVS), np.ones(_TRIAL_ENVS, bool)
     for context in _trial(env):
         theirs = exported.act(context.observation, context)
-        inputs = wiring.observation(context.observation, context)
-        context.last_action = wiring.action(agent.policy.act(inputs, context), context)
+        inputs = pipelines.observation(context.observation, context)
+        context.last_action = pipelines.action(agent.policy.act(inputs, context), context)
         for got, wanted in zip(layout.flatten(theirs), layout.flatten(context.last_action), strict=True):
             got, wanted = (column.reshape(_TRIAL_ENVS, -1).astype(np.float64) for column in (got, wanted))
             gaps = np.maximum(gaps, np.abs(got - wanted).max(axis=1))

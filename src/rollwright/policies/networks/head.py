@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollwright.data.arrays import beside, cast, clamp
+from rollwright.data.arrays import cast, clamp, to_device
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 
@@ -58,9 +58,9 @@ class ActionHead:
 
     def move_beside(self, reference: Array) -> None:
         """Keep the constants on the device of the outputs that will come."""
-        self._constants = [tuple(beside(c, reference) for c in constants) for constants in self._constants]
+        self._constants = [tuple(to_device(c, reference) for c in constants) for constants in self._constants]
         if self._padding:
-            self._padding = beside(self._padding[0], reference), beside(self._padding[1], reference)
+            self._padding = to_device(self._padding[0], reference), to_device(self._padding[1], reference)
 
     def logits(self, outputs: Array) -> Array:
         """(B, groups, widest), with the smaller groups padded."""

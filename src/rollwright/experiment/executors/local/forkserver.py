@@ -46,9 +46,9 @@ def main() -> None:
         os.set_inheritable(lock, False)
 
     from rollwright.experiment.executors.local.supervisor import keep
-    from rollwright.experiment.file.spec import Job
+    from rollwright.experiment.file.spec import RunConfig
 
-    Job.model_rebuild()
+    RunConfig.model_rebuild()
     if sys.platform == "linux":  # macOS's system libraries don't survive a fork
         for module in _WARM:
             with contextlib.suppress(ImportError):  # the run will report it

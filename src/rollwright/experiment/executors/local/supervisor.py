@@ -75,7 +75,7 @@ class _Keeper:
             return Ending("failed", str(error)), False
         spec = self._order.job.spec
         limits = Limits(spec, time.monotonic(), robot=spec.env.remote is not None)
-        exit_code, killed = self._watch(pid, reports, limits)
+        exit_code, killed = self._nan_check(pid, reports, limits)
         self._listen(reports, limits)
         reports.close()
         if _has_children():
@@ -109,7 +109,7 @@ class _Keeper:
         os.close(log)
         return pid, ours
 
-    def _watch(self, pid: int, reports: Channel, limits: Limits) -> tuple[int, bool]:
+    def _nan_check(self, pid: int, reports: Channel, limits: Limits) -> tuple[int, bool]:
         """Wait for the worker to end. Return its exit code, and whether we killed it."""
         killed, interim_at = False, time.monotonic() + INTERIM_S
         while (exit_code := _reap(pid)) is None:
