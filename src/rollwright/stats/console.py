@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TextIO
 
-from rollwright.stats.properties import jsonable
+from rollwright.jsonable import jsonable
 from rollwright.stats.summary import StatsSummary
 from rollwright.text import printable
 
@@ -23,7 +23,7 @@ class ConsoleWriter:
         self._print(f"{category}: step {step} | {shown}")
 
     def add_property(self, category: str, name: str, value: Any) -> None:
-        self._print(f"{category}: {name} {json.dumps(jsonable(value), ensure_ascii=False)}")
+        self._print(f"{category}: {name} {json.dumps(jsonable(value, nan_as_text=True), ensure_ascii=False)}")
 
     def _print(self, line: str) -> None:
         stream = self._stream or sys.stderr

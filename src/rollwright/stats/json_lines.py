@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import threading
 import time
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.files import FORMAT_VERSION, WriteError, write_whole
-from rollwright.stats.properties import jsonable
+from rollwright.jsonable import jsonable
 from rollwright.stats.summary import StatsSummary
 
 
@@ -37,11 +36,10 @@ class JsonLinesWriter:
                 self._opened.add(category)
 
     def write_stats(self, category: str, stats: Mapping[str, StatsSummary], step: int) -> None:
-        values = {key: each.value if math.isfinite(each.value) else None for key, each in stats.items()}
-        self._write(category, step=step, stats=values)
+        self._write(category, step=step, stats={key: jsonable(each.value) for key, each in stats.items()})
 
     def add_property(self, category: str, name: str, value: Any) -> None:
-        self._write(category, property=name, value=jsonable(value))
+        self._write(category, property=name, value=jsonable(value, nan_as_text=True))
 
     def _write(self, category: str, **fields: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "category": category, "wall_time": time.time(), **fields}

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from rollwright.files import WriteError
-from rollwright.stats.properties import jsonable
+from rollwright.jsonable import jsonable
 from rollwright.stats.summary import Aggregation, StatsSummary
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class TensorBoardWriter:
     def add_property(self, category: str, name: str, value: Any) -> None:
         if name in self._hidden:
             return
-        text = value if isinstance(value, str) else json.dumps(jsonable(value), indent=2, ensure_ascii=False)
+        plain = jsonable(value, nan_as_text=True)
+        text = value if isinstance(value, str) else json.dumps(plain, indent=2, ensure_ascii=False)
         with self._lock:
             file = self._file_of(category)
             # Indented, it is a code block, so TensorBoard shows no Markdown or HTML that the text holds.
