@@ -65,6 +65,11 @@ def test_anchors_and_merges_work_and_own_keys_win(either_parser):
     assert data["d"] == data["a"] and data["d"] is not data["a"]
 
 
+def test_an_anchor_may_be_defined_again_as_in_a_pasted_block(either_parser):
+    data = parse_document("a: &n 1\nb: *n\nc: &n 2\nd: *n", "f").data
+    assert data == {"a": 1, "b": 1, "c": 2, "d": 2}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -111,6 +116,7 @@ def test_aliases_are_limited_in_number_and_in_what_they_expand_to():
     levels = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
     assert "limit of 100,000 values" in refusal("a0: &a0 x\n" + levels)
     assert "limit of 1 MiB" in refusal(f"a: &a [{'x' * 10_000}]\nb: [{'*a, ' * 200}]")
+    assert "limit of 1 MiB" in refusal(f"a: &a {{? {'x' * 10_000} : 1}}\nb: [{'*a, ' * 200}]")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

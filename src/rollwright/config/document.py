@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import io
+import json
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -110,18 +111,10 @@ def read_document(path: str | os.PathLike[str]) -> Document:
         raise file_itself.error(f"cannot read the file: {getattr(error, 'strerror', error)}") from None
     if len(content) > MAX_BYTES:
         raise file_itself.error(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
-    return parse_document(_decode(content, name).replace("\r\n", "\n").replace("\r", "\n"), name)
-
-
-def _decode(content: bytes, name: str) -> str:
-    content, encoding = content.removeprefix(codecs.BOM_UTF8), "UTF-8"
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "UTF-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's `>` writes
-        encoding = "UTF-16"
-    try:
-        return content.decode(encoding)
+    try:  # YAML's encodings, and their marks, are those of JSON
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        message = f"not {encoding} text (byte 0x{content[error.start]:02x}); save the file as UTF-8"
-        raise Node(None, f"{name}:{line}", ()).error(message) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        found = f"not {error.encoding.upper()} text (byte 0x{error.object[error.start]:02x})"
+        raise Node(None, f"{name}:{line}", ()).error(f"{found}; save the file as UTF-8") from None
+    return parse_document(text, name)

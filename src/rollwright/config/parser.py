@@ -1,7 +1,8 @@
 """YAML text to nodes, within limits.
 
 PyYAML only splits the text into events. Its own loader follows YAML 1.1, where `no` is false, `1:30` is 90
-and `1e-3` is text, and it lets a repeated key win in silence.
+and `1e-3` is text, and it lets a repeated key win in silence. Its composer refuses an anchor that is defined
+again, forgets where an alias stood, and has no limit on nesting.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -94,21 +95,12 @@ def _line(event: Any) -> int:
     return event.start_mark.line + 1
 
 
-class _Size(NamedTuple):
-    values: int
-    characters: int
-    height: int
-
-
 class _Composer:
     def __init__(self, events: Iterator[Any], origin_of: Callable[[int], str]) -> None:
         self._events = events
         self._origin_of = origin_of
-        self._anchors: dict[str, tuple[Node, _Size]] = {}
-        self._characters = 0
-        self._values = 0
-        self._aliases = 0
-        self._deepest = 0
+        self._anchors: dict[str, Node] = {}
+        self._characters = self._values = self._aliases = 0
 
     def document(self, keys: Keys) -> Node:
         next(self._events)  # the stream's start
@@ -126,13 +118,13 @@ class _Composer:
     def _place(self, event: Any, keys: Keys) -> Node:
         return Node(None, self._origin_of(_line(event)), keys)
 
-    def _count(self, place: Node, size: _Size) -> None:
-        self._values += size.values
-        self._characters += size.characters
-        self._deepest = max(self._deepest, len(place.keys) + size.height)
+    def _count(self, place: Node, depth: int, characters: int) -> None:
+        """Count one more value against the limits."""
+        self._values += 1
+        self._characters += characters
         if self._characters > MAX_BYTES:
             raise place.error(f"larger than the limit of {MAX_BYTES >> 20} MiB, with aliases written out")
-        if self._deepest > MAX_DEPTH:
+        if depth > MAX_DEPTH:
             raise replace(place, keys=place.keys[:3]).error(f"nested deeper than the limit of {MAX_DEPTH}")
         if self._values > MAX_VALUES:
             raise place.error(f"more than the limit of {MAX_VALUES:,} values, with aliases written out")
@@ -144,8 +136,7 @@ class _Composer:
         if event.tag is not None and not (is_scalar and event.tag == _TEXT_TAG):
             tag = shorten(event.tag.replace("tag:yaml.org,2002:", "!!"))
             raise place.error(f"the YAML tag {tag} is not supported; write a plain value, or quote the text")
-        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
-        self._count(place, _Size(1, len(event.value) if is_scalar else 0, 0))
+        self._count(place, len(place.keys), len(event.value) if is_scalar else 0)
         if is_scalar:
             value = event.value if event.style or event.tag else scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -154,12 +145,7 @@ class _Composer:
             value = self._mapping(place.keys, in_braces=event.flow_style)
         node = Node(value, place.origin, place.keys)
         if event.anchor is not None:
-            height = self._deepest - len(place.keys)
-            self._anchors[event.anchor] = (
-                node,
-                _Size(self._values - values, self._characters - characters, height),
-            )
-        self._deepest = max(self._deepest, deepest)
+            self._anchors[event.anchor] = node
         return node
 
     def _alias(self, name: str, place: Node) -> Node:
@@ -169,9 +155,10 @@ class _Composer:
         if name not in self._anchors:
             hint = did_you_mean(name, self._anchors)
             raise place.error(f"the alias *{shorten(name)} needs an anchor that ends before it{hint}")
-        node, size = self._anchors[name]
-        self._count(place, size)
-        return Node(node.value, place.origin, place.keys)
+        for keys, node in self._anchors[name].walk(place.keys):
+            texts = node.value if isinstance(node.value, dict) else [node.value]
+            self._count(place, len(keys), sum(len(text) for text in texts if isinstance(text, str)))
+        return Node(self._anchors[name].value, place.origin, place.keys)
 
     def _list(self, keys: Keys) -> list[Node]:
         items: list[Node] = []
