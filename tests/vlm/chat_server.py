@@ -72,8 +72,13 @@ class ChatServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.ignores, self.context, self.key = ignores, context, key
-        self.requests, self.canned = [], None
+        self.requests, self.canned, self.location = [], None, None
+        self.connections = 0
         self.says, self.finish_reason = "lift the cup", "stop"
+
+    def process_request(self, *arguments):
+        self.connections += 1
+        super().process_request(*arguments)
 
     def complete(self, request):
         frames = request.frames
@@ -128,6 +133,8 @@ class Handler(BaseHTTPRequestHandler):
         content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
+        if self.server.location:
+            self.send_header("Location", self.server.location)
         self.end_headers()
         self.wfile.write(content)
 

@@ -110,6 +110,18 @@ def test_the_key_comes_from_the_environment(monkeypatch):
         assert reward_of(move(env)) == pytest.approx(0.1)
 
 
+def test_neither_a_proxy_nor_a_redirect_gets_the_key(monkeypatch):
+    monkeypatch.setenv("ROLLWRIGHT_VLM_KEY", "open")
+    with chat_server() as other:
+        monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        with served(key="open") as (server, env):
+            assert reward_of(move(env)) == pytest.approx(0.1)
+            server.canned, server.location = (302, b""), f"{other.url}/models"
+            assert reward_of(move(env)) is None
+        assert other.connections == 0
+
+
 def test_a_wrong_model_or_a_dead_server_is_an_error_at_the_start():
     with chat_server() as server, pytest.raises(RollwrightError, match="`large` does not exist"):
         ServerBackend(server.url, "large", 60).prepare((6, 8, 3), 60)

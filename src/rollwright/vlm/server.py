@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import base64
-import http.client
 import json
 import logging
 import os
+import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -52,6 +53,10 @@ class ServerBackend(Backend):
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UsageError(f"{KEY_VARIABLE} may hold only printable ASCII")
+        # No other handler, so that neither a proxy nor a redirect gets the frames or the key.
+        self._http = urllib.request.OpenerDirector()
+        self._http.add_handler(urllib.request.HTTPHandler())
+        self._http.add_handler(urllib.request.HTTPSHandler())
         self._model, self._context = self._find_model(model, timeout_s)
         self._frame_tokens: int | None = None
         self._force_in_prompt = True
@@ -168,26 +173,21 @@ class ServerBackend(Backend):
         )
 
     def _request(self, path: str, body: dict[str, Any] | None, timeout_s: float) -> dict[str, Any]:
-        """Straight to the host: neither a proxy nor a redirect gets the frames or the key."""
-        url = urlsplit(self._url + path)
-        connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        url, data = self._url + path, None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
         try:
-            with closing(connect(url.netloc, timeout=timeout_s)) as connection:
-                data = None if body is None else json.dumps(body).encode()
-                connection.request("GET" if body is None else "POST", url.path, data, headers)
-                response = connection.getresponse()
+            with self._http.open(urllib.request.Request(url, data, headers), timeout=timeout_s) as response:
                 content = response.read(MAX_REPLY_BYTES + 1)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise ModelError(f"no reply from {url.geturl()}: {error}") from error
+        except (OSError, ValueError, HTTPException) as error:
+            raise ModelError(f"no reply from {url}: {getattr(error, 'reason', error)}") from error
         if len(content) > MAX_REPLY_BYTES:
-            raise ModelError(f"the reply from {url.geturl()} is over {MAX_REPLY_BYTES >> 20} MiB")
+            raise ModelError(f"the reply from {url} is over {MAX_REPLY_BYTES >> 20} MiB")
         if response.status != 200:
             hint = f"; the key is read from {KEY_VARIABLE}" if response.status in (401, 403) else ""
             detail = content[:500].decode(errors="replace").strip()
-            raise _Refused(f"{url.geturl()} answered {response.status}: {detail}{hint}", response.status)
+            raise _Refused(f"{url} answered {response.status}: {detail}{hint}", response.status)
         with self._reading():
             return dict(json.loads(content))
 
