@@ -1,7 +1,7 @@
 import pytest
 
 from rollwright.gate import gate_logs
-from rollwright.gate.thresholds import read_rules
+from rollwright.gate.thresholds import read_threshold_table
 from tests.events.logs import CORPUS, corpus_table, needs_corpus
 
 pytestmark = needs_corpus
@@ -44,7 +44,7 @@ def test_a_real_run_that_stopped_early_warns_under_isaac_labs_own_file(gate):
     ],
 )
 def test_isaac_labs_own_file_gives_each_task_its_key(mode, task, key):
-    assert read_rules(ISAAC, mode, {}, {}).key_for("rsl_rl", task) == key
+    assert read_threshold_table(ISAAC, mode, {}, {}).key_for("rsl_rl", task) == key
 
 
 def test_an_rllib_iteration_without_an_update_is_no_nan(gate):

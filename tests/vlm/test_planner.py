@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from rollwright.errors import RollwrightError
-from rollwright.vlm.curve import Point
+from rollwright.vlm.curve import ScorePoint
 from rollwright.vlm.replies import Reply, read_reply
 from rollwright.vlm.spec import PlannerSpec
-from rollwright.vlm.triggers import Scale, Triggers
+from rollwright.vlm.triggers import ScoreScale, Triggers
 from tests.vlm.scenes import dimmers, move, note, planned, reward_of, rewarded, shade, start
 
 
@@ -186,9 +186,9 @@ def test_the_default_triggers_fire_at_the_same_chunks_whatever_the_models_scale(
 
 
 def decisions(scores, **keys):
-    triggers, made = Triggers(PlannerSpec(interval=None, **keys), Scale()), []
+    triggers, made = Triggers(PlannerSpec(interval=None, **keys), ScoreScale()), []
     for before, score in itertools.pairwise(scores):
-        triggers.add_chunk([Point(score, None if None in (before, score) else score - before, False)])
+        triggers.add_chunk([ScorePoint(score, None if None in (before, score) else score - before, False)])
         made.append(triggers.decide()[0])
     return made
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from rollwright.compare.folders import read_folder
 from rollwright.compare.measures import Verdict
-from rollwright.compare.quality import Quality, compare_quality, overall
+from rollwright.compare.quality import QualityComparison, compare_quality, overall
 from rollwright.compare.runs import METRICS, Folder, Run
-from rollwright.compare.settings import Setting, differing_settings
-from rollwright.compare.slowdowns import Time, compare_time
+from rollwright.compare.settings import SettingChange, differing_settings
+from rollwright.compare.slowdowns import TimeComparison, compare_time
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION
 
@@ -26,8 +26,8 @@ class RunComparison:
     name: str
     baseline: Run | None
     candidate: Run | None
-    quality: Quality
-    time: Time
+    quality: QualityComparison
+    time: TimeComparison
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Comparison:
     runs: list[RunComparison]
     added: list[str]
     """Completed runs that only the candidate has. They are not judged."""
-    differences: list[Setting]
+    differences: list[SettingChange]
 
     @property
     def verdict(self) -> Verdict:
@@ -103,7 +103,7 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
             sides = old, new = _without_dead_logs(old, new)
         elif old and new and _same_weights(old, new):
             sides = replace(old, trained=False), replace(new, trained=False)
-        time = compare_time(old, new) if old and new else Time()
+        time = compare_time(old, new) if old and new else TimeComparison()
         runs.append(RunComparison(name, old, new, compare_quality(*sides, confidence, margin), time))
     differences = differing_settings(((before[name], after[name]) for name in shared), baseline.ours)
     return Comparison(baseline, candidate, confidence, margin, runs, added, differences)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rollwright.compare.comparison import Comparison, RunComparison
-from rollwright.compare.quality import Quality
-from rollwright.compare.settings import Setting
+from rollwright.compare.quality import QualityComparison
+from rollwright.compare.settings import SettingChange
 from rollwright.compare.slowdowns import TimerChange
 from rollwright.compare.wording import ABSENT, LABELS, change, confidence, count, level, span
 from rollwright.text import printable
@@ -31,7 +31,7 @@ def headline(comparison: Comparison) -> str:
     return comparison.verdict + (f", and slower in {', '.join(slower)}" if slower else "")
 
 
-def sample_size(quality: Quality) -> str:
+def sample_size(quality: QualityComparison) -> str:
     if quality.counts is None or quality.unit is None:
         return ABSENT
     before, after = quality.counts
@@ -45,7 +45,7 @@ def timer_change(timer: TimerChange) -> str:
     return f"{timer.ratio - 1:+.0%}" if timer.ratio < 10 else f"{timer.ratio:,.0f}x"
 
 
-def touched_runs(setting: Setting, comparison: Comparison) -> str:
+def touched_runs(setting: SettingChange, comparison: Comparison) -> str:
     shared = sum(bool(run.baseline and run.candidate) for run in comparison.runs)
     return "all" if len(setting.runs) == shared else ", ".join(setting.runs)
 
@@ -115,7 +115,7 @@ def _sections(comparison: Comparison) -> list[Section]:
     return [section for section in sections if section.rows]
 
 
-def _setting_row(setting: Setting, comparison: Comparison) -> list[str]:
+def _setting_row(setting: SettingChange, comparison: Comparison) -> list[str]:
     runs = touched_runs(setting, comparison)
     before, after = (_short(value, MOST_CHARACTERS // 3) for value in (setting.baseline, setting.candidate))
     return [setting.key if runs == "all" else f"{setting.key} in {runs}", f"{before} -> {after}"]

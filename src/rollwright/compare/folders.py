@@ -16,7 +16,7 @@ from rollwright.errors import UsageError
 from rollwright.events.files import event_files, is_event_name
 from rollwright.gate.confidence import episode_value
 from rollwright.gate.discovery import discover
-from rollwright.gate.health import doubts
+from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import RunResults, is_experiment, read_experiment, read_plan
@@ -130,8 +130,8 @@ def _logged_trial(path: Path) -> Trial:
         finals=finals,
         steps=float(reward.steps[-1]) if reward is not None and len(reward.steps) else 0,
         speed=float(np.median(rates)) if len(rates) else None,
-        facts={"trainer": logged.trainer},
-        doubts=doubts(logged.log, logged.kind),
+        facts={"trainer": logged.trainer_name},
+        warnings=health_warnings(logged.log, logged.trainer),
     )
 
 

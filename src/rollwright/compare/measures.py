@@ -34,7 +34,7 @@ MOST_ADVISED = 2**17
 
 
 @dataclass(frozen=True)
-class Measure:
+class MetricComparison:
     verdict: Verdict
     baseline: float | None
     candidate: float | None
@@ -58,7 +58,9 @@ class Question:
         return self.metric == "success_rate"
 
 
-def by_episodes(question: Question, baseline: np.ndarray, candidate: np.ndarray, paired: bool) -> Measure:
+def by_episodes(
+    question: Question, baseline: np.ndarray, candidate: np.ndarray, paired: bool
+) -> MetricComparison:
     """Compare two fixed policies. Paired episodes stand at the same positions."""
     before, after = mean_of(baseline), mean_of(candidate)
     test: Difference
@@ -77,11 +79,13 @@ def by_episodes(question: Question, baseline: np.ndarray, candidate: np.ndarray,
 
 def by_seeds(
     question: Question, before: Sample, after: Sample, episodes: int = 0, both_trained: bool = True
-) -> Measure:
+) -> MetricComparison:
     """Compare two ways to train. `episodes` is what the side with fewer played; 0 without an evaluation."""
     if (n := min(before.n, after.n)) < 2:
         gap = after.centre - before.centre
-        return Measure("inconclusive", before.centre, after.centre, gap, more_needed=ADVISED_SEEDS - n)
+        return MetricComparison(
+            "inconclusive", before.centre, after.centre, gap, more_needed=ADVISED_SEEDS - n
+        )
     least, least_for_same = (
         max(2, math.ceil(needed * n / episodes)) if episodes else 2
         for needed in (LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
@@ -103,7 +107,7 @@ def across_seeds(question: Question, seeds: Sequence[np.ndarray]) -> Sample:
 
 def _decide(
     question: Question, before: Sample, after: Sample, test: Difference, least: int, least_for_same: int
-) -> Measure:
+) -> MetricComparison:
     margin = question.margin * (1.0 if question.is_rate else abs(before.centre))
 
     def verdict_with(n: int) -> Verdict:
@@ -122,4 +126,6 @@ def _decide(
     interval = test.interval(question.confidence) if n >= least else None
     if interval and question.is_rate:
         interval = max(interval[0], -1.0), min(interval[1], 1.0)
-    return Measure(verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more)
+    return MetricComparison(
+        verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright.compare.measures import (
     LEAST_EPISODES_FOR_SAME,
-    Measure,
+    MetricComparison,
     Question,
     Unit,
     Verdict,
@@ -34,14 +34,14 @@ PEEKING = 5
 
 
 @dataclass(frozen=True)
-class Quality:
+class QualityComparison:
     verdict: Verdict
     reasons: list[str]
     unit: Unit | None = None
     paired: bool = False
     counts: tuple[int, int] | None = None
     """The baseline's and the candidate's number of units."""
-    metrics: dict[str, Measure] = field(default_factory=dict)
+    metrics: dict[str, MetricComparison] = field(default_factory=dict)
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -50,15 +50,17 @@ def overall(verdicts: Iterable[Verdict]) -> Verdict:
     return next((verdict for verdict in order if verdict in present), "inconclusive")
 
 
-def compare_quality(baseline: Run | None, candidate: Run | None, confidence: float, margin: float) -> Quality:
+def compare_quality(
+    baseline: Run | None, candidate: Run | None, confidence: float, margin: float
+) -> QualityComparison:
     if candidate is None:
-        return Quality("worse", ["the run is missing from the candidate"])
+        return QualityComparison("worse", ["the run is missing from the candidate"])
     if failures := _failures(candidate):
         again = ["the baseline has a failure too"] if baseline and _failures(baseline) else []
-        return Quality("worse", failures + again)
+        return QualityComparison("worse", failures + again)
     if baseline is None or not baseline.completed:
         why = _failures(baseline) if baseline else []
-        return Quality("inconclusive", ["the baseline has no completed run to compare with", *why])
+        return QualityComparison("inconclusive", ["the baseline has no completed run to compare with", *why])
 
     peeked = any(trial.stopped_early for run in (baseline, candidate) for trial in run.completed)
     confidence = 1 - (1 - confidence) / PEEKING if peeked else confidence
@@ -74,7 +76,7 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
         if measure is None and not values_by_seed(baseline, metric) and not values_by_seed(candidate, metric):
             continue
         if measure is None:
-            measure = Measure("inconclusive", None, None)
+            measure = MetricComparison("inconclusive", None, None)
         elif any(gaps) and measure.verdict != "worse":
             measure = replace(measure, verdict="inconclusive", margin=None, more_needed=None)
         elif identical:
@@ -100,7 +102,7 @@ def compare_quality(baseline: Run | None, candidate: Run | None, confidence: flo
     return replace(found, verdict=run_verdict(list(metrics.values())), reasons=reasons, metrics=metrics)
 
 
-def run_verdict(measures: list[Measure]) -> Verdict:
+def run_verdict(measures: list[MetricComparison]) -> Verdict:
     """A gain in one metric counts while the other is still open, unless that one leans the wrong way or
     lacks data, and so has no margin."""
     verdicts = [measure.verdict for measure in measures]
@@ -112,7 +114,7 @@ def run_verdict(measures: list[Measure]) -> Verdict:
     return "better" if harmless and "better" in verdicts and "worse" not in verdicts else overall(verdicts)
 
 
-def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) -> Quality:
+def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) -> QualityComparison:
     before: Episodes = baseline.episodes
     after: Episodes = candidate.episodes
     pairs = _pairs(baseline, candidate)
@@ -129,10 +131,10 @@ def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) 
         old, new = old[~np.isnan(old)], new[~np.isnan(new)]
         if len(old) and len(new):
             metrics[question.metric] = by_episodes(question, old, new, paired)
-    return Quality("inconclusive", reasons, "episodes", paired, (len(before), len(after)), metrics)
+    return QualityComparison("inconclusive", reasons, "episodes", paired, (len(before), len(after)), metrics)
 
 
-def _compare_seeds(baseline: Run, candidate: Run, questions: list[Question]) -> Quality:
+def _compare_seeds(baseline: Run, candidate: Run, questions: list[Question]) -> QualityComparison:
     metrics = {}
     # An evaluation and the end of a training curve measure different things.
     if bool(baseline.episodes) == bool(candidate.episodes):
@@ -143,7 +145,7 @@ def _compare_seeds(baseline: Run, candidate: Run, questions: list[Question]) -> 
             if before and after:
                 metrics[question.metric] = by_seeds(question, before, after, episodes, both_trained)
     counts = len(baseline.policies), len(candidate.policies)
-    return Quality("inconclusive", [], "seeds", False, counts, metrics)
+    return QualityComparison("inconclusive", [], "seeds", False, counts, metrics)
 
 
 def summarise(question: Question, run: Run) -> Sample | None:

@@ -35,7 +35,7 @@ class Trial:
     """Versions, commit and hardware."""
     stopped_early: bool = False
     train_steps: float = 0
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     """What looks wrong in another trainer's log, short of a failure."""
     stored: RunResults | None = None
     """Our own record of it."""

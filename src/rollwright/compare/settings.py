@@ -15,14 +15,14 @@ MOST_DEPTH = 12
 
 
 @dataclass(frozen=True)
-class Setting:
+class SettingChange:
     key: str
     baseline: str
     candidate: str
     runs: list[str]
 
 
-def differing_settings(pairs: Iterable[tuple[Run, Run]], ours: bool) -> list[Setting]:
+def differing_settings(pairs: Iterable[tuple[Run, Run]], ours: bool) -> list[SettingChange]:
     """One entry for each change, with the runs that it touches."""
     found: dict[tuple[str, str, str], list[str]] = {}
     for baseline, candidate in pairs:
@@ -39,7 +39,7 @@ def differing_settings(pairs: Iterable[tuple[Run, Run]], ours: bool) -> list[Set
                     found.setdefault((key, old.get(key, UNSET), new.get(key, UNSET)), []).append(
                         candidate.name
                     )
-    return [Setting(*change, runs) for change, runs in found.items()]
+    return [SettingChange(*change, runs) for change, runs in found.items()]
 
 
 def facts(runs: Iterable[Run]) -> dict[str, str]:

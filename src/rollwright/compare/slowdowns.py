@@ -42,24 +42,24 @@ class TimerChange:
 
 
 @dataclass(frozen=True)
-class Time:
+class TimeComparison:
     timers: list[TimerChange] = field(default_factory=list)
     """Those with 2% of either run, the largest increase first."""
     warnings: list[str] = field(default_factory=list)
 
 
-def compare_time(baseline: Run, candidate: Run) -> Time:
+def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
     old_trials, new_trials = _timed(baseline), _timed(candidate)
     if not old_trials or not new_trials:
         lacking = "candidate" if old_trials else "baseline"
-        return Time([], [f"the {lacking} has no timings"] if old_trials or new_trials else [])
+        return TimeComparison([], [f"the {lacking} has no timings"] if old_trials or new_trials else [])
     before, after = lined_up(old_trials, new_trials)
     if paces := drifting_paces(old_trials, new_trials):
         before, after = at_usual_pace(before, paces[0]), at_usual_pace(after, paces[1])
     means = _medians(before, after, "mean")
     old_total, new_total = (sum(side) for side in zip(*means.values(), strict=True))
     if not old_total > 0 < new_total:
-        return Time()
+        return TimeComparison()
     changes = [
         TimerChange(path, old, new, new / new_total)
         for path, (old, new) in means.items()
@@ -78,7 +78,7 @@ def compare_time(baseline: Run, candidate: Run) -> Time:
             f"the machine's speed varied (fixed work took {drift - 1:+.0%} in the candidate), "
             "so times are scaled to the candidate's usual speed"
         )
-    return Time(sorted(changes, key=lambda change: (-change.extra_ms, change.path)), warnings)
+    return TimeComparison(sorted(changes, key=lambda change: (-change.extra_ms, change.path)), warnings)
 
 
 def _judge(

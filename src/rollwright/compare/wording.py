@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rollwright.compare.measures import Measure, Unit
+from rollwright.compare.measures import MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 
 LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
@@ -50,7 +50,7 @@ def confidence(share: float) -> str:
     return f"{round(share * 100, 1 - math.floor(math.log10((1 - share) * 100))):.10g}%"
 
 
-def describe(metric: str, measure: Measure, unit: Unit) -> str:
+def describe(metric: str, measure: MetricComparison, unit: Unit) -> str:
     """The reason for a metric's verdict."""
     label = LABELS[metric]
     before, after = level(metric, measure.baseline), level(metric, measure.candidate)

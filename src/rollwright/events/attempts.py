@@ -13,7 +13,7 @@ from rollwright.events.scan import FileScan, Span
 
 
 @dataclass
-class Session:
+class FileGroup:
     """Files that were written side by side."""
 
     files: list[FileScan] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Session:
                 self.contested.add(tag)
             self.steps[tag] = known | span
 
-    def is_beside(self, file: FileScan) -> bool:
+    def is_concurrent_with(self, file: FileScan) -> bool:
         if file.opened >= self.scalar_times.high:
             return False
         # A new attempt can open its file while the old one is still dying.
@@ -49,7 +49,7 @@ class Session:
 class Attempt:
     """A run from its last start, through any resumes."""
 
-    sessions: list[Session] = field(default_factory=list)
+    groups: list[FileGroup] = field(default_factory=list)
     steps: dict[str, Span] = field(default_factory=dict)
     parts: dict[str, list[np.ndarray]] = field(default_factory=dict)
     silent: Path | None = None
@@ -65,27 +65,27 @@ class Attempt:
                 self.steps[tag] = Span(span.low, cut - 1)
                 self.parts[tag] = [part.compress(part["step"] < cut) for part in self.parts.get(tag, [])]
 
-    def add(self, session: Session) -> None:
-        self.sessions.append(session)
-        for tag, span in session.steps.items():
+    def add(self, group: FileGroup) -> None:
+        self.groups.append(group)
+        for tag, span in group.steps.items():
             self.steps[tag] = self.steps.get(tag, Span()) | span
-        for tag, points in session.points().items():
+        for tag, points in group.points().items():
             self.parts.setdefault(tag, []).append(points)
 
 
 def latest_attempt(files: Iterable[FileScan]) -> Attempt:
     attempt = Attempt()
     ordered = sorted(files, key=lambda file: (file.opened, file.scalar_times.low, file.path.name))
-    for session in _sessions(ordered):
-        starts = [file.start for file in session.files if file.start is not None]
+    for group in _groups(ordered):
+        starts = [file.start for file in group.files if file.start is not None]
         if starts:
             attempt.drop_from(dict.fromkeys(attempt.steps, min(starts)))
-        cuts = _resume_steps(attempt.steps, session.steps, announced=bool(starts))
+        cuts = _resume_steps(attempt.steps, group.steps, announced=bool(starts))
         if cuts is None:
             attempt = Attempt()
         else:
             attempt.drop_from(cuts)
-        attempt.add(session)
+        attempt.add(group)
     written = [file.scalar_times.high if file.scalar_times else file.opened for file in ordered if file.steps]
     last = max(written, default=-math.inf)
     for file in ordered:
@@ -95,17 +95,17 @@ def latest_attempt(files: Iterable[FileScan]) -> Attempt:
     return attempt
 
 
-def _sessions(files: list[FileScan]) -> list[Session]:
-    sessions: list[Session] = []
+def _groups(files: list[FileScan]) -> list[FileGroup]:
+    groups: list[FileGroup] = []
     for file in files:
-        if not sessions or not sessions[-1].is_beside(file):
-            sessions.append(Session())
-        sessions[-1].add(file)
-    return sessions
+        if not groups or not groups[-1].is_concurrent_with(file):
+            groups.append(FileGroup())
+        groups[-1].add(file)
+    return groups
 
 
 def _resume_steps(old: dict[str, Span], new: dict[str, Span], announced: bool) -> dict[str, float] | None:
-    """For each old tag, the step from which the new session replaces it. None if that starts over.
+    """For each old tag, the step from which the new group replaces it. None if that starts over.
 
     One log can have several step axes (frames, iterations, seconds), so tags are compared one by one.
     """

@@ -73,20 +73,20 @@ def read_log(path: str | os.PathLike[str], wanted: Callable[[str], bool] = lambd
         if any(len(part) for part in parts):
             columns = ([part[name] for part in parts] for name in ("step", "value", "wall_time"))
             scalars[tag] = Series(*map(np.concatenate, columns))
-    sessions = [session for session in attempt.sessions if session.steps]
-    spans = [_union(file.event_times for file in session.files) for session in sessions]
-    whole, written = _union(spans), _union(session.scalar_times for session in sessions)
+    groups = [group for group in attempt.groups if group.steps]
+    spans = [_union(file.event_times for file in group.files) for group in groups]
+    whole, written = _union(spans), _union(group.scalar_times for group in groups)
     return Log(
         scalars=dict(sorted(scalars.items())),
         tags={tag: int(span.high) for tag, span in sorted(attempt.steps.items())},
-        files=[file.path for session in sessions for file in session.files if file.steps],
+        files=[file.path for group in groups for file in group.files if file.steps],
         started=whole.low if whole else None,
         ended=whole.high if whole else None,
         last_scalar=written.high if written else None,
         resumed=spans[-1].low if len(spans) > 1 and spans[-1] else None,
         active_s=sum(span.high - span.low for span in spans) if spans and all(spans) else None,
         silent=attempt.silent,
-        contested=sorted({tag for session in sessions for tag in session.contested}),
+        contested=sorted({tag for group in groups for tag in group.contested}),
     )
 
 

@@ -52,24 +52,24 @@ class LogJob:
 
 
 @dataclass
-class Found:
+class Discovery:
     jobs: list[LogJob] = field(default_factory=list)
     own: list[RunResults] = field(default_factory=list)
 
 
-def discover(path: Path) -> Found:
+def discover(path: Path) -> Discovery:
     root = Path(os.path.abspath(path))
     if root.is_file():
-        return Found([replace(_job_of(root.parent, root.parent)[1], runs=[root])])
+        return Discovery([replace(_job_of(root.parent, root.parent)[1], runs=[root])])
     if not root.is_dir():
-        return Found()
+        return Discovery()
     if own := _own_part(root):
-        return Found(own=own)
-    found = Found()
+        return Discovery(own=own)
+    found = Discovery()
     jobs: dict[Path, LogJob] = {}
     dated: list[Path] = []
     logged: dict[Path, LogJob] = {}
-    outline = functools.cache(lambda folder: read_run(folder, lambda tag: False))
+    read_tags = functools.cache(lambda folder: read_run(folder, lambda tag: False))
     workflows = _WORKFLOWS
     for folder, subfolders, files in _walk(root):
         if folder == root and not workflows.isdisjoint(subfolders):
@@ -80,7 +80,7 @@ def discover(path: Path) -> Found:
             subfolders.clear()
         elif any(map(is_event_name, files)):
             outer = next((parent for parent in folder.parents if parent in logged), None)
-            if outer and not _is_a_run(folder, outer, outline):
+            if outer and not _is_a_run(folder, outer, read_tags):
                 logged[outer].side_folders.append(folder)
             else:
                 key, job = _job_of(folder, root, workflows)
@@ -123,15 +123,15 @@ def _is_inside_a_run(folder: Path) -> bool:
     return folder.name == "summaries" or workflow == "mlagents"
 
 
-def _is_a_run(folder: Path, outer: Path, outline: Callable[[Path], LoggedRun]) -> bool:
+def _is_a_run(folder: Path, outer: Path, read_tags: Callable[[Path], LoggedRun]) -> bool:
     """Tell a run below a stray event file from a part of the run `outer`."""
     if DATED.match(folder.name) or folder.name == "summaries":
         return True
     if _HPARAMS.fullmatch(folder.name):
         return False
-    if outline(folder).trainer:
+    if read_tags(folder).trainer_name:
         return True
-    tags, before = outline(folder).log.tags, outline(outer).log
+    tags, before = read_tags(folder).log.tags, read_tags(outer).log
     is_later = max(map(opening_time, event_files(folder)), default=0) > (before.last_scalar or math.inf)
     return is_later and (not tags or not tags.keys().isdisjoint(before.tags))
 

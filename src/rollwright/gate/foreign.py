@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rollwright.gate.health import collapse, doubts, iterations
+from rollwright.gate.health import collapse, health_warnings, iterations
 from rollwright.gate.logged import LoggedRun
 from rollwright.gate.newest import NamedRun
 from rollwright.gate.reducers import Side, split_reducer
@@ -24,16 +24,16 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
     if not run.log.tags or run.log.silent:
         return without_data(named.workflow, named.task, run.faults[0], source)
     checks = [_check(run, name, side, bound, duration) for name, side, bound in thresholds.bounds()]
-    warnings, notes = doubts(run.log, run.kind), list(named.notes)
-    if run.kind is None or run.curve("reward") is None:
+    warnings, notes = health_warnings(run.log, run.trainer), list(named.notes)
+    if run.trainer is None or run.curve("reward") is None:
         warnings += _collapsed_scores(run, thresholds)
-    if run.kind and run.curve("reward") is None and not any(check.name == "reward" for check in checks):
+    if run.trainer and run.curve("reward") is None and not any(check.name == "reward" for check in checks):
         warnings.append("no reward was logged: no episode seems to have ended")
-    for other in named.beside:
+    for other in named.siblings:
         if reasons := judge_logged(NamedRun(named.workflow, named.task, other), thresholds).reasons:
             warnings.append(f"{shown_path(other.path)} is of the same batch, and would fail: {reasons[0]}")
     if planned := thresholds.max_iterations:
-        made = iterations(run.log, run.kind, run.path if run.path.is_dir() else run.path.parent)
+        made = iterations(run.log, run.trainer, run.path if run.path.is_dir() else run.path.parent)
         if made is None:
             notes.append("max_iterations was not checked: this log does not count iterations")
         elif made < planned:

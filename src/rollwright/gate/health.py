@@ -9,13 +9,13 @@ import numpy as np
 
 from rollwright.events.reader import Log, Series
 from rollwright.gate.reducers import after_warm_up
-from rollwright.gate.trainers import Trainer, is_loss, looks_like_reward
+from rollwright.gate.trainers import KnownTrainer, is_loss, looks_like_reward
 
 COLLAPSE_SHARE = 0.5  # of what the run had gained at its peak
 _SHOWN_TAGS = 3
 
 
-def broken_endings(log: Log, trainer: Trainer | None) -> list[str]:
+def broken_endings(log: Log, trainer: KnownTrainer | None) -> list[str]:
     """Rewards and losses that end NaN or infinite."""
     faults = []
     vital = _vital(log, trainer)
@@ -33,7 +33,7 @@ def broken_endings(log: Log, trainer: Trainer | None) -> list[str]:
     return faults
 
 
-def doubts(log: Log, trainer: Trainer | None) -> list[str]:
+def health_warnings(log: Log, trainer: KnownTrainer | None) -> list[str]:
     """What is worth a warning."""
     found = []
     vital = _vital(log, trainer)
@@ -57,7 +57,7 @@ def doubts(log: Log, trainer: Trainer | None) -> list[str]:
     return found
 
 
-def iterations(log: Log, trainer: Trainer | None, folder: Path) -> int | None:
+def iterations(log: Log, trainer: KnownTrainer | None, folder: Path) -> int | None:
     """The most iterations that the run can have made; None where the log does not tell."""
     if trainer is None:
         return None
@@ -73,7 +73,7 @@ def iterations(log: Log, trainer: Trainer | None, folder: Path) -> int | None:
     return int(series.steps.max()) + 1 if trainer.iterations_by == "step" else len(series)
 
 
-def _skrl_iterations(log: Log, trainer: Trainer, folder: Path) -> int | None:
+def _skrl_iterations(log: Log, trainer: KnownTrainer, folder: Path) -> int | None:
     """skrl counts timesteps. Isaac Lab stores beside the log how many make an iteration."""
     try:
         settings = (folder / "params" / "agent.yaml").read_text(errors="replace")
@@ -88,11 +88,11 @@ def _skrl_iterations(log: Log, trainer: Trainer, folder: Path) -> int | None:
     return (int(steps[-1]) + max(interval - 1, 0)) // int(rollouts[1])
 
 
-def _reward_tag(log: Log, trainer: Trainer) -> str | None:
+def _reward_tag(log: Log, trainer: KnownTrainer) -> str | None:
     return next((tag for tag in trainer.metrics["reward"] if tag in log.scalars), None)
 
 
-def _vital(log: Log, trainer: Trainer | None) -> dict[str, Series]:
+def _vital(log: Log, trainer: KnownTrainer | None) -> dict[str, Series]:
     if trainer is None:
         rewards = [tag for tag in log.scalars if looks_like_reward(tag)]
     else:
@@ -101,7 +101,7 @@ def _vital(log: Log, trainer: Trainer | None) -> dict[str, Series]:
     return {tag: log.scalars[tag] for tag in (*rewards, *filter(is_loss, log.scalars))}
 
 
-def _dropped_iterations(log: Log, trainer: Trainer | None, tag: str) -> int:
+def _dropped_iterations(log: Log, trainer: KnownTrainer | None, tag: str) -> int:
     """How many of RLlib's last iterations lack this tag and have others of its group.
 
     An iteration without an update lacks the whole group, learning rate included, and that is no NaN.

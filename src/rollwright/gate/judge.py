@@ -14,13 +14,13 @@ from rollwright.errors import UsageError, did_you_mean
 from rollwright.gate.discovery import LogJob, discover
 from rollwright.gate.foreign import judge_logged, shown_path
 from rollwright.gate.freshness import earliest_time, staleness
-from rollwright.gate.health import broken_endings, doubts
+from rollwright.gate.health import broken_endings, health_warnings
 from rollwright.gate.logged import LoggedRun, needed_for
 from rollwright.gate.newest import newest_runs
 from rollwright.gate.own import OwnRun
 from rollwright.gate.reducers import split_reducer
-from rollwright.gate.thresholds import Rules, read_rules
-from rollwright.gate.verdict import JobVerdict, Verdict, outline, without_data
+from rollwright.gate.thresholds import ThresholdTable, read_threshold_table
+from rollwright.gate.verdict import JobVerdict, Verdict, downsample, without_data
 from rollwright.results.experiment import RunResults
 
 
@@ -51,7 +51,7 @@ def gate_logs(
     """
     if duration is not None and not 0 <= duration < 1e300:
         raise UsageError(f"--duration expects seconds, got {duration}")
-    rules = read_rules(config, mode, lower or {}, upper or {})
+    table = read_threshold_table(config, mode, lower or {}, upper or {})
     earliest = earliest_time(since, max_age)
     path = Path(logs)
     found = discover(path)
@@ -60,14 +60,14 @@ def gate_logs(
         raise UsageError("--duration is the time of one run of another trainer; point LOGS at that run")
     if task is not None and found.own and not foreign:
         raise UsageError("--task names another trainer's task; Rollwright's runs have their own names")
-    judged = [one for job in foreign for one in _judge_job(job, rules, duration, earliest)]
-    judged += [_Judged(_judge_own(run, rules, earliest), run.name, ()) for run in found.own]
-    for name, error in rules.suspects.items():
+    judged = [one for job in foreign for one in _judge_job(job, table, duration, earliest)]
+    judged += [_Judged(_judge_own(run, table, earliest), run.name, ()) for run in found.own]
+    for name, error in table.misspellings.items():
         if not any(name in one.tags or name in one.verdict.metrics for one in judged):
             raise error
     jobs = _told_apart(_as_expected(judged, [expect] if isinstance(expect, str) else list(expect), path))
     if not any(job.checks for job in jobs):
-        jobs = [_unbounded(job, rules) if job.finished else job for job in jobs]
+        jobs = [_unbounded(job, table) if job.finished else job for job in jobs]
     if not jobs:
         cause = f"no logs: {path} {'holds no event files' if path.exists() else 'does not exist'}"
         jobs = [without_data("unknown", task or Path(os.path.abspath(path)).name, cause)]
@@ -88,19 +88,19 @@ def with_task(jobs: list[LogJob], task: str | None) -> list[LogJob]:
 
 
 def _judge_job(
-    job: LogJob, rules: Rules, duration: float | None, earliest: float | None
+    job: LogJob, table: ThresholdTable, duration: float | None, earliest: float | None
 ) -> Iterator[_Judged]:
-    for named in newest_runs(job, needed_for(rules.names())):
-        has_own_key = named.task in rules.entries or f"{named.workflow}:{named.task}" in rules.entries
-        if job.outer_task and not has_own_key and rules.key_for(named.workflow, job.outer_task):
+    for named in newest_runs(job, needed_for(table.names())):
+        has_own_key = named.task in table.entries or f"{named.workflow}:{named.task}" in table.entries
+        if job.outer_task and not has_own_key and table.key_for(named.workflow, job.outer_task):
             named = replace(named, task=job.outer_task)
-        key = rules.key_for(named.workflow, named.task) or rules.key_for(named.workflow, job.task)
-        verdict = judge_logged(named, rules.thresholds(key), duration)
+        key = table.key_for(named.workflow, named.task) or table.key_for(named.workflow, job.task)
+        verdict = judge_logged(named, table.thresholds(key), duration)
         if verdict.finished:
             verdict = replace(
                 verdict,
                 faults=[*verdict.faults, *_stale(named.run, verdict, earliest)],
-                notes=[*verdict.notes, *_key_note(rules, key, verdict)],
+                notes=[*verdict.notes, *_key_note(table, key, verdict)],
                 skipped=not verdict.checks,
             )
         yield _Judged(verdict, job.outer_task or job.task, named.run.log.tags)
@@ -133,44 +133,46 @@ def _as_expected(judged: list[_Judged], expected: list[str], path: Path) -> list
     return jobs
 
 
-def _judge_own(run: RunResults, rules: Rules, earliest: float | None) -> JobVerdict:
+def _judge_own(run: RunResults, table: ThresholdTable, earliest: float | None) -> JobVerdict:
     """As `rollwright run` judges it, and then as any trainer's logs are."""
-    key = rules.key_for(run.name, f"seed-{run.seed}") or rules.key_for(run.name, run.name)
-    own, thresholds = OwnRun(run), rules.thresholds(key)
+    key = table.key_for(run.name, f"seed-{run.seed}") or table.key_for(run.name, run.name)
+    own, thresholds = OwnRun(run), table.thresholds(key)
     verdict = replace(own.judge(thresholds), source=shown_path(run.folder.path))
     if not verdict.finished:
         return verdict
     logged = own.logged
-    notes = _key_note(rules, key, verdict)
+    notes = _key_note(table, key, verdict)
     if thresholds.max_iterations:
         notes.append("max_iterations was not checked: a completed run made all its steps")
     faults = [*verdict.faults, *staleness(logged.log.ended if logged else None, earliest)]
     if logged is None:
         return replace(verdict, faults=faults, notes=notes)
-    faults += broken_endings(logged.log, logged.kind) if logged.readable else logged.faults
+    faults += broken_endings(logged.log, logged.trainer) if logged.readable else logged.faults
     checks = [
-        replace(check, curve=outline(curve.values))
+        replace(check, curve=downsample(curve.values))
         if (curve := logged.curve(check.name)) and len(curve) > 1
         else check
         for check in verdict.checks
     ]
-    warnings = doubts(logged.log, logged.kind) if run.result and run.result.get("trained", True) else []
+    warnings = (
+        health_warnings(logged.log, logged.trainer) if run.result and run.result.get("trained", True) else []
+    )
     return replace(verdict, checks=checks, faults=faults, warnings=warnings, notes=notes)
 
 
-def _key_note(rules: Rules, key: str | None, job: JobVerdict) -> list[str]:
-    if key is None and rules.entries and job.checks:
+def _key_note(table: ThresholdTable, key: str | None, job: JobVerdict) -> list[str]:
+    if key is None and table.entries and job.checks:
         return ["no key of the thresholds file matches this job"]
     return [] if key in (None, job.name, job.task) else [f"thresholds from the key {key!r}"]
 
 
-def _unbounded(job: JobVerdict, rules: Rules) -> JobVerdict:
-    if not rules.entries:
+def _unbounded(job: JobVerdict, table: ThresholdTable) -> JobVerdict:
+    if not table.entries:
         hint = "give --min, --max or --config"
-    elif rules.key_for(job.workflow, job.task):
+    elif table.key_for(job.workflow, job.task):
         hint = "its key in the file has no bounds"
     else:
-        near = did_you_mean(job.task, rules.entries) or did_you_mean(job.name, rules.entries)
+        near = did_you_mean(job.task, table.entries) or did_you_mean(job.name, table.entries)
         hint = f"no key of this mode matches {job.name!r} (--task names the task){near}"
     return replace(job, faults=[*job.faults, f"no threshold applied to any job: {hint}"])
 

@@ -14,8 +14,8 @@ from rollwright.events.reader import Log, Series, read_log
 from rollwright.gate.health import broken_endings
 from rollwright.gate.reducers import NotFinite, Side, default_reducer, held, reduce, split_reducer
 from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
-from rollwright.gate.trainers import Trainer, is_watched, looks_like_reward, metric_tags, recognise
-from rollwright.gate.verdict import Check, compared, outline, unmeasured
+from rollwright.gate.trainers import KnownTrainer, is_watched, looks_like_reward, metric_tags, recognise
+from rollwright.gate.verdict import Check, compared, downsample, unmeasured
 
 _NO_LOG = Log()
 _NEAREST = 5
@@ -25,18 +25,20 @@ _NEAREST = 5
 class LoggedRun:
     path: Path
     log: Log
-    kind: Trainer | None
+    trainer: KnownTrainer | None
     faults: list[str]
     """Why no bound can pass this run."""
     readable: bool = True
 
     @property
-    def trainer(self) -> str | None:
-        return self.kind.name if self.kind else None
+    def trainer_name(self) -> str | None:
+        return self.trainer.name if self.trainer else None
 
     def tag(self, name: str) -> str | None:
         """The logged tag that a metric, or a tag's own name, stands for."""
-        return next((tag for tag in (*metric_tags(self.kind, name), name) if tag in self.log.scalars), None)
+        return next(
+            (tag for tag in (*metric_tags(self.trainer, name), name) if tag in self.log.scalars), None
+        )
 
     def curve(self, name: str) -> Series | None:
         tag = self.tag(name)
@@ -59,27 +61,27 @@ class LoggedRun:
                 is_best_reward = (metric, reducer) == ("reward", "best8")
                 value, how = reduce(values, reducer, larger_is_better=side == "lower" or is_best_reward)
         except NotFinite as error:
-            return replace(unmeasured(name, side, bound.value, f"{tag} {error}"), curve=outline(values))
+            return replace(unmeasured(name, side, bound.value, f"{tag} {error}"), curve=downsample(values))
         # A log holds float32, in which a success rate of exactly 0.9 is 0.89999998.
         if abs(bound.value) < 1e38 and value == float(np.float32(bound.value)):
             value = bound.value
         return compared(
-            name, side, bound.value, value, how if tag == metric else f"{how}: {tag}", outline(values)
+            name, side, bound.value, value, how if tag == metric else f"{how}: {tag}", downsample(values)
         )
 
     def _missing(self, metric: str) -> str:
         if not self.log.tags:
             return "no scalars were logged" if self.readable else "the log can't be read"
-        expected = metric_tags(self.kind, metric)
+        expected = metric_tags(self.trainer, metric)
         nearest = ", ".join(map(repr, self._nearest(expected[0] if expected else metric, metric)))
         if metric not in CURVE_METRICS:
             return f"there is no such tag; the nearest are {nearest}"
-        if self.kind is None:
+        if self.trainer is None:
             return (
                 f"the trainer is not one that is known, so bound a tag by its name; the nearest are {nearest}"
             )
         if not expected:
-            return f"{self.kind.name} does not log it; the nearest tags are {nearest}"
+            return f"{self.trainer.name} does not log it; the nearest tags are {nearest}"
         hint = " (it needs the Monitor wrapper)" if expected[0].startswith("rollout/ep_") else ""
         return f"the tag {expected[0]!r} is missing{hint}; the nearest are {nearest}"
 

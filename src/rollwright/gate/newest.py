@@ -23,7 +23,7 @@ class NamedRun:
     task: str
     run: LoggedRun
     notes: Sequence[str] = ()
-    beside: Sequence[LoggedRun] = ()
+    siblings: Sequence[LoggedRun] = ()
     """The other seeds or trials of its batch, which it does not supersede."""
 
 
@@ -35,8 +35,8 @@ def newest_runs(job: LogJob, wanted: Wanted) -> list[NamedRun]:
         newest = replace(newest, faults=[cause], readable=True)
     others = [path for path in reversed(job.runs) if path != newest.path]
     # A run without scalars has no tags to be known by, and must keep the name under which it is expected.
-    earlier = (read_run(path, lambda tag: False).trainer for path in others)
-    trainer = newest.trainer or (None if newest.log.tags else next(filter(None, earlier), None))
+    earlier = (read_run(path, lambda tag: False).trainer_name for path in others)
+    trainer = newest.trainer_name or (None if newest.log.tags else next(filter(None, earlier), None))
     workflow = (trainer or job.workflow if job.lone else job.workflow or trainer) or "unknown"
     if trainer == "mlagents" and len(paths := behaviours(job, newest.path)) > 1:
         notes = _left_out([path for path in others if path not in paths], newest.path)
@@ -44,8 +44,8 @@ def newest_runs(job: LogJob, wanted: Wanted) -> list[NamedRun]:
             NamedRun(workflow, f"{job.task}/{path.name}", _read_whole(job, path, wanted), notes)
             for path in paths
         ]
-    beside = _same_batch(job, newest, others, wanted)
-    return [NamedRun(workflow, job.task, newest, _left_out(others, newest.path), beside)]
+    siblings = _same_batch(job, newest, others, wanted)
+    return [NamedRun(workflow, job.task, newest, _left_out(others, newest.path), siblings)]
 
 
 def behaviours(job: LogJob, path: Path) -> list[Path]:

@@ -60,9 +60,9 @@ def _logged_runs(job: LogJob) -> Iterator[tuple[str, JobVerdict]]:
     for path in job.runs:
         (named,) = newest_runs(replace(job, runs=[path], unlogged=[]), needed_for(()))
         task = job.outer_task or job.task
-        if named.run.trainer == "mlagents" and len(behaviours(job, path)) > 1:
+        if named.run.trainer_name == "mlagents" and len(behaviours(job, path)) > 1:
             task = f"{job.task}/{path.name}"
-        made = iterations(named.run.log, named.run.kind, path)
+        made = iterations(named.run.log, named.run.trainer, path)
         yield as_key(f"{named.workflow}:{task}"), replace(judge_logged(named, _PROBE), max_iterations=made)
 
 

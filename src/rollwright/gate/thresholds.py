@@ -24,12 +24,12 @@ class TaskThresholds(Thresholds):
 
 
 @dataclass(frozen=True)
-class Rules:
+class ThresholdTable:
     """One mode of a file, under the bounds that hold for every job."""
 
     entries: Mapping[str, TaskThresholds]
     everywhere: Thresholds
-    suspects: Mapping[str, UsageError]
+    misspellings: Mapping[str, UsageError]
     """Names that look like misspelt metrics, each with the error to raise unless a log has such a tag."""
 
     def key_for(self, workflow: str, task: str) -> str | None:
@@ -60,26 +60,26 @@ def as_key(name: str) -> str:
     return "".join(f"\\{c}" if c in _METACHARACTERS else c for c in name) + "$" if is_pattern(name) else name
 
 
-def read_rules(
+def read_threshold_table(
     path: str | os.PathLike[str] | None,
     mode: str | None,
     lower: Mapping[str, float],
     upper: Mapping[str, float],
-) -> Rules:
+) -> ThresholdTable:
     """Every mode of the file is checked, so that a slip in the weekly one shows in today's job."""
     everywhere = Thresholds(lower_thresholds=_given(lower), upper_thresholds=_given(upper))
-    suspects = {name: UsageError(message) for name in (*lower, *upper) if (message := misspelling(name))}
+    misspellings = {name: UsageError(message) for name in (*lower, *upper) if (message := misspelling(name))}
     if path is None:
         if mode is not None:
             raise UsageError("--mode chooses a part of a thresholds file, so it needs --config")
-        return Rules({}, everywhere, suspects)
+        return ThresholdTable({}, everywhere, misspellings)
     document = read_document(path)
     modes = _modes(document)
     for mode_name, entries in modes.items():
         for key, entry in entries.items():
             for name, side, _ in entry.bounds():
                 if message := misspelling(name):
-                    suspects.setdefault(
+                    misspellings.setdefault(
                         name, document.error((mode_name, key, f"{side}_thresholds", name), message)
                     )
     listed = f"its modes are: {', '.join(modes) or 'none'}"
@@ -87,7 +87,7 @@ def read_rules(
         raise UsageError(f"choose a mode of {os.fspath(path)} with --mode; {listed}")
     if mode is not None and mode not in modes:
         raise UsageError(f"{os.fspath(path)} has no mode {mode!r}{did_you_mean(mode, modes) or ';'} {listed}")
-    return Rules(modes[next(iter(modes)) if mode is None else mode], everywhere, suspects)
+    return ThresholdTable(modes[next(iter(modes)) if mode is None else mode], everywhere, misspellings)
 
 
 def _modes(document: Document) -> dict[str, dict[str, TaskThresholds]]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Trainer:
+class KnownTrainer:
     name: str
     metrics: Mapping[str, tuple[str, ...]]
     """For each metric its tags, of which the first that was logged counts."""
@@ -30,7 +30,7 @@ _ISAAC_SUCCESS = ("Metrics/success_rate", "Episode/Metrics/success_rate")
 _RSL_RL_SPEED = ("Perf/total_fps", "Performance/steps_per_second")
 
 TRAINERS = (
-    Trainer(
+    KnownTrainer(
         "rsl_rl",
         {
             "reward": ("Train/mean_reward", "Training/mean_reward"),
@@ -41,7 +41,7 @@ TRAINERS = (
         iteration_tags=(*_RSL_RL_SPEED, "Train/mean_reward", "Training/mean_reward"),
         iterations_by="step",
     ),
-    Trainer(
+    KnownTrainer(
         "rl_games",
         {
             "reward": ("rewards/iter", "rewards/step"),
@@ -52,7 +52,7 @@ TRAINERS = (
         iteration_tags=("info/epochs",),
         iterations_by="value",
     ),
-    Trainer(
+    KnownTrainer(
         "skrl",
         {
             "reward": ("Reward / Total reward (mean)",),
@@ -61,7 +61,7 @@ TRAINERS = (
         },
         marks=("Reward / Instantaneous reward (mean)", "Loss / Policy loss"),
     ),
-    Trainer(
+    KnownTrainer(
         "sb3",
         {
             "reward": ("rollout/ep_rew_mean",),
@@ -72,7 +72,7 @@ TRAINERS = (
         marks=("train/policy_gradient_loss",),
         iteration_tags=("time/fps", "rollout/ep_rew_mean"),
     ),
-    Trainer(
+    KnownTrainer(
         "cleanrl",
         {
             "reward": ("charts/episodic_return",),
@@ -81,7 +81,7 @@ TRAINERS = (
         },
         iteration_tags=("charts/SPS",),
     ),
-    Trainer(
+    KnownTrainer(
         "rllib",
         {
             "reward": _rllib("episode_reward_mean", "episode_return_mean"),
@@ -90,12 +90,12 @@ TRAINERS = (
         marks=("ray/tune/time_this_iter_s",),
         iteration_tags=("ray/tune/time_this_iter_s",),
     ),
-    Trainer(
+    KnownTrainer(
         "mlagents",
         {"reward": ("Environment/Cumulative Reward",), "episode_length": ("Environment/Episode Length",)},
         marks=("Policy/Extrinsic Value Estimate",),
     ),
-    Trainer(
+    KnownTrainer(
         "rollwright",
         {
             "reward": ("Rollout/Reward", "Evaluation/Reward"),
@@ -112,12 +112,12 @@ _LOSS = re.compile(
 _REWARD = re.compile("reward|return", re.IGNORECASE)
 
 
-def metric_tags(trainer: Trainer | None, metric: str) -> tuple[str, ...]:
+def metric_tags(trainer: KnownTrainer | None, metric: str) -> tuple[str, ...]:
     own = trainer.metrics.get(metric, ()) if trainer else ()
     return (*own, *_ISAAC_SUCCESS) if metric == "success_rate" else own
 
 
-def _tags(trainer: Trainer) -> set[str]:
+def _tags(trainer: KnownTrainer) -> set[str]:
     return {
         *trainer.marks,
         *trainer.iteration_tags,
@@ -128,11 +128,11 @@ def _tags(trainer: Trainer) -> set[str]:
 _KNOWN_TAGS = frozenset(_ISAAC_SUCCESS).union(*map(_tags, TRAINERS))
 
 
-def recognise(tags: Iterable[str]) -> Trainer | None:
+def recognise(tags: Iterable[str]) -> KnownTrainer | None:
     """The trainer whose reward was logged; among several or none, the one with the most of its tags there."""
     logged = set(tags)
 
-    def likeness(trainer: Trainer) -> tuple[bool, int]:
+    def likeness(trainer: KnownTrainer) -> tuple[bool, int]:
         return not logged.isdisjoint(trainer.metrics["reward"]), len(logged & _tags(trainer))
 
     best = max(TRAINERS, key=likeness)

@@ -113,6 +113,6 @@ def shown_apart(value: float, bound: float) -> tuple[str, str]:
     return f"{value:.{digits}g}", f"{bound:.{digits}g}"
 
 
-def outline(values: np.ndarray) -> tuple[float, ...]:
+def downsample(values: np.ndarray) -> tuple[float, ...]:
     with np.errstate(all="ignore"):
         return tuple(float(part.mean()) for part in np.array_split(values, min(len(values), CURVE_POINTS)))

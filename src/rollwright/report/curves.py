@@ -9,7 +9,7 @@ import numpy as np
 
 from rollwright.compare.wording import LABELS, count, level
 from rollwright.gate.logged import read_run
-from rollwright.report.entries import Entry, by_run
+from rollwright.report.entries import RunEntry, by_run
 from rollwright.report.thinning import Band, across, thin
 
 PAGE_POINTS = 140_000  # of all charts together, at about 30 bytes each
@@ -39,7 +39,7 @@ class CurvePanel:
     left_out: int
 
 
-def curve_panels(entries: list[Entry]) -> list[CurvePanel]:
+def curve_panels(entries: list[RunEntry]) -> list[CurvePanel]:
     lines = sum(len(entry.run.trials) if _apart(entry) else 1 for entry in entries)
     allowance = PAGE_POINTS // max(lines, 1)
     points = min(max(allowance // 6, 10), MOST_POINTS)
@@ -71,13 +71,13 @@ def overview(panels: list[CurvePanel]) -> Chart | None:
     )
 
 
-def _apart(entry: Entry) -> bool:
+def _apart(entry: RunEntry) -> bool:
     """Another trainer's runs of a task need not be seeds, so a few of them get a line each."""
     return not entry.folder.ours and not entry.side and len(entry.run.trials) <= MOST_OVERLAID
 
 
 def _add_lines(
-    entry: Entry, charts: dict[str, Chart], others: dict[str, bool], points: int, most_others: int
+    entry: RunEntry, charts: dict[str, Chart], others: dict[str, bool], points: int, most_others: int
 ) -> None:
     if entry.folder.ours and not entry.run.spec.get("train") and not entry.run.trained:
         return

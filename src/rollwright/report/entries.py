@@ -11,7 +11,7 @@ from rollwright.gate.spec import GateSpec
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunEntry:
     run: Run
     folder: Folder
     side: str = ""
@@ -26,8 +26,8 @@ class Entry:
         return [("≥" if side == "lower" else "≤", b.value) for key, side, b in gate.bounds() if key == name]
 
 
-def by_run(entries: list[Entry]) -> dict[str, list[Entry]]:
-    grouped: dict[str, list[Entry]] = {}
+def by_run(entries: list[RunEntry]) -> dict[str, list[RunEntry]]:
+    grouped: dict[str, list[RunEntry]] = {}
     for entry in entries:
         grouped.setdefault(entry.run.name, []).append(entry)
     return grouped

@@ -13,12 +13,12 @@ from urllib.parse import quote
 
 from rollwright.compare.runs import Trial
 from rollwright.gate.confidence import episode_value
-from rollwright.report.entries import Entry
+from rollwright.report.entries import RunEntry
 
 PAGE_ROWS = 6_000
 MOST_ROWS = 1_000
-PAGE_STORIES = 120
-MOST_STORIES = 12
+PAGE_TIMELINES = 120
+MOST_TIMELINES = 12
 MOST_SCORES = 300
 MOST_SUBTASKS = 30
 
@@ -67,13 +67,13 @@ class EpisodeRow:
 
 @dataclass(frozen=True)
 class EpisodePanel:
-    entry: Entry
+    entry: RunEntry
     rows: list[EpisodeRow]
     total: int
     failures: int
-    stories: list[EpisodeRow]
+    timelines: list[EpisodeRow]
     """Episodes with scores or subtasks."""
-    total_stories: int
+    total_timelines: int
 
     @cached_property
     def labelled(self) -> bool:
@@ -84,20 +84,20 @@ class EpisodePanel:
         return any(row.record.get("video") for row in self.rows)
 
 
-def episode_panels(entries: list[Entry]) -> list[EpisodePanel]:
+def episode_panels(entries: list[RunEntry]) -> list[EpisodePanel]:
     played = [entry for entry in entries if any(trial.episodes for trial in entry.run.trials)]
     panels = []
     for entry in played:
         rows = [EpisodeRow(trial, record) for trial in entry.run.trials for record in trial.episodes]
         rows.sort(key=_worst_first)
         failures = sum(row.value("success_rate") == 0 for row in rows)
-        stories = [row for row in rows if row.record.get("scores") or row.record.get("subtasks")]
+        timelines = [row for row in rows if row.record.get("scores") or row.record.get("subtasks")]
         most = min(max(PAGE_ROWS // len(played), 3), MOST_ROWS)
         # A recorded episode is what people come for, so it stays when the table is cut.
         recorded = [row for row in rows[most:] if row.record.get("video")][: most // 2]
-        shown = stories[: min(max(PAGE_STORIES // len(played), 1), MOST_STORIES)]
+        shown = timelines[: min(max(PAGE_TIMELINES // len(played), 1), MOST_TIMELINES)]
         kept = rows[: most - len(recorded)] + recorded
-        panels.append(EpisodePanel(entry, kept, len(rows), failures, shown, len(stories)))
+        panels.append(EpisodePanel(entry, kept, len(rows), failures, shown, len(timelines)))
     return panels
 
 

@@ -19,9 +19,9 @@ from rollwright.errors import UsageError
 from rollwright.files import write_whole
 from rollwright.imports import require
 from rollwright.report.curves import curve_panels, overview
-from rollwright.report.entries import Entry
+from rollwright.report.entries import RunEntry
 from rollwright.report.episodes import MOST_SUBTASKS, episode_panels
-from rollwright.report.levels import difference_axis, level_plots
+from rollwright.report.estimates import difference_axis, estimate_plots
 from rollwright.report.timers import timer_panels
 from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
 from rollwright.results.experiment import is_experiment
@@ -52,14 +52,14 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         pairs = [(run.baseline, run.candidate) for run in comparison.runs]
         pairs += [(None, comparison.candidate.runs[name]) for name in comparison.added]
         entries = [
-            Entry(run, sides[side], side)
+            RunEntry(run, sides[side], side)
             for pair in pairs
             for side, run in zip(sides, pair, strict=True)
             if run
         ]
     else:
         sides = {"": read_folder(source)}
-        entries = [Entry(run, sides[""]) for run in sides[""].runs.values()]
+        entries = [RunEntry(run, sides[""]) for run in sides[""].runs.values()]
     verdicts = [verdict for side, folder in sides.items() for verdict in gate_verdicts(folder, side)]
     curves, episodes = curve_panels(entries), episode_panels(entries)
     page = templates.get_template("page.html").render(
@@ -69,10 +69,10 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         verdicts=verdicts,
         curves=curves,
         overview=None if comparison else overview(curves),
-        levels=level_plots(entries),
+        estimates=estimate_plots(entries),
         timers=timer_panels(entries),
         episodes=episodes,
-        stories=[panel for panel in episodes if panel.stories],
+        timelines=[panel for panel in episodes if panel.timelines],
         setups=[_setup(folder, side) for side, folder in sides.items()],
         out=out,
         plotly=plotly,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rollwright.report.entries import Entry
+from rollwright.report.entries import RunEntry
 from rollwright.timing.summary import TimerStats, merge_timers
 
 PAGE_ROWS = 5_000
@@ -26,7 +26,7 @@ class TimerRow:
 
 @dataclass(frozen=True)
 class TimerPanel:
-    entry: Entry
+    entry: RunEntry
     rows: list[TimerRow]
     total_ms: float
     left_out: int
@@ -40,7 +40,7 @@ class TimerPanel:
         return any(row.stats.device for row in self.rows)
 
 
-def timer_panels(entries: list[Entry]) -> list[TimerPanel]:
+def timer_panels(entries: list[RunEntry]) -> list[TimerPanel]:
     most = min(max(PAGE_ROWS // max(len(entries), 1), 5), MOST_ROWS)
     panels = []
     for entry in entries:

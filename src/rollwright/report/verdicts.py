@@ -71,7 +71,7 @@ def compared_banner(comparison: Comparison) -> Banner:
 def _row(run: str, trial: Trial, side: str) -> VerdictRow:
     if trial.stored is None:
         word, reasons = ("failed", [("failed", trial.failure)]) if trial.failure else ("not gated", [])
-        reasons += [("inconclusive", doubt) for doubt in trial.doubts]
+        reasons += [("inconclusive", warning) for warning in trial.warnings]
         return VerdictRow(f"{run} / {trial.label}" if run != trial.label else run, side, word, reasons)
     job = judge_run(trial.stored)
     failures = job.reasons or ([trial.failure] if trial.failure else [])

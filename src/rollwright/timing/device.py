@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollwright.timing.paths import Node, observers
+from rollwright.timing.paths import TimerNode, observers
 
 READ_EVERY = 64  # blocks
 MAX_UNREAD = 4096  # a host this far ahead of the device waits, which bounds the pool
@@ -47,10 +47,10 @@ class _DeviceClock:
         self._nvtx = nvtx
         self._lock = threading.RLock()
         self._pools: defaultdict[int, list[Any]] = defaultdict(list)  # an event belongs to one GPU for life
-        self._unread: deque[tuple[Node, int, Any, Any]] = deque()
+        self._unread: deque[tuple[TimerNode, int, Any, Any]] = deque()
         self._until_read = READ_EVERY
 
-    def begin(self, node: Node) -> tuple[Any, Any] | None:
+    def begin(self, node: TimerNode) -> tuple[Any, Any] | None:
         if self.cuda is None:
             cuda = getattr(sys.modules.get("torch"), "cuda", None)
             if cuda is None or not cuda.is_initialized():
@@ -63,7 +63,7 @@ class _DeviceClock:
         stream = self.cuda.current_stream()
         return stream, self._mark(stream)
 
-    def end(self, node: Node, begun: tuple[Any, Any] | None, start: float, end: float) -> None:
+    def end(self, node: TimerNode, begun: tuple[Any, Any] | None, start: float, end: float) -> None:
         if begun is None:
             return
         if self._nvtx:

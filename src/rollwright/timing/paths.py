@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     class Observer(Protocol):
         """Sees each timed block while it is among `observers`. Times are `perf_counter` seconds."""
 
-        def begin(self, node: Node) -> Any: ...
-        def end(self, node: Node, begun: Any, start: float, end: float) -> None: ...
+        def begin(self, node: TimerNode) -> Any: ...
+        def end(self, node: TimerNode, begun: Any, start: float, end: float) -> None: ...
         def flush(self) -> None: ...
 
 
@@ -58,7 +58,7 @@ class Durations:
         self.folded = None
 
 
-class Node(Durations):
+class TimerNode(Durations):
     """One path, with its durations on the host. Nodes are never removed, as open timers point at them."""
 
     __slots__ = ("children", "device", "name", "path")
@@ -67,25 +67,25 @@ class Node(Durations):
         super().__init__()
         self.name = name
         self.path = path
-        self.children: dict[str, Node] = {}
+        self.children: dict[str, TimerNode] = {}
         self.device = Durations()
 
-    def child(self, name: str) -> Node:
+    def child(self, name: str) -> TimerNode:
         with _lock:
             if name not in self.children and len(_nodes) >= MAX_PATHS:
                 if self.name == OVERFLOW:
                     return _UNLISTED  # its time is already in this node's
                 name = OVERFLOW
             if name not in self.children:
-                node = Node(name, f"{self.path}/{name}" if self.path else name)
+                node = TimerNode(name, f"{self.path}/{name}" if self.path else name)
                 _nodes.append(node)
                 self.children[name] = node
             return self.children[name]
 
 
-ROOT = Node("", "")
-_UNLISTED = Node(OVERFLOW, OVERFLOW)
-_nodes: list[Node] = []
+ROOT = TimerNode("", "")
+_UNLISTED = TimerNode(OVERFLOW, OVERFLOW)
+_nodes: list[TimerNode] = []
 
 
 def snapshot() -> dict[str, TimerStats]:
@@ -103,7 +103,7 @@ def snapshot() -> dict[str, TimerStats]:
         return timers
 
 
-def _with_self_time(node: Node, folded: dict[Node, TimerStats]) -> TimerStats:
+def _with_self_time(node: TimerNode, folded: dict[TimerNode, TimerStats]) -> TimerStats:
     own = folded[node]
     inside_ms = sum(folded[child].total_ms for child in node.children.values() if child in folded)
     self_ms = max(own.total_ms - inside_ms, 0.0)  # concurrent tasks can add up to more than their parent

@@ -11,7 +11,7 @@ import functools
 from contextvars import ContextVar
 from time import perf_counter
 
-from rollwright.timing.paths import FOLD_AT, MAX_PATHS, ROOT, Node, observers
+from rollwright.timing.paths import FOLD_AT, MAX_PATHS, ROOT, TimerNode, observers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class _Observed:
 
     __slots__ = ("begun", "name")
 
-    def __init__(self, node: Node, name: str) -> None:
+    def __init__(self, node: TimerNode, name: str) -> None:
         self.name = name
         self.begun = [(observer, observer.begin(node)) for observer in observers]
 

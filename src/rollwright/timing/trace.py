@@ -14,12 +14,12 @@ from time import perf_counter
 from typing import Any
 
 from rollwright.files import FORMAT_VERSION, write_whole
-from rollwright.timing.paths import Node, observers
+from rollwright.timing.paths import TimerNode, observers
 
 MAX_EVENTS = 100_000
 
 Track = tuple[int, str]  # a thread's or a task's identity, and its name
-Block = tuple[Node, Track, float, float]
+Block = tuple[TimerNode, Track, float, float]
 
 
 @contextmanager
@@ -50,7 +50,7 @@ class _Trace:
         self._last: deque[Block] = deque(maxlen=max_events - self._room_in_first)
         self._seen = 0
 
-    def begin(self, node: Node) -> Track:
+    def begin(self, node: TimerNode) -> Track:
         # Tasks overlap on one thread, and the blocks of one track must nest: each task gets its own.
         asyncio = sys.modules.get("asyncio")
         loop = asyncio._get_running_loop() if asyncio and hasattr(asyncio, "current_task") else None
@@ -58,7 +58,7 @@ class _Trace:
             return id(task), task.get_name()
         return threading.get_ident(), threading.current_thread().name
 
-    def end(self, node: Node, begun: Track, start: float, end: float) -> None:
+    def end(self, node: TimerNode, begun: Track, start: float, end: float) -> None:
         with self._lock:
             (self._first if self._seen < self._room_in_first else self._last).append(
                 (node, begun, start, end)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rollwright.files import FORMAT_VERSION, WriteError, write_whole
 from rollwright.imports import require
-from rollwright.vlm.curve import Curve
+from rollwright.vlm.curve import ProgressCurve
 from rollwright.vlm.pictures import lossless_video, png
 
 
@@ -37,13 +37,13 @@ class SavedEpisode:
         self._folder = folder
         self.name = f"{folder.parent.name}/{folder.name}"
         """Its path from the run's folder."""
-        self._curve: Curve | None = None
+        self._curve: ProgressCurve | None = None
         self._clip: list[np.ndarray] = []
         self._names: dict[int, str] = {}  # id of a frame in the clip to its file
         self._clips = self._plans = 0
 
     def add_score(
-        self, curve: Curve, chunk: int, frames: Sequence[np.ndarray], record: Mapping[str, Any]
+        self, curve: ProgressCurve, chunk: int, frames: Sequence[np.ndarray], record: Mapping[str, Any]
     ) -> None:
         """Save the newest point of `curve`, which added `frames`."""
         if curve is not self._curve:

@@ -13,7 +13,7 @@ from rollwright.vlm.backend import ModelError
 Result = TypeVar("Result")
 
 
-class Caller:
+class DeadlineCaller:
     """Runs one call at a time in a thread of its own. A call that overruns is left behind with its thread."""
 
     def __init__(self, timeout_s: float) -> None:

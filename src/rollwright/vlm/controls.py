@@ -13,8 +13,8 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import FORMAT_VERSION
 from rollwright.text import printable
 from rollwright.vlm.backend import Backend
-from rollwright.vlm.caller import Caller
-from rollwright.vlm.curve import Curve
+from rollwright.vlm.caller import DeadlineCaller
+from rollwright.vlm.curve import ProgressCurve
 from rollwright.vlm.spec import RewardSpec
 
 WRONG_TASK = "pour water from the kettle into the flower pot"
@@ -24,7 +24,7 @@ CONTROLS = ("frozen", "reversed", "wrong_task")
 
 
 @dataclass(frozen=True)
-class Curves:
+class ControlCurves:
     task: str
     wrong_task: str
     frames: list[int]
@@ -90,7 +90,7 @@ def score_with_controls(
     task: str,
     wrong_task: str,
     progress: Callable[[str], None],
-) -> Curves:
+) -> ControlCurves:
     """Score each clip as a run would: from a baseline, one frame at a time."""
     frames = list(video.values())
     clips = {
@@ -100,10 +100,10 @@ def score_with_controls(
         "wrong_task": (frames, wrong_task),
     }
     scores: dict[str, list[float]] = {name: [] for name in clips}
-    with closing(backend), closing(Caller(spec.timeout_s)) as call:
+    with closing(backend), closing(DeadlineCaller(spec.timeout_s)) as call:
         backend.prepare(frames[0].shape, spec.timeout_s)
         for name, (clip, instruction) in clips.items():
-            curve = Curve(backend, call, spec, instruction)
+            curve = ProgressCurve(backend, call, spec, instruction)
             if len(clip) > curve.limit:  # a thinned clip's scores would not continue the curve
                 raise UsageError(f"--frames: the model's context holds only {max(0, curve.limit)} of them")
             progress(f"scoring {name}: {len(clip)} frames")
@@ -112,4 +112,4 @@ def score_with_controls(
                 if point.score is None:
                     raise RollwrightError(f"score {count} of the {name} curve failed: {point.error}")
                 scores[name].append(point.score)
-    return Curves(task, wrong_task, list(video), scores)
+    return ControlCurves(task, wrong_task, list(video), scores)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rollwright.timing import Timer
 from rollwright.vlm.backend import Backend, ModelError, explain, require_finite
-from rollwright.vlm.caller import Caller
+from rollwright.vlm.caller import DeadlineCaller
 from rollwright.vlm.prompts import CLAIM
 from rollwright.vlm.spec import RewardSpec
 
@@ -22,7 +22,7 @@ _SCORE = Timer("score")
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class ScorePoint:
     """One score. What isn't known is None."""
 
     score: float | None
@@ -32,13 +32,15 @@ class Point:
     error: str | None = None
 
 
-class Curve:
+class ProgressCurve:
     """`points` may be read from any thread; the rest belongs to the one that scores."""
 
-    def __init__(self, backend: Backend, call: Caller, spec: RewardSpec, task: str, first: int = 0) -> None:
+    def __init__(
+        self, backend: Backend, call: DeadlineCaller, spec: RewardSpec, task: str, first: int = 0
+    ) -> None:
         """`first` is the number, within its episode, of the frame that the clip starts with."""
         self.task = task
-        self.points: list[Point] = []
+        self.points: list[ScorePoint] = []
         self._backend, self._call, self._max_frames = backend, call, spec.max_frames
         self._text = backend.text(spec.prompt or CLAIM, task)
         self._kept: list[tuple[int, np.ndarray]] = []  # each frame with its number
@@ -73,7 +75,7 @@ class Curve:
             f"{run[0]}" + f"-{run[-1]}" * (len(run) > 1) + f" by {run.step}" * (run.step > 1) for run in runs
         )
 
-    def extend(self, frames: Sequence[np.ndarray]) -> Iterator[tuple[Point, Sequence[np.ndarray]]]:
+    def extend(self, frames: Sequence[np.ndarray]) -> Iterator[tuple[ScorePoint, Sequence[np.ndarray]]]:
         """Add frames and score the clip. Yields each score, with the frames that it added.
 
         The first score is the baseline. So is that of a clip that was thinned to make room: scores depend on
@@ -93,7 +95,7 @@ class Curve:
         self._kept = old[: limit - len(new)] + new  # in a clip of two, the newest frame gives way
         yield self._add_point(baseline=not self.points), frames
 
-    def _add_point(self, baseline: bool) -> Point:
+    def _add_point(self, baseline: bool) -> ScorePoint:
         try:
             with _SCORE:
                 score, error = self._score(), None
@@ -104,7 +106,7 @@ class Curve:
             _log.debug("the score failed", exc_info=True)
         previous = None if baseline else self.points[-1].score
         delta = None if score is None or previous is None else score - previous
-        self.points.append(Point(score, delta, baseline, error))
+        self.points.append(ScorePoint(score, delta, baseline, error))
         return self.points[-1]
 
     def _score(self) -> float:

@@ -19,7 +19,7 @@ from rollwright.errors import UsageError
 from rollwright.imports import require
 from rollwright.vlm.backend import Backend
 from rollwright.vlm.encoding import Encoder
-from rollwright.vlm.prefix import Prefix, TokenLayout
+from rollwright.vlm.prefix import PrefixCache, TokenLayout
 from rollwright.vlm.prompts import ANSWER
 
 _log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class LocalBackend(Backend):
             if self._layout is None:
                 return self._forward(encode(frames), None)[0]
             if "prefix" not in memo:
-                memo["prefix"] = Prefix(self._layout, self._new_cache())
+                memo["prefix"] = PrefixCache(self._layout, self._new_cache())
             return memo["prefix"].advance(frames, encode, self._forward)[0]
 
     def plan(self, frame: np.ndarray, text: str, max_length: int, timeout_s: float) -> str:
@@ -156,7 +156,7 @@ class LocalBackend(Backend):
         def encode(some: Sequence[np.ndarray]) -> dict[str, Any]:
             return self._encoder.clip(some, "So:" + ANSWER)
 
-        frames, prefix = [np.full(shape, shade, np.uint8) for shade in (40, 220)], Prefix(layout, cache)
+        frames, prefix = [np.full(shape, shade, np.uint8) for shade in (40, 220)], PrefixCache(layout, cache)
         with self._turn(math.inf):
             whole = self._forward(encode(frames), None)[1]
             try:

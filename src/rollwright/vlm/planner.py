@@ -16,15 +16,15 @@ from rollwright.errors import RollwrightError
 from rollwright.text import printable
 from rollwright.timing import Timer
 from rollwright.vlm.backend import Backend, explain
-from rollwright.vlm.caller import Caller
+from rollwright.vlm.caller import DeadlineCaller
 from rollwright.vlm.camera import Camera
-from rollwright.vlm.curve import Point
+from rollwright.vlm.curve import ScorePoint
 from rollwright.vlm.episodic import EpisodicWrapper, with_note
 from rollwright.vlm.progress import ProgressReward
 from rollwright.vlm.prompts import OFFER_NEW_TASK, PLAN
 from rollwright.vlm.replies import Reply, read_reply
 from rollwright.vlm.spec import PlannerSpec
-from rollwright.vlm.triggers import Scale, Triggers
+from rollwright.vlm.triggers import ScoreScale, Triggers
 
 _log = logging.getLogger(__name__)
 _PLAN, _WAIT = Timer("plan"), Timer("wait_for_plan")
@@ -39,7 +39,7 @@ class _Request:
 
 
 @dataclass(slots=True)
-class _Episode:
+class _PlannedEpisode:
     goal: str
     triggers: Triggers
     ticks: int = 0
@@ -47,7 +47,7 @@ class _Episode:
     request: _Request | None = None
     due: str | None = None
     """A reason to plan at once, whatever the triggers say."""
-    points: Sequence[Point] = ()
+    points: Sequence[ScorePoint] = ()
     points_read: int = 0
 
 
@@ -61,14 +61,14 @@ class SubtaskPlanner(EpisodicWrapper):
         self._progress = env if isinstance(env, ProgressReward) else None
         self._template = (spec.prompt or PLAN) + (OFFER_NEW_TASK if spec.new_tasks else "")
         self._goals = [goal] * env.num_envs
-        self._episodes: dict[int, _Episode] = {}
-        self._scale = Scale()
-        self._call = Caller(spec.timeout_s)
+        self._episodes: dict[int, _PlannedEpisode] = {}
+        self._scale = ScoreScale()
+        self._call = DeadlineCaller(spec.timeout_s)
         self._thread = ThreadPoolExecutor(1, "vlm-plan")
         self._plans = self._dropped = self._failures_in_a_row = 0
 
     def _begin(self, slot: int, observation: Tree) -> None:
-        episode = self._episodes[slot] = _Episode(self._goals[slot], Triggers(self._spec, self._scale))
+        episode = self._episodes[slot] = _PlannedEpisode(self._goals[slot], Triggers(self._spec, self._scale))
         self._ask(slot, self._camera.frame(observation, slot), "episode start")
         self._take_reply(slot)
         if not episode.subtasks:  # the last episode's step was for another scene
@@ -120,7 +120,7 @@ class SubtaskPlanner(EpisodicWrapper):
         if not self._spec.overlap or (episode.request and episode.request.reply.done()):
             self._take_reply(slot)
 
-    def _new_points(self, slot: int) -> Sequence[Point]:
+    def _new_points(self, slot: int) -> Sequence[ScorePoint]:
         episode = self._episodes[slot]
         points = self._progress.points(slot) if self._progress else ()
         if points is not episode.points:

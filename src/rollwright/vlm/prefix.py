@@ -33,7 +33,7 @@ class TokenLayout:
         return cls(end - frame, frame) if repeats == [two, three] else None
 
 
-class Prefix:
+class PrefixCache:
     """The cache of one clip. An interrupted call loses only its unfinished pass."""
 
     def __init__(self, layout: TokenLayout, cache: Any) -> None:

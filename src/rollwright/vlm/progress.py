@@ -19,9 +19,9 @@ from rollwright.timing import Timer
 from rollwright.vlm.archive import Archive
 from rollwright.vlm.backend import Backend
 from rollwright.vlm.camera import Camera
-from rollwright.vlm.curve import Point
+from rollwright.vlm.curve import ScorePoint
 from rollwright.vlm.episodic import EpisodicWrapper, with_note
-from rollwright.vlm.scoring import Episode, Scoring
+from rollwright.vlm.scoring import ScoredEpisode, ScoringThread
 from rollwright.vlm.spec import RewardSpec
 
 _log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ class ProgressReward(EpisodicWrapper):
         self._camera = Camera(env.observation_space, spec.camera, "reward.camera")
         backend.prepare(self._camera.shape, spec.timeout_s)
         self._archive = Archive(folder) if spec.save else None
-        self._scoring = Scoring(backend, spec, env.push_status)
-        self._episodes: dict[int, Episode] = {}
+        self._scoring = ScoringThread(backend, spec, env.push_status)
+        self._episodes: dict[int, ScoredEpisode] = {}
         self._endings: dict[int, Future[list[dict[str, Any]] | None]] = {}
         self._queued: deque[Future[float | None]] = deque()
         self._room = spec.queue * env.num_envs if spec.overlap else 0
@@ -49,7 +49,7 @@ class ProgressReward(EpisodicWrapper):
 
     def _begin(self, slot: int, observation: Tree) -> None:
         saved = self._archive.new_episode() if self._archive else None
-        self._episodes[slot] = Episode(slot, self._camera.frame(observation, slot), saved=saved)
+        self._episodes[slot] = ScoredEpisode(slot, self._camera.frame(observation, slot), saved=saved)
 
     def _abandon(self, slot: int) -> None:
         if slot in self._episodes:
@@ -110,7 +110,7 @@ class ProgressReward(EpisodicWrapper):
             late=late or None,
         )
 
-    def points(self, slot: int) -> Sequence[Point]:
+    def points(self, slot: int) -> Sequence[ScorePoint]:
         """The scores so far under the slot's instruction. The list grows, and a new baseline replaces it."""
         curve = self._episodes[slot].curve
         return () if curve is None else curve.points

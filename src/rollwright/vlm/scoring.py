@@ -16,8 +16,8 @@ from rollwright.errors import RollwrightError
 from rollwright.text import printable
 from rollwright.vlm.archive import SavedEpisode
 from rollwright.vlm.backend import Backend
-from rollwright.vlm.caller import Caller
-from rollwright.vlm.curve import Curve, Point
+from rollwright.vlm.caller import DeadlineCaller
+from rollwright.vlm.curve import ProgressCurve, ScorePoint
 from rollwright.vlm.spec import RewardSpec
 
 MAX_STATUS = 2000  # characters, as on a robot's link
@@ -25,13 +25,13 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Episode:
+class ScoredEpisode:
     """One slot's episode. The scoring thread owns `scores` and `saved`, and the env's thread the rest."""
 
     slot: int
     frame: np.ndarray
     """The newest."""
-    curve: Curve | None = None
+    curve: ProgressCurve | None = None
     chunks: int = 0
     ticks: int = 0
     frame_number: int = 0
@@ -39,7 +39,7 @@ class Episode:
     saved: SavedEpisode | None = None
 
 
-class Scoring:
+class ScoringThread:
     """Each method queues its work. After `stop`, what was still queued gives None."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Scoring:
         push_status: Callable[[Mapping[str, float], str], None],
     ) -> None:
         self._backend, self._spec, self._push_status = backend, spec, push_status
-        self._call = Caller(spec.timeout_s)
+        self._call = DeadlineCaller(spec.timeout_s)
         self._thread = ThreadPoolExecutor(1, "vlm-score")
         self._lock = threading.Lock()
         self._totals: dict[str, float] = {}  # since the last `take_stats`
@@ -62,12 +62,12 @@ class Scoring:
         if self._fatal is not None:
             raise self._fatal
 
-    def baseline(self, episode: Episode, task: str) -> Future[float | None]:
+    def baseline(self, episode: ScoredEpisode, task: str) -> Future[float | None]:
         """Start the episode's clip again from its newest frame."""
-        episode.curve = Curve(self._backend, self._call, self._spec, task, episode.frame_number)
+        episode.curve = ProgressCurve(self._backend, self._call, self._spec, task, episode.frame_number)
         return self.chunk(episode, [episode.frame])
 
-    def chunk(self, episode: Episode, frames: Sequence[np.ndarray]) -> Future[float | None]:
+    def chunk(self, episode: ScoredEpisode, frames: Sequence[np.ndarray]) -> Future[float | None]:
         """The change in score that these frames bring."""
         return self._queue(self._score, episode, episode.curve, frames, episode.chunks, episode.ticks)
 
@@ -76,12 +76,12 @@ class Scoring:
         with self._lock:
             self.rewards_missing += 1
 
-    def plan(self, episode: Episode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
+    def plan(self, episode: ScoredEpisode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
         """Save a planner's request with the episode."""
         if episode.saved is not None:
             self._queue(episode.saved.add_plan, frame, record)
 
-    def end(self, episode: Episode) -> Future[list[dict[str, Any]] | None]:
+    def end(self, episode: ScoredEpisode) -> Future[list[dict[str, Any]] | None]:
         """All of the episode's scores."""
         return self._queue(self._end, episode)
 
@@ -119,7 +119,12 @@ class Scoring:
         return self._thread.submit(guarded)
 
     def _score(
-        self, episode: Episode, curve: Curve, frames: Sequence[np.ndarray], chunk: int, tick: int
+        self,
+        episode: ScoredEpisode,
+        curve: ProgressCurve,
+        frames: Sequence[np.ndarray],
+        chunk: int,
+        tick: int,
     ) -> float | None:
         self.raise_if_failed()
         for point, added in curve.extend(frames):
@@ -131,7 +136,7 @@ class Scoring:
             self._count(point)
         return curve.points[-1].delta
 
-    def _report(self, slot: int, chunk: int, curve: Curve) -> None:
+    def _report(self, slot: int, chunk: int, curve: ProgressCurve) -> None:
         point = curve.points[-1]
         if point.error is not None:
             remark = f"score missing: {printable(point.error)}"
@@ -153,7 +158,7 @@ class Scoring:
         parts += [f"prompt: {curve.prompt}"] if point.baseline else []
         self._push_status(values, "; ".join(filter(None, parts))[:MAX_STATUS])
 
-    def _count(self, point: Point) -> None:
+    def _count(self, point: ScorePoint) -> None:
         with self._lock:
             for tag, value in (("Progress/Score", point.score), ("Progress/Change", point.delta)):
                 if value is not None:
@@ -171,7 +176,7 @@ class Scoring:
                 f"the last: {point.error}"
             )
 
-    def _end(self, episode: Episode) -> list[dict[str, Any]]:
+    def _end(self, episode: ScoredEpisode) -> list[dict[str, Any]]:
         if episode.saved is not None:
             episode.saved.finish()
         return episode.scores

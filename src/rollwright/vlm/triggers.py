@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 
-from rollwright.vlm.curve import Point
+from rollwright.vlm.curve import ScorePoint
 from rollwright.vlm.spec import PlannerSpec
 
 SMALL_CHANGE = 0.1  # of the mean size of the changes seen
 ENOUGH_GAIN = 0.9  # of the best gain of an earlier step
 
 
-class Scale:
+class ScoreScale:
     """How far this model's scores move, over a whole run. Models differ a hundredfold."""
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class Scale:
 class Triggers:
     """What one slot has seen since its last plan."""
 
-    def __init__(self, spec: PlannerSpec, scale: Scale) -> None:
+    def __init__(self, spec: PlannerSpec, scale: ScoreScale) -> None:
         self._spec, self._scale = spec, scale
         self._changes: deque[float] = deque(maxlen=spec.plateau_chunks)
         self._chunks = 0
@@ -37,7 +37,7 @@ class Triggers:
         self._changes.clear()
         self._chunks, self._score, self._gain, self._peak_gain = 0, None, 0.0, 0.0
 
-    def add_chunk(self, points: Iterable[Point]) -> None:
+    def add_chunk(self, points: Iterable[ScorePoint]) -> None:
         """Count a chunk, with the scores that arrived during it."""
         self._chunks += 1
         for point in points:

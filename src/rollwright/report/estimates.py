@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.compare.measures import Measure, Question
+from rollwright.compare.measures import MetricComparison, Question
 from rollwright.compare.quality import summarise, values_by_seed
 from rollwright.compare.runs import METRICS
 from rollwright.compare.wording import LABELS, count, level
 from rollwright.evidence.intervals import Interval, is_binary, mean_interval, t_quantile, wilson_interval
-from rollwright.report.entries import Entry
+from rollwright.report.entries import RunEntry
 
 CONFIDENCE = 0.95
 MOST_DOTS = 20
@@ -44,8 +44,8 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Level:
-    entry: Entry
+class Estimate:
+    entry: RunEntry
     value: float
     interval: Interval | None
     seeds: list[float]
@@ -54,10 +54,10 @@ class Level:
 
 
 @dataclass(frozen=True)
-class LevelPlot:
+class EstimatePlot:
     metric: str
     axis: Axis
-    rows: list[Level]
+    rows: list[Estimate]
 
     @property
     def title(self) -> str:
@@ -67,10 +67,10 @@ class LevelPlot:
         return level(self.metric, value)
 
 
-def level_plots(entries: list[Entry]) -> list[LevelPlot]:
+def estimate_plots(entries: list[RunEntry]) -> list[EstimatePlot]:
     plots = []
     for metric in METRICS:
-        rows = [row for entry in entries if (row := _level(entry, metric))]
+        rows = [row for entry in entries if (row := _estimate(entry, metric))]
         values = [
             value
             for row in rows
@@ -78,18 +78,18 @@ def level_plots(entries: list[Entry]) -> list[LevelPlot]:
         ]
         if rows:
             plots.append(
-                LevelPlot(metric, Axis.around([*values, 0, 1] if metric != "reward" else values), rows)
+                EstimatePlot(metric, Axis.around([*values, 0, 1] if metric != "reward" else values), rows)
             )
     return plots
 
 
-def difference_axis(measure: Measure) -> Axis:
+def difference_axis(measure: MetricComparison) -> Axis:
     """Zero in the middle, with room for the interval and the margin."""
     reach = max(map(abs, [*(measure.interval or ()), measure.difference or 0, (measure.margin or 0) * 1.5]))
     return Axis.around([-reach, reach])
 
 
-def _level(entry: Entry, metric: str) -> Level | None:
+def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
     run = entry.run
     if not (seeds := values_by_seed(run, metric)):
         return None
@@ -112,4 +112,4 @@ def _level(entry: Entry, metric: str) -> Level | None:
         some = f"{len(seeds)} of " if len(seeds) < planned else ""
         source = f"{some}{planned} seeds, {source}"
     dots = [float(seed.mean()) for seed in seeds] if 1 < len(seeds) <= MOST_DOTS else []
-    return Level(entry, value, interval, dots, entry.bounds(metric), source)
+    return Estimate(entry, value, interval, dots, entry.bounds(metric), source)
