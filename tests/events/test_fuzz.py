@@ -5,11 +5,13 @@ import random
 import struct
 
 import numpy as np
-import pytest
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from rollwright.events import DamagedLogError, bulk, read_scalars, records, scan
+from rollwright.events import DamagedLogError, read_scalars
+from rollwright.events.bulk import decode_columns
+from rollwright.events.records import BLOCK_BYTES, read_blocks
+from rollwright.events.wire import decode_event
 from rollwright.events.writer import record
 
 ROUNDS = int(os.environ.get("ROLLWRIGHT_FUZZ_ROUNDS", 60))
@@ -78,34 +80,63 @@ def outcome(path, data):
     return repr([(tag, *point) for tag in sorted(columns) for point in zip(*columns[tag], strict=True)])
 
 
-@pytest.fixture
-def cases(tmp_path, monkeypatch):
-    def generate():
-        for seed in range(ROUNDS):
-            rng = random.Random(seed)
-            size = rng.choice([300, 4000, records.BLOCK_BYTES, records.BLOCK_BYTES])
-            monkeypatch.setattr(scan, "read_blocks", lambda path, size=size: records.read_blocks(path, size))
-            yield rng, random_events(rng), tmp_path / "events.out.tfevents.1"
-
-    return generate()
+def cases():
+    for seed in range(ROUNDS):
+        rng = random.Random(seed)
+        yield rng, random_events(rng)
 
 
-def test_whole_cut_and_damaged_logs_give_the_right_points_or_the_right_offset(cases):
-    for rng, events, path in cases:
+def with_large_records(rng, events):
+    """In some logs a block ends among the events, and in some one event is larger than a block."""
+    if rng.random() < 0.25:
+        rng.choice(events).summary.value.add(tag="picture").image.encoded_image_string = b"x" * BLOCK_BYTES
+    if rng.random() < 0.4:
+        return [Event(graph_def=b"x" * (BLOCK_BYTES - rng.randrange(4000))), *events]
+    return events
+
+
+def any_position(rng, ends):
+    """In each record with the same chance, however large it is."""
+    number = rng.randrange(len(ends))
+    return rng.randrange(ends[number - 1] if number else 0, ends[number])
+
+
+def assert_the_decoders_agree(path):
+    """What is decoded in bulk is what each of those records gives alone."""
+    for block in read_blocks(path):
+        in_bulk = {}
+        for column in decode_columns(block.data, block.starts, block.ends):
+            points = zip(
+                column.steps.tolist(), column.values.tolist(), column.wall_times.tolist(), strict=True
+            )
+            for row, point in zip(column.rows.tolist(), points, strict=True):
+                in_bulk.setdefault(row, []).append((column.scalar.tag, column.scalar.declared, *point))
+        for row, points in in_bulk.items():
+            event = decode_event(block.data, int(block.starts[row]), int(block.ends[row]))
+            alone = [(s.tag, s.declared, event.step or 0, s.value, event.wall_time) for s in event.scalars]
+            assert repr(points) == repr(alone)
+            assert not event.is_start
+
+
+def test_whole_cut_and_damaged_logs_give_the_right_points_or_the_right_offset(tmp_path):
+    path = tmp_path / "events.out.tfevents.1"
+    for rng, small in cases():
+        events = with_large_records(rng, small)
         framed = [record(event.SerializeToString()) for event in events]
         data, ends = b"".join(framed), np.cumsum([len(one) for one in framed])
         assert outcome(path, data) == obvious(events)
-        cut = rng.randrange(len(data))
+        cut = any_position(rng, ends)
         assert outcome(path, data[:cut]) == obvious(events[: (ends <= cut).sum()])
         damaged = bytearray(data)
-        positions = rng.sample(range(len(data)), rng.choice([1, 2, 9]))
+        positions = {any_position(rng, ends) for _ in range(rng.choice([1, 2, 9]))}
         for position in positions:
             damaged[position] ^= rng.randrange(1, 256)
         assert outcome(path, damaged) == max(end for end in [0, *ends] if end <= min(positions))
 
 
-def test_garbled_events_under_right_crcs_never_crash_or_split_the_two_decoders(cases, monkeypatch):
-    for rng, events, path in cases:
+def test_garbled_events_under_right_crcs_never_crash_or_split_the_two_decoders(tmp_path):
+    path = tmp_path / "events.out.tfevents.1"
+    for rng, events in cases():
         payloads = [bytearray(event.SerializeToString()) for event in events]
         garbled = rng.choice(payloads)
         for _ in range(rng.choice([1, 1, 4])):
@@ -116,9 +147,7 @@ def test_garbled_events_under_right_crcs_never_crash_or_split_the_two_decoders(c
         payloads += [garbled] * rng.choice([0, 20])
         data = b"".join(record(bytes(payload)) for payload in payloads)
         together = outcome(path, data)
-        with monkeypatch.context() as patch:
-            patch.setattr(bulk, "_FEWEST", 10**9)
-            assert outcome(path, data) == together
+        assert_the_decoders_agree(path)
         try:
             parsed = [Event.FromString(bytes(payload)) for payload in payloads]
         except DecodeError:

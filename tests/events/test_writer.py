@@ -1,5 +1,7 @@
 import errno
+import io
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,22 +46,24 @@ def test_a_resume_within_a_second_purges_alike_for_tensorboard_and_for_us(tmp_pa
     assert read_scalars(tmp_path)["a"].values.tolist() == theirs == [1, 1, 1, 2]
 
 
-def test_a_full_disk_is_an_error_and_leaves_no_torn_record_in_the_middle(tmp_path):
-    class NearlyFull:
-        closed, room = False, 10
+def test_a_full_disk_is_an_error_and_leaves_no_torn_record_in_the_middle(tmp_path, monkeypatch):
+    class OnSmallDisk(io.FileIO):
+        room = 1000
 
         def write(self, data):
-            if not self.room:
+            if not OnSmallDisk.room:
                 raise OSError(errno.ENOSPC, "No space left on device")
-            written, self.room = file.write(data[: self.room]), 0
+            written = super().write(data[: OnSmallDisk.room])
+            OnSmallDisk.room -= written
             return written
 
+    monkeypatch.setattr(Path, "open", lambda path, mode, **_: OnSmallDisk(path, mode))
     with EventWriter(tmp_path) as writer:
-        file, writer._file = writer._file, NearlyFull()
+        OnSmallDisk.room = 10
         writer.add_scalars({"a": 1}, 1)
         with pytest.raises(WriteError, match="No space left"):
             writer.flush()
-        writer._file = file
+        OnSmallDisk.room = 1000
         writer.add_scalars({"a": 2}, 2)
     assert read_scalars(tmp_path)["a"].values.tolist() == [1, 2]
 

@@ -96,13 +96,13 @@ def test_device_time_goes_to_the_block_that_launched_the_work_with_no_wait_and_f
     assert cuda.ranges == []
 
 
-def test_a_device_far_behind_bounds_the_pool_and_loses_nothing(cuda, clock, monkeypatch):
-    monkeypatch.setattr(device, "MAX_UNREAD", 100)
+def test_a_device_far_behind_bounds_the_pool_and_loses_nothing(cuda, clock):
+    steps = 2 * device.MAX_UNREAD
     with device_timing():
-        for _ in range(500):
+        for _ in range(steps):
             step(cuda, clock)
-        assert snapshot()["step"].device.count == 500
-    assert cuda.events < 2 * (100 + device.READ_EVERY + 3)
+        assert snapshot()["step"].device.count == steps
+    assert cuda.events < 2 * (device.MAX_UNREAD + device.READ_EVERY + 3)
 
 
 def test_device_time_is_stored_merged_restored_and_shown(cuda, clock):

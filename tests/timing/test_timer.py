@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import copy
 import inspect
+import itertools
 import math
 import subprocess
 import sys
@@ -119,8 +120,7 @@ def test_a_block_in_a_paused_generator_ends_with_the_block_around_it():
     assert counts() == {"step": 1, "step/read": 1, "later": 1, "later/inside": 1}
 
 
-def test_threads_have_their_own_stacks_and_lose_no_sample(monkeypatch):
-    monkeypatch.setattr("rollwright.timing.timer.FOLD_AT", 16)
+def test_threads_have_their_own_stacks_and_lose_no_sample():
     together = threading.Barrier(4)
 
     def work(name):
@@ -140,8 +140,8 @@ def test_threads_have_their_own_stacks_and_lose_no_sample(monkeypatch):
             for thread in threads:
                 thread.start()
             for thread in threads:
-                snapshot()
-                thread.join()
+                while thread.is_alive():
+                    snapshot()
     finally:
         sys.setswitchinterval(interval)
     own = {path: 1 for name in "abcd" for path in (name, f"{name}/inner")}
@@ -171,17 +171,26 @@ def test_tasks_have_their_own_stacks_under_the_block_that_awaits_them(clock):
     assert snapshot()["all"].self_ms == 0
 
 
-def test_a_snapshot_taken_in_the_middle_of_a_fold_doubles_nothing(monkeypatch):
-    summarise = paths.TimerStats.from_seconds
+def test_a_snapshot_taken_in_the_middle_of_another_doubles_nothing():
+    def interrupt(frame, event, argument):  # as a signal handler can, at any call
+        nonlocal calls_left
+        calls_left -= event == "call"
+        if event == "call" and calls_left == 0:
+            snapshot()
 
-    def interrupted(durations):  # as by a signal handler
-        monkeypatch.undo()
-        snapshot()
-        return summarise(durations)
-
-    record("a", 1)
-    monkeypatch.setattr(paths.TimerStats, "from_seconds", interrupted)
-    assert counts() == {"a": 1}
+    for nth in itertools.count(1):
+        reset()
+        record("a", 1)
+        calls_left = nth
+        sys.setprofile(interrupt)
+        try:
+            timers = snapshot()
+        finally:
+            sys.setprofile(None)
+        assert timers["a"].count == 1
+        assert counts() == {"a": 1}
+        if calls_left > 0:
+            break
 
 
 def test_a_snapshot_stays_as_it_was_and_reset_starts_clean():

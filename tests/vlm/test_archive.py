@@ -53,7 +53,8 @@ def test_the_saved_clips_prompts_and_scores_are_those_of_the_scorer(tmp_path, ov
 
 def test_a_clip_that_cannot_be_written_at_the_close_is_reported(tmp_path, caplog):
     with closing(rewarded(dimmers(), folder=tmp_path, save=True)) as env:
-        start(env), move(env)
+        start(env)
+        move(env)
         (tmp_path / "episode-0000/clip-00.mkv").mkdir()
     assert "cannot write" in caplog.text
 
@@ -61,7 +62,8 @@ def test_a_clip_that_cannot_be_written_at_the_close_is_reported(tmp_path, caplog
 def test_a_later_run_adds_episodes_and_changes_no_earlier_one(tmp_path):
     def run(first_shade):
         with closing(rewarded(dimmers(num_envs=2, start=first_shade), folder=tmp_path, save=True)) as env:
-            start(env), move(env)
+            start(env)
+            move(env)
         return {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
     before, after = run(0), run(50)
@@ -71,7 +73,8 @@ def test_a_later_run_adds_episodes_and_changes_no_earlier_one(tmp_path):
 
 def test_nothing_is_saved_unasked(tmp_path):
     with closing(rewarded(dimmers(), folder=tmp_path / "vlm")) as env:
-        start(env), move(env)
+        start(env)
+        move(env)
     assert not list(tmp_path.iterdir())
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rollwright.cli import main
-from rollwright.vlm.backend import FunctionBackend
 from rollwright.vlm.pictures import lossless_video, sample_video
+from tests.vlm.chat_server import chat_server
 from tests.vlm.scenes import shade
 
 
@@ -44,7 +44,8 @@ def score(tmp_path, monkeypatch, capsys):
             lossless_video([np.full((6, 8, 3), 10 * n, np.uint8) for n in range(count)], file)
 
     def run(scorer, *flags, video="demo.mkv"):
-        arguments = [video, "--task", "brighten", "--scorer", f"{__name__}:{scorer}", *flags]
+        own = ["--scorer", f"{__name__}:{scorer}"] if scorer else []
+        arguments = [video, "--task", "brighten", *own, *flags]
         monkeypatch.setattr(sys, "argv", ["rollwright", "score", *arguments])
         with pytest.raises(SystemExit) as end:
             main()
@@ -76,12 +77,13 @@ def test_each_control_exposes_its_kind_of_blind_scorer(score, scorer, doubt):
     assert f"Do not rely on this score: {doubt}" in score(scorer)[1]
 
 
-def test_more_frames_than_the_model_holds_are_refused(score, monkeypatch):
-    monkeypatch.setattr(FunctionBackend, "capacity", lambda self, text: 5)
-    code, _, err = score("sees", "--frames", "6")
-    assert code == 2
-    assert "holds only 5" in err
-    assert score("sees", "--frames", "5")[0] == 0
+def test_more_frames_than_the_model_holds_are_refused(score):
+    with chat_server(context=500) as server:
+        flags = ["--url", server.url, "--prompt", "{task}:", "--wrong-task", "dim"]
+        code, _, err = score(None, *flags, "--frames", "6")
+        assert code == 2
+        assert "holds only 5" in err
+        assert score(None, *flags, "--frames", "5")[0] == 0
 
 
 def test_a_phones_video_is_turned_upright(tmp_path):

@@ -55,14 +55,17 @@ def test_the_goal_never_overwrites_a_planned_step():
         env.set_task(0, "brighten")
         move(env)
         env.set_task(0, "dim")
-        move(env), move(env)
+        move(env)
+        move(env)
     assert console.instructions == ["brighten from 0", "brighten from 0", "dim from 2"]
 
 
 @pytest.mark.parametrize("reply", ["", " \n", "...", '""', "x" * 201, "go" + "\0" * 99, None])
 def test_an_unusable_reply_keeps_the_current_step(reply):
     with closing(planned(dimmers(), replying("lift", reply), interval=2)) as env:
-        start(env), move(env), move(env)
+        start(env)
+        move(env)
+        move(env)
         assert env.tasks == ["lift"]
         assert env.metrics() == {"plans": 1, "plans_dropped": 1}
 
@@ -94,7 +97,8 @@ def test_dropping_frames_does_not_hide_a_plateau():
 
 def test_an_episode_without_a_usable_plan_follows_the_goal_and_not_the_last_episodes_step():
     with closing(planned(dimmers(), replying("let go", ""))) as env:
-        start(env), start(env)
+        start(env)
+        start(env)
         assert env.tasks == ["brighten"]
 
 
@@ -137,16 +141,21 @@ def test_one_request_is_in_flight_and_its_reply_does_not_reach_the_next_episode(
     def plan(frame, goal):
         shades.append(shade(frame))
         if shade(frame):
-            asked.set(), release.wait()
+            asked.set()
+            release.wait()
         return from_picture(frame, goal)
 
     console = dimmers(length=7)
     with caplog.at_level(logging.INFO), closing(planned(console, plan, interval=2, overlap=True)) as env:
-        start(env), move(env), move(env), asked.wait()
+        start(env)
+        move(env)
+        move(env)
+        asked.wait()
         for _ in range(5):
             move(env)
         release.set()
-        start(env), move(env)
+        start(env)
+        move(env)
     assert shades == [0, 2, 0]
     assert set(console.instructions) == {"brighten from 0"}
     assert "env 0: not planning: a request is in flight" in caplog.messages

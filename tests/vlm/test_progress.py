@@ -43,7 +43,9 @@ def test_a_reward_is_the_change_in_score_from_a_baseline_of_the_first_frame(over
 def test_the_clip_holds_every_fifth_frame_and_each_chunks_last():
     spy = Spy()
     with closing(rewarded(dimmers(chunk=12, length=19), spy)) as env:
-        start(env), move(env), move(env)
+        start(env)
+        move(env)
+        move(env)
     assert spy.clips == [[0], [0, 5, 10, 12], [0, 5, 10, 12, 17, 19]]
 
 
@@ -51,7 +53,8 @@ def test_a_video_of_the_same_camera_does_not_change_the_frames_that_are_scored()
     spy = Spy()
     with closing(rewarded(dimmers(chunk=6), spy)) as env:
         env.request_frames("image", 1)
-        start(env), move(env)
+        start(env)
+        move(env)
     assert spy.clips[-1] == [0, 5, 6]
 
 
@@ -150,14 +153,16 @@ def test_the_baseline_frame_is_repeated_only_while_the_model_needs_two():
     backend = FunctionBackend(spy)
     backend.min_frames = 2
     with closing(rewarded(dimmers(), backend)) as env:
-        start(env), move(env)
+        start(env)
+        move(env)
     assert spy.clips == [[0, 0], [0, 1]]
 
 
 def test_a_new_instruction_starts_a_new_clip_from_the_current_frame():
     spy = Spy()
     with closing(rewarded(dimmers(), spy)) as env:
-        start(env), move(env, 3)
+        start(env)
+        move(env, 3)
         env.set_task(0, "brighten")
         move(env, 1)
         env.set_task(0, "go on")
@@ -257,7 +262,11 @@ def test_a_run_of_failures_ends_the_run_and_names_the_cause(overlap):
 
 def test_baselines_do_not_hide_a_scorer_that_fails_on_every_chunk():
     with closing(rewarded(dimmers(length=1), lambda frames, _: 1 / (2 - len(frames)), max_failures=3)) as env:
-        start(env), move(env), start(env), move(env), start(env)
+        start(env)
+        move(env)
+        start(env)
+        move(env)
+        start(env)
         with pytest.raises(RollwrightError, match="in a row failed"):
             move(env)
 
@@ -292,7 +301,8 @@ def test_closing_does_not_wait_for_a_hung_scorer():
     env = rewarded(console, lambda frames, _: never.wait(), overlap=True, timeout_s=3600)
     start(env)
     step = move(env)
-    env.close(), env.close()
+    env.close()
+    env.close()
     never.set()
     assert console.closed
     assert step.late[0].result() is None
@@ -302,7 +312,9 @@ def test_closing_does_not_wait_for_a_hung_scorer():
 def test_score_and_change_are_logged_and_pushed_with_the_baseline_marked(overlap, caplog):
     console = dimmers()
     with caplog.at_level(logging.INFO), closing(rewarded(console, Spy(), overlap=overlap)) as env:
-        start(env), move(env, 2), reward_of(move(env, 3))
+        start(env)
+        move(env, 2)
+        reward_of(move(env, 3))
     assert console.statuses == [
         ({"top_reward_score": -20}, "baseline reset; clip: frames 0; prompt: brighten"),
         (
@@ -362,6 +374,7 @@ def test_an_env_that_resets_a_step_late_gets_its_baseline_from_the_new_episode()
     spy, inner = Spy(), dimmers()
     inner.late_starts = True
     with closing(rewarded(Late(inner), spy)) as env:
-        start(env), move(env, 0)
+        start(env)
+        move(env, 0)
         assert reward_of(move(env, 2)) == 2
     assert spy.clips == [[0], [0, 2]]

@@ -97,7 +97,8 @@ def test_the_planner_uses_the_rewards_server_and_drops_a_reply_that_was_cut():
         assert (len(request.frames), request.add_generation_prompt, request.temperature) == (1, True, 0)
         assert "NEW TASK" not in request.text
         server.says, server.finish_reason = "First, let me", "length"
-        move(env), move(env)
+        move(env)
+        move(env)
         assert (env.tasks, env.metrics()["plans_dropped"]) == (["lift the cup"], 1)
 
 
