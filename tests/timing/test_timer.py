@@ -171,12 +171,13 @@ def test_tasks_have_their_own_stacks_under_the_block_that_awaits_them(clock):
     assert snapshot()["all"].self_ms == 0
 
 
-def test_a_snapshot_taken_in_the_middle_of_another_doubles_nothing():
+def test_a_snapshot_taken_in_the_middle_of_another_doubles_and_loses_nothing():
     def interrupt(frame, event, argument):  # as a signal handler can, at any call
         nonlocal calls_left
         calls_left -= event == "call"
         if event == "call" and calls_left == 0:
             snapshot()
+            record("a", 1)
 
     for nth in itertools.count(1):
         reset()
@@ -184,12 +185,12 @@ def test_a_snapshot_taken_in_the_middle_of_another_doubles_nothing():
         calls_left = nth
         sys.setprofile(interrupt)
         try:
-            timers = snapshot()
+            snapshot()
         finally:
             sys.setprofile(None)
-        assert timers["a"].count == 1
-        assert counts() == {"a": 1}
-        if calls_left > 0:
+        interrupted = calls_left <= 0
+        assert counts() == {"a": 2 if interrupted else 1}
+        if not interrupted:
             break
 
 
