@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from hypothesis import settings
 
 # Two workers on two cores: more BLAS threads than that only spin.
@@ -16,3 +17,26 @@ for number in (signal.SIGINT, signal.SIGHUP):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def refuse_skip(report):
+    """In CI a skip fails, unless its reason holds a word of ROLLWRIGHT_MAY_SKIP: what can't be had there."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if not any(word in reason for word in os.environ.get("ROLLWRIGHT_MAY_SKIP", "").split()):
+            report.outcome = "failed"
+            report.longrepr = (
+                f"{reason}\nIn CI a skip is a failure. Provide what the test needs or, "
+                "if it can't be had here, add a word of this reason to ROLLWRIGHT_MAY_SKIP."
+            )
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
