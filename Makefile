@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo demo-robot test test-all test-peers test-install lint bench bench-long constraints
+.PHONY: demo demo-robot test test-slow test-all test-lerobot test-peers test-install lint bench bench-against bench-long constraints
 .SECONDARY:
 
 # Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
@@ -22,12 +22,17 @@ demo-robot: .venv/robot
 test: .venv/dev
 	$(PYTEST)
 
-test-all: .venv/dev .venvs/mjlab/ready
-	$(PYTEST) -m 'not peers'
+test-slow: .venv/dev .venvs/mjlab/ready
+	$(PYTEST) -m 'slow and not peers'
 	.venvs/mjlab/bin/pytest -m peers tests/peers/test_mjlab.py
 
-test-peers: .venvs/openpi/ready .venvs/lerobot/ready .venvs/qwen/ready
-	for peer in openpi lerobot qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
+test-all: test test-slow
+
+test-lerobot: .venvs/lerobot/ready
+	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py
+
+test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
+	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
 
 # Clean environments from the wheel and from git. NEWEST_PYTHON names a second interpreter to try.
 test-install: .venv/dev
@@ -42,6 +47,10 @@ lint: .venv/dev
 bench: .venv/dev .venvs/bench/ready
 	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
 	for name in startup scaling reader robot overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+# The working tree beside COMMIT. ARGS takes --tolerance and the names of benchmarks.
+bench-against: .venv/dev
+	$(BIN)/python -m benchmarks.regression $(or $(COMMIT),$(error name a commit: COMMIT=...)) $(ARGS)
 
 bench-long: .venv/dev
 	for name in verdicts slowdown vlm gpu device_timing; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
