@@ -52,20 +52,26 @@ def qwen(tmp_path_factory):
     )  # fmt: skip
     torch.manual_seed(0)
     model, folder = hf.Qwen3VLForConditionalGeneration(config).eval(), tmp_path_factory.mktemp("qwen")
-    model.save_pretrained(folder), processor.save_pretrained(folder)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
     return str(folder), model, processor
+
+
+def encode(processor, frames, text):
+    count = len(frames)
+    return processor(
+        text=f"<|im_start|>user\n{VIDEO}{text}",
+        videos=[np.stack(frames)],
+        video_metadata=[{"total_num_frames": count, "fps": 2, "frames_indices": list(range(count))}],
+        do_sample_frames=False,
+        return_tensors="pt",
+    )
 
 
 @pytest.mark.parametrize("count", [2, 3, 31])
 def test_a_clip_is_one_video_with_every_frame_and_scores_as_in_transformers(qwen, count):
     folder, model, processor = qwen
-    inputs = processor(
-        text=f"<|im_start|>user\n{VIDEO}So:",
-        videos=[np.stack(FRAMES[:count])],
-        video_metadata=[{"total_num_frames": count, "fps": 2, "frames_indices": list(range(count))}],
-        do_sample_frames=False,
-        return_tensors="pt",
-    )
+    inputs = encode(processor, FRAMES[:count], "So:")
     assert inputs["video_grid_thw"][0, 0] == (count + 1) // 2
     expected = model(**inputs).logits[0, -1].log_softmax(-1)[processor.tokenizer.encode(" True")[0]].item()
     backend = LocalBackend(folder, "cpu")
@@ -75,15 +81,17 @@ def test_a_clip_is_one_video_with_every_frame_and_scores_as_in_transformers(qwen
 
 
 def test_a_full_clip_fits_the_context(qwen):
-    backend = LocalBackend(qwen[0], "cpu")
+    folder, _, processor = qwen
+    backend = LocalBackend(folder, "cpu")
     backend.prepare(FRAMES[0].shape, 600)
-    inputs = backend._encoder.clip(FRAMES[:1] * backend.capacity("So:"), "So: True")
+    inputs = encode(processor, FRAMES[:1] * backend.capacity("So:"), "So: True")
     assert 300 < inputs["input_ids"].shape[1] <= 600
 
 
 def test_it_scores_from_a_repeated_first_frame_and_plans_in_between(qwen, tmp_path):
-    specs = RewardSpec(model=qwen[0], device="cpu"), PlannerSpec(interval=2, max_length=5)
+    planner = PlannerSpec(interval=2, max_length=5, max_failures=1)  # so that a failed plan raises
+    specs = RewardSpec(model=qwen[0], device="cpu"), planner
     with closing(with_vlm(dimmers(), *specs, "brighten", tmp_path, tmp_path)) as env:
         start(env)
         assert all(reward_of(move(env, 9)) for _ in range(3))
-        assert env.metrics()["scores_failed"] == env._failures_in_a_row == 0
+        assert env.metrics()["scores_failed"] == 0
