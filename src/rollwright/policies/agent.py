@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from gymnasium import spaces
 
@@ -16,6 +18,7 @@ from rollwright.data.trees import Tree
 from rollwright.policies.interface import Policy
 
 CRITIC_GROUP, _ACTOR_GROUPS = "critic", {"policy", "actor"}
+_UNTIMED = nullcontext()
 
 
 class LoneGroup(Connector):
@@ -70,3 +73,10 @@ class Agent:
 
     pipelines: Pipelines
     policy: Policy
+
+    def act(self, context: Context, inference: AbstractContextManager[Any] = _UNTIMED) -> tuple[Tree, Tree]:
+        """The policy's inputs and the env's actions for `context.observation`. `inference` times the policy."""
+        inputs = self.pipelines.observation(context.observation, context)
+        with inference:
+            actions = self.policy.act(inputs, context)
+        return inputs, self.pipelines.action(actions, context)

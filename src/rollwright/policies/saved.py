@@ -129,12 +129,11 @@ class LoadedPolicy:
             observation = {key: observation[key] for key in home.spaces if key in observation}
             if observation and len(observation) < len(home.spaces):
                 self._do_without(home, observation)
-        context, pipelines = self._context, self._agent.pipelines
+        context = self._context
         context.observation = self._observations.stack([observation])
         context.last_reward = None if reward is None else np.array([reward])
         self._check(context.observation)
-        actions = self._agent.policy.act(pipelines.observation(context.observation, context), context)
-        context.last_action = pipelines.action(actions, context)
+        _, context.last_action = self._agent.act(context)
         context.starts = None
         return self._actions.split(context.last_action)[0]
 

@@ -7,9 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rollwright.config.schema import Schema
-from rollwright.policies.adapters.onnx.spec import OnnxSpec
-from rollwright.policies.adapters.openpi.spec import OpenPiSpec
-from rollwright.policies.adapters.sb3.spec import Sb3Spec
+from rollwright.policies.adapters.making import AdapterSpec
 
 
 class MlpSpec(Schema):
@@ -82,7 +80,7 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    MlpSpec | TorchSpec | CheckpointSpec | RandomSpec | CallableSpec | OnnxSpec | Sb3Spec | OpenPiSpec,
+    MlpSpec | TorchSpec | CheckpointSpec | RandomSpec | CallableSpec | AdapterSpec,
     Field(discriminator="type"),
 ]
 TRAINABLE = ("mlp", "torch", "checkpoint")

@@ -63,17 +63,14 @@ class RolloutLoop:
 
     def step(self, before: Callable[[Tree], None] | None = None) -> Step:
         """One action in every slot. `before` is given the policy's input, before the env moves."""
-        env, context, pipelines = self.env, self.context, self.agent.pipelines
+        env, context = self.env, self.context
         whole, inference, env_step = self._timers
         ticks_before, first = self.ticks, not self._next_pulse
         if not first and time.monotonic() >= self._next_pulse:
             self._beat()
         try:
             with whole:
-                inputs = pipelines.observation(context.observation, context)
-                with inference:
-                    actions = self.agent.policy.act(inputs, context)
-                actions = pipelines.action(actions, context)
+                inputs, actions = self.agent.act(context, inference)
                 if not self._nan_check:
                     self._check_action(actions)
                 if before is not None:

@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from tests.policies.playing import REACH, context, run
 
@@ -18,8 +19,8 @@ def build(tmp_path):
     def build(graph, observation_space, action_space, **keys):
         model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> policy {graph}')
         onnx.save(model, tmp_path / "policy.onnx")
-        return OnnxSpec(type="onnx", path="policy.onnx", **keys).build(
-            observation_space, action_space, tmp_path
+        return make_adapter(
+            OnnxSpec(type="onnx", path="policy.onnx", **keys), observation_space, action_space, tmp_path
         )
 
     return build
@@ -191,7 +192,7 @@ def test_a_run_shows_a_misfit_with_one_shape_above_the_other(build, tmp_path):
 def test_a_wrong_file_is_named(tmp_path, content, message):
     (tmp_path / ("policy2.onnx" if content is None else "policy.onnx")).write_bytes(content or b"")
     with pytest.raises(UsageError, match=message):
-        OnnxSpec(type="onnx", path="policy.onnx").build(box(2), box(2), tmp_path)
+        make_adapter(OnnxSpec(type="onnx", path="policy.onnx"), box(2), box(2), tmp_path)
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from websockets.server import ServerProtocol
 
 from rollwright import timing
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.openpi.codec import decode, encode
 from rollwright.policies.adapters.openpi.link import OpenPiLink
 from rollwright.policies.adapters.openpi.spec import OpenPiSpec
@@ -40,8 +41,8 @@ def connect(tmp_path):
 
         def connect(infer, observation_space=STATE, action_space=STATE, server=None, **keys):
             url, requests = stack.enter_context(serving(infer, **server or {}))
-            policy = OpenPiSpec(type="openpi", url=url, **keys).build(
-                observation_space, action_space, tmp_path
+            policy = make_adapter(
+                OpenPiSpec(type="openpi", url=url, **keys), observation_space, action_space, tmp_path
             )
             stack.callback(policy.close)
             requests.clear()
@@ -130,7 +131,9 @@ def test_a_server_that_starts_late_is_waited_for(tmp_path):
         log.addFilter(start_at_first_complaint)
         stack.callback(log.removeFilter, start_at_first_complaint)
         url = f"ws://127.0.0.1:{listener.getsockname()[1]}"
-        with contextlib.closing(OpenPiSpec(type="openpi", url=url).build(STATE, STATE, tmp_path)) as policy:
+        with contextlib.closing(
+            make_adapter(OpenPiSpec(type="openpi", url=url), STATE, STATE, tmp_path)
+        ) as policy:
             assert policy.act(states(4), context(1)).tolist() == [[4, 4]]
 
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rollwright.data.layout import Layout
 from rollwright.errors import UsageError
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.sb3.spec import Sb3Spec
 from tests.policies.playing import REACH, Reach, assert_same_episodes, context, play, run
 
@@ -124,7 +125,7 @@ def test_each_kind_of_model_acts_as_it_does_behind_its_own_wrappers(tmp_path, ki
     env = vectorised(functools.partial(Noise, observation_space, action_space), wrappers, 3)
     model = algorithm(network, env, seed=0, **copy.deepcopy(options)).learn(24)
     keys = save(model, tmp_path) | {"frame_stack": 3 if "stack" in wrappers else 1}
-    policy = Sb3Spec(**keys).build(observation_space, action_space, tmp_path)
+    policy = make_adapter(Sb3Spec(**keys), observation_space, action_space, tmp_path)
 
     inner, layout = env.unwrapped, Layout(observation_space, "observation")
     observations, memory, starts = env.reset(), None, np.ones(3, bool)
@@ -138,8 +139,8 @@ def test_each_kind_of_model_acts_as_it_does_behind_its_own_wrappers(tmp_path, ki
 def test_isaac_labs_policy_group_and_unbounded_actions_fit(trained):
     folder, keys = trained
     groups = spaces.Dict(policy=Reach.observation_space, critic=VECTOR)
-    grouped = Sb3Spec(**keys).build(groups, spaces.Box(-np.inf, np.inf, (2,)), folder)
-    plain = Sb3Spec(**keys).build(Reach.observation_space, Reach.action_space, folder)
+    grouped = make_adapter(Sb3Spec(**keys), groups, spaces.Box(-np.inf, np.inf, (2,)), folder)
+    plain = make_adapter(Sb3Spec(**keys), Reach.observation_space, Reach.action_space, folder)
     state = np.float32([[110, 95]])
     actions = grouped.act({"policy": state, "critic": np.zeros((1, 3))}, context(1))
     np.testing.assert_array_equal(actions, plain.act(state, context(1)))
@@ -168,7 +169,7 @@ def test_a_misfit_or_a_forgotten_file_is_refused(trained, change, message):
     keys = keys | change
     env = [keys.pop(name, getattr(Reach, name)) for name in ("observation_space", "action_space")]
     with pytest.raises(UsageError, match=message):
-        Sb3Spec(**keys).build(*env, folder)
+        make_adapter(Sb3Spec(**keys), *env, folder)
 
 
 def test_a_model_that_needs_action_masks_is_not_played_without_them(tmp_path):
@@ -176,7 +177,7 @@ def test_a_model_that_needs_action_masks_is_not_played_without_them(tmp_path):
 
     keys = save(MaskablePPO("MlpPolicy", Noise(VECTOR, spaces.Discrete(3))), tmp_path)
     with pytest.raises(UsageError, match="needs action masks"):
-        Sb3Spec(**keys).build(VECTOR, spaces.Discrete(3), tmp_path)
+        make_adapter(Sb3Spec(**keys), VECTOR, spaces.Discrete(3), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -189,8 +190,8 @@ def test_an_off_policy_model_near_a_vec_normalize_file_is_not_played_without_a_w
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).touch()
     with pytest.raises(UsageError, match="trained with VecNormalize"):
-        Sb3Spec(**keys).build(VECTOR, TORQUE, tmp_path)
-    policy = Sb3Spec(**keys, vec_normalize=False).build(VECTOR, TORQUE, tmp_path)
+        make_adapter(Sb3Spec(**keys), VECTOR, TORQUE, tmp_path)
+    policy = make_adapter(Sb3Spec(**keys, vec_normalize=False), VECTOR, TORQUE, tmp_path)
     assert policy.act(np.float32([[5, 6, 7]]), context(1))[0] in TORQUE
 
 
@@ -200,9 +201,9 @@ def test_float_pictures_are_refused_for_a_model_of_uint8_ones_behind_vec_normali
 
     env = VecNormalize(vectorised(lambda: Noise(CAMERA, TORQUE)), norm_obs=False)
     spec = Sb3Spec(**save(A2C("CnnPolicy", env), tmp_path))
-    assert spec.build(CAMERA, TORQUE, tmp_path).act(CAMERA.high[None], context(1))[0] in TORQUE
+    assert make_adapter(spec, CAMERA, TORQUE, tmp_path).act(CAMERA.high[None], context(1))[0] in TORQUE
     with pytest.raises(UsageError, match=r"policy: uint8.*\n  env:    float32"):
-        spec.build(spaces.Box(0, 1, CAMERA.shape), TORQUE, tmp_path)
+        make_adapter(spec, spaces.Box(0, 1, CAMERA.shape), TORQUE, tmp_path)
 
 
 def test_a_diverged_model_is_refused_and_does_not_always_choose_the_first_action(tmp_path):
@@ -211,7 +212,7 @@ def test_a_diverged_model_is_refused_and_does_not_always_choose_the_first_action
     model = DQN("MlpPolicy", Noise(VECTOR, spaces.Discrete(3)), buffer_size=8)
     next(model.q_net.parameters()).data.fill_(np.nan)
     with pytest.raises(UsageError, match="NaN"):
-        Sb3Spec(**save(model, tmp_path)).build(VECTOR, spaces.Discrete(3), tmp_path)
+        make_adapter(Sb3Spec(**save(model, tmp_path)), VECTOR, spaces.Discrete(3), tmp_path)
 
 
 def test_an_option_of_another_version_is_named(tmp_path):
@@ -220,4 +221,4 @@ def test_an_option_of_another_version_is_named(tmp_path):
     model = A2C("MlpPolicy", Noise(VECTOR, TORQUE))
     model.policy_kwargs["sde_net_arch"] = None
     with pytest.raises(UsageError, match=r"another version.*sde_net_arch"):
-        Sb3Spec(**save(model, tmp_path)).build(VECTOR, TORQUE, tmp_path)
+        make_adapter(Sb3Spec(**save(model, tmp_path)), VECTOR, TORQUE, tmp_path)

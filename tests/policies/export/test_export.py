@@ -10,6 +10,7 @@ from rollwright.connectors.connector import Connector, EnvSpaces, join_states
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.onnx.policy import OnnxPolicy
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.config import PolicyConfig
@@ -59,7 +60,9 @@ def save(folder, env, observation=(), action=(), activation="tanh", normalize=Tr
 
 def exported(folder, env, **options):
     summary = export_policy(save(folder, env, **options), folder / "policy.onnx")
-    return OnnxSpec(type="onnx", path="policy.onnx").build(env.observation, env.action, folder), summary
+    return make_adapter(
+        OnnxSpec(type="onnx", path="policy.onnx"), env.observation, env.action, folder
+    ), summary
 
 
 CASES = {
@@ -136,7 +139,7 @@ def test_the_file_asks_only_for_what_the_actor_reads(tmp_path):
 def test_a_leaf_of_another_name_does_not_stand_in_for_a_missing_one(tmp_path):
     exported(tmp_path, EnvSpaces(spaces.Dict(joints=JOINTS), JOINTS))
     with pytest.raises(UsageError, match="what feeds 'obs/joints'"):
-        OnnxSpec(type="onnx", path="policy.onnx").build(spaces.Dict(speeds=JOINTS), JOINTS, tmp_path)
+        make_adapter(OnnxSpec(type="onnx", path="policy.onnx"), spaces.Dict(speeds=JOINTS), JOINTS, tmp_path)
 
 
 @pytest.mark.parametrize("first", [[], [{"type": "normalize"}]])
@@ -168,7 +171,7 @@ def test_an_export_refuses_a_robot_whose_joints_come_in_another_order(tmp_path):
 def test_an_export_refuses_the_actions_that_its_checkpoint_refuses(tmp_path, made_for, given):
     exported(tmp_path, EnvSpaces(JOINTS, made_for))
     with pytest.raises(UsageError, match=r"(?s)action.*policy: .*env: "):
-        OnnxSpec(type="onnx", path="policy.onnx").build(JOINTS, given, tmp_path)
+        make_adapter(OnnxSpec(type="onnx", path="policy.onnx"), JOINTS, given, tmp_path)
 
 
 def test_an_untrained_checkpoint_is_refused(tmp_path):

@@ -18,6 +18,7 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.imports import find_modules_in
 from rollwright.learn.ppo.assembly import for_more_training, untrained
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.interface import Policy
@@ -148,4 +149,4 @@ def _ready_policy(run: RunConfig, pipelines: Pipelines, num_envs: int) -> Policy
         with blamed_on("policy", "target"):
             return CallablePolicy(policy, pipelines.inputs, pipelines.actions, num_envs)
     assert not isinstance(policy, MlpSpec | TorchSpec | CheckpointSpec)
-    return policy.build(pipelines.inputs, pipelines.actions, Path(run.source_dir))
+    return make_adapter(policy, pipelines.inputs, pipelines.actions, Path(run.source_dir))

@@ -62,7 +62,6 @@ def _try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -
         space.seed(0)
         context.observation = Layout(space, "observation").stack([space.sample()] * count)
     try:
-        actions = agent.policy.act(agent.pipelines.observation(context.observation, context), context)
-        Layout(env.action_space, "action").conform(agent.pipelines.action(actions, context), count)
+        Layout(env.action_space, "action").conform(agent.act(context)[1], count)
     except ValueError as error:
         raise UsageError(f"on a {'first' if may_move else 'made-up'} observation: {error}") from error

@@ -52,8 +52,8 @@ def find_file(source_dir: Path, name: str, key: str) -> Path:
     if path.is_dir():
         raise UsageError(f"policy.{key}: {path} is a folder, expected a file")
     if not path.is_file():
-        to_device = [other.name for other in path.parent.glob("*")]
-        raise UsageError(f"policy.{key}: there is no file {path}{did_you_mean(path.name, to_device)}")
+        siblings = [other.name for other in path.parent.glob("*")]
+        raise UsageError(f"policy.{key}: there is no file {path}{did_you_mean(path.name, siblings)}")
     with path.open("rb") as file:
         if file.read(24) == b"version https://git-lfs.":
             raise UsageError(f"policy.{key}: {path} is a Git LFS pointer; get the file with `git lfs pull`")

@@ -19,6 +19,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import write_whole
+from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.agent import Agent
@@ -170,13 +171,14 @@ def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:
     """Play the model and the checkpoint side by side. Return their largest difference, or refuse."""
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "export.onnx").write_bytes(content)
-        exported = OnnxSpec(type="onnx", path="export.onnx").build(env.observation, env.action, Path(folder))
-    layout, pipelines = Layout(env.action, "action"), agent.pipelines
+        exported = make_adapter(
+            OnnxSpec(type="onnx", path="export.onnx"), env.observation, env.action, Path(folder)
+        )
+    layout = Layout(env.action, "action")
     gaps, agrees = np.zeros(_TRIAL_ENVS), np.ones(_TRIAL_ENVS, bool)
     for context in _trial(env):
         theirs = exported.act(context.observation, context)
-        inputs = pipelines.observation(context.observation, context)
-        context.last_action = pipelines.action(agent.policy.act(inputs, context), context)
+        _, context.last_action = agent.act(context)
         for got, wanted in zip(layout.flatten(theirs), layout.flatten(context.last_action), strict=True):
             got, wanted = (column.reshape(_TRIAL_ENVS, -1).astype(np.float64) for column in (got, wanted))
             gaps = np.maximum(gaps, np.abs(got - wanted).max(axis=1))

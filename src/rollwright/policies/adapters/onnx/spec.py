@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Literal
 
-from gymnasium import Space
 from pydantic import Field
 
 from rollwright.config.schema import Schema
-from rollwright.policies.interface import Policy
 
 
 class OnnxSpec(Schema):
@@ -29,8 +26,3 @@ class OnnxSpec(Schema):
     """Recurrent input to the output that holds its next value. `x_in` and `x_out` pair up without this."""
     pixel_max: Literal[1, 255] | None = None
     """The value of white, where a uint8 picture feeds a float input. For ML-Agents it is known to be 1."""
-
-    def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.adapters.onnx.policy import OnnxPolicy
-
-        return OnnxPolicy(self, observation_space, action_space, source_dir)

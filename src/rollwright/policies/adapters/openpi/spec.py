@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from gymnasium import Space
 from pydantic import Field, field_validator
 
 from rollwright.config.schema import Schema
-from rollwright.policies.interface import Policy
 
 KEY_VARIABLE = "OPENPI_API_KEY"
 
@@ -48,8 +45,3 @@ class OpenPiSpec(Schema):
         if parts.username is not None:
             raise ValueError(f"the url is stored with the results, so give the key in {KEY_VARIABLE} instead")
         return url
-
-    def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.adapters.openpi.policy import OpenPiPolicy
-
-        return OpenPiPolicy(self, observation_space, action_space)

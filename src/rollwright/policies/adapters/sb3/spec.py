@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Literal
 
-from gymnasium import Space
 from pydantic import Field
 
 from rollwright.config.schema import Schema
-from rollwright.policies.interface import Policy
 
 
 class Sb3Spec(Schema):
@@ -22,8 +19,3 @@ class Sb3Spec(Schema):
     """The file that `VecNormalize.save` wrote; false states that observations were not normalised."""
     frame_stack: int = Field(default=1, ge=1, le=1024)
     """The `n_stack` of the `VecFrameStack` that the model was trained with."""
-
-    def build(self, observation_space: Space, action_space: Space, source_dir: Path) -> Policy:
-        from rollwright.policies.adapters.sb3.policy import Sb3Policy
-
-        return Sb3Policy(self, observation_space, action_space, source_dir)
