@@ -19,12 +19,11 @@ from benchmarks.tasks import NESTED, make_flat
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.gym.local import LocalEnvs
-from rollwright.learn.ppo.assembly import build_parts, untrained
-from rollwright.learn.ppo.learner import Learner
-from rollwright.learn.spec import TrainSpec
+from rollwright.learn.ppo.learner import PpoLearner
+from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.spec import MlpSpec
-from rollwright.rollout.collection import Collector
+from rollwright.policies.trainable import untrained
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.stats import StatsReporter, TensorBoardWriter
 
@@ -37,18 +36,18 @@ def ours(task: str, count: int, steps: int = STEPS) -> Work:
     config = PolicyConfig.for_env(
         EnvSpaces(env.observation_space, env.action_space), {}, MlpSpec(), ConnectorsSpec(), False
     )
-    spec, random = TrainSpec(steps=1), np.random.default_rng(0)
-    parts = build_parts(untrained(config, 0), spec)
-    loop = RolloutLoop(env, parts.agent, training=True)
-    collector = Collector(loop, list(range(count)))
-    learner = Learner(parts.model, parts.training, spec, count, True)
-    folder = tempfile.TemporaryDirectory()
+    learner = PpoLearner(PpoSpec(steps=1, rollout_steps=steps), untrained(config, 0), env)
+    loop = RolloutLoop(env, learner.agent, [learner.observer], training=True)
+    loop.start(np.ones(count, bool), list(range(count)))
+    random, folder = np.random.default_rng(0), tempfile.TemporaryDirectory()
     stats = StatsReporter("collect", [TensorBoardWriter(folder.name)])
 
     def work() -> object:
-        parts.agent.policy = sampler = parts.model.sampler(steps, random)
-        result, _, _ = learner.prepare(collector.collect(steps), sampler)
-        stats.add_stat("Rollout/Reward", result.returns)
+        for _ in range(learner.begin_rollout(steps, random)):
+            if (ended := loop.step().ended) is not None:
+                loop.start(ended)
+        learner.prepare(learner.end_rollout(loop.context))
+        stats.add_stat("Rollout/Reward", np.array([episode.reward() for episode in loop.sync()]))
         stats.write_stats(loop.ticks)
         return folder  # kept alive
 

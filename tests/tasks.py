@@ -3,14 +3,19 @@
 import os
 import signal
 import threading
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from rollwright import timing
+from rollwright.connectors import Connector, EnvSpaces
+from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.perform import Tally, perform
+from rollwright.policies.agent import Agent, Pipelines
+from rollwright.policies.scripted import RandomPolicy
 from rollwright.results.folder import RunFolder
 
 
@@ -108,10 +113,32 @@ def run(folder, spec, seed=0, resume=False, tally=None):
     """Perform a run, and return its tally and its folder."""
     timing.reset()
     tally, folder = tally or Tally(), RunFolder(folder)
-    job = RunConfig(experiment="test", name="run", seed=seed, spec=spec, source_dir=".")
-    perform(job, folder, tally, lambda progress: None, resume)
+    config = RunConfig(experiment="test", name="run", seed=seed, spec=spec, source_dir=".")
+    perform(config, folder, tally, lambda progress: None, resume)
     return tally, folder
 
 
 def by_index(folder):
     return sorted(folder.read_episodes(), key=lambda episode: episode["index"])
+
+
+class Spy(Connector):
+    seen: ClassVar[list] = []
+
+    def __call__(self, data, context):
+        self.seen.append(data)
+        return data
+
+
+def spied(folder, spec):
+    """The columns that each rollout's learner was given, after GAE."""
+    Spy.seen.clear()
+    training = [{"type": "gae"}, {"target": f"{__name__}:Spy"}]
+    run(folder, {**spec, "connectors": {**spec.get("connectors", {}), "training": training}})
+    return list(Spy.seen)
+
+
+def random_agent(env, chunk=None, connectors=None):
+    env_spaces = EnvSpaces(env.observation_space, env.action_space, chunk)
+    pipelines = Pipelines(env_spaces, ConnectorsSpec.model_validate(connectors or {}))
+    return Agent(pipelines, RandomPolicy(pipelines.actions, env.num_envs, 0))

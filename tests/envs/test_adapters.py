@@ -122,15 +122,16 @@ def test_workers_conform_and_leave_no_process():
     ("fault", "timeout_s", "message"),
     [
         ("die", 300, "died: Killed"),
-        ("hang", 0.2, "hangs"),
+        pytest.param("hang", 3, "hangs", marks=pytest.mark.slow),
         ("raise", 300, "raised RuntimeError: the gripper"),
     ],
 )
 def test_a_broken_worker_is_named(fault, timeout_s, message):
-    spec = EnvSpec(target=COUNTER, kwargs={"fault": fault, "at": 1}, num_envs=3, workers=1)
+    spec = EnvSpec(
+        target=COUNTER, kwargs={"fault": fault, "at": 1}, num_envs=3, workers=1, worker_timeout_s=timeout_s
+    )
     with closing(WorkerEnvs(spec)) as envs:
         envs.reset(ALL)
-        envs._workers[0].set_timeout(timeout_s)
         envs.send(np.zeros((3, 1), np.float32))
         with pytest.raises(WorkerError, match=rf"env worker 0 \(pid \d+, envs 0 to 2\) {message}"):
             envs.receive()
@@ -143,22 +144,23 @@ def broken_async(fault, wrapped=False):
 
 @pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize(
-    ("fault", "message"), [("die", r"envs \[1\] died"), ("hang", r"1.*\] gave no answer")]
+    ("fault", "message"),
+    [("die", r"envs \[1\] died"), pytest.param("hang", r"1.*\] gave no answer", marks=pytest.mark.slow)],
 )
 def test_a_broken_worker_of_an_async_vector_env_is_named(fault, message, wrapped):
-    spec = EnvSpec(target=f"{__name__}:broken_async", kwargs={"fault": fault, "wrapped": wrapped})
+    spec = EnvSpec(
+        target=f"{__name__}:broken_async", kwargs={"fault": fault, "wrapped": wrapped}, worker_timeout_s=5
+    )
     with closing(make_envs(spec)) as envs:
         envs.reset(ALL)
-        envs._deadline.seconds = 0.3 if fault == "hang" else 300
         envs.send(np.zeros((3, 1), np.float32))
         with pytest.raises(RollwrightError, match=message):
             envs.receive()
 
 
 @pytest.mark.filterwarnings("ignore:.*pending call")
-@pytest.mark.parametrize("fault", ["die", "hang"])
-def test_an_async_vector_env_closes_in_the_middle_of_a_step(fault, monkeypatch):
-    monkeypatch.setattr("rollwright.envs.gym.vector._CLOSE_S", 0.2)
+@pytest.mark.parametrize("fault", ["die", pytest.param("hang", marks=pytest.mark.slow)])
+def test_an_async_vector_env_closes_in_the_middle_of_a_step(fault):
     inner = broken_async(fault)
     envs = adapt_vector_env(inner, None, 300)
     envs.reset(ALL)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -20,27 +21,14 @@ from rollwright.learn import checkpoints
 from rollwright.policies.networks.distribution import Likelihood, noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import forward, layers_of
-from rollwright.policies.saved import LAST, Checkpoint
+from rollwright.policies.saved import BEST, LAST, Checkpoint
 from tests.spaces import assert_trees_equal
-from tests.tasks import Counter, by_index, run
+from tests.tasks import Counter, by_index, run, spied
 
 ECHO = {"target": "tests.tasks:Echo", "num_envs": 8}
 COUNTER = {"target": "tests.tasks:Counter", "num_envs": 2}
 QUICK = {"steps": 120, "rollout_steps": 20, "batch_size": 20, "epochs": 2}
 SEEN = []
-
-
-class Spy(Connector):
-    def __call__(self, data, context):
-        SEEN.append(data)
-        return data
-
-
-def spied(folder, spec):
-    """The columns that each rollout's learner was given, after GAE."""
-    SEEN.clear()
-    run(folder, {**spec, "connectors": {"training": [{"type": "gae"}, {"target": f"{__name__}:Spy"}]}})
-    return list(SEEN)
 
 
 class Patchy(EnvWrapper):
@@ -245,6 +233,72 @@ def test_an_update_reaches_the_disk_when_due_although_later_rows_wait(tmp_path, 
     train = {**QUICK, "steps": 160, "checkpoint_interval_s": 3}
     run(tmp_path, {"env": COUNTER, "train": train, "connectors": {"training": [outage]}})
     assert SEEN == [False, False, False, 1]
+
+
+class Stateful(Connector):
+    """Notes each copy of the state, and can raise Ctrl+C in an update."""
+
+    calls, interrupt_at = 0, None
+
+    def __call__(self, data, context):
+        self.calls += 1
+        if self.calls == self.interrupt_at:
+            raise KeyboardInterrupt
+        return data
+
+    def get_state(self):
+        SEEN.append(self.calls)
+        return {}
+
+
+class Large(torch.nn.Module):
+    """An actor and a critic of these have more weights than are copied after every update."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, outputs)
+        self.frozen = torch.nn.Parameter(
+            torch.zeros(checkpoints.MOST_WEIGHTS_COPIED // 2), requires_grad=False
+        )
+
+    def forward(self, observation):
+        return self.layer(observation)
+
+
+def large(interval_s=3600, env=COUNTER):
+    SEEN.clear()
+    piece = {"target": f"{__name__}:Stateful"}
+    return {
+        "env": env,
+        "policy": {"type": "torch", "target": f"{__name__}:Large"},
+        "train": {**QUICK, "checkpoint_interval_s": interval_s},
+        "connectors": {"training": [piece]},
+    }
+
+
+@pytest.mark.parametrize(("interval_s", "copied_after"), [(3600, [3]), (0, [1, 2, 3])])
+def test_a_large_state_is_copied_only_to_be_written(interval_s, copied_after, tmp_path):
+    _, folder = run(tmp_path, large(interval_s))
+    assert copied_after == SEEN
+    assert state_of(folder)["optimizer.steps"] == 12
+    assert Checkpoint.read(folder.checkpoint / BEST).trained
+
+
+@pytest.mark.parametrize(
+    ("fault", "update", "updates_kept"), [("interrupt", None, 2), (None, 3, 0)], ids=["rollout", "update"]
+)
+def test_an_interrupted_large_state_is_saved_whole_or_as_last_written(
+    fault, update, updates_kept, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Stateful, "interrupt_at", update)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, large(env={**COUNTER, "kwargs": {"fault": fault, "at": 50}}))
+    monkeypatch.undo()
+    stored = Checkpoint.read(tmp_path)
+    assert stored.progress["standing"]["steps"] == 40 * updates_kept
+    assert stored.state.get("optimizer.steps", 0) == 4 * updates_kept
+    tally, folder = run(tmp_path, large(), resume=True)
+    assert (tally.steps, state_of(folder)["optimizer.steps"]) == (120, 12)
 
 
 def test_a_training_without_an_update_says_so(tmp_path, caplog):

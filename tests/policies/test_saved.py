@@ -17,9 +17,9 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import map_tree
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.errors import UsageError
-from rollwright.learn.ppo.assembly import untrained
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.spec import MlpSpec
+from rollwright.policies.trainable import untrained
 from tests.spaces import assert_trees_equal, nested_spaces, samples
 from tests.tasks import Counter, by_index, run
 

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import av
 import gymnasium
@@ -14,12 +15,15 @@ from pydantic import ValidationError
 from rollwright import timing
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.vector import VectorEnvs
-from rollwright.envs.spec import VideoSpec
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import WriteError
-from rollwright.recording.video import RecordVideo
+from rollwright.recording.spec import VideoSpec
+from rollwright.recording.video import VideoRecorder
 from rollwright.recording.video_file import VideoFile, side_by_side
+from rollwright.rollout.loop import RolloutLoop
+from tests import tasks
 from tests.policies.playing import Reach, rollwright, run
+from tests.tasks import random_agent
 
 COLOURS = np.array(
     [(255, 0, 0), (0, 255, 0), (0, 0, 255), (200, 120, 40), (0, 0, 0), (255, 255, 255)], np.uint8
@@ -62,30 +66,35 @@ class Lamp(gymnasium.Env):
         return np.full((*self.size, 3), colours(self.tick))
 
 
+class Short(Lamp):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=4)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "videos"
 
 
-def play(folder, lengths, inner=None, **keys):
-    """Play an episode of each length in whichever slot is free, and return their last infos."""
-    inner, playing, infos = inner or LocalEnvs(Lamp, 1), {}, {}
-    env = RecordVideo(inner, VideoSpec(**keys), folder, playing.get)
-    waiting = list(enumerate(lengths))
-    while waiting or playing:
-        seeds = [None] * env.num_envs
-        for slot in range(env.num_envs):
-            if waiting and slot not in playing:
-                playing[slot], seeds[slot] = waiting.pop(0)
-        if any(seeds):
-            env.reset(np.array([seed is not None for seed in seeds]), seeds)
-        with timing.Timer("step"), timing.Timer("env_step"):
-            env.send(np.zeros((env.num_envs, *env.action_space.shape), int))
-            step = env.receive()
-        for slot in np.flatnonzero(step.terminated):
-            infos[playing.pop(slot)] = step.infos[slot]
-    env.close()
-    return infos
+def play(folder, lengths, env=None, **keys):
+    """Play an episode of each length in whichever slot is free, and return their notes."""
+    env, playing, notes = env or LocalEnvs(Lamp, 1), {}, {}
+    with (
+        closing(env),
+        closing(VideoRecorder.of_evaluation(env, VideoSpec(**keys), folder, playing.get)) as recorder,
+    ):
+        loop = RolloutLoop(env, random_agent(env), [recorder], training=False)
+        waiting = list(enumerate(lengths))
+        while waiting or playing:
+            seeds = [None] * env.num_envs
+            for slot in range(env.num_envs):
+                if waiting and slot not in playing:
+                    playing[slot], seeds[slot] = waiting.pop(0)
+            if any(seeds):
+                loop.start(np.array([seed is not None for seed in seeds]), seeds)
+            loop.step()
+            notes |= {playing.pop(episode.slot): episode.notes for episode in loop.sync()}
+    return notes
 
 
 def decode(path):
@@ -108,9 +117,9 @@ def assert_shows(path, ticks, fps=30):
 @pytest.mark.parametrize("camera", [None, "images/front"])
 def test_each_video_has_its_own_episodes_frames_in_their_colours(folder, camera):
     lengths = [7, 1, 4, 12, 3]
-    infos = play(folder, lengths, LocalEnvs(Lamp, 3), episodes="all", camera=camera)
+    notes = play(folder, lengths, LocalEnvs(Lamp, 3), episodes="all", camera=camera)
     for index, length in enumerate(lengths):
-        assert_shows(folder.parent / infos[index]["episode_notes"]["video"], range(length + 1))
+        assert_shows(folder.parent / notes[index]["video"], range(length + 1))
 
 
 @pytest.mark.parametrize(
@@ -123,9 +132,9 @@ def test_odd_sizes_are_padded_and_large_ones_keep_their_colours(folder, size, st
 
 @pytest.mark.parametrize(("episodes", "kept"), [(2, [0, 1]), ("failed", [1, 3]), ("all", [0, 1, 2, 3])])
 def test_only_the_chosen_episodes_leave_a_file_and_a_note(folder, episodes, kept):
-    infos = play(folder, [8, 1, 2, 3], LocalEnvs(Lamp, 3), episodes=episodes)
+    notes = play(folder, [8, 1, 2, 3], LocalEnvs(Lamp, 3), episodes=episodes)
     assert sorted(os.listdir(folder)) == [f"episode-000{index}.mp4" for index in kept]
-    assert sorted(index for index, info in infos.items() if "episode_notes" in info) == kept
+    assert sorted(index for index, noted in notes.items() if noted) == kept
 
 
 def test_an_episode_with_no_verdict_counts_as_failed(folder):
@@ -137,11 +146,39 @@ def test_an_episode_with_no_verdict_counts_as_failed(folder):
     assert os.listdir(folder) == ["episode-0000.mp4"]
 
 
-def test_the_envs_own_notes_are_kept_and_not_changed(folder):
+def test_the_envs_own_notes_are_kept_and_not_changed(tmp_path):
     notes = {"scores": [1]}
-    infos = play(folder, [2], LocalEnvs(lambda: Lamp(notes=notes), 1))
-    assert infos[0]["episode_notes"] == {"scores": [1], "video": "videos/episode-0000.mp4"}
+    env = {"target": f"{__name__}:Short", "kwargs": {"notes": notes}}
+    _, folder = tasks.run(tmp_path, {"env": env, "policy": {"type": "random"}, "evaluate": {}, "video": {}})
+    line = tasks.by_index(folder)[0]
+    assert (line["scores"], line["video"]) == ([1], "videos/episode-0000.mp4")
     assert notes == {"scores": [1]}
+
+
+def test_every_nth_episode_of_a_training_is_filmed_whatever_its_outcome(tmp_path):
+    spec = {
+        "env": {"target": f"{__name__}:Short"},
+        "connectors": {"observation": [{"type": "select", "keys": ["images/top"]}]},
+        "train": {"steps": 26, "rollout_steps": 5, "epochs": 1},
+        "video": {"training_every": 2, "episodes": "failed", "camera": "images/front"},
+    }
+    videos = tasks.run(tmp_path, spec)[1].videos
+    # The episode that began at step 24 never ended.
+    assert sorted(os.listdir(videos)) == [f"training-{step:09d}-0.mp4" for step in (0, 8, 16)]
+    for video in videos.iterdir():
+        assert_shows(video, range(5))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"policy": {"type": "random"}, "evaluate": {}}, "needs train"),
+        ({"env": {"target": "tests.simulator:Ticker"}, "train": {"steps": 8}}, "wait at every step"),
+    ],
+)
+def test_a_training_that_cannot_be_filmed_is_refused(keys, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        tasks.run(tmp_path, {"env": {"target": f"{__name__}:Short"}, "video": {"training_every": 1}, **keys})
 
 
 @pytest.mark.parametrize(("interval", "ticks"), [(None, [0, 4, 8, 10]), (2, range(0, 11, 2)), (1, range(11))])
@@ -221,14 +258,15 @@ def test_frames_and_finalising_are_timed_beside_the_simulator(folder):
 
 
 def test_an_episode_cut_by_a_reset_or_by_closing_leaves_nothing(folder):
-    env = RecordVideo(LocalEnvs(Lamp, 1), VideoSpec(), folder, lambda slot: 0)
+    env = LocalEnvs(Lamp, 1)
+    recorder = VideoRecorder(env, VideoSpec(), folder, lambda slot: "cut")
+    loop = RolloutLoop(env, random_agent(env), [recorder], training=False)
     for _ in range(2):
-        env.reset(np.array([True]), [9])
-        env.send(np.zeros(1, int))
-        env.receive()
+        loop.start(np.array([True]), [9])
+        loop.step()
         assert not list(folder.glob("*.mp4"))
-    env.close()
-    env.close()
+    recorder.close()
+    recorder.close()
     assert os.listdir(folder) == []
 
 
@@ -304,7 +342,7 @@ def test_a_bad_picture_is_refused(folder, render, message):
 )
 def test_what_cannot_be_recorded_is_refused_before_the_first_step(folder, keys, message):
     with pytest.raises(UsageError, match=message):
-        RecordVideo(LocalEnvs(lambda: Lamp((6, 6)), 200), VideoSpec(**keys), folder, int)
+        VideoRecorder(LocalEnvs(lambda: Lamp((6, 6)), 200), VideoSpec(**keys), folder, str)
 
 
 @pytest.mark.parametrize(

@@ -192,13 +192,24 @@ def test_an_envs_notes_reach_the_episodes_line_as_strict_json(tmp_path):
     assert episode["reward"] != 99
 
 
-def test_an_episode_that_doesnt_end_gets_a_warning(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("rollwright.rollout.evaluation._SUSPECT_STEPS", 15)
-    run(tmp_path / "a", pendulum({"type": "random"}))
-    assert not caplog.text
-    monkeypatch.setattr("rollwright.rollout.evaluation._SUSPECT_STEPS", 14)
-    run(tmp_path / "b", pendulum({"type": "random"}))
-    assert "set env.max_episode_steps" in caplog.text
+class Long(Counter):
+    def __init__(self, length):
+        self.left = length
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.zeros(2, np.float32), 0.0, not self.left, False, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "warns"), [(100_000, False), (100_001, True)])
+def test_an_episode_that_doesnt_end_gets_a_warning(length, warns, tmp_path, caplog):
+    env = {"target": f"{__name__}:Long", "kwargs": {"length": length}}
+    run(tmp_path, {"env": env, "policy": {"type": "mlp"}, "evaluate": {"episodes": 1}})
+    assert ("set env.max_episode_steps" in caplog.text) == warns
 
 
 def test_a_nan_action_names_the_step_and_leaves_no_mean(tmp_path):

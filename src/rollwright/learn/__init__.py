@@ -1,1 +1,1 @@
-"""PPO and its checkpoints."""
+"""Training: one trainer, and a folder for each algorithm behind the learner interface."""

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from rollwright import timing
-from rollwright.connectors.connector import State
+from rollwright.connectors.connector import State, state_under
 from rollwright.data.finite import NumberError
 from rollwright.policies.saved import BEST, LAST, Checkpoint
 
 RECENT_EPISODES = 100
+MOST_WEIGHTS_COPIED = 2**23  # 100 MB with Adam's moments
+_STORED = "standing"  # the name that format 1 gives the train state
 
 
 @dataclass
@@ -29,49 +32,67 @@ class TrainState:
     recent_returns: list[float] = field(default_factory=list)
     best_reward: float | None = None
 
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> TrainState:
+        return cls(**checkpoint.progress.get(_STORED, {}))
+
     @property
     def recent_reward(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
 
 
 class Checkpoints:
-    """Holds the last good state in memory, so a fault or Ctrl+C in mid-update still saves a whole one."""
+    """Takes the learner's state after an update, and writes it when that is due.
 
-    def __init__(self, folder: Path, first: Checkpoint, interval_s: float) -> None:
+    A small state is copied after every update, so a fault or Ctrl+C in mid-update loses only that update.
+    A large one is copied only to be written, so the same goes back to the last write.
+    """
+
+    def __init__(
+        self, folder: Path, first: Checkpoint, interval_s: float, get_state: Callable[[], State]
+    ) -> None:
         self.last = first
-        self._folder, self._interval_s = folder, interval_s
+        self._folder, self._interval_s, self._get_state = folder, interval_s, get_state
+        self._small = sum(w.size for w in state_under("network", first.state).values()) <= MOST_WEIGHTS_COPIED
+        self._uncopied: Callable[[], None] | None = None
         self._unsaved_best: Checkpoint | None = None
         self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice
         self._saved_at = time.monotonic()
 
-    def keep(self, state: State, standing: TrainState, step: int) -> None:
-        """Take the state after the rollout that ended at `step`.
+    def before_update(self) -> None:
+        self._uncopied = None
 
-        Steps collected since then aren't learned from yet, so a resume must not count them as done.
-        """
-        if not np.isfinite(np.concatenate([array.ravel() for array in state.values()])).all():
-            name = next(name for name, array in state.items() if not np.isfinite(array).all())
-            raise NumberError(f"{name!r} is no longer finite")
-        reward = standing.recent_reward
-        is_best = reward is not None and (standing.best_reward is None or reward >= standing.best_reward)
-        if is_best:
-            standing.best_reward = reward
-        trained = self.last.trained or standing.updates > 0
-        progress = {"standing": {**vars(standing), "steps": step}}
-        self.last = replace(self.last, state=state, trained=trained, progress=progress)
-        self._timers = timing.snapshot()
-        if is_best:
-            self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
+    def after_update(self, train_state: TrainState, step: int) -> None:
+        """The learner has learned all up to `step`. A resume must collect any later steps again."""
+        stored, timers = {**vars(train_state), "steps": step}, timing.snapshot()
+        reward = train_state.recent_reward
+
+        def copy() -> None:
+            self._uncopied, state = None, self._get_state()
+            if broken := [name for name, array in state.items() if not np.isfinite(array).all()]:
+                raise NumberError(f"in the update after step {step}: {broken[0]!r} is no longer finite")
+            trained = self.last.trained or stored["updates"] > 0
+            self.last = replace(self.last, state=state, trained=trained, progress={_STORED: stored})
+            self._timers = timers
+            if reward is not None and (train_state.best_reward is None or reward >= train_state.best_reward):
+                stored["best_reward"] = train_state.best_reward = reward
+                self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
+
+        self._uncopied = copy
+        if self._small:
+            copy()
 
     def write_if_due(self, duration_s: float) -> None:
         if time.monotonic() - self._saved_at >= self._interval_s:
             self.write(duration_s)
 
     def write(self, duration_s: float) -> None:
+        if self._uncopied:
+            self._uncopied()
         if self._unsaved_best is not None:  # first, since the last one records that it exists
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None
-        standing = {**self.last.progress.get("standing", vars(TrainState())), "duration_s": duration_s}
+        stored = {**vars(TrainState.of(self.last)), "duration_s": duration_s}
         timers = {path: stats.to_json() for path, stats in self._timers.items()}
-        replace(self.last, progress={"standing": standing, "timers": timers}).write(self._folder / LAST)
+        replace(self.last, progress={_STORED: stored, "timers": timers}).write(self._folder / LAST)
         self._saved_at = time.monotonic()

@@ -1,54 +1,20 @@
-"""The `train` key of a run."""
+"""The keys of `train` that every algorithm has."""
 
 from __future__ import annotations
 
-from typing import Self
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from rollwright.config.schema import Schema
 
 
-class TrainSpec(Schema):
-    """Train the policy with PPO."""
-
+class TrainerSpec(Schema):
     steps: int = Field(ge=1)
     """Env ticks in all, over all envs."""
-    rollout_steps: int = Field(2048, ge=1, le=1_000_000)
-    """Actions of each env between two updates."""
-    batch_size: int = Field(64, ge=2)
-    """Rows in a minibatch."""
-    epochs: int = Field(10, ge=1, le=1000)
-    """Passes over each rollout."""
-    gamma: float = Field(0.99, ge=0, le=1)
-    """The discount, per action or chunk."""
-    gae_lambda: float = Field(0.95, ge=0, le=1)
-    learning_rate: float = Field(3e-4, gt=0)
-    clip_range: float = Field(0.2, gt=0)
-    anneal: bool = False
-    """Lower the learning rate and the clip range in a straight line to 0."""
-    entropy_coef: float = Field(0.0, ge=0)
-    value_coef: float = Field(0.5, ge=0)
-    """The weight of the critic's mean squared error."""
-    max_grad_norm: float | None = Field(0.5, gt=0)
-    """Clip the gradient to this norm; null never clips."""
-    max_kl: float | None = Field(None, gt=0)
-    """End an update once the policy has moved this far from the one that acted."""
     normalize_observations: bool = False
     """Scale the network's input by its running mean and deviation."""
-    normalize_rewards: bool = False
-    """Scale rewards by the running deviation of the discounted return."""
     overlap: bool = False
     """Collect the next rollout while learning from the last. The policy is then one update stale."""
     checkpoint_interval_s: float = Field(60, ge=0)
     """Seconds between checkpoints; 0 writes one after each update."""
     device: str | None = Field(None, min_length=1)
     """The torch device of the network, such as `cuda`. The default is a GPU simulator's own, else the CPU."""
-    cuda_graph: bool = False
-    """Replay acting and each minibatch as CUDA graphs, which saves launching their kernels one by one."""
-
-    @model_validator(mode="after")
-    def _captures_alone(self) -> Self:
-        if self.cuda_graph and self.overlap:
-            raise ValueError("cuda_graph can't go with overlap, whose other thread would disturb a capture")
-        return self

@@ -50,7 +50,7 @@ class Pipelines:
     def __init__(
         self, env: EnvSpaces, listed: ConnectorsSpec, network_input: Sequence[Connector] = ()
     ) -> None:
-        pieces = make_connectors(listed.observation)
+        self.chunk, pieces = env.chunk, make_connectors(listed.observation)
         if network_input and isinstance(env.observation, spaces.Dict) and has_critic_group(env.observation):
             pieces.insert(0, Select([key for key in env.observation.spaces if key != CRITIC_GROUP]))
         self.inputs = Pipeline("listed", pieces).connect(env.observation, env)
@@ -67,6 +67,14 @@ class Pipelines:
         self.action.set_state(state_under("action", state))
 
 
+@dataclass(frozen=True)
+class CriticInput:
+    """The pipeline of a critic that sees more than the actor does, and the space that it gives."""
+
+    pipeline: Pipeline
+    space: spaces.Space
+
+
 @dataclass
 class Agent:
     """All that stands between an env's observation and its action."""
@@ -75,7 +83,7 @@ class Agent:
     policy: Policy
 
     def act(self, context: Context, inference: AbstractContextManager[Any] = _UNTIMED) -> tuple[Tree, Tree]:
-        """The policy's inputs and the env's actions for `context.observation`. `inference` times the policy."""
+        """The policy's inputs and the env's actions for the context. `inference` times the policy."""
         inputs = self.pipelines.observation(context.observation, context)
         with inference:
             actions = self.policy.act(inputs, context)

@@ -8,14 +8,14 @@ from typing import Any, Self
 from pydantic import Field
 
 from rollwright.config.schema import Schema
-from rollwright.connectors.connector import Connector, EnvSpaces
+from rollwright.connectors.connector import Connector, EnvSpaces, Pipeline
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.spec import ConnectorsSpec
-from rollwright.connectors.structure import Flatten
+from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.layout import form
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.errors import UsageError
-from rollwright.policies.agent import LoneGroup, Pipelines
+from rollwright.policies.agent import CRITIC_GROUP, CriticInput, LoneGroup, Pipelines, has_critic_group
 from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.spec import MlpSpec, TorchSpec
 
@@ -62,6 +62,14 @@ class PolicyConfig(Schema):
 
     def pipelines(self) -> Pipelines:
         return Pipelines(self.env_spaces(), self.connectors, self.network_input())
+
+    def critic_input(self) -> CriticInput | None:
+        """None unless the critic has a group of the observation to itself."""
+        env = self.env_spaces()
+        if not has_critic_group(env.observation):
+            return None
+        pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *self.network_input()])
+        return CriticInput(pipeline, pipeline.connect(env.observation, env))
 
     def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> PolicyConfig:
         """The same policy on another env, perhaps with more connectors. A misfit is a UsageError."""

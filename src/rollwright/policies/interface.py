@@ -1,13 +1,15 @@
-"""What the rollout loop asks of a policy."""
+"""What the rollout loop asks of a policy, and a learner of its network."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from rollwright.data.context import Context
-from rollwright.data.trees import Tree
+from rollwright.data.trees import Array, Tree
 
 
 class Policy(ABC):
@@ -24,3 +26,21 @@ class Policy(ABC):
     def close(self) -> None:
         """Release connections and sessions."""
         return
+
+
+class Sampler(Policy):
+    """Explores for one rollout with weights that don't change, and remembers what it drew."""
+
+    @abstractmethod
+    def drawn(self) -> tuple[Tree, Array]:
+        """Its draws as (T, N, ...), in the form that its network scores, and their log-probabilities."""
+
+
+class ActorCritic(Protocol):
+    """A network that can learn. It owns its action distribution, so a learner need not know its kind."""
+
+    def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
+        """The actor as it is now, for a rollout of `steps` actions."""
+
+    def values(self, critic_inputs: Tree) -> Array:
+        """(B,) for inputs of shape (B, ...)."""

@@ -48,11 +48,11 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         header = {
             "format_version": FORMAT_VERSION,
-            "blueprint": self.config.model_dump(mode="json"),
+            "blueprint": self.config.model_dump(mode="json"),  # the name that format 1 gives it
             "trained": self.trained,
             "progress": self.progress,
         }
-        arrays = {name: np.array(value, order="C") for name, value in self.state.items()}
+        arrays = {name: np.asarray(value, order="C") for name, value in self.state.items()}
         write_whole(path, safetensors.numpy.save(arrays, {"rollwright": json.dumps(header, allow_nan=False)}))
 
     @classmethod

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
+from rollwright.data.context import Context
 from rollwright.data.layout import describe, is_camera
-from rollwright.data.trees import Array, Tree, leaf_at
-from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step, read_success
-from rollwright.envs.spec import VideoSpec
+from rollwright.data.trees import Tree, leaf_at
+from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError
 from rollwright.imports import require
+from rollwright.recording.spec import VideoSpec
 from rollwright.recording.video_file import DRAFT_SUFFIX, VideoFile, side_by_side
+from rollwright.rollout.episodes import EpisodeResult
+from rollwright.rollout.observer import Observer, Transition
 from rollwright.timing import Timer
 
 MAX_OPEN_VIDEOS = 128
@@ -33,10 +37,12 @@ def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
             )
     if spec.frame_interval and not spec.cameras:
         raise UsageError("video.frame_interval needs video.camera: render() can't see inside a chunk")
+    if spec.training_every and env.device is not None:
+        raise UsageError("video.training_every would make a GPU simulator wait at every step; leave it out")
     if (at_once := _at_once(env, spec)) > MAX_OPEN_VIDEOS:
         raise UsageError(
             f"this would record {at_once} videos at once, and the limit is {MAX_OPEN_VIDEOS}; "
-            "lower video.episodes or env.num_envs"
+            "lower env.num_envs, or record the evaluation's first few with video.episodes"
         )
 
 
@@ -48,6 +54,8 @@ def try_render(env: BatchedEnv, spec: VideoSpec) -> None:
 
 
 def _at_once(env: BatchedEnv, spec: VideoSpec) -> int:
+    if spec.training_every:  # any slot may get a recorded episode
+        return env.num_envs
     return min(env.num_envs, spec.episodes) if isinstance(spec.episodes, int) else env.num_envs
 
 
@@ -59,93 +67,100 @@ def _rendered(env: BatchedEnv, slot: int) -> np.ndarray:
 
 
 @dataclass(slots=True)
-class _Take:
-    file: VideoFile
+class _Video:
+    name: str
+    first_frame: np.ndarray
+    file: VideoFile | None = None
     ticks: int = 0
 
 
-class RecordVideo(EnvWrapper):
-    """Writes `folder/episode-<index>.mp4`, and names it in the last step's `info["episode_notes"]`.
+class VideoRecorder(Observer):
+    """Writes `folder/<name>.mp4`, and notes it with the episode. Closing it drops unfinished videos.
 
-    `index_of(slot)` is asked at an episode's first action; None means that the episode doesn't count.
+    `name_of(slot)` is asked at an episode's first action; None means that the episode is not recorded.
     """
 
     def __init__(
-        self, env: BatchedEnv, spec: VideoSpec, folder: Path, index_of: Callable[[int], int | None]
+        self,
+        env: BatchedEnv,
+        spec: VideoSpec,
+        folder: Path,
+        name_of: Callable[[int], str | None],
+        only_failed: bool = False,
     ) -> None:
-        super().__init__(env)
         check_video(env, spec)
-        self._spec, self._folder, self._index_of = spec, folder, index_of
-        self._fps = spec.fps or env.fps or 30
-        self._starting: dict[int, np.ndarray | None] = {}  # slot to its cameras' first frame
-        self._takes: dict[int, _Take] = {}
+        self._env, self._spec, self._folder, self._name_of = env, spec, folder, name_of
+        self._only_failed = only_failed
+        self._videos: dict[int, _Video] = {}
         if spec.frame_interval:
             for camera in spec.cameras:
                 env.request_frames(camera, spec.frame_interval)
-        for draft in folder.glob(f".episode-*{DRAFT_SUFFIX}"):  # left by a killed run
+        for draft in folder.glob(f".*{DRAFT_SUFFIX}"):  # left by a killed run
             draft.unlink()
 
-    def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
-        observation = self.env.reset(slots, seeds)
-        for slot in np.flatnonzero(slots.tolist()).tolist():
-            if slot in self._takes:
-                self._takes.pop(slot).file.discard()
-            self._starting[slot] = self._frame(slot, observation) if self._spec.cameras else None
-        return observation
+    @classmethod
+    def of_evaluation(
+        cls, env: BatchedEnv, spec: VideoSpec, folder: Path, index_of: Callable[[int], int | None]
+    ) -> VideoRecorder:
+        def name_of(slot: int) -> str | None:
+            index = index_of(slot)
+            chosen = index is not None and (isinstance(spec.episodes, str) or index < spec.episodes)
+            return f"episode-{index:04d}" if chosen else None
 
-    def send(self, actions: Tree) -> None:
-        starting, self._starting = self._starting, {}
-        for slot, frame in starting.items():
-            self._start(slot, frame)
-        self.env.send(actions)
+        return cls(env, spec, folder, name_of, only_failed=spec.episodes == "failed")
 
-    def receive(self) -> Step:
-        step = self.env.receive()
-        for slot, take in list(self._takes.items()):
+    @classmethod
+    def of_training(
+        cls, env: BatchedEnv, spec: VideoSpec, folder: Path, step: Callable[[], int]
+    ) -> VideoRecorder:
+        """A video is named for the training's step at its start, which a resume goes on from."""
+        chosen = (number % (spec.training_every or 1) == 0 for number in itertools.count())
+        return cls(env, spec, folder, lambda slot: f"training-{step():09d}-{slot}" if next(chosen) else None)
+
+    def before_step(self, inputs: Tree, context: Context) -> None:
+        for slot in () if context.starts is None else context.starts.nonzero()[0].tolist():
+            self._discard(slot)
+            if name := self._name_of(slot):
+                self._videos[slot] = _Video(name, self._frame(slot, context.observation))
+
+    def on_transition(self, transition: Transition) -> None:
+        step = transition.step
+        for slot, video in self._videos.items():
+            file = video.file or self._open(video)
             with _RECORD:
                 ticks = int(step.ticks[slot])
                 frames = self._new_frames(slot, step)[-ticks:] if ticks else []
                 for tick, frame in zip(self._ticks_of(len(frames), ticks), frames, strict=True):
-                    take.file.add(frame, take.ticks + tick)
-                take.ticks += ticks
-            if step.ended is not None and step.ended[slot]:
-                with _FINALIZE:
-                    step = self._end(slot, step)
-        return step
+                    file.add(frame, video.ticks + tick)
+                video.ticks += ticks
+
+    def on_episode(self, episode: EpisodeResult) -> None:
+        if (video := self._videos.get(episode.slot)) and video.file:
+            with _FINALIZE:
+                if not (self._only_failed and episode.success):
+                    video.file.finish()
+                    episode.notes["video"] = f"{self._folder.name}/{video.file.path.name}"
+                self._discard(episode.slot)
 
     def close(self) -> None:
-        try:
-            while self._takes:
-                self._takes.popitem()[1].file.discard()
-        finally:
-            self.env.close()
+        for slot in list(self._videos):
+            self._discard(slot)
 
-    def _start(self, slot: int, frame: np.ndarray | None) -> None:
-        index = self._index_of(slot)
-        if index is None or (isinstance(self._spec.episodes, int) and index >= self._spec.episodes):
-            return
+    def _open(self, video: _Video) -> VideoFile:
         with _RECORD:
-            frame = self._frame(slot, None) if frame is None else frame
-            file = VideoFile(self._folder / f"episode-{index:04d}.mp4", frame.shape, self._fps)
-            self._takes[slot] = _Take(file)
+            fps = self._spec.fps or self._env.fps or 30
+            video.file = file = VideoFile(self._folder / f"{video.name}.mp4", video.first_frame.shape, fps)
             file.path.unlink(missing_ok=True)  # from an attempt that was cut before it was counted
-            file.add(frame, 0)
+            file.add(video.first_frame, 0)
+        return file
 
-    def _end(self, slot: int, step: Step) -> Step:
-        file, info = self._takes[slot].file, step.infos[slot]
-        if self._spec.episodes == "failed" and read_success(info):
-            file.discard()
-        else:
-            file.finish()
-            notes = {**info.get("episode_notes", {}), "video": f"{self._folder.name}/{file.path.name}"}
-            infos = list(step.infos)
-            infos[slot] = {**info, "episode_notes": notes}
-            step = replace(step, infos=infos)
-        del self._takes[slot]
-        return step
+    def _discard(self, slot: int) -> None:
+        """Forget the slot's video. A finished file stays."""
+        if (video := self._videos.pop(slot, None)) and video.file:
+            video.file.discard()
 
     def _new_frames(self, slot: int, step: Step) -> list[np.ndarray]:
-        shows_next = not self.has_final_observations if self._spec.cameras else self.resets_in_step
+        shows_next = not self._env.has_final_observations if self._spec.cameras else self._env.resets_in_step
         if shows_next and step.ended is not None and step.ended[slot]:
             return []  # the picture is already of the next episode
         within = [step.infos[slot].get("frames", {}).get(camera, ()) for camera in self._spec.cameras]
@@ -161,4 +176,4 @@ class RecordVideo(EnvWrapper):
 
     def _frame(self, slot: int, observation: Tree) -> np.ndarray:
         pictures = [leaf_at(observation, camera)[slot] for camera in self._spec.cameras]
-        return side_by_side(pictures) if pictures else _rendered(self.env, slot)
+        return side_by_side(pictures) if pictures else _rendered(self._env, slot)

@@ -1,1 +1,1 @@
-"""The rollout loop, and the two things that drive it: collection and evaluation."""
+"""The rollout loop, what it tells its observers, and evaluation."""

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import to_host
 from rollwright.data.finite import NumberError
-from rollwright.envs.interface import BatchedEnv, Step, read_success
+from rollwright.envs.interface import BatchedEnv
 from rollwright.evidence.intervals import is_binary, mean_interval, wilson_interval
+from rollwright.jsonable import jsonable
+from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.loop import RolloutLoop
-from rollwright.rollout.returns import RunningReturns
 
 _log = logging.getLogger(__name__)
 _SUSPECT_STEPS = 100_000
@@ -27,7 +27,7 @@ def first_episode_seed(run_seed: int) -> int:
     return int(np.random.default_rng([run_seed, 2]).integers(2**29))
 
 
-class Schedule:
+class EpisodeQueue:
     """Which slot plays which episode. Every episode that is planned is played, so short ones gain nothing.
 
     Where a seed decides an episode, a free slot takes the next. Elsewhere slot s has episodes s, s + N...
@@ -67,67 +67,51 @@ class Schedule:
         self._limit = self._highest + 1
 
 
-def play(loop: RolloutLoop, schedule: Schedule) -> Iterator[dict[str, Any]]:
+def play(loop: RolloutLoop, queue: EpisodeQueue) -> Iterator[dict[str, Any]]:
     """Yield the record of each episode as it ends."""
-    num_envs = loop.env.num_envs
-    returns = RunningReturns(num_envs)
-    free, first, without_ending = list(range(num_envs)), True, 0
+    free, first, without_ending = list(range(loop.env.num_envs)), True, 0
     while True:
         if free:
-            started = schedule.assign(free)
-            idle = np.array([index is None for index in schedule.playing])
+            started = queue.assign(free)
+            idle = np.array([index is None for index in queue.playing])
             if idle.all():
                 return
             loop.context.idle = idle if idle.any() else None
             if started.any():
-                loop.start(started, schedule.seeds(first=first))
+                loop.start(started, queue.seeds(first=first))
             first = False
-        step = loop.step()
-        returns.add(step)
-        free = [] if step.ended is None else to_host(step.ended).nonzero()[0].tolist()
+        ended = () if loop.step().ended is None else loop.sync()
+        free = [episode.slot for episode in ended]
         without_ending = 0 if free else without_ending + 1
         if without_ending == _SUSPECT_STEPS:
             _log.warning("no episode has ended in %d steps; set env.max_episode_steps", without_ending)
-        for slot in free:
-            reward, length = returns.take(slot)
-            if schedule.playing[slot] is None:  # the end of an episode that training left unfinished
-                continue
-            if reward is not None and not math.isfinite(reward):
-                raise NumberError(f"the return of episode {schedule.playing[slot]} is {reward}")
-            record = {"index": schedule.playing[slot], "seed": loop.context.seeds[slot]}
-            yield {**record, "reward": reward, "length": length, **_ending(step, slot), **_notes(step, slot)}
+        for episode in ended:
+            # An episode that training left unfinished has no index.
+            if (index := queue.playing[episode.slot]) is not None:
+                yield _record(index, loop.context.seeds[episode.slot], episode)
 
 
-def _ending(step: Step, slot: int) -> dict[str, Any]:
-    terminated, info = bool(step.terminated[slot]), step.infos[slot]
-    return {
-        "success": read_success(info),
-        "terminated": terminated,
-        "truncated": bool(step.truncated[slot]),
-        "end_reason": str(info.get("end_reason") or ("terminated" if terminated else "truncated")),
+def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, Any]:
+    """The episode's line. Notes, the env's or an observer's, can't replace what was measured."""
+    reward, info = episode.reward(), episode.info
+    if reward is not None and not math.isfinite(reward):
+        raise NumberError(f"the return of episode {index} is {reward}")
+    measured = {
+        "index": index,
+        "seed": seed,
+        "reward": reward,
+        "length": episode.length,
+        "success": episode.success,
+        "terminated": episode.terminated,
+        "truncated": episode.truncated,
+        "end_reason": str(info.get("end_reason") or ("terminated" if episode.terminated else "truncated")),
     }
-
-
-def _notes(step: Step, slot: int) -> dict[str, Any]:
-    """What wrappers add to an episode's line. They can't replace what was measured."""
-    measured = ("index", "seed", "reward", "length", "success", "terminated", "truncated", "end_reason")
-    notes = step.infos[slot].get("episode_notes", {})
-    return {key: _plain(note) for key, note in notes.items() if key not in measured}
-
-
-def _plain(note: Any) -> Any:
-    """As strict JSON holds it, so that an odd note costs no episode. A NaN becomes null."""
-    if isinstance(note, Future):
-        return _plain(note.result())
-    if isinstance(note, np.ndarray | np.generic):
-        note = note.tolist()
-    if isinstance(note, Mapping):
-        return {str(key): _plain(part) for key, part in note.items()}
-    if isinstance(note, list | tuple):
-        return list(map(_plain, note))
-    if isinstance(note, float):
-        return note if math.isfinite(note) else None
-    return note if note is None or isinstance(note, str | int) else repr(note)
+    notes = {**info.get("episode_notes", {}), **episode.notes}
+    return measured | {
+        key: jsonable(note.result() if isinstance(note, Future) else note)
+        for key, note in notes.items()
+        if key not in measured
+    }
 
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:

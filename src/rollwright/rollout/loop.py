@@ -11,26 +11,44 @@ from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.policies.agent import Agent
+from rollwright.rollout.episodes import EpisodeResult, EpisodeTracker
 from rollwright.rollout.nan_check import NanCheck
+from rollwright.rollout.observer import Observer, Transition
+from rollwright.rollout.success import SuccessRule
 from rollwright.timing import Timer
 
-_PULSE_S = 0.025
+_HEARTBEAT_S = 0.025
 
 
 class RolloutLoop:
     """`start` episodes in some slots, then `step` them all. An ended slot stays idle until started again.
 
-    `pulse` is called just before the first action is sent, and then between steps, at most 40 a second.
+    Observers hear of everything in their order, after the success rule. `heartbeat` is called just before
+    the first action is sent, and then between steps, at most 40 times a second.
     """
 
     def __init__(
-        self, env: BatchedEnv, agent: Agent, *, training: bool, pulse: Callable[[], None] = lambda: None
+        self,
+        env: BatchedEnv,
+        agent: Agent,
+        observers: Sequence[Observer] = (),
+        *,
+        training: bool,
+        success: SuccessRule | None = None,
+        heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         self.env, self.agent = env, agent
         self.context = Context(None, [None] * env.num_envs, env.tasks, training=training)
         self.ticks = 0
         """Ticks executed, over all slots."""
-        self._pulse, self._next_pulse = pulse, 0.0
+        self._tracker = EpisodeTracker(env)
+        self._ended: list[EpisodeResult] = []
+        observers = [success or SuccessRule(), *observers]
+        self._before_reset, self._before_step, self._on_transition, self._on_episode = (
+            [getattr(o, call) for o in observers if getattr(type(o), call) is not getattr(Observer, call)]
+            for call in ("before_reset", "before_step", "on_transition", "on_episode")
+        )
+        self._heartbeat, self._next_beat = heartbeat, 0.0
         self._starting_late: Array | None = None
         self._counted: tuple[Array, int] = (None, 0)
         self._nan_check = None if env.device is None else NanCheck(env, agent.pipelines)
@@ -42,6 +60,8 @@ class RolloutLoop:
     def start(self, slots: Array, seeds: Sequence[int | None] | None = None) -> None:
         """Begin an episode in each slot of the mask. `seeds` has an entry for every slot."""
         context = self.context
+        for call in self._before_reset:
+            call(slots, context)
         with self._reset_timer:
             context.observation = self.env.reset(slots, seeds)
         if self._nan_check:
@@ -61,25 +81,27 @@ class RolloutLoop:
         except NumberError as fault:
             raise NumberError(f"at the reset after step {self.ticks}: {fault}") from None
 
-    def step(self, before: Callable[[Tree], None] | None = None) -> Step:
-        """One action in every slot. `before` is given the policy's input, before the env moves."""
+    def step(self) -> Step:
+        """One action in every slot."""
         env, context = self.env, self.context
         whole, inference, env_step = self._timers
-        ticks_before, first = self.ticks, not self._next_pulse
-        if not first and time.monotonic() >= self._next_pulse:
+        ticks_before, first = self.ticks, not self._next_beat
+        if not first and time.monotonic() >= self._next_beat:
             self._beat()
         try:
             with whole:
                 inputs, actions = self.agent.act(context, inference)
                 if not self._nan_check:
                     self._check_action(actions)
-                if before is not None:
-                    before(inputs)
+                for call in self._before_step:
+                    call(inputs, context)
                 if first:
                     self._beat()
                 with env_step:
+                    tasks = context.tasks.copy()
                     env.send(actions)
                     step = env.receive()
+                    self._observe(inputs, actions, tasks, step)
                 if self._nan_check:
                     self._nan_check.note_step(ticks_before + 1, inputs, actions, step)
                 self._advance(actions, step)
@@ -87,14 +109,34 @@ class RolloutLoop:
             raise NumberError(f"at step {ticks_before + 1}: {fault}") from None
         return step
 
-    def check_device(self) -> None:
-        """On a device, raise now for a NaN in the steps since the last call. This waits for the device."""
+    def sync(self) -> list[EpisodeResult]:
+        """The episodes that ended since the last call. A device is waited for, and a NaN on it raised."""
         if self._nan_check:
             self._nan_check.check()
+            self._announce(self._tracker.sync())
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _observe(self, inputs: Tree, actions: Tree, tasks: list[str | None], step: Step) -> None:
+        if self._on_transition:
+            chunked = self.agent.pipelines.chunk is not None
+            transition = Transition(self.context.observation, inputs, actions, tasks, chunked, step)
+            for call in self._on_transition:
+                call(transition)
+        if self.env.device is not None:
+            self._tracker.defer(step)
+        elif ended := self._tracker.add(step):
+            self._announce(ended)
+
+    def _announce(self, episodes: Sequence[EpisodeResult]) -> None:
+        for episode in episodes:
+            for call in self._on_episode:
+                call(episode)
+        self._ended += episodes
 
     def _beat(self) -> None:
-        self._next_pulse = time.monotonic() + _PULSE_S
-        self._pulse()
+        self._next_beat = time.monotonic() + _HEARTBEAT_S
+        self._heartbeat()
 
     def _advance(self, actions: Tree, step: Step) -> None:
         context = self.context

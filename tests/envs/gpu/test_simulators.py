@@ -17,9 +17,8 @@ from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.checks import check_job
-from rollwright.learn.ppo import learner
 from tests.simulator import EVERYTHING, Ticker, counted_waits
-from tests.tasks import by_index, run
+from tests.tasks import by_index, run, spied
 
 TICKER = "tests.simulator:Ticker"
 TRAIN = {"steps": 48, "rollout_steps": 12, "batch_size": 24, "epochs": 1}
@@ -30,18 +29,26 @@ def ticker(**kwargs):
     return {"target": TICKER, "kwargs": kwargs}
 
 
-def learned_columns(tmp_path, monkeypatch, env, **more):
-    """The first rollout's columns as the learner has them, with a critic that gives the tick plus 100."""
-    seen, experience = [], learner._experience
-    monkeypatch.setattr(learner, "_experience", lambda columns: seen.append(columns) or experience(columns))
-    monkeypatch.setattr(learner.Learner, "_values", lambda self, inputs: inputs[:, 0] + 100)
-    run(tmp_path, {"env": env, "train": TRAIN, **more})
-    return seen[0]
+class TickPlus100(torch.nn.Module):
+    """As a critic, it values an observation at its tick plus 100."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.full((outputs,), 100.0))
+
+    def forward(self, observation):
+        return observation[:, :1] + self.bias
+
+
+def learned_columns(tmp_path, env, **more):
+    """The first rollout's columns, as a training connector gets them."""
+    policy = {"type": "torch", "target": f"{__name__}:TickPlus100"}
+    return spied(tmp_path, {"env": env, "policy": policy, "train": TRAIN, **more})[0]
 
 
 @pytest.mark.parametrize("settings", ENDINGS, ids=str)
-def test_the_learner_gets_each_step_as_it_happened(tmp_path, monkeypatch, settings):
-    columns = learned_columns(tmp_path, monkeypatch, ticker(**settings))
+def test_the_learner_gets_each_step_as_it_happened(tmp_path, settings):
+    columns = learned_columns(tmp_path, ticker(**settings))
 
     lengths = torch.arange(4) + 2
     tick = torch.arange(12)[:, None] % lengths
@@ -57,15 +64,15 @@ def test_the_learner_gets_each_step_as_it_happened(tmp_path, monkeypatch, settin
     assert torch.equal(columns["next_value"][cut], tick[cut] + (101.0 if settings else 100.0))
 
 
-def test_a_time_limit_that_belongs_to_the_task_is_not_bootstrapped(tmp_path, monkeypatch):
-    columns = learned_columns(tmp_path, monkeypatch, ticker(is_finite_horizon=True))
+def test_a_time_limit_that_belongs_to_the_task_is_not_bootstrapped(tmp_path):
+    columns = learned_columns(tmp_path, ticker(is_finite_horizon=True))
     assert not columns["truncated"].any()
     assert columns["return"][2, 1] == 3
 
 
-def test_stacked_frames_on_a_device_restart_with_each_episode(tmp_path, monkeypatch):
+def test_stacked_frames_on_a_device_restart_with_each_episode(tmp_path):
     stack = {"observation": [{"type": "frame_stack", "frames": 3}]}
-    frames = learned_columns(tmp_path, monkeypatch, ticker(rich=True), connectors=stack)["observation"][
+    frames = learned_columns(tmp_path, ticker(rich=True), policy={}, connectors=stack)["observation"][
         "camera_0"
     ]
     ticks = [[0, 0, 0], [0, 0, 1], [0, 1, 2], [1, 2, 3], [0, 0, 0], [0, 0, 1]]
@@ -263,6 +270,7 @@ def test_device_timing_says_so_when_it_measured_nothing(tmp_path):
 class IsaacTask(Ticker, gymnasium.Env):
     def __init__(self, cfg, render_mode=None, **kwargs):
         super().__init__(cfg.scene.num_envs, cfg.sim.device, **vars(cfg))
+        IsaacTask.latest = self
         self.observation_space, self.action_space = self.single_observation_space, self.single_action_space
 
     def reset(self, seed=None, options=None):
@@ -292,7 +300,7 @@ def isaac_task(monkeypatch):
 
 def test_an_isaac_lab_id_gets_its_config_with_the_runs_changes(isaac_task):
     env = isaac_task(compute_final_obs=True, sim={"gravity": [0, 0, -1]})
-    inner = env._env.unwrapped
+    inner = IsaacTask.latest
     assert (env.num_envs, env.has_final_observations, env.fps) == (3, True, 50)
     assert (inner.cfg.seed, inner.cfg.sim.gravity, inner.cfg.sim.dt) == (7, (0, 0, -1), 0.01)
     env.close()

@@ -1,4 +1,6 @@
+import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,8 +19,7 @@ class Machine:
         self.wall = self.processor = self.tries = 0
         monkeypatch.setattr(pace, "perf_counter", lambda: self.wall)
         monkeypatch.setattr(pace, "thread_time", lambda: self.processor)
-        monkeypatch.setattr(pace, "_work_s", self.work)
-        self.pace = pace.Pace()
+        self.pace = pace.Pace(self.work)
 
     def work(self):
         self.tries += 1
@@ -52,15 +53,20 @@ def test_a_wait_before_the_first_step_counts(monkeypatch):
 
 
 def test_a_run_has_a_pace_unless_its_timers_cover_an_earlier_attempt(monkeypatch, tmp_path):
-    monkeypatch.setattr(pace, "_MOST_WAITING", float("inf"))
-    monkeypatch.setattr(pace, "_LEAST_SAMPLES", 2)
-    monkeypatch.setattr("rollwright.rollout.loop._PULSE_S", 0)
+    # A machine that never waits, on which each look at the clock takes a second.
+    seconds = itertools.count()
+    monkeypatch.setattr(pace, "perf_counter", lambda: next(seconds))
+    monkeypatch.setattr(pace, "thread_time", lambda: next(seconds))
+    monkeypatch.setattr("rollwright.rollout.loop.time", SimpleNamespace(monotonic=lambda: next(seconds)))
     spec = {"env": {"id": "CartPole-v1"}, "train": {"steps": 64}, "evaluate": {"episodes": 2}}
-    job, folder = RunConfig(experiment="e", name="a", seed=0, spec=spec, source_dir="."), RunFolder(tmp_path)
+    config, folder = (
+        RunConfig(experiment="e", name="a", seed=0, spec=spec, source_dir="."),
+        RunFolder(tmp_path),
+    )
     first, resumed = Tally(), Tally()
-    perform(job, folder, first, lambda _: None, resume=False)
+    perform(config, folder, first, lambda _: None, resume=False)
     folder.episodes.unlink()
-    perform(job, folder, resumed, lambda _: None, resume=True)
+    perform(config, folder, resumed, lambda _: None, resume=True)
     assert first.pace_us > 0
     assert (resumed.episodes, resumed.pace_us) == (2, None)
 

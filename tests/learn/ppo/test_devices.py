@@ -12,8 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rollwright.errors import RollwrightError
-from rollwright.learn import graphs
-from rollwright.learn.ppo import autograd
+from rollwright.policies.networks import cuda_graph, torch_network
 from rollwright.policies.saved import Checkpoint
 from tests.simulator import EVERYTHING, waits_in_kernel
 from tests.tasks import run
@@ -73,15 +72,16 @@ def captured(monkeypatch):
         current_stream=lambda device: stream,
         stream=nullcontext,
     )
-    monkeypatch.setattr(graphs, "torch", SimpleNamespace(cuda=cuda, Tensor=torch.Tensor, clone=torch.clone))
+    for name, stand_in in vars(cuda).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
     return made
 
 
 def test_replayed_kernels_train_to_the_very_same_weights(tmp_path, monkeypatch, captured):
     eager = Checkpoint.read(run(tmp_path / "eager", SPEC)[1].path).state
-    model = autograd.TorchModel
-    monkeypatch.setattr(autograd, "TorchModel", lambda *parts, cuda_graph: model(*parts, cuda_graph=True))
-    replayed = Checkpoint.read(run(tmp_path / "graph", SPEC)[1].path).state
+    monkeypatch.setattr(torch_network, "usable_device", lambda name: torch.device("cpu"))  # "cuda" is the CPU
+    graphed = {**SPEC, "train": {**TRAIN, "device": "cuda", "cuda_graph": True}}
+    replayed = Checkpoint.read(run(tmp_path / "graph", graphed)[1].path).state
 
     assert len(captured) == 4  # acting, Adam, and minibatches of 9 and of 10 rows
     assert all(graph.replays > 3 for graph in captured)
@@ -90,19 +90,19 @@ def test_replayed_kernels_train_to_the_very_same_weights(tmp_path, monkeypatch, 
 
 
 def test_a_function_that_reads_a_value_is_refused_with_the_way_out(captured):
-    graphed = graphs.Graphed(lambda x: x * float(x.sum()), torch.device("cpu"))
+    graphed = cuda_graph.Graphed(lambda x: x * float(x.sum()), torch.device("cpu"))
     with pytest.raises(RollwrightError, match=r"turn off train\.cuda_graph"):
-        for _ in range(graphs.WARM_UP_CALLS + 1):
+        for _ in range(cuda_graph.WARM_UP_CALLS + 1):
             graphed(torch.ones(2))
 
 
 def test_ever_new_shapes_make_no_more_graphs(captured):
-    graphed = graphs.Graphed(lambda x: x * 2, torch.device("cpu"))
+    graphed = cuda_graph.Graphed(lambda x: x * 2, torch.device("cpu"))
     results = [(size, graphed(torch.full((size,), call))) for size in range(1, 9) for call in range(6)]
     assert [result.tolist() for _, result in results] == [
         [2 * (n % 6)] * size for n, (size, _) in enumerate(results)
     ]
-    assert len(captured) == graphs.MAX_GRAPHS
+    assert len(captured) == cuda_graph.MAX_GRAPHS
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,16 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollwright.connectors.connector import join_states
+from rollwright.connectors.connector import state_under
 from rollwright.data.context import Context
 from rollwright.data.trees import map_tree
-from rollwright.learn.ppo.autograd import TorchModel
-from rollwright.learn.ppo.mlp import MlpModel
 from rollwright.learn.ppo.model import Objective
+from rollwright.learn.ppo.numpy_model import NumpyModel
+from rollwright.learn.ppo.torch_model import TorchModel
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights
+from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
+from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
 from rollwright.policies.networks.torch_network import BuiltIn
 from rollwright.policies.spec import MlpSpec
 
@@ -42,13 +44,11 @@ NETWORKS = st.builds(
 OBJECTIVES = st.builds(Objective, st.floats(0.05, 0.4), st.floats(0, 2), st.sampled_from([0.0, 0.01, 0.5]))
 
 
-def make_model(kind, weights, activation, actions):
+def make_model(kind, weights, activation, actions, optimizer=None):
     if kind == "numpy":
-        return MlpModel(weights, activation, ActionHead(actions))
+        return NumpyModel(MlpActorCritic(weights, activation, ActionHead(actions)), optimizer or {})
     towers = [BuiltIn(weights, tower, activation) for tower in ("actor", "critic")]
-    model = TorchModel(*towers, actions, torch.device("cpu"))
-    model.set_state(join_states(network=weights))
-    return model
+    return TorchModel(TorchActorCritic(*towers, actions, weights, torch.device("cpu")), optimizer or {})
 
 
 class Textbook:
@@ -120,7 +120,7 @@ def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
     for learning_rate in (1e-2, 3e-3, 1e-3):
         batch = {"observation": normal(rows, inputs), "advantage": normal(rows), "return": normal(rows)}
         batch |= {"critic_observation": normal(rows, inputs + 2)} if privileged else {}
-        sampler = model.sampler(1, random)
+        sampler = model.network.sampler(1, random)
         sampler.act(batch["observation"], Context(None, [], []))
         batch["action"], log_prob = map_tree(lambda leaf: leaf[0], sampler.drawn())
         batch["log_prob"] = log_prob + 0.3 * normal(rows)  # so that some rows are clipped, on both sides
@@ -130,7 +130,7 @@ def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
         adam.zero_grad()
         losses = model.find_gradient(batch, objective)
         np.testing.assert_allclose(losses, textbook.losses(tensors, objective), rtol=1e-3, atol=1e-4)
-        flat = model.gradient.numpy() if kind == "torch" else model._flat_gradient
+        flat = np.asarray(model.gradient)
         expected = torch.cat([weight.grad.ravel() for weight in textbook.weights.values()])
         np.testing.assert_allclose(flat, expected, rtol=1e-3, atol=1e-4)
 
@@ -152,7 +152,7 @@ def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
 def test_either_model_goes_on_from_the_others_checkpoint(first, second):
     box, network, random = spaces.Box(-1, 1, (3,)), MlpSpec(hidden=[4] * 11), np.random.default_rng(0)
     weights = initial_weights(network, box, box, ActionHead(box), 0)
-    one, other = (make_model(kind, weights, "tanh", box) for kind in (first, second))
+    one = make_model(first, weights, "tanh", box)
     rows = random.standard_normal((5, 16, 3), np.float32)
     batch = {"observation": rows[0], "action": {"continuous": rows[1]}, "log_prob": rows[2, :, 0] - 4}
     batch |= {"advantage": rows[3, :, 0], "return": rows[4, :, 0]}
@@ -162,7 +162,8 @@ def test_either_model_goes_on_from_the_others_checkpoint(first, second):
         model.descend(1e-3, 0.5)
         return model.get_state()
 
-    other.set_state(learn(one))
+    state = learn(one)
+    other = make_model(second, state_under("network", state), "tanh", box, state_under("optimizer", state))
     ours, theirs = learn(one), learn(other)
     assert ours.keys() == theirs.keys()
     for name in ours:
@@ -173,7 +174,7 @@ def test_torch_draws_actions_as_often_as_their_probabilities_say():
     actions, box = spaces.Tuple([spaces.Box(-50, 50, (1,)), spaces.Discrete(3)]), spaces.Box(-1, 1, (1,))
     weights = initial_weights(MlpSpec(hidden=[], initial_std=2), box, box, ActionHead(actions), 0)
     weights["actor.0.bias"][:] = [1, *np.log([0.1, 0.3, 0.6])]
-    sampler = make_model("torch", weights, "tanh", actions).sampler(100, np.random.default_rng(0))
+    sampler = make_model("torch", weights, "tanh", actions).network.sampler(100, np.random.default_rng(0))
     draws = [sampler.act(np.zeros((200, 1), np.float32), Context(None, [], [])) for _ in range(100)]
     moves, choices = (np.concatenate(leaf) for leaf in zip(*draws, strict=True))
     assert (moves.mean(), moves.std()) == pytest.approx((1, 2), abs=0.05)

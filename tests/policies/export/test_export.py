@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from rollwright import load_policy
 from rollwright.connectors.connector import Connector, EnvSpaces, join_states
+from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, UsageError
@@ -14,7 +15,6 @@ from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.onnx.policy import OnnxPolicy
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.config import PolicyConfig
-from rollwright.policies.export.connectors import Translation
 from rollwright.policies.export.exporter import export_policy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights
@@ -195,9 +195,10 @@ def test_a_custom_connector_is_refused_by_name(tmp_path):
 
 
 def test_a_model_that_acts_otherwise_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(Translation, "_normalize", lambda self, piece, data: data)
+    checkpoint = save(tmp_path, EnvSpaces(JOINTS, JOINTS))
+    monkeypatch.setattr(Normalize, "__call__", lambda self, data, context: data)  # but the model still scales
     with pytest.raises(RollwrightError, match="nothing was written"):
-        exported(tmp_path, EnvSpaces(JOINTS, JOINTS))
+        export_policy(checkpoint, tmp_path / "policy.onnx")
     assert not (tmp_path / "policy.onnx").exists()
 
 

@@ -21,10 +21,10 @@ from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import build_policy, open_env
-from rollwright.learn.ppo.assembly import untrained
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
+from rollwright.policies.trainable import untrained
 from tests.policies.playing import context
 from tests.tasks import Echo, by_index, run
 

@@ -34,10 +34,6 @@ class InfoColumns(Sequence[Mapping[str, Any]]):
     def _on_host(self) -> dict[str, list[Any]]:
         return {key: column.tolist() for key, column in self.columns.items()}
 
-    @property
-    def success(self) -> Array | None:
-        return self.columns.get("is_success", self.columns.get("success"))
-
 
 class OnHost(EnvWrapper):
     """For whatever reads each step anyway: evaluation, videos, reward models and the conformance check.

@@ -10,10 +10,11 @@ from pydantic import Field, field_validator, model_validator
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
-from rollwright.envs.spec import EnvSpec, VideoSpec
+from rollwright.envs.spec import EnvSpec
 from rollwright.gate.spec import GateSpec
-from rollwright.learn.spec import TrainSpec
+from rollwright.learn.algorithms import TrainSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
+from rollwright.recording.spec import VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
 from rollwright.vlm.spec import PlannerSpec, RewardSpec
 
@@ -78,8 +79,10 @@ class RunSpec(Schema):
             raise ValueError("a run that doesn't train needs a policy, such as `policy: {type: random}`")
         if self.train is not None and self.policy.type not in TRAINABLE:
             raise ValueError(f"a {self.policy.type} policy can't be trained; only {', '.join(TRAINABLE)} can")
-        if self.video and self.evaluate is None:
-            raise ValueError("video records evaluation episodes, so it needs evaluate")
+        if self.video and self.evaluate is None and not self.video.training_every:
+            raise ValueError("video records evaluation episodes, so it needs evaluate, or training_every")
+        if self.video and self.video.training_every and self.train is None:
+            raise ValueError("video.training_every needs train")
         if self.video and self.video.frame_interval and self.reward:
             raise ValueError("video.frame_interval can't go with reward; set reward.frame_interval instead")
         return self

@@ -1,4 +1,4 @@
-"""From a job to its env and its policy. The env comes first: Isaac Sim must start before torch loads."""
+"""A run's env and its policy. The env comes first: Isaac Sim must start before torch loads."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.imports import find_modules_in
-from rollwright.learn.ppo.assembly import for_more_training, untrained
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
@@ -25,14 +24,14 @@ from rollwright.policies.interface import Policy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
 from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
+from rollwright.policies.trainable import for_more_training, untrained
 from rollwright.recording.video import check_video, try_render
-from rollwright.rollout.success import JudgeSuccess
 from rollwright.timing.device import device_timing
 from rollwright.vlm.assembly import with_vlm
 
 
 def open_env(run: RunConfig) -> BatchedEnv:
-    """The job's env, bare. Nothing has moved yet."""
+    """The run's env, bare. Nothing has moved yet."""
     find_modules_in(Path(run.source_dir))
     random.seed(run.seed)  # for users' code that draws from the global generators
     np.random.seed(run.seed)
@@ -53,7 +52,7 @@ def open_env(run: RunConfig) -> BatchedEnv:
 
 
 def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
-    """Add the task, the reward model, the planner and the success rule."""
+    """Add the task, the reward model and the planner."""
     spec = run.spec
     if env.hardware and run.shares_env:
         with blamed_on("env"):
@@ -75,8 +74,7 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
     if spec.reward or spec.planner:  # they look at frames on the host
         env = on_host(env)
     with blamed_on("reward" if spec.reward else "planner"):
-        env = with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(run.source_dir))
-    return JudgeSuccess(env, spec.success) if spec.success else env
+        return with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(run.source_dir))
 
 
 def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:

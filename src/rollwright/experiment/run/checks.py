@@ -17,14 +17,14 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import build_policy, for_evaluation, open_env, wrap_env
-from rollwright.learn.ppo.assembly import build_parts
+from rollwright.learn.algorithms import make_learner
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
 
 
 def check_job(run: RunConfig) -> list[str]:
-    """Lines that describe the job's env and policy, or a UsageError. A robot is asked, never moved."""
+    """Lines that describe the run's env and policy, or a UsageError. A robot is asked, never moved."""
     spec = run.spec
     with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
@@ -32,10 +32,10 @@ def check_job(run: RunConfig) -> list[str]:
             with blamed_on("env"):
                 notes = check_conformance(on_host(env))
             lines += ["the env passes the conformance check", *(f"note: {note}" for note in notes)]
-            if spec.video and not spec.train:  # with training, dressing the env tries it
+            if spec.video and not spec.train:  # with training, wrapping the env tries it
                 with blamed_on("video"):
                     try_render(on_host(env), spec.video)
-        with closing(wrap_env(env, run, Path(scratch))) as dressed:
+        with closing(wrap_env(env, run, Path(scratch))) as wrapped:
             if isinstance(spec.policy, CheckpointSpec) and spec.policy.run and not run.checkpoint:
                 return [
                     *lines,
@@ -44,7 +44,7 @@ def check_job(run: RunConfig) -> list[str]:
             policy = build_policy(run, env)
             if spec.train and not isinstance(policy, Agent):
                 with blamed_on("train"):
-                    build_parts(policy, spec.train, dressed.device)
+                    make_learner(spec.train, policy, wrapped)
             hosted, agent = for_evaluation(run, env, policy)
             with closing(agent.policy), blamed_on("policy"):
                 _try_once(agent, hosted, may_move, spec.task)

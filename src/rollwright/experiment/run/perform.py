@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollwright.envs.interface import BatchedEnv
-from rollwright.errors import RollwrightError, blamed_on
+from rollwright.errors import blamed_on
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import (
@@ -18,20 +17,21 @@ from rollwright.experiment.run.assembly import (
     open_env,
     wrap_env,
 )
-from rollwright.experiment.run.bookmark import Bookmark
 from rollwright.experiment.run.pace import Pace
+from rollwright.experiment.run.resume import Bookmark, EarlierWork, restore
 from rollwright.gate.confidence import settled
-from rollwright.learn.spec import TrainSpec
-from rollwright.learn.trainer import Training
+from rollwright.learn.algorithms import TrainSpec
+from rollwright.learn.checkpoints import TrainState
+from rollwright.learn.trainer import Trainer
 from rollwright.policies.agent import Agent
-from rollwright.policies.saved import LAST, Checkpoint
-from rollwright.recording.video import RecordVideo
-from rollwright.results.folder import RunFolder, timers_from_json
-from rollwright.rollout.evaluation import Schedule, play, summarize
+from rollwright.policies.saved import Checkpoint
+from rollwright.recording.video import VideoRecorder
+from rollwright.results.folder import RunFolder
+from rollwright.rollout.evaluation import EpisodeQueue, play, summarize
 from rollwright.rollout.loop import RolloutLoop
+from rollwright.rollout.success import SuccessRule
 from rollwright.stats import StatsReporter, TensorBoardWriter
 from rollwright.stats.plugins import plugin_writers
-from rollwright.timing.paths import restore as restore_timers
 
 _EVALUATION_TAGS = {"reward": "Reward", "episode_length": "Episode Length", "success_rate": "Success Rate"}
 
@@ -64,12 +64,12 @@ class Progress:
 
 
 def perform(
-    job: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
+    config: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
 ) -> None:
-    """Do the job, or with `resume` the part that the folder lacks. The env is closed however it ends."""
-    run = _Run(job, folder, tally, progress, Pace(), open_env(job))
+    """Do the run, or with `resume` the part that the folder lacks. The env is closed however it ends."""
+    run = _RunPhases(config, folder, tally, progress)
     try:
-        with device_timers(job):
+        with device_timers(config):
             run.perform(resume)
     finally:
         try:
@@ -79,110 +79,123 @@ def perform(
             run.env.close()
 
 
-@dataclass
-class _Run:
-    job: RunConfig
-    folder: RunFolder
-    tally: Tally
-    progress: Callable[[Progress], None]
-    pace: Pace
-    env: BatchedEnv
+class _RunPhases:
+    def __init__(
+        self, config: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None]
+    ) -> None:
+        self.config, self.spec, self.folder = config, config.spec, folder
+        self.tally, self.progress = tally, progress
+        self.pace, self.success = Pace(), SuccessRule(config.spec.success)
+        self.env = open_env(config)
 
     def perform(self, resume: bool) -> None:
-        spec, folder = self.job.spec, self.folder
-        self.tally.on_hardware = self.env.hardware
-        self.env = wrap_env(self.env, self.job, folder.path)
-        policy = build_policy(self.job, self.env)
-        done = folder.read_episodes() if resume else []
-        bookmark = Bookmark(folder, resume=bool(done))
-        # A run whose result was lost has no bookmark any more, but has its final timings.
-        timers = bookmark.timers or (folder.read_timings() if done else {})
-        if resume and spec.train and (folder.checkpoint / LAST).exists():
-            policy = Checkpoint.read(folder.checkpoint)
-            trained = timers_from_json(policy.progress["timers"], folder.checkpoint / LAST)
-            timers = max(timers, trained, key=lambda stored: stored["step"].count if "step" in stored else 0)
-        elif done and spec.train:
-            raise RollwrightError(
-                f"{folder.path} holds episodes but not the checkpoint that played them; "
-                "restore the checkpoint, or delete that folder to run it anew"
-            )
-        restore_timers(timers)
-        training = (
-            self._training(policy, spec.train) if spec.train and isinstance(policy, Checkpoint) else None
-        )
-        self.tally.episodes = len(done)
-        if training:
-            self._note_training(training)
-        else:
-            self.tally.steps = sum(episode["length"] for episode in done)
-        self.progress(Progress("built"))
+        spec, tally = self.spec, self.tally
+        tally.on_hardware = self.env.hardware
+        self.env = wrap_env(self.env, self.config, self.folder.path)
+        policy = build_policy(self.config, self.env)
+        earlier = restore(self.folder, resume, trains=spec.train is not None)
+        tally.episodes, tally.steps = len(earlier.episodes), sum(e["length"] for e in earlier.episodes)
+        with ExitStack() as stack:
+            trainer = None
+            if spec.train and isinstance(policy, Checkpoint):
+                trainer = self._trainer(earlier.checkpoint or policy, spec.train, stack)
+            self.progress(Progress("built"))
+            trained_steps = tally.steps if trainer else 0
+            stats = stack.enter_context(self._stats(trained_steps))
+            if trainer:
+                try:
+                    policy = trainer.run(stats)
+                finally:
+                    self._note_training(trainer)
+            if spec.evaluate:
+                self._evaluate(policy, spec.evaluate.episodes, earlier, stack)
+                # The purge spares the last training step, which is where the evaluation's points lie.
+                tags = ["Evaluation/Episode Length"]
+                if not (earlier.episodes and trained_steps and read_scalars(self.folder.path, tags)):
+                    self._report_evaluation(stats)
+            if not earlier.timed:  # a resumed run's timers also cover its earlier attempts
+                tally.pace_us = self.pace.mean_us()
 
-        trained_steps = training.standing.steps if training else 0
+    def _stats(self, trained_steps: int) -> StatsReporter:
         tensorboard = TensorBoardWriter(
-            folder.path,
+            self.folder.path,
             hidden_keys=["Step", "Is Training"],
-            clear_past_data=not (resume and trained_steps),
-            purge_from=trained_steps + 1 if resume and trained_steps else None,
+            clear_past_data=not trained_steps,
+            purge_from=trained_steps + 1 if trained_steps else None,
             subfolders=False,
         )
-        with StatsReporter(self.job.name, [tensorboard, *plugin_writers(folder.path)]) as stats:
-            if not trained_steps:
-                stats.add_property("Hyperparameters", spec.model_dump(mode="json", exclude_none=True))
-            if training:
-                try:
-                    policy = training.run(stats)
-                finally:
-                    self._note_training(training)
-            if spec.evaluate:
-                self.env, agent = for_evaluation(self.job, self.env, policy)
-                with closing(agent.policy):
-                    self._evaluate(agent, spec.evaluate.episodes, done, bookmark)
-                # The purge spares the last training step, which is where the evaluation's points lie.
-                if not (done and trained_steps and read_scalars(folder.path, ["Evaluation/Episode Length"])):
-                    self._report_evaluation(stats)
-            if not timers:  # a resumed run's timers also cover its earlier attempts
-                self.tally.pace_us = self.pace.mean_us()
+        stats = StatsReporter(self.config.name, [tensorboard, *plugin_writers(self.folder.path)])
+        if not trained_steps:
+            stats.add_property("Hyperparameters", self.spec.model_dump(mode="json", exclude_none=True))
+        return stats
 
-    def _training(self, start: Checkpoint, spec: TrainSpec) -> Training:
-        def pulse() -> None:
-            self._note_pulse()
-            self._note_training(training)
-            steps = self.tally.steps
-            self.progress(Progress("training", steps, spec.steps, steps, training.standing.recent_reward))
+    def _trainer(self, start: Checkpoint, spec: TrainSpec, stack: ExitStack) -> Trainer:
+        def heartbeat() -> None:
+            self._note_motion()
+            state = self._note_training(trainer)
+            self.progress(Progress("training", state.steps, spec.steps, state.steps, state.recent_reward))
 
+        env, folder, recorders = self.env, self.folder, []
+        if (video := self.spec.video) and video.training_every:
+            recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
+            recorders.append(stack.enter_context(closing(recorder)))
         with blamed_on("train"):
-            training = Training(self.env, start, spec, self.job.seed, self.folder.checkpoint, pulse)
-        return training
+            seed = self.config.seed
+            trainer: Trainer = Trainer(
+                env, start, spec, seed, folder.checkpoint, recorders, self.success, heartbeat
+            )
+        self._note_training(trainer)
+        return trainer
 
-    def _note_pulse(self) -> None:
+    def _note_motion(self) -> None:
         self.tally.moved = True
-        if not (self.tally.on_hardware or self.job.spec.env.remote):
+        if not (self.tally.on_hardware or self.spec.env.remote):
             self.pace.sample()
 
-    def _note_training(self, training: Training) -> None:
-        standing, tally = training.update_standing(), self.tally
-        tally.steps, tally.train_duration_s = standing.steps, standing.duration_s
-        tally.metrics["steps_per_second"] = standing.steps / standing.duration_s if standing.steps else None
+    def _note_training(self, trainer: Trainer) -> TrainState:
+        state, tally = trainer.state(), self.tally
+        tally.steps, tally.train_duration_s = state.steps, state.duration_s
+        tally.metrics["steps_per_second"] = state.steps / state.duration_s if state.steps else None
+        return state
 
-    def _evaluate(self, agent: Agent, count: int, episodes: list[dict[str, Any]], bookmark: Bookmark) -> None:
-        spec, tally = self.job.spec, self.tally
-        schedule = Schedule(self.env, count, self.job.seed, {episode["index"] for episode in episodes})
-        if spec.video:
-            self.env = RecordVideo(self.env, spec.video, self.folder.videos, schedule.playing.__getitem__)
-
-        def pulse() -> None:
-            self._note_pulse()
+    def _evaluate(
+        self, policy: Checkpoint | Agent, count: int, earlier: EarlierWork, stack: ExitStack
+    ) -> None:
+        def heartbeat() -> None:
+            self._note_motion()
             recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
             reward = sum(recent) / len(recent) if recent else None
             self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))
 
-        loop = RolloutLoop(self.env, agent, training=False, pulse=pulse)
-        peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, schedule.stop)
+        self.env, agent = for_evaluation(self.config, self.env, policy)
+        stack.callback(agent.policy.close)
+        episodes, recorders = list(earlier.episodes), []
+        queue = EpisodeQueue(self.env, count, self.config.seed, {episode["index"] for episode in episodes})
+        if video := self.spec.video:
+            recorder = VideoRecorder.of_evaluation(
+                self.env, video, self.folder.videos, queue.playing.__getitem__
+            )
+            recorders.append(stack.enter_context(closing(recorder)))
+        loop = RolloutLoop(
+            self.env, agent, recorders, training=False, success=self.success, heartbeat=heartbeat
+        )
+        self._play(loop, queue, episodes, earlier.bookmark)
+        # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
+        metrics, self.tally.intervals = summarize(episodes)
+        self.tally.metrics.update(metrics)
+        self.tally.stopped_early = len(episodes) < count
+
+    def _play(
+        self, loop: RolloutLoop, queue: EpisodeQueue, episodes: list[dict[str, Any]], bookmark: Bookmark
+    ) -> None:
+        """Store and count each episode as it ends, until the queue is empty or the gate is settled."""
+        spec, tally = self.spec, self.tally
+        peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
         for episode in episodes:
             peek(episode)
         bookmark.begin()
         try:
-            for episode in play(loop, schedule):
+            for episode in play(loop, queue):
                 self.folder.append_episode(episode)
                 episodes.append(episode)
                 tally.episodes += 1
@@ -198,10 +211,6 @@ class _Run:
             bookmark.catch_up(loop.ticks)
             if spec.train is None:
                 tally.metrics["steps_per_second"] = bookmark.steps_per_second(loop.ticks)
-        # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
-        metrics, tally.intervals = summarize(episodes)
-        tally.metrics.update(metrics)
-        tally.stopped_early = len(episodes) < count
 
     def _report_evaluation(self, stats: StatsReporter) -> None:
         values = {f"Evaluation/{tag}": self.tally.metrics[metric] for metric, tag in _EVALUATION_TAGS.items()}

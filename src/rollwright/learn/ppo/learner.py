@@ -1,105 +1,99 @@
-"""From a rollout to a better model."""
+"""PPO behind the learner interface: from a rollout to a better network."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from rollwright.connectors.connector import Pipeline
-from rollwright.data.arrays import cast, episode_sums, namespace, to_host, zeros
+from rollwright.connectors.connector import Pipeline, State, join_states, state_under
+from rollwright.connectors.listed import make_connectors
+from rollwright.connectors.training import Gae, NormalizeReward
+from rollwright.data.arrays import cast, namespace, to_host, zeros
 from rollwright.data.batch import Batch
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
-from rollwright.learn.ppo.model import Model, Sampler
+from rollwright.envs.interface import BatchedEnv
+from rollwright.learn.interface import Learner, UpdateResult
+from rollwright.learn.ppo.buffer import Rollout, RolloutBuffer
+from rollwright.learn.ppo.model import Model
+from rollwright.learn.ppo.numpy_model import NumpyModel
+from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.learn.ppo.update import Experience, update
-from rollwright.learn.spec import TrainSpec
-from rollwright.rollout.collection import Rollout
+from rollwright.policies.config import PolicyConfig
+from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
+from rollwright.policies.saved import Checkpoint
+from rollwright.policies.trainable import actor_critic
 from rollwright.timing import Timer
 
 _VALUE_BLOCK = 2**21  # numbers that the critic takes at once; bounds the memory for cameras
 
 
-@dataclass
-class UpdateResult:
-    """What one rollout showed, and what was learned from it."""
+class PpoLearner(Learner[Rollout]):
+    def __init__(self, spec: PpoSpec, start: Checkpoint, env: BatchedEnv) -> None:
+        self.agent, critic, state = start.agent(), start.config.critic_input(), start.state
+        pipelines = self.agent.pipelines
+        self.observer = self._buffer = RolloutBuffer(env, pipelines, critic)
+        self._critic, self._has_final_observations = critic, env.has_final_observations
+        self._spec, self._training = spec, _training_pipeline(start.config, spec)
+        self._training.set_state(state_under("training", state))
+        if critic:
+            critic.pipeline.set_state(state_under("critic", state))
+        critic_inputs = critic.space if critic else pipelines.network_inputs
+        network = actor_critic(start, pipelines, critic_inputs, spec.device or env.device, spec.cuda_graph)
+        self._model: Model
+        if isinstance(network, MlpActorCritic):
+            self._model = NumpyModel(network, state_under("optimizer", state))
+            self.threads = 1 if network.is_small(spec.batch_size) else None
+        else:
+            from rollwright.learn.ppo.torch_model import TorchModel
 
-    returns: np.ndarray
-    """Of the episodes that ended with every reward known."""
-    lengths: np.ndarray
-    successes: list[bool | None]
-    masked: int = 0
-    """Ticks whose reward is missing, or that a connector took out."""
-    learned: int = 0
-    """Ticks learned from, those that waited included."""
-    waiting: int = 0
-    """Ticks of this rollout and earlier ones whose rows are still too few for an update."""
-    losses: dict[str, float] = field(default_factory=dict)
-
-
-class Learner:
-    def __init__(
-        self, model: Model, pipeline: Pipeline, spec: TrainSpec, num_envs: int, has_final_observations: bool
-    ) -> None:
-        self.model, self.pipeline, self._spec = model, pipeline, spec
-        self._has_final_observations = has_final_observations
-        self._enough_rows = max(min(spec.batch_size, spec.rollout_steps * num_envs) // 2, 2)
-        self._context = Context(None, [None] * num_envs, [None] * num_envs, training=True)
+            self._model = TorchModel(network, state_under("optimizer", state))
+        self._enough_rows = max(min(spec.batch_size, spec.rollout_steps * env.num_envs) // 2, 2)
+        self._context = Context(None, [None] * env.num_envs, [None] * env.num_envs, training=True)
         self._waiting: Experience | None = None
         self._waiting_ticks = 0
-        self._episodes_so_far: Array = 0.0
 
-    def learn(
-        self,
-        rollout: Rollout,
-        sampler: Sampler,
-        remaining: float,
-        random: np.random.Generator,
-        *,
-        insist: bool,
+    def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
+        steps = min(self._spec.rollout_steps, actions_left)
+        self.agent.policy = sampler = self._model.network.sampler(steps, random)
+        self._buffer.begin(sampler, steps)
+        return steps
+
+    def end_rollout(self, context: Context) -> Rollout:
+        return self._buffer.finish(context)
+
+    def update(
+        self, data: Rollout, remaining: float, random: np.random.Generator, insist: bool
     ) -> UpdateResult:
-        """Update the model, unless the rows are too few; they then wait. `insist` makes two rows enough."""
+        """Rows that are too few for an update wait for the next. `insist` makes two enough."""
         with Timer("learn"):
-            result, experience, ticks = self.prepare(rollout, sampler)
+            experience, ticks, masked = self.prepare(data)
             experience, ticks = self._with_waiting(experience), ticks + self._waiting_ticks
             if len(experience.rows) < (2 if insist else self._enough_rows):
                 self._waiting, self._waiting_ticks = experience if len(experience.rows) else None, ticks
-                result.waiting = ticks
-                return result
+                return UpdateResult(masked, waiting=ticks)
             with Timer("update"):
-                result.losses = update(self.model, experience, self._spec, remaining, random)
-            result.learned, self._waiting, self._waiting_ticks = ticks, None, 0
-            return result
+                losses = update(self._model, experience, self._spec, remaining, random)
+            self._waiting, self._waiting_ticks = None, 0
+            return UpdateResult(masked, learned=ticks, losses=losses)
 
-    def prepare(self, rollout: Rollout, sampler: Sampler) -> tuple[UpdateResult, Experience, int]:
-        """The episodes that ended, the rows to learn from, and the ticks that those stand for."""
+    def get_state(self) -> State:
+        critic = self._critic.pipeline.get_state() if self._critic else {}
+        pipelines = join_states(critic=critic, training=self._training.get_state())
+        return {**self.agent.pipelines.get_state(), **pipelines, **self._model.get_state()}
+
+    def prepare(self, rollout: Rollout) -> tuple[Experience, int, int]:
+        """The rows to learn from, the ticks that they stand for, and the ticks that are masked."""
         with Timer("rewards"):
             outcomes = rollout.outcomes()
-            result = self._episodes(outcomes, rollout)
         with Timer("values"):
-            columns = self._columns(rollout, sampler, outcomes)
-        columns = self.pipeline(columns, self._context)
+            columns = self._columns(rollout, outcomes)
+        columns = self._training(columns, self._context)
         ticks = int((outcomes["ticks"] * columns["valid"]).sum())
-        result.masked = int(outcomes["ticks"].sum()) - ticks
-        return result, _experience(columns), ticks
+        return _experience(columns), ticks, int(outcomes["ticks"].sum()) - ticks
 
-    def _episodes(self, outcomes: dict[str, Array], rollout: Rollout) -> UpdateResult:
-        missing, ticks = outcomes["missing"], outcomes["ticks"]
-        ended, xp = outcomes["terminated"] | outcomes["truncated"], namespace(missing)
-        counted = [
-            xp.where(missing, 0.0, outcomes["reward"]),
-            cast(ticks, "float64"),
-            cast(missing, "float64"),
-        ]
-        sums, self._episodes_so_far = episode_sums(
-            xp.stack(counted, 1), ended[:, None], self._episodes_so_far
-        )
-        returns, lengths, gaps = to_host(sums.swapaxes(1, 2)[ended]).T
-        played = lengths > 0
-        return UpdateResult(returns[played & (gaps == 0)], lengths[played], rollout.successes)
-
-    def _columns(self, rollout: Rollout, sampler: Sampler, outcomes: dict[str, Array]) -> dict[str, Tree]:
+    def _columns(self, rollout: Rollout, outcomes: dict[str, Array]) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""
         truncated = outcomes["truncated"]
         xp = namespace(truncated)
@@ -110,7 +104,7 @@ class Learner:
             next_value[step, slots] = self._values(inputs)
         if not self._has_final_observations:  # the last observation that is known stands in
             next_value = xp.where(truncated, value, next_value)
-        action, log_prob = sampler.drawn()
+        action, log_prob = rollout.sampler.drawn()
         columns = {
             "observation": rollout.observation,
             "action": action,
@@ -130,7 +124,10 @@ class Learner:
         leaves = [leaf for _, leaf in named_leaves(inputs)]
         block = max(_VALUE_BLOCK // max(sum(math.prod(leaf.shape[1:]) for leaf in leaves), 256), 1)
         blocks = [slice(start, start + block) for start in range(0, len(leaves[0]), block)]
-        values = [self.model.values(map_tree(lambda leaf, rows=rows: leaf[rows], inputs)) for rows in blocks]
+        values = [
+            self._model.network.values(map_tree(lambda leaf, rows=rows: leaf[rows], inputs))
+            for rows in blocks
+        ]
         return values[0] if len(values) == 1 else namespace(values[0]).concatenate(values)
 
     def _with_waiting(self, experience: Experience) -> Experience:
@@ -141,6 +138,19 @@ class Learner:
             for name, column in part.take(part.rows).items():
                 batch.add_items(name, column)
         return Experience(batch.build(), np.arange(len(self._waiting.rows) + len(experience.rows)))
+
+
+def _training_pipeline(config: PolicyConfig, spec: PpoSpec) -> Pipeline:
+    """The listed pieces, with GAE last unless it is listed, and the reward normaliser just before it."""
+    pieces = make_connectors(config.connectors.training, gae=lambda: Gae(spec.gamma, spec.gae_lambda))
+    if not any(isinstance(piece, Gae) for piece in pieces):
+        pieces.append(Gae(spec.gamma, spec.gae_lambda))
+    if spec.normalize_rewards:
+        pieces.insert([isinstance(piece, Gae) for piece in pieces].index(True), NormalizeReward(spec.gamma))
+    pipeline = Pipeline("training_connectors", pieces)
+    env = config.env_spaces()
+    pipeline.connect(env.observation, env)
+    return pipeline
 
 
 def _flat(leaf: Array) -> Array:

@@ -1,16 +1,13 @@
-"""What PPO asks of an actor and a critic."""
+"""PPO's loss and optimiser on one network, which numpy_model.py and torch_model.py implement."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from rollwright.connectors.connector import State
 from rollwright.data.trees import Array, Tree
-from rollwright.policies.interface import Policy
+from rollwright.policies.interface import ActorCritic
 
 LOSSES = ("Losses/Policy", "Losses/Value", "Policy/Entropy", "Policy/KL", "Policy/Clip Fraction")
 KL = LOSSES.index("Policy/KL")
@@ -25,19 +22,9 @@ class Objective:
     entropy_coef: float
 
 
-class Sampler(Policy):
-    """Explores for one rollout with weights that don't change, and remembers what it drew."""
-
-    @abstractmethod
-    def drawn(self) -> tuple[Tree, Array]:
-        """The unclipped `{"continuous", "choices"}` as (T, N, ...), and their log-probabilities."""
-
-
 class Model(Protocol):
-    def sampler(self, steps: int, random: np.random.Generator) -> Sampler: ...
-
-    def values(self, critic_inputs: Tree) -> Array:
-        """(B,) for inputs of shape (B, ...)."""
+    @property
+    def network(self) -> ActorCritic: ...
 
     def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
         """Return the numbers of LOSSES, and keep the gradient for `descend`.
@@ -50,5 +37,3 @@ class Model(Protocol):
 
     def get_state(self) -> State:
         """Copies, under the prefixes `network` and `optimizer`."""
-
-    def set_state(self, state: State) -> None: ...

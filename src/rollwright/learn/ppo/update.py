@@ -12,7 +12,7 @@ from rollwright.data.arrays import namespace, stack, to_device, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.ppo.model import KL, LOSSES, Model, Objective
-from rollwright.learn.spec import TrainSpec
+from rollwright.learn.ppo.spec import PpoSpec
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Experience:
 
 
 def update(
-    model: Model, experience: Experience, spec: TrainSpec, remaining: float, random: np.random.Generator
+    model: Model, experience: Experience, spec: PpoSpec, remaining: float, random: np.random.Generator
 ) -> dict[str, float]:
     """Improve the model, and return the mean losses. `remaining` falls from 1 to 0 over the run."""
     share = remaining if spec.anneal else 1.0

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
+from rollwright.data.arrays import read_only
 from rollwright.data.trees import Tree
 from rollwright.policies.networks.head import ActionHead
 
@@ -62,6 +64,12 @@ class Likelihood:
                 flat if flat.shape[1] == head.width - head.continuous else flat[:, head.real.ravel()]
             )
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+@functools.lru_cache(16)
+def ones_of(count: int) -> np.ndarray:
+    """A product with these sums faster than numpy's sum does."""
+    return read_only(np.ones(count, np.float32))
 
 
 def _row_sums(matrix: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollwright.data.arrays import cast, clamp, to_device
+from rollwright.data.arrays import cast, clamp, copy, to_device
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 
@@ -56,7 +56,7 @@ class ActionHead:
             source = np.where(self.real, self.real.cumsum().reshape(self.real.shape) - 1, 0)
             self._padding = source, np.where(self.real, 0, _IMPOSSIBLE).astype(np.float32)
 
-    def move_beside(self, reference: Array) -> None:
+    def move_to(self, reference: Array) -> None:
         """Keep the constants on the device of the outputs that will come."""
         self._constants = [tuple(to_device(c, reference) for c in constants) for constants in self._constants]
         if self._padding:
@@ -68,6 +68,11 @@ class ActionHead:
         if self._padding is None:
             return flat.reshape(len(outputs), len(self.sizes), self._widest)
         return flat[:, self._padding[0]] + self._padding[1]
+
+    def drawn(self, samples: Array) -> Tree:
+        """What a distribution scores of outputs with noise: unclipped `continuous` entries, and `choices`."""
+        continuous = {"continuous": copy(samples[:, : self.continuous])} if self.continuous else {}
+        return continuous | ({"choices": self.logits(samples).argmax(-1)} if self.sizes else {})
 
     def actions(self, outputs: Array) -> Tree:
         """Each mean clipped to its bounds, and each group's largest logit. Add noise first to sample."""

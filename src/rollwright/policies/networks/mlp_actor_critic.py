@@ -1,23 +1,25 @@
-"""The built-in MLP as a PPO model, with its backward pass written out in numpy.
+"""The built-in MLP as a network that learns, with its backward pass written out in numpy.
 
 Small networks spend most of autograd's time on bookkeeping. A property test holds this to autograd.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree
-from rollwright.learn.adam import Adam
-from rollwright.learn.ppo.model import Objective, Sampler
-from rollwright.policies.networks.distribution import Likelihood, noise
+from rollwright.policies.interface import Sampler
+from rollwright.policies.networks.distribution import Likelihood, noise, ones_of
 from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.mlp import ACTIVATIONS, Layers, Weights, forward, layers_of
+from rollwright.policies.networks.mlp import ACTIVATIONS, Weights, forward, layers_of
+
+ActorBackward = Callable[[np.ndarray, float], None]
+"""Takes a loss's slopes in each log-probability and in the entropy, and writes the actor's gradients."""
+CriticBackward = Callable[[np.ndarray], None]
+"""Takes a loss's slope in each value, and writes the critic's gradients."""
 
 # From the activation's result, which they overwrite.
 _SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -54,12 +56,7 @@ class MlpSampler(Sampler):
         return self._head.actions(sample)
 
     def drawn(self) -> tuple[Tree, Array]:
-        head, samples = self._head, np.concatenate(self._samples)
-        action = {}
-        if head.continuous:
-            action["continuous"] = np.ascontiguousarray(samples[:, : head.continuous])
-        if head.sizes:
-            action["choices"] = head.logits(samples).argmax(-1)
+        head, action = self._head, self._head.drawn(np.concatenate(self._samples))
         log_prob = Likelihood(head, np.concatenate(self._outputs), self._log_std, action).log_prob
         steps = len(self._samples)
         return map_tree(lambda leaf: leaf.reshape(steps, -1, leaf.shape[1]), action), log_prob.reshape(
@@ -67,20 +64,20 @@ class MlpSampler(Sampler):
         )
 
 
-class MlpModel:
-    """All weights are views of one flat array, and so are their gradients."""
+class MlpActorCritic:
+    """The `weights` are views of `flat`, and their `gradients` of `flat_gradient`."""
 
     def __init__(self, weights: Weights, activation: str, head: ActionHead) -> None:
         self._activation, self._head = activation, head
         size = sum(weight.size for weight in weights.values())
-        self._flat, self._flat_gradient = np.zeros(size, np.float32), np.zeros(size, np.float32)
-        self.weights, self.gradients = _views(self._flat, weights), _views(self._flat_gradient, weights)
+        self.flat, self.flat_gradient = np.zeros(size, np.float32), np.zeros(size, np.float32)
+        self.weights, self.gradients = _views(self.flat, weights), _views(self.flat_gradient, weights)
         self._towers = {
             tower: (layers_of(self.weights, tower), layers_of(self.gradients, tower))
             for tower in ("actor", "critic")
         }
-        self._adam = Adam(size)
-        self.set_state(join_states(network=weights))
+        for name, weight in self.weights.items():
+            weight[...] = weights[name]
 
     def is_small(self, batch_size: int) -> bool:
         """Whether its products are too short for a second thread, which stalls them on a busy machine."""
@@ -95,63 +92,37 @@ class MlpModel:
         blocks = (critic_inputs[start : start + rows] for start in range(0, len(critic_inputs), rows))
         return np.concatenate([forward(layers, self._activation, block)[:, 0] for block in blocks])
 
-    def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
-        count = len(minibatch["advantage"])
-        ones = np.ones(count, np.float32)  # a product with it sums faster than numpy's sum does
-        advantage = minibatch["advantage"] - float(minibatch["advantage"] @ ones) / count
-        advantage /= math.sqrt(float(advantage @ advantage) / max(count - 1, 1)) + 1e-8
+    def score(self, inputs: np.ndarray, action: Tree) -> tuple[np.ndarray, float, ActorBackward]:
+        """The (B,) log-probabilities of a sampler's draws, the mean entropy, and the way back."""
+        results = self._forward("actor", inputs)
+        likelihood = Likelihood(self._head, results.pop(), self.weights["log_std"], action)
 
-        actor = self._forward(self._towers["actor"][0], minibatch["observation"])
-        likelihood = Likelihood(self._head, actor.pop(), self.weights["log_std"], minibatch["action"])
-        log_ratio = likelihood.log_prob - minibatch["log_prob"]
-        ratio = np.exp(log_ratio)
-        bounded = np.minimum(np.maximum(ratio, 1 - objective.clip_range), 1 + objective.clip_range)
-        gain = ratio * advantage
-        surrogate = np.minimum(gain, bounded * advantage)
-        per_row = gain * (gain == surrogate) * (-1 / count)  # a row held back by the clip pulls no further
-        of_outputs = likelihood.gradient(per_row, -objective.entropy_coef, self.gradients["log_std"])
-        self._backward("actor", actor, of_outputs, ones)
+        def backward(per_row: np.ndarray, per_entropy: float) -> None:
+            of_outputs = likelihood.gradient(per_row, per_entropy, self.gradients["log_std"])
+            self._backward("actor", results, of_outputs)
 
-        critic_inputs = minibatch.get("critic_observation", minibatch["observation"])
-        critic = self._forward(self._towers["critic"][0], critic_inputs)
-        error = critic.pop()[:, 0] - minibatch["return"]
-        self._backward("critic", critic, error[:, None] * (2 * objective.value_coef / count), ones)
+        return likelihood.log_prob, likelihood.entropy, backward
 
-        kl = float((ratio - log_ratio) @ ones) / count - 1
-        clipped = np.count_nonzero(bounded != ratio) / count
-        return np.array(
-            [-float(surrogate @ ones) / count, float(error @ error) / count, likelihood.entropy, kl, clipped]
-        )
+    def value(self, critic_inputs: np.ndarray) -> tuple[np.ndarray, CriticBackward]:
+        """The (B,) values, and the way back."""
+        results = self._forward("critic", critic_inputs)
+        return results.pop()[:, 0], lambda per_row: self._backward("critic", results, per_row[:, None])
 
-    def descend(self, learning_rate: float, max_grad_norm: float | None) -> None:
-        gradient, scale = self._flat_gradient, 1.0
-        if max_grad_norm is not None:
-            scale = min(1.0, max_grad_norm / (math.sqrt(gradient @ gradient) + 1e-6))
-        self._adam.step(self._flat, gradient, learning_rate, scale)
+    def copy_weights(self) -> Weights:
+        return _views(self.flat.copy(), self.weights)
 
-    def get_state(self) -> State:
-        return join_states(network=_views(self._flat.copy(), self.weights), optimizer=self._adam.get_state())
-
-    def set_state(self, state: State) -> None:
-        for name, weight in self.weights.items():
-            weight[...] = state[f"network.{name}"]
-        if optimizer := state_under("optimizer", state):
-            self._adam.set_state(optimizer)
-
-    def _forward(self, layers: Layers, inputs: np.ndarray) -> list[np.ndarray]:
+    def _forward(self, tower: str, inputs: np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and then the output."""
         activate, results = ACTIVATIONS[self._activation], [inputs]
-        for weight, bias in layers:
+        for weight, bias in self._towers[tower][0]:
             if len(results) > 1:
                 activate(results[-1])
             results.append(results[-1] @ weight)
             results[-1] += bias
         return results
 
-    def _backward(
-        self, tower: str, inputs: list[np.ndarray], of_outputs: np.ndarray, ones: np.ndarray
-    ) -> None:
-        layers, gradients = self._towers[tower]
+    def _backward(self, tower: str, inputs: list[np.ndarray], of_outputs: np.ndarray) -> None:
+        (layers, gradients), ones = self._towers[tower], ones_of(len(of_outputs))
         for index in reversed(range(len(layers))):
             np.dot(inputs[index].T, of_outputs, out=gradients[index][0])
             np.dot(ones, of_outputs, out=gradients[index][1])

@@ -8,7 +8,7 @@ from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack
 from rollwright.connectors.resize import Resize
 from rollwright.connectors.structure import Flatten
-from rollwright.rollout.storage import ObservationColumns, StackedFrames, stacks_frames
+from rollwright.learn.ppo.storage import ObservationColumns, StackedFrames, stacks_frames
 
 CAMERA = spaces.Box(0, 255, (5, 5, 3), np.uint8)
 

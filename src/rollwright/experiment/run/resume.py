@@ -1,20 +1,25 @@
-"""The clock and the timers of an evaluation as of its last episode, so that a resume goes on counting."""
+"""What earlier attempts left in a run's folder, so that a resume goes on from it."""
 
 from __future__ import annotations
 
 import json
 import time
+from dataclasses import dataclass
+from typing import Any
 
 from rollwright import timing
+from rollwright.errors import RollwrightError
 from rollwright.files import FORMAT_VERSION, write_whole
+from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder, timers_from_json, timers_to_json
 from rollwright.results.records import read_record
+from rollwright.timing.paths import restore as restore_timers
 
 _SHARE = 0.02  # of the evaluation's time, at most, goes to writing bookmarks
 
 
 class Bookmark:
-    """Written as an episode ends. Only episodes too short to pay for that share one."""
+    """An evaluation's clock and timers, written as an episode ends. Very short episodes share one."""
 
     def __init__(self, folder: RunFolder, resume: bool) -> None:
         self._path = folder.bookmark
@@ -53,3 +58,31 @@ class Bookmark:
 
     def _duration_s(self) -> float:
         return self._earlier_s + time.monotonic() - self._began
+
+
+@dataclass(frozen=True)
+class EarlierWork:
+    episodes: list[dict[str, Any]]
+    checkpoint: Checkpoint | None
+    bookmark: Bookmark
+    timed: bool
+    """Whether the timers go on from earlier ones."""
+
+
+def restore(folder: RunFolder, resume: bool, trains: bool) -> EarlierWork:
+    """Read what is done already, and set the timers to where it left them."""
+    episodes, checkpoint = folder.read_episodes() if resume else [], None
+    bookmark = Bookmark(folder, resume=bool(episodes))
+    # A run whose result was lost has no bookmark any more, but has its final timings.
+    timers = bookmark.timers or (folder.read_timings() if episodes else {})
+    if resume and trains and (folder.checkpoint / LAST).exists():
+        checkpoint = Checkpoint.read(folder.checkpoint)
+        trained = timers_from_json(checkpoint.progress["timers"], folder.checkpoint / LAST)
+        timers = max(timers, trained, key=lambda stored: stored["step"].count if "step" in stored else 0)
+    elif episodes and trains:
+        raise RollwrightError(
+            f"{folder.path} holds episodes but not the checkpoint that played them; "
+            "restore the checkpoint, or delete that folder to run it anew"
+        )
+    restore_timers(timers)
+    return EarlierWork(episodes, checkpoint, bookmark, bool(timers))

@@ -1,50 +1,32 @@
-"""The parts of a training, built from a checkpoint."""
+"""A network to train: its first weights, and the actor and critic made from a checkpoint."""
 
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from rollwright.connectors.connector import Pipeline, State, join_states, state_under
-from rollwright.connectors.listed import make_connectors
-from rollwright.connectors.structure import Select
-from rollwright.connectors.training import Gae, NormalizeReward
+from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.data.layout import describe, is_camera
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import require
-from rollwright.learn.ppo.mlp import MlpModel
-from rollwright.learn.ppo.model import Model
-from rollwright.learn.spec import TrainSpec
-from rollwright.policies.agent import CRITIC_GROUP, Agent, Pipelines, has_critic_group
+from rollwright.policies.agent import Pipelines
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights, layer_shapes, redrawn_as_torch_does
+from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
-from rollwright.rollout.collection import CriticInput
+
+if TYPE_CHECKING:
+    from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
 
 _log = logging.getLogger(__name__)
 _PICTURE_SIDE = 16
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Everything in a training that has state."""
-
-    agent: Agent
-    critic: CriticInput | None
-    training: Pipeline
-    model: Model
-
-    def get_state(self) -> State:
-        critic = self.critic.pipeline.get_state() if self.critic else {}
-        pipelines = join_states(critic=critic, training=self.training.get_state())
-        return {**self.agent.pipelines.get_state(), **pipelines, **self.model.get_state()}
 
 
 def untrained(
@@ -55,8 +37,8 @@ def untrained(
     to_train: bool = True,
     on_device: bool = False,
 ) -> Checkpoint:
-    """The blueprint with its first weights. Those of a user's file count as trained."""
-    pipelines, critic, network = config.pipelines(), _critic_input(config), config.network
+    """The policy with its first weights. Those of a user's file count as trained."""
+    pipelines, critic, network = config.pipelines(), config.critic_input(), config.network
     inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
     critic_inputs = critic.space if critic else inputs
     if isinstance(network, MlpSpec):
@@ -82,22 +64,9 @@ def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Chec
     return Checkpoint(checkpoint.config, state, checkpoint.trained, progress={})
 
 
-def build_parts(start: Checkpoint, spec: TrainSpec, env_device: str | None = None) -> Parts:
-    config, state = start.config, start.state
-    agent, critic = start.agent(), _critic_input(config)
-    training = _training_pipeline(config, spec)
-    training.set_state(state_under("training", state))
-    if critic:
-        critic.pipeline.set_state(state_under("critic", state))
-    critic_inputs = critic.space if critic else agent.pipelines.network_inputs
-    model = _model(start, agent.pipelines, critic_inputs, spec.device or env_device, spec.cuda_graph)
-    model.set_state(state)
-    return Parts(agent, critic, training, model)
-
-
-def _model(
+def actor_critic(
     start: Checkpoint, pipelines: Pipelines, critic_inputs: spaces.Space, device: str | None, cuda_graph: bool
-) -> Model:
+) -> MlpActorCritic | TorchActorCritic:
     """numpy for the plain MLP on the host, and autograd for everything else."""
     network, weights = start.config.network, state_under("network", start.state)
     inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
@@ -107,14 +76,14 @@ def _model(
     if isinstance(network, MlpSpec):
         _require_critic_fits(network, weights, critic_inputs)
         if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
-            return MlpModel(weights, network.activation, head)
+            return MlpActorCritic(weights, network.activation, head)
     actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
-    from rollwright.learn.ppo.autograd import TorchModel
+    from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
     from rollwright.policies.networks.torch_network import usable_device
 
     with blamed_on("train", "device"):
         place = usable_device(device or "cpu")
-    return TorchModel(actor, critic, pipelines.actions, place, cuda_graph=cuda_graph)
+    return TorchActorCritic(actor, critic, pipelines.actions, weights, place, cuda_graph=cuda_graph)
 
 
 def _require_critic_fits(network: MlpSpec, weights: State, inputs: spaces.Space) -> None:
@@ -139,24 +108,3 @@ def _warn_of_flattened_pictures(inputs: spaces.Space) -> None:
                 path,
                 describe(leaf),
             )
-
-
-def _critic_input(config: PolicyConfig) -> CriticInput | None:
-    env = config.env_spaces()
-    if not has_critic_group(env.observation):
-        return None
-    pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *config.network_input()])
-    return CriticInput(pipeline, pipeline.connect(env.observation, env))
-
-
-def _training_pipeline(config: PolicyConfig, spec: TrainSpec) -> Pipeline:
-    """The listed pieces, with GAE last unless it is listed, and the reward normaliser just before it."""
-    pieces = make_connectors(config.connectors.training, gae=lambda: Gae(spec.gamma, spec.gae_lambda))
-    if not any(isinstance(piece, Gae) for piece in pieces):
-        pieces.append(Gae(spec.gamma, spec.gae_lambda))
-    if spec.normalize_rewards:
-        pieces.insert([isinstance(piece, Gae) for piece in pieces].index(True), NormalizeReward(spec.gamma))
-    pipeline = Pipeline("training_connectors", pieces)
-    env = config.env_spaces()
-    pipeline.connect(env.observation, env)
-    return pipeline

@@ -1,0 +1,60 @@
+"""What the trainer asks of an algorithm."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from rollwright.connectors.connector import State
+from rollwright.data.context import Context
+from rollwright.policies.agent import Agent
+from rollwright.rollout.observer import Observer
+
+Data = TypeVar("Data")
+
+
+@dataclass
+class UpdateResult:
+    """What became of a rollout's ticks."""
+
+    masked: int = 0
+    """Those whose reward is missing, or that a connector took out."""
+    learned: int = 0
+    """Those learned from, with any that had waited."""
+    waiting: int = 0
+    """Those of this rollout and earlier ones that are still too few for an update."""
+    losses: dict[str, float] = field(default_factory=dict)
+    """By stat name. Empty if no update was made."""
+
+
+class Learner(ABC, Generic[Data]):
+    """The trainer calls `begin_rollout`, steps the loop, and passes the result of `end_rollout` to `update`.
+
+    With `overlap`, the next rollout runs during that update.
+    """
+
+    agent: Agent
+    """What acts in the loop."""
+    observer: Observer
+    """What keeps the loop's transitions for it."""
+    threads: int | None = None
+    """The most BLAS threads that pay, if known."""
+
+    @abstractmethod
+    def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
+        """Give `agent` a policy that no update will change. Return how many actions it takes in each slot."""
+
+    @abstractmethod
+    def end_rollout(self, context: Context) -> Data:
+        """Hand over what was observed. The context holds the observations that follow."""
+
+    @abstractmethod
+    def update(self, data: Data, remaining: float, random: np.random.Generator, insist: bool) -> UpdateResult:
+        """Learn. `remaining` falls from 1 to 0 over the run. `insist` is the last chance of any update."""
+
+    @abstractmethod
+    def get_state(self) -> State:
+        """Copies of all that a checkpoint holds: weights, optimiser and connectors."""

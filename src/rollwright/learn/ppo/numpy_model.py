@@ -1,0 +1,58 @@
+"""PPO's loss and its slopes written out in numpy. A property test holds them to autograd."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rollwright.connectors.connector import State, join_states
+from rollwright.data.trees import Array, Tree
+from rollwright.learn.adam import Adam
+from rollwright.learn.ppo.model import Objective
+from rollwright.policies.networks.distribution import ones_of
+from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
+
+
+class NumpyModel:
+    def __init__(self, network: MlpActorCritic, optimizer: State) -> None:
+        self.network, self.gradient = network, network.flat_gradient
+        self._adam = Adam(network.flat.size)
+        if optimizer:
+            self._adam.set_state(optimizer)
+
+    def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
+        count = len(minibatch["advantage"])
+        ones = ones_of(count)
+        advantage = minibatch["advantage"] - float(minibatch["advantage"] @ ones) / count
+        advantage /= math.sqrt(float(advantage @ advantage) / max(count - 1, 1)) + 1e-8
+
+        log_prob, entropy, actor_backward = self.network.score(minibatch["observation"], minibatch["action"])
+        log_ratio = log_prob - minibatch["log_prob"]
+        ratio = np.exp(log_ratio)
+        bounded = np.minimum(np.maximum(ratio, 1 - objective.clip_range), 1 + objective.clip_range)
+        gain = ratio * advantage
+        surrogate = np.minimum(gain, bounded * advantage)
+        per_row = gain * (gain == surrogate) * (-1 / count)  # a row held back by the clip pulls no further
+        actor_backward(per_row, -objective.entropy_coef)
+
+        value, critic_backward = self.network.value(
+            minibatch.get("critic_observation", minibatch["observation"])
+        )
+        error = value - minibatch["return"]
+        critic_backward(error * (2 * objective.value_coef / count))
+
+        kl = float((ratio - log_ratio) @ ones) / count - 1
+        clipped = np.count_nonzero(bounded != ratio) / count
+        return np.array(
+            [-float(surrogate @ ones) / count, float(error @ error) / count, entropy, kl, clipped]
+        )
+
+    def descend(self, learning_rate: float, max_grad_norm: float | None) -> None:
+        gradient, scale = self.gradient, 1.0
+        if max_grad_norm is not None:
+            scale = min(1.0, max_grad_norm / (math.sqrt(gradient @ gradient) + 1e-6))
+        self._adam.step(self.network.flat, gradient, learning_rate, scale)
+
+    def get_state(self) -> State:
+        return join_states(network=self.network.copy_weights(), optimizer=self._adam.get_state())

@@ -1,0 +1,112 @@
+"""Any torch actor and critic as a network that learns, on any device. Nothing here waits for the device."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from rollwright.connectors.connector import State
+from rollwright.data.arrays import to_device
+from rollwright.data.context import Context
+from rollwright.data.trees import Array, Tree, map_tree, named_leaves
+from rollwright.policies.interface import Sampler
+from rollwright.policies.networks.cuda_graph import Graphed
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.torch_distribution import likelihood, noise
+from rollwright.policies.networks.torch_network import as_tensors
+
+_NOISE_BLOCK = 64  # steps of noise drawn at once
+
+
+class TorchSampler(Sampler):
+    """Gives its results where the observations are: on the host for numpy."""
+
+    def __init__(
+        self,
+        actor: Callable[[Tree], torch.Tensor],
+        log_std: torch.Tensor,
+        heads: tuple[ActionHead, ActionHead],
+        steps: int,
+        seed: int,
+    ) -> None:
+        self._actor, self._log_std, (self._head, self._env_head) = actor, log_std, heads
+        self._block, self._generator = min(steps, _NOISE_BLOCK), torch.Generator(log_std.device)
+        self._generator.manual_seed(seed)
+        self._noise: Iterator[torch.Tensor] = iter(())
+        self._outputs: list[torch.Tensor] = []
+        self._samples: list[torch.Tensor] = []
+        self._place: Array = None
+
+    def act(self, observations: Tree, context: Context) -> Tree:
+        if self._place is None:
+            self._place = _any_leaf(observations)
+            self._env_head.move_to(self._place)
+        if len(self._samples) % self._block == 0:
+            shape = (self._block, len(self._place))
+            self._noise = iter(noise(self._head, self._log_std, shape, self._generator))
+        self._outputs.append(self._actor(as_tensors(observations, self._log_std.device)))
+        self._samples.append(self._outputs[-1] + next(self._noise))
+        return self._env_head.actions(to_device(self._samples[-1], self._place))
+
+    def drawn(self) -> tuple[Tree, Array]:
+        head, action = self._head, self._head.drawn(torch.cat(self._samples))
+        log_prob, _ = likelihood(head, torch.cat(self._outputs), self._log_std, action)
+        by_step = (len(self._samples), -1)
+        return map_tree(lambda leaf: to_device(leaf.unflatten(0, by_step), self._place), (action, log_prob))
+
+
+class TorchActorCritic:
+    """`module` holds all weights: `actor`, `critic`, and the Gaussian's `log_std`."""
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        critic: nn.Module,
+        actions: spaces.Space,
+        weights: State,
+        device: torch.device,
+        *,
+        cuda_graph: bool = False,
+    ) -> None:
+        self.device, self.cuda_graph = device, cuda_graph
+        self._head, self._env_head = ActionHead(actions), ActionHead(actions)
+        self.module: Any = nn.ModuleDict({"actor": actor, "critic": critic}).to(device)
+        self.module.log_std = nn.Parameter(torch.zeros(self._head.continuous, device=device))
+        self.module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
+        self._head.move_to(self.module.log_std)
+        self._acting = copy.deepcopy(actor)  # with `overlap` it acts while the original learns
+        self._act = self.graphed(self._outputs)
+
+    def graphed(self, function: Callable[[Tree], Any]) -> Callable[[Tree], Any]:
+        return Graphed(function, self.device) if self.cuda_graph else function
+
+    def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
+        self._acting.load_state_dict(self.module.actor.state_dict())
+        log_std, seed = self.module.log_std.detach().clone(), int(random.integers(2**63))
+        return TorchSampler(self._act, log_std, (self._head, self._env_head), steps, seed)
+
+    @torch.no_grad()
+    def values(self, critic_inputs: Tree) -> Array:
+        return to_device(self.value(as_tensors(critic_inputs, self.device)), _any_leaf(critic_inputs))
+
+    def score(self, inputs: Tree, action: Tree) -> tuple[torch.Tensor, torch.Tensor]:
+        """The (B,) log-probabilities of a sampler's draws, and the mean entropy."""
+        outputs = self.module.actor(inputs).reshape(-1, self._head.width)
+        return likelihood(self._head, outputs, self.module.log_std, action)
+
+    def value(self, critic_inputs: Tree) -> torch.Tensor:
+        return self.module.critic(critic_inputs).reshape(-1)
+
+    @torch.no_grad()
+    def _outputs(self, observations: Tree) -> torch.Tensor:
+        return self._acting(observations).reshape(-1, self._head.width).clone()
+
+
+def _any_leaf(tree: Tree) -> Array:
+    return next(named_leaves(tree))[1]
