@@ -27,7 +27,7 @@ class Figure:
     benchmark: str
     label: str
     prepare: Callable[[], Cost]  # warms up, too
-    timed: bool = True  # or else a count of bytes, which needs one round
+    timed: bool = True  # or else a count of bytes that hardly varies
 
 
 def scratch() -> Path:
@@ -201,7 +201,7 @@ FIGURES = [
     Figure("train", "HalfCheetah", partial(training, "HalfCheetah-v5", 0.1)),
     Figure("batches", "episodes to a batch", batching),
     Figure("timers", "one nested timer", partial(timer, memory=False)),
-    Figure("timers", "memory at 10x the calls", partial(timer, memory=True), timed=False),
+    Figure("timers", "memory at 10x the calls", partial(timer, memory=True)),  # it varies with the times
     Figure("startup", "import rollwright.timing", partial(starting, "-c", "import rollwright.timing")),
     Figure("startup", "rollwright --help", partial(starting, "-m", "rollwright", "--help")),
     Figure("scaling", "time at 10x the steps", partial(growth, 8)),

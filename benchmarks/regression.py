@@ -108,8 +108,8 @@ def interval(ratios: Sequence[float]) -> tuple[float, float]:
 
 def in_doubt(figure: Figure, passes: Sequence[Sequence[float]], limit: float) -> bool:
     """A timed figure is settled when two passes or more put its whole interval on one side of the limit."""
-    if not figure.timed:
-        return not passes
+    if not figure.timed:  # one pass clears it, and three condemn it
+        return not passes or (len(passes) < 3 and not passes[0][0] <= limit)
     low, high = interval([ratio for ratios in passes for ratio in ratios])
     return len(passes) < 2 or low <= limit < high
 
