@@ -10,8 +10,8 @@ import pexpect
 import pytest
 
 from rollwright.errors import UsageError
+from rollwright.experiment.collect import collect
 from rollwright.experiment.file.plan import read_experiment_file
-from rollwright.experiment.output.collection import collect
 from rollwright.experiment.output.folder import take_output
 from rollwright.experiment.runner import Options, run_experiment
 from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until

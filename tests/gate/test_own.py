@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rollwright.cli.summary import print_summary
 from rollwright.config.document import ConfigError, parse_document
-from rollwright.experiment.summary import print_summary
 from rollwright.gate.own import gate_experiment
 from rollwright.gate.spec import GateSpec
 from rollwright.results.experiment import read_experiment, write_plan

@@ -74,9 +74,9 @@ def collect(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's output folder.")],
 ) -> None:
     """Rebuild an experiment's merged files from its run folders. A missing run fails."""
-    from rollwright.experiment.output import collection
+    from rollwright.experiment.collect import collect
 
-    raise typer.Exit(0 if collection.collect(folder) else 1)
+    raise typer.Exit(0 if collect(folder) else 1)
 
 
 COMMANDS = [init, check, run, collect]

@@ -11,14 +11,14 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from rollwright.cli.printing import say
 from rollwright.config.document import read_document
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.channel import Channel, wait_for_any
+from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.local.endings import describe_exit
 from rollwright.experiment.file.plan import Plan, PlannedRun, RunId, read_experiment_file
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.printing import say
 from rollwright.experiment.run.checks import check_job
 from rollwright.robot.server.check import check_robot_file, is_robot_file
 

@@ -9,16 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollwright.cli.printing import say
+from rollwright.cli.progress import LiveProgress, PlainProgress
+from rollwright.cli.signals import catching_interrupts
 from rollwright.errors import UsageError
+from rollwright.experiment.collect import conclude, load_ahead, withdraw_verdict
 from rollwright.experiment.executors.interface import Executor, Update
-from rollwright.experiment.executors.interrupts import catching_interrupts
 from rollwright.experiment.file.plan import Plan
-from rollwright.experiment.output.collection import conclude, load_ahead, withdraw_verdict
 from rollwright.experiment.output.folder import discard_output, take_output
 from rollwright.experiment.output.inputs import check_stored_work
 from rollwright.experiment.output.provenance import usable_cores
-from rollwright.experiment.printing import say
-from rollwright.experiment.progress import LiveProgress, PlainProgress
 from rollwright.experiment.scheduler.dispatch import Dispatch
 
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 
 from rollwright import timing
-from rollwright.experiment.executors.channel import Message
+from rollwright.cli.signals import stop_signals
+from rollwright.experiment.executors.attempt import Work
 from rollwright.experiment.executors.interface import News, Order, Update
-from rollwright.experiment.executors.interrupts import stop_signals
+from rollwright.experiment.executors.local.channel import Message
 from rollwright.experiment.executors.result import Account, Ending
-from rollwright.experiment.executors.worker import Work
 from rollwright.files import WriteError
 from rollwright.timing.tree import format_tree
 

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.channel import Message
 from rollwright.experiment.executors.interface import Ended, News, Notice, Order, Update
+from rollwright.experiment.executors.local.channel import Message
 from rollwright.experiment.output import provenance
 from rollwright.files import WriteError
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollwright.cli.printing import say
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.output.folder import Output
-from rollwright.experiment.printing import say
 from rollwright.files import FORMAT_VERSION, WriteError, write_json
 from rollwright.policies.saved import LAST
 from rollwright.results.folder import RunFolder

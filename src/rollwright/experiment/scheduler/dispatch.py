@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rollwright.cli.progress import PlainProgress
+from rollwright.cli.signals import Interrupts
 from rollwright.errors import UsageError
 from rollwright.experiment.executors.interface import Ended, Executor, Notice, Order
-from rollwright.experiment.executors.interrupts import Interrupts
 from rollwright.experiment.executors.result import Account, Ending
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.output import provenance
 from rollwright.experiment.output.folder import Output
 from rollwright.experiment.output.inputs import record_inputs
-from rollwright.experiment.progress import PlainProgress
 from rollwright.experiment.scheduler.schedule import Schedule, robot_addresses
 from rollwright.results.locks import is_claimed
 from rollwright.results.records import remove_drafts

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.channel import Channel, wait_for_any
 from rollwright.experiment.executors.interface import Ended, News, Order
+from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.result import Ending, news_from_json, settle_lost
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

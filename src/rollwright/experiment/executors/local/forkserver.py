@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 
-from rollwright.experiment.executors.channel import Channel
+from rollwright.experiment.executors.local.channel import Channel
 
 _WARM = ("rollwright.experiment.run.perform", "scipy.special")
 

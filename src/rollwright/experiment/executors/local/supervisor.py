@@ -14,12 +14,12 @@ import time
 
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.channel import Channel, wait_for_any
+from rollwright.experiment.executors.attempt import become_worker
 from rollwright.experiment.executors.interface import Order
+from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.local.endings import final_ending
 from rollwright.experiment.executors.local.timeouts import Cause, Limits
 from rollwright.experiment.executors.result import Account, Ending, news_to_json
-from rollwright.experiment.executors.worker import become_worker
 from rollwright.files import WriteError
 from rollwright.results.records import remove_drafts
 

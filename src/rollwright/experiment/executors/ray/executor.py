@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright import __version__
+from rollwright.cli.printing import say
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors.interface import Ended, News, Notice, Order, Update
 from rollwright.experiment.executors.ray.file_sync import Change, apply_changes, list_files, pack
@@ -22,7 +23,6 @@ from rollwright.experiment.executors.ray.node import Letter, Mailbox, perform_on
 from rollwright.experiment.executors.ray.sources import pack_sources
 from rollwright.experiment.executors.result import Account, Ending, news_from_json, settle_lost
 from rollwright.experiment.file.plan import Plan
-from rollwright.experiment.printing import say
 from rollwright.imports import require
 
 MAX_MOVES = 5  # a run that takes down every node it lands on must end somewhere

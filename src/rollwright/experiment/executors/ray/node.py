@@ -12,8 +12,8 @@ from typing import Any
 
 from rollwright import __version__
 from rollwright.errors import RollwrightError
-from rollwright.experiment.executors.channel import Message
 from rollwright.experiment.executors.interface import Ended, Order, Update
+from rollwright.experiment.executors.local.channel import Message
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Change, Mirror, apply_changes
 from rollwright.experiment.executors.ray.sources import Sources, shipped_name

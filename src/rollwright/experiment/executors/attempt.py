@@ -21,8 +21,8 @@ import numpy as np
 from rollwright import timing
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.channel import Channel, Message
 from rollwright.experiment.executors.interface import Order
+from rollwright.experiment.executors.local.channel import Channel, Message
 from rollwright.experiment.executors.result import Ending
 from rollwright.experiment.output import provenance
 from rollwright.experiment.run.perform import Progress, Tally, perform

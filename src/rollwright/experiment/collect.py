@@ -7,8 +7,8 @@ import sys
 from collections.abc import Set
 from pathlib import Path
 
-from rollwright.experiment.printing import say
-from rollwright.experiment.summary import print_summary
+from rollwright.cli.printing import say
+from rollwright.cli.summary import print_summary
 from rollwright.gate.own import gate_experiment, judge_run
 from rollwright.results.experiment import PLAN_FILE, ExperimentResults, is_experiment, read_experiment
 from rollwright.results.locks import taking_turns

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollwright.experiment.printing import format_number, format_time, say, write
+from rollwright.cli.printing import format_number, format_time, say, write
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from rollwright.cli.printing import format_number, format_time, say
 from rollwright.experiment.executors.interface import Update
-from rollwright.experiment.printing import format_number, format_time, say
 from rollwright.text import printable
 
 if TYPE_CHECKING:
