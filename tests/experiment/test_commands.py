@@ -137,10 +137,12 @@ def test_a_missed_bound_exits_1_and_gives_the_value_and_the_bound(here):
 
 
 @slow
-def test_pieces_collect_into_what_one_command_gives_and_a_missing_one_fails(here):
+def test_runs_added_with_only_collect_into_what_one_command_gives_and_a_missing_one_fails(here):
     here.write(a={"seeds": [1, 2]}, b={})
-    pieces = [here.start("run", "night.yaml", "--only", only) for only in ("a:1", "b")]
-    assert [(piece.communicate(), piece.returncode)[1] for piece in pieces] == [0, 0]
+    commands = [here.start("run", "night.yaml", "--only", only) for only in ("a:1", "b")]
+    for command in commands:
+        command.communicate()
+        assert command.returncode == 0
     assert here.run("--only", "b").returncode == 2
     collected = here.call("collect", here.out)
     assert collected.returncode == 1 and "not finished" in collected.stdout

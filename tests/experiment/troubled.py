@@ -58,7 +58,7 @@ TROUBLES = {
     "exit": lambda: sys.exit(0),
     "vanish": lambda: os._exit(0),
     "oom": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "kill_keeper": lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(1000)),
+    "kill_supervisor": lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(1000)),
     "daemon": spawn_daemon,
     "chatter": chatter,
     "draft": lambda: Path("results/night/runs/close_crashes/seed-0/.timings.json.1-2.tmp").touch(),

@@ -58,7 +58,7 @@ def test_missing_damaged_and_foreign_runs_are_listed_without_a_result(tmp_path):
     finish(tmp_path, "a", 3).result.write_text("{")
     finish(tmp_path, "a", 4, spec={"retries": 9})
     good, damaged, foreign, missing = read_experiment(tmp_path).runs
-    assert (good.job, good.completed) == ("a:seed-2", True)
+    assert (good.key, good.completed) == ("a:seed-2", True)
     assert (missing.seed, missing.result, missing.damage) == (10, None, None)
     assert damaged.result is None and "damaged" in damaged.damage
     assert foreign.result is None and "another run" in foreign.damage
@@ -81,7 +81,7 @@ def test_merged_percentiles_are_those_of_all_completed_runs_samples(tmp_path):
     assert merged["totals"]["step"]["p99_ms"] == pytest.approx(1.0, rel=0.02)
 
 
-def test_pieces_share_a_folder_and_keep_a_whole_command_out(tmp_path, monkeypatch):
+def test_commands_with_only_share_a_folder_and_keep_a_whole_command_out(tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "PATIENCE_S", 0)
     with locks.claim(tmp_path, shared=True):
         with locks.claim(tmp_path, shared=True):

@@ -52,7 +52,7 @@ def run(
     ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="RUN[:SEED]", help="Add just this piece to the output folder. Repeatable."),
+        typer.Option(metavar="RUN[:SEED]", help="Add just this run to the output folder. Repeatable."),
     ] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
     trace: Annotated[

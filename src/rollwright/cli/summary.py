@@ -14,12 +14,12 @@ _HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s"
 
 
 def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str]]) -> None:
-    """`reasons` holds, by job, why it failed the gate: nothing where it passed."""
+    """`reasons` holds, by key, why it failed the gate: nothing where it passed."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    rows = [_cells(run, not reasons[run.job]) for run in runs]
+    rows = [_cells(run, not reasons[run.key]) for run in runs]
     used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
     table = Table(box=None, pad_edge=False)
     for n in used:
@@ -32,8 +32,8 @@ def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str
         console.print(table)
     write(captured.get(), sys.stdout)
     for run in runs:
-        for line in _explanations(run, reasons[run.job]):
-            say(f"{run.job}: {line}", sys.stdout)
+        for line in _explanations(run, reasons[run.key]):
+            say(f"{run.key}: {line}", sys.stdout)
 
 
 def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def check_file(path: Path, overrides: Sequence[str]) -> int:
     plan = read_experiment_file(path, overrides)
     for note in plan.notes:
         say(f"note: {note}", sys.stderr)
-    count = len(plan.pieces())
+    count = len(plan.run_ids())
     say(f"{plan.name}: {count:,} run{'s' * (count != 1)}, counting each seed", sys.stdout)
     codes: dict[str, int] = {}
     for run in plan.runs.values():
@@ -110,7 +110,7 @@ def _watch_check(plan: Plan, run: PlannedRun, command: Channel) -> int:
 
 
 def _check_run(plan: Plan, run: PlannedRun) -> int:
-    job = RunConfig(
+    config = RunConfig(
         experiment=plan.name,
         name=run.name,
         seed=run.spec.seeds[0],
@@ -120,7 +120,7 @@ def _check_run(plan: Plan, run: PlannedRun) -> int:
     )
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what the user's code prints is not our result
-            lines = check_job(job)
+            lines = check_job(config)
     except RollwrightError as error:
         say(f"error: {run.document.error(getattr(error, 'keys', ()), str(error))}", sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -32,13 +32,13 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
     with taking_turns(path):
         experiment = read_experiment(path)
         remove_drafts(path.iterdir())
-        runs = [run for run in experiment.runs if only is None or run.job in only]
-        # If each of a thousand pieces merged them all, the merging would outlast the work.
+        runs = [run for run in experiment.runs if only is None or run.key in only]
+        # If each of a thousand --only commands merged them all, the merging would outlast the work.
         merging = only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs)
         verdicts = gate_experiment(path).jobs if merging else [judge_run(run) for run in runs]
         reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
         print_summary(runs, reasons)
-        failed = sum(bool(reasons[run.job]) for run in runs)
+        failed = sum(bool(reasons[run.key]) for run in runs)
         verdict = f"FAILED: {failed} of {len(runs)} did not pass"
         if not failed:
             verdict = f"passed: {len(runs)} of {len(runs)}"
@@ -48,9 +48,7 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
         if merging:
             say(f"files in {path}: {', '.join(_merge(experiment))}", sys.stdout)
         else:
-            say(
-                f"files in {path / 'runs'}; to merge the pieces so far: rollwright collect {path}", sys.stdout
-            )
+            say(f"files in {path / 'runs'}; to merge the runs so far: rollwright collect {path}", sys.stdout)
     return not failed
 
 

@@ -42,17 +42,17 @@ class Options:
 def run_experiment(plan: Plan, options: Options) -> int:
     """Return 0 passed, 1 a gate or a run failed, 2 a run found a mistake in the file, 130 interrupted."""
     path = Path(os.path.expanduser(options.out or Path("results", plan.name)))
-    pieces = plan.select(options.only)
+    run_ids = plan.select(options.only)
     for note in plan.notes:
         say(f"note: {note}", sys.stderr)
     with contextlib.ExitStack() as stack:
         output = stack.enter_context(
-            take_output(path, plan, pieces if options.only else None, options.resume)
+            take_output(path, plan, run_ids if options.only else None, options.resume)
         )
-        check_stored_work(plan, output, pieces)
-        todo = [piece for piece in pieces if piece not in output.completed]
-        if len(todo) < len(pieces):
-            say(f"{len(pieces) - len(todo)} of {len(pieces)} runs are already completed", sys.stderr)
+        check_stored_work(plan, output, run_ids)
+        todo = [run_id for run_id in run_ids if run_id not in output.completed]
+        if len(todo) < len(run_ids):
+            say(f"{len(run_ids) - len(todo)} of {len(run_ids)} runs are already completed", sys.stderr)
         jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
         dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace)
         if todo:
@@ -62,7 +62,7 @@ def run_experiment(plan: Plan, options: Options) -> int:
         if faults and output.is_new and not (options.only or interrupted) and _all_refused(dispatch):
             discard_output(path)  # or the corrected file would be turned away from it
         else:
-            passed = conclude(path, {str(piece) for piece in pieces} if options.only else None)
+            passed = conclude(path, {str(run_id) for run_id in run_ids} if options.only else None)
             if interrupted:
                 say("interrupted; the same command with --resume continues", sys.stderr)
             return 130 if interrupted else 2 if faults else 0 if passed else 1
@@ -84,7 +84,7 @@ def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) 
         interrupts = stack.enter_context(catching_interrupts())
         if usable_cores() > 1 and not (options.only or options.in_process):
             load_ahead()  # while the runs' parent process starts
-        progress = (LiveProgress if live else PlainProgress)(map(str, dispatch.pieces))
+        progress = (LiveProgress if live else PlainProgress)(map(str, dispatch.run_ids))
         with contextlib.closing(progress):
             dispatch.run(executor, progress, interrupts)
     stopped = any(ended.result["status"] == "interrupted" for ended in dispatch.ended.values())
@@ -108,6 +108,6 @@ def _executor(dispatch: Dispatch, options: Options, show: Callable[[Update], Non
 def _all_refused(dispatch: Dispatch) -> bool:
     """Whether each run met a mistake in the file, or waited for one that did, before its first step."""
     return all(
-        (ended.fault or dispatch.plan.source_of(piece)) and ended.result["steps"] == 0
-        for piece, ended in dispatch.ended.items()
+        (ended.fault or dispatch.plan.source_of(run_id)) and ended.result["steps"] == 0
+        for run_id, ended in dispatch.ended.items()
     )

@@ -34,7 +34,7 @@ class RunResults:
     """Whether the folder holds the work of another run, seed or experiment file."""
 
     @property
-    def job(self) -> str:
+    def key(self) -> str:
         """The name in kpi.json."""
         return f"{self.name}:seed-{self.seed}"
 

@@ -37,7 +37,7 @@ def test_own_values_win_over_shared_and_overrides_over_both(read):
     plan = read(runs, "shared.env.num_envs=4", "runs.c.env.num_envs=3")
     assert [run.spec.env.num_envs for run in plan.runs.values()] == [4, 2, 3]
     assert plan.runs["b"].spec.env.kwargs == {"sutton_barto_reward": True}
-    assert plan.name == "night" and plan.pieces()[0] == RunId("a", 0)
+    assert plan.name == "night" and plan.run_ids()[0] == RunId("a", 0)
     assert plan.notes == ["shared.env.num_envs=4 does not change b, c: a run's own value wins over `shared`"]
 
 
@@ -103,14 +103,14 @@ def test_a_grid_makes_a_named_run_for_each_combination(read):
         "a-learning_rate=0.0003,num_envs=4": (3e-4, 4),
     }
     assert len(plan.select(["a"])) == 4
-    assert plan.select(["a-learning_rate=0.001,num_envs=4:0"]) == [plan.pieces()[1]]
+    assert plan.select(["a-learning_rate=0.001,num_envs=4:0"]) == [plan.run_ids()[1]]
 
 
 def test_a_list_makes_just_its_points_and_no_value_becomes_a_path(read):
     plan = read(f"a: {{{TRAIN}, sweep: [{{}}, {{env.target: 'my:make'}}, {{task: ../../x, seeds: [1, 2]}}]}}")
     assert list(plan.runs) == ["a-base", "a-target@2", "a-task@3,seeds=1x2"]
     assert plan.runs["a-target@2"].spec.env.id is None
-    assert len(plan.pieces()) == 4
+    assert len(plan.run_ids()) == 4
 
 
 def test_an_override_can_change_a_sweeps_values(read):
@@ -147,13 +147,13 @@ def test_the_stored_copy_has_the_overrides_applied(read, tmp_path):
 
 
 def test_runs_that_share_a_robot_go_one_at_a_time_however_they_spell_it():
-    pieces = [RunId("a", 0), RunId("a", 1), RunId("b", 0), RunId("other", 0), RunId("sim", 0)]
+    run_ids = [RunId("a", 0), RunId("a", 1), RunId("b", 0), RunId("other", 0), RunId("sim", 0)]
     remotes = {"a": "localhost:5", "b": "127.0.0.1:5", "other": "127.0.0.1:6"}
-    schedule = Schedule(list(pieces), 8, {}, {run: robot_addresses(at) for run, at in remotes.items()})
-    assert schedule.take_startable() == [pieces[0], pieces[3], pieces[4]]
+    schedule = Schedule(list(run_ids), 8, {}, {run: robot_addresses(at) for run, at in remotes.items()})
+    assert schedule.take_startable() == [run_ids[0], run_ids[3], run_ids[4]]
     assert schedule.take_startable() == []
-    schedule.end(pieces[0], "failed")
-    assert schedule.take_startable() == [pieces[1]]
+    schedule.end(run_ids[0], "failed")
+    assert schedule.take_startable() == [run_ids[1]]
 
 
 def test_the_published_schema_is_current():

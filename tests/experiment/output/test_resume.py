@@ -28,8 +28,8 @@ CURVE = list(range(64, 2049, 64))
 
 def attempt(here, keys, *, resume):
     timing.reset()
-    job = RunConfig(experiment="night", name="a", seed=0, spec={**WALK, **keys}, source_dir=str(here.path))
-    perform(job, RunFolder(here.folder("a")), tally := Tally(), lambda progress: None, resume)
+    config = RunConfig(experiment="night", name="a", seed=0, spec={**WALK, **keys}, source_dir=str(here.path))
+    perform(config, RunFolder(here.folder("a")), tally := Tally(), lambda progress: None, resume)
     return tally
 
 
@@ -40,9 +40,9 @@ def test_an_interrupt_just_after_an_episode_is_stored_still_counts_it(tmp_path, 
 
     monkeypatch.setattr(RunFolder, "append_episode", store_and_interrupt)
     here, tally = Workspace(tmp_path), Tally()
-    job = RunConfig(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
+    config = RunConfig(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
     with pytest.raises(KeyboardInterrupt):
-        perform(job, RunFolder(here.folder("a")), tally, lambda progress: None, False)
+        perform(config, RunFolder(here.folder("a")), tally, lambda progress: None, False)
     assert (tally.episodes, tally.steps) == (1, here.episodes("a")[0]["length"])
 
 
@@ -192,7 +192,7 @@ def assert_as_unbroken(here, unbroken):
 
 @pytest.mark.slow
 def test_a_hundred_kills_at_random_moments_lose_and_double_nothing(tmp_path):
-    """Most take the run with the command, as a pre-emption does; one in eight leaves it to its keeper."""
+    """Most take the run with the command, as a pre-emption does; one in eight leaves it to its supervisor."""
     gate = {"lower_thresholds": {"success_rate": 0.9}}
     training = {**TRAINING, "checkpoint_interval_s": 0}
     runs = {

@@ -21,7 +21,7 @@ import numpy as np
 from rollwright import timing
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.interface import Order
+from rollwright.experiment.executors.interface import RunRequest
 from rollwright.experiment.executors.local.channel import Channel, Message
 from rollwright.experiment.executors.result import Ending
 from rollwright.experiment.output import provenance
@@ -35,11 +35,11 @@ MAX_ERROR_LENGTH = 2_000
 MAX_NOTICES = 10
 
 
-class Work:
-    """Performs an order, and tells `send` enough that an `Account` survives its sudden death."""
+class RunAttempt:
+    """Performs a request, and tells `send` enough that a `PendingResult` survives its sudden death."""
 
-    def __init__(self, order: Order, send: Callable[[Message], None]) -> None:
-        self._order, self._send = order, send
+    def __init__(self, request: RunRequest, send: Callable[[Message], None]) -> None:
+        self._request, self._send = request, send
         self._tally = Tally()
         self._reported: tuple[str, bool] | None = None
         self._report_at = 0.0
@@ -49,7 +49,9 @@ class Work:
     def run(self) -> None:
         timing.reset()
         error: BaseException | None = None
-        trace = tracing(self._order.path / "trace.json") if self._order.trace else contextlib.nullcontext()
+        trace = (
+            tracing(self._request.path / "trace.json") if self._request.trace else contextlib.nullcontext()
+        )
         try:
             with trace:
                 self._perform()
@@ -73,7 +75,13 @@ class Work:
             self._interruptible = True
             if self._stop_asked:
                 raise KeyboardInterrupt
-            perform(self._order.job, self._order.folder, self._tally, self._on_progress, self._order.resume)
+            perform(
+                self._request.config,
+                self._request.folder,
+                self._tally,
+                self._on_progress,
+                self._request.resume,
+            )
         finally:
             self._interruptible = False
 
@@ -92,24 +100,28 @@ class Work:
             message["versions"] = provenance.loaded_versions()
         self._reported, self._report_at = state, now + REPORT_INTERVAL_S
         self._send(message)
-        while self._tally.on_hardware and self._order.clearance and not os.path.exists(self._order.clearance):
+        while (
+            self._tally.on_hardware
+            and self._request.clearance
+            and not os.path.exists(self._request.clearance)
+        ):
             time.sleep(REPORT_INTERVAL_S)
             self._send(message)  # progress is dropped when its reader is behind
 
     def _conclusion(self, error: BaseException | None) -> Message:
         try:
             if self._reported:  # before that, the timers of an earlier attempt may not have been restored
-                self._order.folder.write_timings(timing.snapshot())
+                self._request.folder.write_timings(timing.snapshot())
         except WriteError as full:
             error = error or full
         ending = asdict(_ending_of(error))
         return {"ending": ending, "tally": asdict(self._tally), "versions": provenance.loaded_versions()}
 
 
-def become_worker(order: Order, keeper: Channel, log: int) -> NoReturn:
+def become_worker(request: RunRequest, supervisor: Channel, log: int) -> NoReturn:
     """Turn a fresh fork into the run's process. It exits as Python does, so users' atexit hooks run."""
     descendants.die_with_parent()
-    os.setpgid(0, 0)  # a simulator that signals its own group misses the keeper
+    os.setpgid(0, 0)  # a simulator that signals its own group misses the supervisor
     for stream in (1, 2):
         os.dup2(log, stream)
     os.close(log)
@@ -117,22 +129,22 @@ def become_worker(order: Order, keeper: Channel, log: int) -> NoReturn:
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    np.random.seed()  # or every run would draw the nursery's numbers
+    np.random.seed()  # or every run would draw the forkserver's numbers
 
     def send(message: Message) -> None:
         if "versions" in message:  # at each change of phase, as some simulators install their own handler
-            signal.signal(signal.SIGTERM, work.interrupt)
-        keeper.send(message)
+            signal.signal(signal.SIGTERM, attempt.interrupt)
+        supervisor.send(message)
 
-    work = Work(order, send)
+    attempt = RunAttempt(request, send)
     for number in (signal.SIGCHLD, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, work.interrupt)
+        signal.signal(number, attempt.interrupt)
     os.register_at_fork(after_in_child=_default_signals)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    _route_messages(keeper, robot=order.job.spec.env.remote is not None)
-    work.run()
+    _route_messages(supervisor, robot=request.config.spec.env.remote is not None)
+    attempt.run()
     with contextlib.suppress(OSError):
         print(format_tree(timing.snapshot()))
     sys.exit(0)
@@ -141,26 +153,28 @@ def become_worker(order: Order, keeper: Channel, log: int) -> NoReturn:
 class _Notices(logging.Handler):
     """Passes the first few warnings on to the user's terminal."""
 
-    def __init__(self, keeper: Channel) -> None:
+    def __init__(self, supervisor: Channel) -> None:
         super().__init__(logging.WARNING)
-        self._keeper, self._left = keeper, MAX_NOTICES
+        self._supervisor, self._left = supervisor, MAX_NOTICES
 
     def emit(self, record: logging.LogRecord) -> None:
         self._left -= 1
         if self._left >= 0:
-            self._keeper.send({"notice": record.getMessage()[:500] if self._left else "more are in its log"})
+            self._supervisor.send(
+                {"notice": record.getMessage()[:500] if self._left else "more are in its log"}
+            )
 
 
-def _route_messages(keeper: Channel, robot: bool) -> None:
+def _route_messages(supervisor: Channel, robot: bool) -> None:
     ours, to_log = logging.getLogger("rollwright"), logging.StreamHandler()
     to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     ours.setLevel(logging.INFO)
-    ours.handlers, ours.propagate = [to_log, _Notices(keeper)], False
+    ours.handlers, ours.propagate = [to_log, _Notices(supervisor)], False
     show = warnings.showwarning
 
     def show_and_tell(message: Warning | str, *details: Any, **named: Any) -> None:
         show(message, *details, **named)
-        keeper.send({"notice": str(message)[:500]})
+        supervisor.send({"notice": str(message)[:500]})
 
     if robot:  # its client warns, for one, when the arm could not be parked
         warnings.showwarning = show_and_tell

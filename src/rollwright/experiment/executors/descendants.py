@@ -26,15 +26,15 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def end_descendants(keeper: int) -> None:
-    """End what is below `keeper`, or in its session: SIGTERM, and SIGKILL a second later.
+def end_descendants(supervisor: int) -> None:
+    """End what is below `supervisor`, or in its session: SIGTERM, and SIGKILL a second later.
 
     A robot server gets the SIGTERM alone, on which it parks, however long that takes.
     """
     start = time.monotonic()
     asked: set[psutil.Process] = set()
     while time.monotonic() < start + _GIVE_UP_S:
-        found = _descendants(keeper)
+        found = _descendants(supervisor)
         servers = {process for process in found if _is_robot_server(process)}
         spared = servers.union(*(_below(server.pid) for server in servers))
         others = found - spared
@@ -51,11 +51,11 @@ def end_descendants(keeper: int) -> None:
         time.sleep(0.02)
 
 
-def _descendants(keeper: int) -> set[psutil.Process]:
-    found = _below(keeper)
+def _descendants(supervisor: int) -> set[psutil.Process]:
+    found = _below(supervisor)
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
-            if pid != keeper and os.getsid(pid) == keeper:
+            if pid != supervisor and os.getsid(pid) == supervisor:
                 found |= {psutil.Process(pid), *_below(pid)}
     return {process for process in found if is_alive(process)}
 

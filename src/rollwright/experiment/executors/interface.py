@@ -11,10 +11,10 @@ from rollwright.results.folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Order:
-    """Perform one job into one folder."""
+class RunRequest:
+    """Perform one run into one folder."""
 
-    job: RunConfig
+    config: RunConfig
     path: Path
     resume: bool = False
     trace: bool = False
@@ -24,18 +24,18 @@ class Order:
 
     @property
     def key(self) -> str:
-        return f"{self.job.name}:seed-{self.job.seed}"
+        return f"{self.config.name}:seed-{self.config.seed}"
 
     @property
     def folder(self) -> RunFolder:
         return RunFolder(self.path)
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "job": self.job.model_dump(mode="json"), "path": str(self.path)}
+        return {**vars(self), "config": self.config.model_dump(mode="json"), "path": str(self.path)}
 
     @classmethod
-    def from_json(cls, sent: dict[str, Any]) -> Order:
-        return cls(**{**sent, "job": RunConfig.model_validate(sent["job"]), "path": Path(sent["path"])})
+    def from_json(cls, sent: dict[str, Any]) -> RunRequest:
+        return cls(**{**sent, "config": RunConfig.model_validate(sent["config"]), "path": Path(sent["path"])})
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,14 @@ class Ended:
     """Where the cause is a mistake in the experiment file, its keys within the run."""
 
 
-News = Update | Notice | Ended
+Event = Update | Notice | Ended
 
 
 class Executor(Protocol):
-    def start(self, order: Order) -> None: ...
+    def start(self, request: RunRequest) -> None: ...
 
-    def poll(self, timeout_s: float) -> list[News]:
-        """Wait for news, for at most `timeout_s`. Each order gets exactly one `Ended`."""
+    def poll(self, timeout_s: float) -> list[Event]:
+        """Wait for events, for at most `timeout_s`. Each request gets exactly one `Ended`."""
 
     def stop(self, hurry: bool) -> None:
         """Have every run save and end. With `hurry`, wait for none but those that drive a robot."""

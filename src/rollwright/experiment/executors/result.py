@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.interface import Ended, News, Notice, Order, Update
+from rollwright.experiment.executors.interface import Ended, Event, Notice, RunRequest, Update
 from rollwright.experiment.executors.local.channel import Message
 from rollwright.experiment.output import provenance
 from rollwright.files import WriteError
@@ -30,8 +30,8 @@ class Ending:
 
 
 @dataclass
-class Account:
-    order: Order
+class PendingResult:
+    request: RunRequest
     tally: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=provenance.loaded_versions)
     ending: Ending | None = None
@@ -42,15 +42,15 @@ class Account:
     def __post_init__(self) -> None:
         self._start = time.monotonic()
         self._earlier: dict[str, Any] = {}
-        if self.order.resume:
+        if self.request.resume:
             with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
-                self._earlier = self.order.folder.read_result() or {}
+                self._earlier = self.request.folder.read_result() or {}
         self._started_at = self._earlier.get("started_at") or datetime.now(UTC).isoformat(timespec="seconds")
 
     def hear(self, message: Message) -> Update | Notice | None:
-        """Take in a message of `worker.Work`."""
+        """Take in a message of `RunAttempt`."""
         if "notice" in message:
-            return Notice(self.order.key, message["notice"])
+            return Notice(self.request.key, message["notice"])
         self.versions = message.get("versions", self.versions)
         if "ending" in message:
             self.ending = Ending(**message["ending"])
@@ -61,24 +61,24 @@ class Account:
             return None
         self.built |= self.ending is None
         on_hardware = self.tally["on_hardware"] if self.built else None
-        return Update(self.order.key, **message["progress"], on_hardware=on_hardware)
+        return Update(self.request.key, **message["progress"], on_hardware=on_hardware)
 
     @property
     def may_have_moved(self) -> bool:
         """A robot's reset is motion too, and follows the build at once."""
-        robot = self.order.job.spec.env.remote is not None or self.tally.get("on_hardware", False)
+        robot = self.request.config.spec.env.remote is not None or self.tally.get("on_hardware", False)
         return bool(self.tally.get("moved")) or (robot and self.built)
 
     def result(self, ending: Ending) -> dict[str, Any]:
-        job, tally = self.order.job, self.tally if self.built else self._earlier
+        config, tally = self.request.config, self.tally if self.built else self._earlier
         train_duration_s = tally.get("train_duration_s")
         duration_s = time.monotonic() - self._start + (self._earlier.get("duration_s") or 0)
         completed = ending.status == "completed"
         retried = [*(self._earlier.get("retried_errors") or ()), *self.retried]
         return _without_nan(
             {
-                "name": job.name,
-                "seed": job.seed,
+                "name": config.name,
+                "seed": config.seed,
                 "status": ending.status,
                 "error": ending.error,
                 "warning": ending.warning,
@@ -89,7 +89,7 @@ class Account:
                 "train_duration_s": train_duration_s,
                 "metrics": {**dict.fromkeys(_METRICS), **tally.get("metrics", {})},
                 "intervals": {"reward": None, "success_rate": None, **tally.get("intervals", {})},
-                "trained": job.spec.train is not None,
+                "trained": config.spec.train is not None,
                 "on_hardware": tally.get("on_hardware", False),
                 "stopped_early": tally.get("stopped_early", False),
                 "retries": len(retried),
@@ -97,11 +97,11 @@ class Account:
                 "log_tail": None if completed else self._log_tail(),
                 "started_at": self._started_at,
                 "versions": self.versions,
-                "git": self.order.git,
+                "git": self.request.git,
                 "hardware": provenance.hardware(),
                 "pace_us": tally.get("pace_us"),
-                "spec": job.spec.model_dump(mode="json"),
-                "spec_digest": job.spec.digest(),
+                "spec": config.spec.model_dump(mode="json"),
+                "spec_digest": config.spec.digest(),
             }
         )
 
@@ -109,37 +109,40 @@ class Account:
         """Write result.json. A run whose result can't be stored has failed."""
         result = {**self.result(ending), **known}
         try:
-            self.order.folder.write_result(result)
+            self.request.folder.write_result(result)
         except WriteError as error:
             causes = [ending.error, str(error)] if ending.error else [str(error)]
             result = {**result, "status": "failed", "error": "; ".join(causes)}
-        return Ended(self.order.key, result, ending.fault)
+        return Ended(self.request.key, result, ending.fault)
 
     def note(self, line: str) -> None:
         """Add a line of ours to the run's log."""
-        with contextlib.suppress(OSError), self.order.folder.log.open("a", errors="backslashreplace") as log:
+        with (
+            contextlib.suppress(OSError),
+            self.request.folder.log.open("a", errors="backslashreplace") as log,
+        ):
             log.write(f"rollwright: {line}\n")
 
     def _log_tail(self) -> str:
         try:
-            with self.order.folder.log.open("rb") as log:
+            with self.request.folder.log.open("rb") as log:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
                 return "\n".join(log.read(TAIL_BYTES).decode(errors="replace").splitlines()[-TAIL_LINES:])
         except OSError:
             return ""
 
 
-def settle_lost(order: Order, ending: Ending, **known: Any) -> Ended:
-    """Account for a run whose keeper is gone. Its figures are those of its last interim result, if any."""
-    unknown = () if order.folder.result.exists() else ("steps", "episodes", "duration_s")
-    return Account(replace(order, resume=True)).settle(ending, **dict.fromkeys(unknown), **known)
+def settle_lost(request: RunRequest, ending: Ending, **known: Any) -> Ended:
+    """Store the result of a run whose supervisor is gone. Its figures are those of its last interim result, if any."""
+    unknown = () if request.folder.result.exists() else ("steps", "episodes", "duration_s")
+    return PendingResult(replace(request, resume=True)).settle(ending, **dict.fromkeys(unknown), **known)
 
 
-def news_to_json(news: News) -> Message:
-    return {type(news).__name__: asdict(news)}
+def event_to_json(event: Event) -> Message:
+    return {type(event).__name__: asdict(event)}
 
 
-def news_from_json(message: Message) -> News:
+def event_from_json(message: Message) -> Event:
     ((kind, fields),) = message.items()
     return _KINDS[kind](**fields)
 

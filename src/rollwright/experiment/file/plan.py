@@ -69,31 +69,33 @@ class Plan:
     notes: Sequence[str]
     """Things that are allowed but may surprise."""
 
-    def pieces(self) -> list[RunId]:
+    def run_ids(self) -> list[RunId]:
         """In the file's order."""
         return [RunId(name, seed) for name, run in self.runs.items() for seed in run.spec.seeds]
 
-    def source_of(self, piece: RunId) -> RunId | None:
-        """Whose checkpoint `piece` uses: that of the same seed, or else of the other run's first."""
-        if (source := self.runs[piece.name].source) is None:
+    def source_of(self, run_id: RunId) -> RunId | None:
+        """Whose checkpoint `run_id` uses: that of the same seed, or else of the other run's first."""
+        if (source := self.runs[run_id.name].source) is None:
             return None
         seeds = self.runs[source].spec.seeds
-        return RunId(source, piece.seed if piece.seed in seeds else seeds[0])
+        return RunId(source, run_id.seed if run_id.seed in seeds else seeds[0])
 
     def select(self, only: Sequence[str]) -> list[RunId]:
-        """The pieces that any `RUN[:SEED]` names, or all of them. A sweep's name stands for its runs."""
-        chosen = {piece for pattern in only for piece in self._matching(pattern)}
-        return [piece for piece in self.pieces() if not only or piece in chosen]
+        """The runs that any `RUN[:SEED]` names, or all of them. A sweep's name stands for its runs."""
+        chosen = {run_id for pattern in only for run_id in self._matching(pattern)}
+        return [run_id for run_id in self.run_ids() if not only or run_id in chosen]
 
     def _matching(self, pattern: str) -> list[RunId]:
         name, colon, seed = pattern.partition(":")
-        named = [piece for piece in self.pieces() if name in (piece.name, self.runs[piece.name].written_as)]
+        named = [
+            run_id for run_id in self.run_ids() if name in (run_id.name, self.runs[run_id.name].written_as)
+        ]
         if not named:
             hint = did_you_mean(name, self.runs) or "; `rollwright check` lists the runs"
             raise UsageError(f"--only {pattern}: there is no run {name!r}{hint}")
-        found = [piece for piece in named if not colon or str(piece.seed) == seed.removeprefix("seed-")]
+        found = [run_id for run_id in named if not colon or str(run_id.seed) == seed.removeprefix("seed-")]
         if not found:
-            seeds = ", ".join(list(dict.fromkeys(str(piece.seed) for piece in named))[:20])
+            seeds = ", ".join(list(dict.fromkeys(str(run_id.seed) for run_id in named))[:20])
             raise UsageError(f"--only {pattern}: {name} has no seed {seed!r}; its seeds are {seeds}")
         return found
 

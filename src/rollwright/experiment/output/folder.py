@@ -35,8 +35,8 @@ class Output:
     is_new: bool
     completed: set[RunId]
 
-    def folder(self, piece: RunId) -> RunFolder:
-        return RunFolder.of(self.path, piece.name, piece.seed)
+    def folder(self, run_id: RunId) -> RunFolder:
+        return RunFolder.of(self.path, run_id.name, run_id.seed)
 
 
 @contextlib.contextmanager
@@ -53,18 +53,20 @@ def take_output(path: Path, plan: Plan, only: Sequence[RunId] | None, resume: bo
             if not (path / COPY_FILE).exists():
                 write_whole(path / COPY_FILE, _copy_of(plan))
         _allow_open_files(2 * len(only or ()))
-        for piece in only or ():
-            folder = RunFolder.of(path, piece.name, piece.seed).path
+        for run_id in only or ():
+            folder = RunFolder.of(path, run_id.name, run_id.seed).path
             descriptors.append(held.enter_context(locks.claim(folder)))
             if not resume and _holds_work(folder):
                 raise UsageError(f"{folder} exists and is never overwritten; add --resume to continue it")
         runs = {RunId(run.name, run.seed): run for run in read_experiment(path).runs}
-        for piece in only or runs:
-            if runs[piece].foreign:  # continued, its episodes and checkpoint would pass for this run's
-                raise UsageError(f"{runs[piece].damage}; move that folder away to run {piece} anew")
-        completed = {piece for piece, run in runs.items() if run.completed}
-        for piece in completed.intersection(only or runs):  # left by a kill just after the result was written
-            runs[piece].folder.bookmark.unlink(missing_ok=True)
+        for run_id in only or runs:
+            if runs[run_id].foreign:  # continued, its episodes and checkpoint would pass for this run's
+                raise UsageError(f"{runs[run_id].damage}; move that folder away to run {run_id} anew")
+        completed = {run_id for run_id, run in runs.items() if run.completed}
+        for run_id in completed.intersection(
+            only or runs
+        ):  # left by a kill just after the result was written
+            runs[run_id].folder.bookmark.unlink(missing_ok=True)
         yield Output(path, descriptors, is_new, completed)
 
 

@@ -35,21 +35,23 @@ def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:
             write_json(folder.inputs, {"format_version": FORMAT_VERSION, "sha256": digests})
 
 
-def check_stored_work(plan: Plan, output: Output, pieces: Sequence[RunId]) -> None:
+def check_stored_work(plan: Plan, output: Output, run_ids: Sequence[RunId]) -> None:
     """Refuse to go on from work that another policy did, and warn where other code did it."""
     anew = {
-        piece for piece in pieces if piece not in output.completed and not _has_work(output.folder(piece))
+        run_id
+        for run_id in run_ids
+        if run_id not in output.completed and not _has_work(output.folder(run_id))
     }
-    for piece in plan.pieces():
-        if (source := plan.source_of(piece)) in anew and _has_work(output.folder(piece)):
+    for run_id in plan.run_ids():
+        if (source := plan.source_of(run_id)) in anew and _has_work(output.folder(run_id)):
             raise UsageError(
-                f"{source} would be trained anew, but {piece} was made with its earlier checkpoint; "
-                f"delete {output.folder(piece).path} too"
+                f"{source} would be trained anew, but {run_id} was made with its earlier checkpoint; "
+                f"delete {output.folder(run_id).path} too"
             )
     users: dict[str, list[RunId]] = {}
-    for piece in pieces:
-        for name in _changed_code(output.folder(piece), plan.runs[piece.name].spec, plan.source_dir):
-            users.setdefault(name, []).append(piece)
+    for run_id in run_ids:
+        for name in _changed_code(output.folder(run_id), plan.runs[run_id.name].spec, plan.source_dir):
+            users.setdefault(name, []).append(run_id)
     for name, (first, *others) in users.items():
         runs = f"{first} and {len(others):,} more" if others else first
         say(

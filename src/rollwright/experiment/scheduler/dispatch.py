@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from rollwright.cli.progress import PlainProgress
 from rollwright.cli.signals import Interrupts
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.interface import Ended, Executor, Notice, Order
-from rollwright.experiment.executors.result import Account, Ending
+from rollwright.experiment.executors.interface import Ended, Executor, Notice, RunRequest
+from rollwright.experiment.executors.result import Ending, PendingResult
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.output import provenance
@@ -29,7 +29,7 @@ POLL_S = 0.1
 class Dispatch:
     plan: Plan
     output: Output
-    pieces: Sequence[RunId]
+    run_ids: Sequence[RunId]
     """Those still to be done."""
     jobs: int
     resume: bool
@@ -37,21 +37,21 @@ class Dispatch:
     ended: dict[RunId, Ended] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        sources = {piece: source for piece in self.pieces if (source := self.plan.source_of(piece))}
+        sources = {run_id: source for run_id in self.run_ids if (source := self.plan.source_of(run_id))}
         remotes = {name: run.spec.env.remote for name, run in self.plan.runs.items() if run.spec.env.remote}
         addresses = {remote: robot_addresses(remote) for remote in set(remotes.values())}
         robots = {name: addresses[remote] for name, remote in remotes.items()}
-        self._schedule = Schedule(list(self.pieces), self.jobs, sources, robots)
+        self._schedule = Schedule(list(self.run_ids), self.jobs, sources, robots)
         self._schedule.statuses = dict.fromkeys(self.output.completed, "completed")
-        self._by_key = {str(piece): piece for piece in self.pieces}
-        self._env_users = Counter(map(self._local_env, self.pieces))
+        self._by_key = {str(run_id): run_id for run_id in self.run_ids}
+        self._env_users = Counter(map(self._local_env, self.run_ids))
         self._git = provenance.git_state(self.plan.source_dir)
-        self._elsewhere = set(sources.values()) - set(self.pieces) - self.output.completed
+        self._elsewhere = set(sources.values()) - set(self.run_ids) - self.output.completed
         self._look_elsewhere()
-        for piece, source in sources.items():
+        for run_id, source in sources.items():
             if self._schedule.statuses.get(source, "completed") != "completed":
                 raise UsageError(
-                    f"{piece} uses the checkpoint of {source}, which is neither completed nor running in "
+                    f"{run_id} uses the checkpoint of {source}, which is neither completed nor running in "
                     f"{self.output.path}; run it first, or add --only {source.name}:{source.seed}"
                 )
 
@@ -64,28 +64,26 @@ class Dispatch:
                 executor.stop(hurry=passed_on > 1)
             if not interrupts.level:
                 self._start_ready(executor, progress)
-            for news in executor.poll(POLL_S):
-                if isinstance(news, Ended):
-                    self._end(news, progress)
-                elif isinstance(news, Notice):
-                    progress.tell(f"{news.key} warning: {news.text}")
+            for event in executor.poll(POLL_S):
+                if isinstance(event, Ended):
+                    self._end(event, progress)
+                elif isinstance(event, Notice):
+                    progress.tell(f"{event.key} warning: {event.text}")
                 else:
-                    progress.update(news)
+                    progress.update(event)
             progress.redraw()
 
     def _start_ready(self, executor: Executor, progress: PlainProgress) -> None:
         self._look_elsewhere()
-        for piece in self._schedule.take_stranded():
-            cause = (
-                f"not started: it uses the checkpoint of {self.plan.source_of(piece)}, which did not complete"
-            )
-            self._end(Account(self._order(piece)).settle(Ending("failed", cause)), progress)
-        for piece in self._schedule.take_startable():
+        for run_id in self._schedule.take_stranded():
+            cause = f"not started: it uses the checkpoint of {self.plan.source_of(run_id)}, which did not complete"
+            self._end(PendingResult(self._request(run_id)).settle(Ending("failed", cause)), progress)
+        for run_id in self._schedule.take_startable():
             if self.resume:
-                remove_drafts(self.output.folder(piece).path.rglob(".*"))
-            record_inputs(self.output.folder(piece), self.plan.runs[piece.name].spec, self.plan.source_dir)
-            progress.start(str(piece))
-            executor.start(self._order(piece))
+                remove_drafts(self.output.folder(run_id).path.rglob(".*"))
+            record_inputs(self.output.folder(run_id), self.plan.runs[run_id.name].spec, self.plan.source_dir)
+            progress.start(str(run_id))
+            executor.start(self._request(run_id))
 
     def _look_elsewhere(self) -> None:
         """With --only, another command may be training the checkpoint that a run here waits for."""
@@ -95,40 +93,42 @@ class Dispatch:
                 self._elsewhere.remove(source)
                 self._schedule.end(source, (folder.read_result() or {}).get("status", "missing"))
 
-    def _order(self, piece: RunId) -> Order:
-        source, env = self.plan.source_of(piece), self._local_env(piece)
-        job = RunConfig(
+    def _request(self, run_id: RunId) -> RunRequest:
+        source, env = self.plan.source_of(run_id), self._local_env(run_id)
+        config = RunConfig(
             experiment=self.plan.name,
-            name=piece.name,
-            seed=piece.seed,
-            spec=self.plan.runs[piece.name].spec,
+            name=run_id.name,
+            seed=run_id.seed,
+            spec=self.plan.runs[run_id.name].spec,
             source_dir=str(self.plan.source_dir),
             checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
             shares_env=self.jobs > 1 and env is not None and self._env_users[env] > 1,
         )
-        return Order(job, self.output.folder(piece).path.absolute(), self.resume, self.trace, self._git)
+        return RunRequest(
+            config, self.output.folder(run_id).path.absolute(), self.resume, self.trace, self._git
+        )
 
-    def _local_env(self, piece: RunId) -> str | None:
-        env = self.plan.runs[piece.name].spec.env
+    def _local_env(self, run_id: RunId) -> str | None:
+        env = self.plan.runs[run_id.name].spec.env
         return env.id or env.target
 
     def _end(self, ended: Ended, progress: PlainProgress) -> None:
-        piece, status = self._by_key[ended.key], ended.result["status"]
-        self.ended[piece] = ended
-        self._schedule.end(piece, status)
+        run_id, status = self._by_key[ended.key], ended.result["status"]
+        self.ended[run_id] = ended
+        self._schedule.end(run_id, status)
         progress.end(
             ended.key, status, None if ended.fault else ended.result["error"] or ended.result["warning"]
         )
         if ended.fault:
             progress.tell(
-                f"error: {self.plan.runs[piece.name].document.error(ended.fault, ended.result['error'])}"
+                f"error: {self.plan.runs[run_id.name].document.error(ended.fault, ended.result['error'])}"
             )
         with contextlib.suppress(UsageError):  # the merge reports a damaged file
-            if timers := self.output.folder(piece).read_timings():
-                progress.print(f"{piece}\n{format_tree(timers)}\n")
+            if timers := self.output.folder(run_id).read_timings():
+                progress.print(f"{run_id}\n{format_tree(timers)}\n")
 
     def _stopping(self, hurry: bool) -> str:
-        parking = any(piece.name in self._schedule.robots for piece in self._schedule.running)
+        parking = any(run_id.name in self._schedule.robots for run_id in self._schedule.running)
         robot = "; a run that drives a robot gets the time to park it" if parking else ""
         if hurry:
             return f"stopping now{robot}"

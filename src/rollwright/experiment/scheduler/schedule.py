@@ -17,42 +17,42 @@ class Schedule:
     waiting: list[RunId]
     jobs: int
     sources: Mapping[RunId, RunId]
-    """Whose checkpoint a piece uses."""
+    """Whose checkpoint a run uses."""
     robots: Mapping[str, frozenset[str]]
     """By run, the addresses of the robot that it drives."""
     running: set[RunId] = field(default_factory=set)
     statuses: dict[RunId, str] = field(default_factory=dict)
-    """Of the pieces that have ended, here or in another command."""
+    """Of the runs that have ended, here or in another command."""
 
     def take_startable(self) -> list[RunId]:
-        """Mark as running, and return, the earliest pieces that have a free job, robot and checkpoint."""
-        busy = {address for piece in self.running for address in self.robots.get(piece.name, ())}
+        """Mark as running, and return, the earliest runs that have room, a free robot and their checkpoint."""
+        busy = {address for run_id in self.running for address in self.robots.get(run_id.name, ())}
         started = []
-        for piece in self.waiting:
+        for run_id in self.waiting:
             if len(self.running) >= self.jobs:
                 break
-            robot, source = self.robots.get(piece.name, frozenset()), self.sources.get(piece)
+            robot, source = self.robots.get(run_id.name, frozenset()), self.sources.get(run_id)
             if busy.isdisjoint(robot) and (source is None or self.statuses.get(source) == "completed"):
                 busy |= robot
-                self.running.add(piece)
-                started.append(piece)
+                self.running.add(run_id)
+                started.append(run_id)
         self._remove(started)
         return started
 
     def take_stranded(self) -> list[RunId]:
-        """Remove, and return, the pieces whose checkpoint will never come."""
-        failed = {piece for piece, status in self.statuses.items() if status != "completed"}
-        stranded = [piece for piece in self.waiting if self.sources.get(piece) in failed] if failed else []
+        """Remove, and return, the runs whose checkpoint will never come."""
+        failed = {run_id for run_id, status in self.statuses.items() if status != "completed"}
+        stranded = [run_id for run_id in self.waiting if self.sources.get(run_id) in failed] if failed else []
         self._remove(stranded)
         return stranded
 
-    def end(self, piece: RunId, status: str) -> None:
-        self.running.discard(piece)
-        self.statuses[piece] = status
+    def end(self, run_id: RunId, status: str) -> None:
+        self.running.discard(run_id)
+        self.statuses[run_id] = status
 
-    def _remove(self, pieces: Iterable[RunId]) -> None:
-        for piece in pieces:
-            self.waiting.remove(piece)
+    def _remove(self, run_ids: Iterable[RunId]) -> None:
+        for run_id in run_ids:
+            self.waiting.remove(run_id)
 
 
 def robot_addresses(remote: str) -> frozenset[str]:

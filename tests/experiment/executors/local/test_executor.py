@@ -1,4 +1,4 @@
-"""Whatever a run does costs only that run, and is accounted for."""
+"""Whatever a run does costs only that run, and leaves a result."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from rollwright.experiment.executors.local.timeouts import ANSWER_S, PARK_S, Limits
+from rollwright.experiment.executors.local.timeouts import ANSWER_S, PARK_S, Timeouts
 from rollwright.experiment.file.spec import RunSpec
 from tests.experiment.workspace import WALK, Workspace, trouble, wait_until
 
@@ -28,7 +28,7 @@ def night(tmp_path_factory):
         oom=trouble("oom", at=3),
         flaky=trouble("segfault", times=2, retries=3),
         hopeless=trouble("raise", retries=1),
-        unwatched=trouble("kill_keeper", at=3),
+        unwatched=trouble("kill_supervisor", at=3),
         close_crashes=trouble("draft", "segfault", at="close"),
         close_hangs=trouble("daemon", "hang", at="close", exit_timeout_s=2),
         exit_hangs=trouble("hang", at="atexit", exit_timeout_s=2),
@@ -101,10 +101,10 @@ def test_no_process_is_left(night):
 def test_a_robots_run_gets_the_time_to_park_even_on_a_second_ctrl_c():
     spec = RunSpec.model_validate(WALK)
     stopped = {"spec": spec, "started_at": 0, "cause": "interrupt", "asked_at": 0}
-    assert Limits(**stopped, robot=False).must_kill(ANSWER_S)
-    assert Limits(**stopped, robot=False, hurried=True).must_kill(0)
-    assert not Limits(**stopped, robot=True, hurried=True).must_kill(PARK_S - 1)
-    assert Limits(spec, 0, robot=True).overdue(math.inf) is None
+    assert Timeouts(**stopped, robot=False).must_kill(ANSWER_S)
+    assert Timeouts(**stopped, robot=False, hurried=True).must_kill(0)
+    assert not Timeouts(**stopped, robot=True, hurried=True).must_kill(PARK_S - 1)
+    assert Timeouts(spec, 0, robot=True).overdue(math.inf) is None
 
 
 @slow

@@ -21,7 +21,7 @@ import pytest
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.executors.descendants import is_alive
-from rollwright.experiment.executors.interface import Ended, Order
+from rollwright.experiment.executors.interface import Ended, RunRequest
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes, list_files, pack
 from rollwright.experiment.executors.ray.sources import pack_sources
@@ -135,15 +135,15 @@ def test_hardware_on_a_node_stands_still_until_the_command_can_know_of_it(tmp_pa
     here, cleared = Workspace(tmp_path), tmp_path / "cleared"
     policy = {"type": "random", "allow_untrained": True}
     spec = {"env": {"target": "troubled:arm"}, "policy": policy, "evaluate": {"episodes": 1}}
-    job = RunConfig(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
+    config = RunConfig(experiment="night", name="arm", seed=0, spec=spec, source_dir=str(tmp_path))
     with contextlib.closing(LocalExecutor(1)) as executor:
-        executor.start(Order(job, here.folder("arm"), clearance=str(cleared)))
-        news = []
-        wait_until(lambda: news.extend(executor.poll(0.1)) or len(news) >= 3)
-        assert {(item.phase, item.on_hardware) for item in news} == {("built", True)}
+        executor.start(RunRequest(config, here.folder("arm"), clearance=str(cleared)))
+        events = []
+        wait_until(lambda: events.extend(executor.poll(0.1)) or len(events) >= 3)
+        assert {(event.phase, event.on_hardware) for event in events} == {("built", True)}
         cleared.touch()
-        wait_until(lambda: news.extend(executor.poll(0.1)) or isinstance(news[-1], Ended))
-    assert news[-1].result["status"] == "completed"
+        wait_until(lambda: events.extend(executor.poll(0.1)) or isinstance(events[-1], Ended))
+    assert events[-1].result["status"] == "completed"
 
 
 def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import signal
 
-from rollwright.experiment.executors.local.timeouts import Limits
+from rollwright.experiment.executors.local.timeouts import Timeouts
 from rollwright.experiment.executors.result import Ending
 
 
 def final_ending(
-    reported: Ending | None, limits: Limits, exit_code: int, killed: bool, command_lost: bool
+    reported: Ending | None, timeouts: Timeouts, exit_code: int, killed: bool, command_lost: bool
 ) -> Ending:
     """`exit_code` is negative for a signal. `killed` says that the signal was ours."""
     if reported and reported.status == "completed":
         if exit_code == 0:
             return reported
         how = "was killed before it had exited" if killed else describe_exit(exit_code)
-        if killed and not command_lost and not limits.hurried:
+        if killed and not command_lost and not timeouts.hurried:
             how = "hung while closing, and was killed"
         return Ending("completed", warning=f"the work is done and stored, but the process then {how}")
-    if limits.cause == "timeout":
-        return Ending("timed_out", f"ran past timeout_s ({limits.spec.timeout_s:g} s)")
-    if limits.cause == "startup":
-        waited = f"startup_timeout_s ({limits.spec.startup_timeout_s:g} s)"
+    if timeouts.cause == "timeout":
+        return Ending("timed_out", f"ran past timeout_s ({timeouts.spec.timeout_s:g} s)")
+    if timeouts.cause == "startup":
+        waited = f"startup_timeout_s ({timeouts.spec.startup_timeout_s:g} s)"
         return Ending("timed_out", f"hung at start-up: its env and policy were not built within {waited}")
     if reported:
         return reported
     if command_lost:
         return Ending("interrupted", "the command was killed")
-    if limits.cause == "interrupt":
+    if timeouts.cause == "interrupt":
         return Ending("interrupted", "interrupted, and ended before it could save")
     return Ending("failed", f"the process {describe_exit(exit_code)}")
 

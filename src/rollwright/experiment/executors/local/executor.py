@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.interface import Ended, News, Order
+from rollwright.experiment.executors.interface import Ended, Event, RunRequest
 from rollwright.experiment.executors.local.channel import Channel, wait_for_any
-from rollwright.experiment.executors.result import Ending, news_from_json, settle_lost
+from rollwright.experiment.executors.result import Ending, event_from_json, settle_lost
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @dataclass
-class _Kept:
-    order: Order
+class _Supervised:
+    request: RunRequest
     channel: Channel
-    keeper: int | None = None
+    supervisor: int | None = None
 
 
 class LocalExecutor:
@@ -32,70 +32,70 @@ class LocalExecutor:
         share = os.environ.get("OMP_NUM_THREADS", str(threads))
         self._environment = {**dict.fromkeys(_THREAD_VARIABLES, share), **os.environ}
         self._locks, self._cwd = locks, cwd
-        self._kept: dict[str, _Kept] = {}
-        self._nursery, self._requests = self._start_nursery()
+        self._runs: dict[str, _Supervised] = {}
+        self._forkserver, self._requests = self._start_forkserver()
 
-    def start(self, order: Order) -> None:
-        if self._nursery.poll() is not None:
+    def start(self, request: RunRequest) -> None:
+        if self._forkserver.poll() is not None:
             self._requests.close()
-            self._nursery, self._requests = self._start_nursery()
+            self._forkserver, self._requests = self._start_forkserver()
         ours, theirs = Channel.pair()
         with contextlib.suppress(ConnectionError):  # `poll` sees the channel end
             socket.send_fds(self._requests, [b"+"], [theirs.fileno()])
         theirs.close()
-        self._kept[order.key] = _Kept(order, ours)
-        ours.send(order.to_json())
+        self._runs[request.key] = _Supervised(request, ours)
+        ours.send(request.to_json())
 
-    def poll(self, timeout_s: float) -> list[News]:
-        wait_for_any([kept.channel for kept in self._kept.values()], timeout_s)
-        return [news for kept in list(self._kept.values()) for news in self._news_of(kept)]
+    def poll(self, timeout_s: float) -> list[Event]:
+        wait_for_any([run.channel for run in self._runs.values()], timeout_s)
+        return [events for run in list(self._runs.values()) for events in self._events_of(run)]
 
     def stop(self, hurry: bool) -> None:
-        for kept in self._kept.values():
-            kept.channel.send({"stop": "hurry" if hurry else "save"})
+        for run in self._runs.values():
+            run.channel.send({"stop": "hurry" if hurry else "save"})
 
     def close(self) -> None:
         """Runs that are left end as if the command had been killed."""
-        for kept in self._kept.values():
-            kept.channel.hang_up()
-        for kept in self._kept.values():
-            while kept.channel.receive(wait=True):
+        for run in self._runs.values():
+            run.channel.hang_up()
+        for run in self._runs.values():
+            while run.channel.receive(wait=True):
                 pass
-            kept.channel.close()
-        self._kept.clear()
+            run.channel.close()
+        self._runs.clear()
         self._requests.close()
-        self._nursery.kill()
-        self._nursery.wait()
+        self._forkserver.kill()
+        self._forkserver.wait()
 
-    def _news_of(self, kept: _Kept) -> list[News]:
-        news = []
-        for message in kept.channel.receive():
-            if "keeper" in message:
-                kept.keeper = message["keeper"]
+    def _events_of(self, run: _Supervised) -> list[Event]:
+        events = []
+        for message in run.channel.receive():
+            if "supervisor" in message:
+                run.supervisor = message["supervisor"]
             else:
-                news.append(news_from_json(message))
-        if news and isinstance(news[-1], Ended):
-            kept.channel.receive(wait=True)  # until the keeper has gone, and its locks with it
-        elif kept.channel.ended:
-            if kept.keeper:
-                descendants.end_descendants(kept.keeper)
+                events.append(event_from_json(message))
+        if events and isinstance(events[-1], Ended):
+            run.channel.receive(wait=True)  # until the supervisor has gone, and its locks with it
+        elif run.channel.ended:
+            if run.supervisor:
+                descendants.end_descendants(run.supervisor)
             cause = (
-                "the process that watched this run was killed" if kept.keeper else "no process could start"
+                "the process that watched this run was killed" if run.supervisor else "no process could start"
             )
-            news.append(settle_lost(kept.order, Ending("failed", cause)))
+            events.append(settle_lost(run.request, Ending("failed", cause)))
         else:
-            return news
-        kept.channel.close()
-        del self._kept[kept.order.key]
-        return news
+            return events
+        run.channel.close()
+        del self._runs[run.request.key]
+        return events
 
-    def _start_nursery(self) -> tuple[subprocess.Popen, socket.socket]:
+    def _start_forkserver(self) -> tuple[subprocess.Popen, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [theirs.fileno(), *self._locks]
             # -u: what Python or C prints reaches the log even if a crash follows. -P: nothing from the cwd.
             command = [sys.executable, "-u", "-P", "-m", f"{__package__}.forkserver", *map(str, descriptors)]
-            nursery = subprocess.Popen(
+            forkserver = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -104,4 +104,4 @@ class LocalExecutor:
                 cwd=self._cwd,
                 start_new_session=True,
             )
-        return nursery, ours
+        return forkserver, ours

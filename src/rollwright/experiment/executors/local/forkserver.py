@@ -18,7 +18,7 @@ from rollwright.experiment.executors.local.channel import Channel
 _WARM = ("rollwright.experiment.run.perform", "scipy.special")
 
 
-def next_keeper(requests: socket.socket) -> Channel | None:
+def next_supervisor(requests: socket.socket) -> Channel | None:
     """Fork once for each channel that arrives. Returns it in the child, and None here after the last."""
     while True:
         try:
@@ -45,7 +45,7 @@ def main() -> None:
     for lock in locks:
         os.set_inheritable(lock, False)
 
-    from rollwright.experiment.executors.local.supervisor import keep
+    from rollwright.experiment.executors.local.supervisor import supervise
     from rollwright.experiment.file.spec import RunConfig
 
     RunConfig.model_rebuild()
@@ -54,8 +54,8 @@ def main() -> None:
             with contextlib.suppress(ImportError):  # the run will report it
                 importlib.import_module(module)
     gc.freeze()  # children neither copy these pages nor walk them at exit
-    if command := next_keeper(socket.socket(fileno=requests)):
-        keep(command)
+    if command := next_supervisor(socket.socket(fileno=requests)):
+        supervise(command)
     os._exit(0)
 
 

@@ -16,7 +16,7 @@ Cause = Literal["interrupt", "timeout", "startup"]
 
 
 @dataclass
-class Limits:
+class Timeouts:
     spec: RunSpec
     started_at: float
     robot: bool

@@ -17,11 +17,11 @@ from typing import Any
 from rollwright import __version__
 from rollwright.cli.printing import say
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.experiment.executors.interface import Ended, News, Notice, Order, Update
+from rollwright.experiment.executors.interface import Ended, Event, Notice, RunRequest, Update
 from rollwright.experiment.executors.ray.file_sync import Change, apply_changes, list_files, pack
 from rollwright.experiment.executors.ray.node import Letter, Mailbox, perform_on_node
 from rollwright.experiment.executors.ray.sources import pack_sources
-from rollwright.experiment.executors.result import Account, Ending, news_from_json, settle_lost
+from rollwright.experiment.executors.result import Ending, PendingResult, event_from_json, settle_lost
 from rollwright.experiment.file.plan import Plan
 from rollwright.imports import require
 
@@ -30,7 +30,7 @@ MAX_MOVES = 5  # a run that takes down every node it lands on must end somewhere
 
 @dataclass
 class _Task:
-    order: Order
+    request: RunRequest
     ref: Any
     moves: int
     begun: bool = False
@@ -40,7 +40,7 @@ class _Task:
     @property
     def may_drive_hardware(self) -> bool:
         if self.on_hardware is None:
-            return self.begun and self.order.job.spec.env.remote is not None
+            return self.begun and self.request.config.spec.env.remote is not None
         return self.on_hardware
 
 
@@ -63,16 +63,16 @@ class RayExecutor:
         self._tasks: dict[int, _Task] = {}
         self._numbers = itertools.count()
         self._stop: str | None = None
-        self._warn_of_requests_too_large(plan)
+        self._warn_of_needs_too_large(plan)
 
-    def start(self, order: Order, moves: int = 0) -> None:
-        number, request = next(self._numbers), order.job.spec.resources
-        ref = self._function.options(name=order.key, num_cpus=request.cpus, num_gpus=request.gpus).remote(
-            number, __version__, order.to_json(), self._sources, _own_files(order), self._mailbox
+    def start(self, request: RunRequest, moves: int = 0) -> None:
+        number, needs = next(self._numbers), request.config.spec.resources
+        ref = self._function.options(name=request.key, num_cpus=needs.cpus, num_gpus=needs.gpus).remote(
+            number, __version__, request.to_json(), self._sources, _own_files(request), self._mailbox
         )
-        self._tasks[number] = _Task(order, ref, moves)
+        self._tasks[number] = _Task(request, ref, moves)
 
-    def poll(self, timeout_s: float) -> list[News]:
+    def poll(self, timeout_s: float) -> list[Event]:
         refs = [task.ref for task in self._tasks.values()]
         if not refs:
             time.sleep(timeout_s)
@@ -85,13 +85,13 @@ class RayExecutor:
             raise RollwrightError(
                 f"lost the Ray cluster ({_gist(error)}); the same command with --resume continues"
             ) from error
-        news = [item for letter in letters for item in self._read(letter)]
+        events = [event for letter in letters for event in self._read(letter)]
         for number in [number for number, task in self._tasks.items() if task.ref in over]:
-            news.append(self._after_loss(self._tasks.pop(number)))
+            events.append(self._after_loss(self._tasks.pop(number)))
         for task in self._tasks.values():
             if self._stop and not task.begun:  # the mailbox knows of the stop, so it will never begin
                 self._ray.cancel(task.ref)
-        return news
+        return events
 
     def stop(self, hurry: bool) -> None:
         self._stop = "hurry" if hurry else "save"
@@ -99,21 +99,21 @@ class RayExecutor:
     def close(self) -> None:
         self._ray.shutdown()  # the cluster ends a job's tasks, and each run ends with its task
 
-    def _read(self, letter: Letter) -> list[News]:
+    def _read(self, letter: Letter) -> list[Event]:
         number, messages, changes = letter
         if (task := self._tasks.get(number)) is None:
             return []  # from a node that was given up
         task.begun = True
-        apply_changes(task.order.path, changes)
-        news = [news_from_json(message) for message in messages]
-        for item in news:
-            if isinstance(item, Ended):
+        apply_changes(task.request.path, changes)
+        events = [event_from_json(message) for message in messages]
+        for event in events:
+            if isinstance(event, Ended):
                 del self._tasks[number]
-            elif isinstance(item, Update) and item.on_hardware is not None:
-                task.on_hardware = item.on_hardware
-        return news
+            elif isinstance(event, Update) and event.on_hardware is not None:
+                task.on_hardware = event.on_hardware
+        return events
 
-    def _after_loss(self, task: _Task) -> News:
+    def _after_loss(self, task: _Task) -> Event:
         """The task is over, and its run has not reported an end."""
         errors = self._ray.exceptions
         losses = (
@@ -138,12 +138,12 @@ class RayExecutor:
             ending = Ending("failed", f"its node was lost {task.moves + 1} times ({cause})")
         else:
             moving = f"its node was lost, so it continues elsewhere ({cause})"
-            Account(task.order).note(moving)
-            self.start(dataclasses.replace(task.order, resume=True), task.moves + 1)
-            return Notice(task.order.key, moving)
-        return settle_lost(task.order, ending, on_hardware=bool(task.on_hardware))
+            PendingResult(task.request).note(moving)
+            self.start(dataclasses.replace(task.request, resume=True), task.moves + 1)
+            return Notice(task.request.key, moving)
+        return settle_lost(task.request, ending, on_hardware=bool(task.on_hardware))
 
-    def _warn_of_requests_too_large(self, plan: Plan) -> None:
+    def _warn_of_needs_too_large(self, plan: Plan) -> None:
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         for cpus, gpus in {(run.spec.resources.cpus, run.spec.resources.gpus) for run in plan.runs.values()}:
             if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
@@ -162,12 +162,12 @@ def _knock(address: str) -> None:
             raise UsageError(f"--ray {address}: cannot reach the cluster: {error}") from error
 
 
-def _own_files(order: Order) -> list[Change]:
+def _own_files(request: RunRequest) -> list[Change]:
     """What the run's folder holds so far, but for its videos, and the checkpoint of another run."""
-    kept = [name for name in list_files(order.path) if not name.startswith("videos/")]
-    files = [(f"run/{name}", 0, content) for name, _, content in pack(order.path, kept)]
-    if order.job.checkpoint:
-        folder = Path(order.job.checkpoint)
+    kept = [name for name in list_files(request.path) if not name.startswith("videos/")]
+    files = [(f"run/{name}", 0, content) for name, _, content in pack(request.path, kept)]
+    if request.config.checkpoint:
+        folder = Path(request.config.checkpoint)
         files += [(f"checkpoint/{name}", 0, content) for name, _, content in pack(folder, list_files(folder))]
     return files
 
