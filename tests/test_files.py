@@ -1,8 +1,7 @@
-import os
-
 import pytest
 
 from rollwright.files import WriteError, write_json, write_whole
+from tests.full_disk import room_for
 
 
 def test_a_link_is_written_through_and_stays_a_link(tmp_path):
@@ -12,13 +11,9 @@ def test_a_link_is_written_through_and_stays_a_link(tmp_path):
     assert (tmp_path / "real").read_text() == "new"
 
 
-def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
+def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
     write_whole(tmp_path / "file", "old")
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(WriteError, match="file: No space left"):
+    with pytest.raises(WriteError, match="file: File too large"), room_for(2):
         write_whole(tmp_path / "file", "new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
 

@@ -1,11 +1,12 @@
-"""Files that appear whole or not at all, and the version of our stored formats."""
+"""Files that appear whole or not at all, locks on files, and the version of our stored formats."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,19 @@ class WriteError(RollwrightError):
         super().__init__(f"cannot write {path}: {cause.strerror or cause}")
 
 
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError into a WriteError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(path, error) from error
+
+
 def write_whole(path: Path, content: bytes | str) -> None:
     """Replace `path` in one step, so that a kill or a full disk leaves the old file as it was."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    try:
+    with writing(path):
         if path.exists() and not path.is_file():  # /dev/stdout or a pipe: renaming would destroy it
             path.write_bytes(data)
             return
@@ -40,13 +50,31 @@ def write_whole(path: Path, content: bytes | str) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise WriteError(path, error) from error
 
 
 def write_json(path: Path, value: Any) -> None:
     """Write strict JSON. A NaN is a ValueError: the caller decides what stands for it."""
     write_whole(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Take a `flock` without waiting. The kernel drops it when its last holder dies."""
+    import fcntl  # POSIX only, unlike the rest
+
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def is_locked(path: Path) -> bool:
+    """Whether someone holds the file for themselves."""
+    try:
+        with path.open("rb") as file:
+            return not try_lock(file.fileno(), shared=True)
+    except OSError:  # it was never locked, or can't be here
+        return False
 
 
 def check_format_version(stored: Mapping[str, Any], source: Path) -> None:

@@ -45,6 +45,11 @@ def spawn_daemon():
     subprocess.run([sys.executable, "-S", "-c", code], start_new_session=True, check=True)
 
 
+def kill_supervisor():
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(1000)
+
+
 def chatter():
     print("from Python")
     ctypes.CDLL(None).printf(b"from C\n")
@@ -58,7 +63,7 @@ TROUBLES = {
     "exit": lambda: sys.exit(0),
     "vanish": lambda: os._exit(0),
     "oom": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "kill_supervisor": lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(1000)),
+    "kill_supervisor": kill_supervisor,
     "daemon": spawn_daemon,
     "chatter": chatter,
     "draft": lambda: Path("results/night/runs/close_crashes/seed-0/.timings.json.1-2.tmp").touch(),
@@ -152,5 +157,7 @@ class Joint:
 
 def reach(observation, crash=False):
     if observation["angle"][0] > 0.2:
-        segfault() if crash else mark("far")
+        if crash:
+            segfault()
+        mark("far")
     return np.array([0.9], np.float32)

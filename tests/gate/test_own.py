@@ -6,6 +6,7 @@ import pytest
 
 from rollwright.cli.summary import print_summary
 from rollwright.config.document import ConfigError, parse_document
+from rollwright.experiment.outcome import Outcome
 from rollwright.gate.own import gate_experiment
 from rollwright.gate.spec import GateSpec
 from rollwright.results.experiment import read_experiment, write_plan
@@ -127,7 +128,7 @@ def test_a_return_that_a_failed_score_took_away_says_so(tmp_path, capsys):
     metrics = {"reward": None, "scores_failed": 2}
     experiment(tmp_path, {"lower_thresholds": {"reward": 0}}, episodes=3, metrics=metrics)
     assert "2 of the scores failed" in reasons(tmp_path)[0]
-    print_summary(read_experiment(tmp_path).runs, {"ppo:seed-1": []})
+    print_summary(Outcome("night", tmp_path, read_experiment(tmp_path).runs))
     assert "ppo:seed-1: 2 of the scores failed" in capsys.readouterr().out
 
 

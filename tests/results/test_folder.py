@@ -1,15 +1,14 @@
 import json
-import os
 
 import pytest
 
 from rollwright.errors import UsageError
 from rollwright.files import WriteError
-from rollwright.results import locks
 from rollwright.results.experiment import read_experiment, write_plan
 from rollwright.results.folder import RunFolder
 from rollwright.results.merge import merge_timings
 from rollwright.timing.summary import TimerStats
+from tests.full_disk import room_for
 
 
 def finish(path, name, seed, status="completed", seconds=(0.001,), **more):
@@ -37,17 +36,10 @@ def test_a_damaged_line_before_the_last_is_named(tmp_path, line):
         RunFolder(tmp_path).read_episodes()
 
 
-def test_an_append_that_fills_the_disk_leaves_the_file_as_it_was(tmp_path, monkeypatch):
-    folder, write = RunFolder(tmp_path), os.write
+def test_an_append_that_fills_the_disk_leaves_the_file_as_it_was(tmp_path):
+    folder = RunFolder(tmp_path)
     folder.append_episode({"index": 0})
-
-    def write_three_bytes(descriptor, data):
-        if folder.episodes.read_bytes().endswith(b"\n"):
-            return write(descriptor, data[:3])
-        raise OSError(28, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(WriteError, match="No space left"):
-        patch.setattr(os, "write", write_three_bytes)
+    with pytest.raises(WriteError, match="File too large"), room_for(folder.episodes.stat().st_size + 3):
         folder.append_episode({"index": 1})
     assert folder.episodes.read_text() == '{"index": 0}\n'
 
@@ -79,16 +71,3 @@ def test_merged_percentiles_are_those_of_all_completed_runs_samples(tmp_path):
     assert [(run["name"], run["seed"]) for run in merged["runs"]] == [("fast", 2), ("fast", 10)]
     assert merged["totals"]["step"]["count"] == 1000
     assert merged["totals"]["step"]["p99_ms"] == pytest.approx(1.0, rel=0.02)
-
-
-def test_commands_with_only_share_a_folder_and_keep_a_whole_command_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "PATIENCE_S", 0)
-    with locks.claim(tmp_path, shared=True):
-        with locks.claim(tmp_path, shared=True):
-            pass
-        with pytest.raises(locks.BusyError), locks.claim(tmp_path):
-            pass
-    with locks.claim(tmp_path):
-        assert locks.is_claimed(tmp_path)
-    assert not locks.is_claimed(tmp_path)
-    assert list(tmp_path.iterdir()) == []

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rollwright.cli.printing import say
+from rollwright.errors import UsageError
 from rollwright.text import printable
 
 Overrides = Annotated[
@@ -33,9 +37,20 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Validate a file and the env, policy or driver that it names. Moves nothing."""
-    from rollwright.experiment.check import check_file
+    from rollwright.cli.progress import PlainProgress
+    from rollwright.config.document import read_document
+    from rollwright.experiment.check import check_experiment
+    from rollwright.experiment.file.plan import read_experiment_file
+    from rollwright.robot.server.check import check_robot_file, is_robot_file
 
-    raise typer.Exit(check_file(file, overrides or ()))
+    if is_robot_file(read_document(file)):
+        if overrides:
+            raise UsageError(f"{file} is a robot file, which takes no overrides")
+        say("\n".join(check_robot_file(file)), sys.stdout)
+    elif errors := check_experiment(read_experiment_file(file, overrides or ()), PlainProgress()):
+        raise typer.Exit(2 if any(isinstance(error, UsageError) for error in errors) else 1)
+    else:
+        say(f"{file} is valid", sys.stdout)
 
 
 def run(
@@ -63,20 +78,34 @@ def run(
     ] = False,
 ) -> None:
     """Train, evaluate, time and gate the runs of an experiment file."""
+    from rollwright.cli.progress import LiveProgress, PlainProgress
+    from rollwright.cli.summary import print_files
     from rollwright.experiment.file.plan import read_experiment_file
     from rollwright.experiment.runner import Options, run_experiment
 
     options = Options(out, resume, jobs, only or (), ray, trace, in_process)
-    raise typer.Exit(run_experiment(read_experiment_file(file, overrides or ()), options))
+    plan = read_experiment_file(file, overrides or ())
+    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_process
+    with LiveProgress() if live else PlainProgress() as progress:
+        outcome = run_experiment(plan, options, progress, progress.stop)
+        print_files(outcome)
+    if outcome.interrupted:
+        say("interrupted; the same command with --resume continues", sys.stderr)
+        raise typer.Exit(130)
+    raise typer.Exit(2 if outcome.mistakes else 0 if outcome.passed else 1)
 
 
 def collect(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's output folder.")],
 ) -> None:
     """Rebuild an experiment's merged files from its run folders. A missing run fails."""
+    from rollwright.cli.progress import PlainProgress
+    from rollwright.cli.summary import print_files
     from rollwright.experiment.collect import collect
 
-    raise typer.Exit(0 if collect(folder) else 1)
+    outcome = collect(folder, PlainProgress())
+    print_files(outcome)
+    raise typer.Exit(0 if outcome.passed else 1)
 
 
 COMMANDS = [init, check, run, collect]

@@ -7,13 +7,19 @@ import math
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rollwright.cli.printing import format_number, format_time, say
-from rollwright.experiment.executors.interface import Update
+from rollwright.cli.signals import stopping_on_signals
+from rollwright.cli.summary import print_summary
+from rollwright.experiment.executors.interface import Stop, Update
+from rollwright.experiment.listener import Listener
+from rollwright.experiment.outcome import Outcome
 from rollwright.text import printable
+from rollwright.timing.summary import TimerStats
+from rollwright.timing.tree import format_tree
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -54,16 +60,27 @@ class Row:
         return count, rate, reward, left
 
 
-class PlainProgress:
-    def __init__(self, keys: Iterable[str]) -> None:
-        self.rows = {key: Row(key) for key in keys}
+class PlainProgress(Listener, contextlib.AbstractContextManager):
+    """From the first run until it exits, signals ask `stop`, so that none cuts the merge short."""
 
-    def start(self, key: str) -> None:
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        self.stop = Stop()
+        self._held = contextlib.ExitStack()
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def on_begin(self, keys: Sequence[str]) -> None:
+        self.rows = {key: Row(key) for key in keys}
+        self._held.enter_context(stopping_on_signals(self.stop))  # no earlier: Ray sets a handler of its own
+
+    def on_start(self, key: str) -> None:
         self.rows[key].state, self.rows[key].running = "starting", True
         self.rows[key].said_at = time.monotonic()
-        self.tell(f"{key} started")
+        self.on_message(f"{key} started")
 
-    def update(self, update: Update) -> None:
+    def on_update(self, update: Update) -> None:
         row, now = self.rows[update.key], time.monotonic()
         row.add(update, now)
         if now >= row.said_at + LINE_S:
@@ -71,34 +88,39 @@ class PlainProgress:
             count, *figures = row.figures()
             forms = (", {} steps/s", ", reward {}", ", {} left")
             rest = "".join(form.format(value) for form, value in zip(forms, figures, strict=True) if value)
-            self.tell(f"{row.key} {row.state} {count}".rstrip() + rest)
+            self.on_message(f"{row.key} {row.state} {count}".rstrip() + rest)
 
-    def end(self, key: str, status: str, error: str | None) -> None:
-        row = self.rows[key]
-        row.state, row.running = status, False
-        row.recent.clear()
-        self.tell(f"{key} {status}" + (f": {error}" if error and error != status else ""))
+    def on_stopping(self, hurry: bool, parking: bool) -> None:
+        how = " now" if hurry else ": the runs are saving what they have (Ctrl+C again to end them now)"
+        robot = "; a run that drives a robot gets the time to park it" if parking else ""
+        self.on_message(f"stopping{how}{robot}")
 
-    def tell(self, text: str) -> None:
+    def on_end(self, key: str, status: str, cause: str | None, timers: Mapping[str, TimerStats]) -> None:
+        self.rows[key] = Row(key, status)
+        self.on_message(f"{key} {status}" + (f": {cause}" if cause and cause != status else ""))
+        if timers:
+            self.print(f"{key}\n{format_tree(timers)}\n")
+
+    def on_verdict(self, outcome: Outcome) -> None:
+        print_summary(outcome)
+
+    def on_checked(self, line: str) -> None:
+        self.print(line)
+
+    def on_message(self, text: str) -> None:
         say(text, sys.stderr)
 
     def print(self, text: str) -> None:
         """Results go to standard output."""
         say(text, sys.stdout)
 
-    def redraw(self) -> None:
-        return
-
-    def close(self) -> None:
-        return
-
 
 class LiveProgress(PlainProgress):
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self) -> None:
         from rich.console import Console
         from rich.live import Live
 
-        super().__init__(keys)
+        super().__init__()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(
             console=self._console,
@@ -107,33 +129,41 @@ class LiveProgress(PlainProgress):
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._live.start()
-        self._console.show_cursor(True)  # or a kill would leave the terminal without one
         self._drawn_at = -math.inf
 
-    def start(self, key: str) -> None:
+    def on_begin(self, keys: Sequence[str]) -> None:
+        super().on_begin(keys)
+        self._held.callback(self._erase)
+        self._live.start()
+        self._console.show_cursor(True)  # or a kill would leave the terminal without one
+
+    def on_start(self, key: str) -> None:
         self.rows[key].state, self.rows[key].running = "starting", True
 
-    def update(self, update: Update) -> None:
+    def on_update(self, update: Update) -> None:
         self.rows[update.key].add(update, time.monotonic())
 
-    def tell(self, text: str) -> None:
+    def on_message(self, text: str) -> None:
         with contextlib.suppress(OSError):
             self._console.print(printable(text, keep="\n"), soft_wrap=True)
 
     def print(self, text: str) -> None:
         if sys.stdout.isatty():
-            self.tell(text)
+            self.on_message(text)
         else:
             super().print(text)
 
-    def redraw(self) -> None:
+    def on_poll(self) -> None:
         if (now := time.monotonic()) >= self._drawn_at + REDRAW_S:
             self._drawn_at = now
             with contextlib.suppress(OSError):
                 self._live.update(self._table(), refresh=True)
 
-    def close(self) -> None:
+    def on_verdict(self, outcome: Outcome) -> None:
+        self._erase()
+        super().on_verdict(outcome)
+
+    def _erase(self) -> None:
         with contextlib.suppress(OSError):
             self._live.stop()
 

@@ -1,4 +1,4 @@
-"""Ctrl+C, SIGTERM and a closed terminal, as requests that the command acts on between two polls."""
+"""Ctrl+C, SIGTERM and a closed terminal, as requests to stop an experiment."""
 
 from __future__ import annotations
 
@@ -7,35 +7,26 @@ import math
 import signal
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from rollwright.experiment.executors.interface import Stop
 
 _ECHO_S = 0.5  # wrappers such as `timeout` and `make` deliver one signal twice
 
 
-@dataclass
-class Interrupts:
-    level: int = 0
-    """0: go on. 1: save and stop. 2: stop now."""
-    _first_at: float = math.inf
-
-    def handle(self, number: int, frame: object) -> None:
-        now = time.monotonic()
-        self._first_at = min(self._first_at, now)
-        again = number == signal.SIGINT and now > self._first_at + _ECHO_S
-        self.level = 2 if again else max(self.level, 1)
-
-
-def stop_signals() -> list[int]:
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))]
-
-
 @contextlib.contextmanager
-def catching_interrupts() -> Iterator[Interrupts]:
-    interrupts = Interrupts()
-    before = {number: signal.signal(number, interrupts.handle) for number in stop_signals()}
+def stopping_on_signals(stop: Stop) -> Iterator[None]:
+    first_at = math.inf
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal first_at
+        first_at = min(first_at, now := time.monotonic())
+        stop.ask(hurry=number == signal.SIGINT and now > first_at + _ECHO_S)
+
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))]
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield interrupts
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

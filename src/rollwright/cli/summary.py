@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rollwright.cli.printing import format_number, format_time, say, write
+from rollwright.experiment.outcome import Outcome
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 
 _HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s", "time", "gate")
 
 
-def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str]]) -> None:
-    """`reasons` holds, by key, why it failed the gate: nothing where it passed."""
+def print_summary(outcome: Outcome) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    rows = [_cells(run, not reasons[run.key]) for run in runs]
+    runs, failures = outcome.runs, outcome.failures
+    rows = [_cells(run, run.key not in failures) for run in runs]
     used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
     table = Table(box=None, pad_edge=False)
     for n in used:
@@ -32,8 +33,22 @@ def print_summary(runs: Sequence[RunResults], reasons: Mapping[str, Sequence[str
         console.print(table)
     write(captured.get(), sys.stdout)
     for run in runs:
-        for line in _explanations(run, reasons[run.key]):
+        for line in _explanations(run, failures.get(run.key, ())):
             say(f"{run.key}: {line}", sys.stdout)
+    verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
+    if outcome.passed:
+        verdict = f"passed: {len(runs)} of {len(runs)}"
+    if outcome.left_out:
+        verdict += f" (--only leaves out {outcome.left_out:,} more)"
+    say(f"\n{outcome.name} {verdict}", sys.stdout)
+
+
+def print_files(outcome: Outcome) -> None:
+    path = outcome.path
+    if outcome.merged:
+        say(f"files in {path}: {', '.join(outcome.merged)}, runs/", sys.stdout)
+    elif outcome.runs:
+        say(f"files in {path / 'runs'}; to merge the runs so far: rollwright collect {path}", sys.stdout)
 
 
 def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-import sys
 from collections.abc import Set
+from dataclasses import replace
 from pathlib import Path
 
-from rollwright.cli.printing import say
-from rollwright.cli.summary import print_summary
+from rollwright.experiment.listener import Listener
+from rollwright.experiment.outcome import Outcome
 from rollwright.gate.own import gate_experiment, judge_run
 from rollwright.results.experiment import PLAN_FILE, ExperimentResults, is_experiment, read_experiment
 from rollwright.results.locks import taking_turns
@@ -16,19 +16,19 @@ from rollwright.results.merge import merge_timings
 from rollwright.results.records import remove_drafts
 
 
-def collect(path: Path) -> bool:
-    """Rebuild the merged files from the run folders. Return whether every planned run passed."""
+def collect(path: Path, listener: Listener) -> Outcome:
+    """Rebuild the merged files from the run folders."""
     if is_experiment(path) and not (path / PLAN_FILE).exists():
-        _plan_again(path)
+        _plan_again(path, listener)
     planned = {run.folder.path for run in read_experiment(path).runs}
     if strays := sorted(set(path.glob("runs/*/seed-*")) - planned):
         more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
-        say(f"note: left out, as the experiment plans no such run: {strays[0]}{more}", sys.stderr)
-    return conclude(path, None)
+        listener.on_message(f"note: left out, as the experiment plans no such run: {strays[0]}{more}")
+    return conclude(path, listener, None)
 
 
-def conclude(path: Path, only: Set[str] | None) -> bool:
-    """Merge, print the table, and return whether the runs passed: all that were planned, or just `only`."""
+def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
+    """Judge all the runs that were planned, or just those with the keys `only`, and merge."""
     with taking_turns(path):
         experiment = read_experiment(path)
         remove_drafts(path.iterdir())
@@ -36,20 +36,11 @@ def conclude(path: Path, only: Set[str] | None) -> bool:
         # If each of a thousand --only commands merged them all, the merging would outlast the work.
         merging = only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs)
         verdicts = gate_experiment(path).jobs if merging else [judge_run(run) for run in runs]
-        reasons = {job.name: [] if job.passed else list(job.reasons) or ["failed"] for job in verdicts}
-        print_summary(runs, reasons)
-        failed = sum(bool(reasons[run.key]) for run in runs)
-        verdict = f"FAILED: {failed} of {len(runs)} did not pass"
-        if not failed:
-            verdict = f"passed: {len(runs)} of {len(runs)}"
-        if others := len(experiment.runs) - len(runs):
-            verdict += f" (--only leaves out {others:,} more)"
-        say(f"\n{experiment.name} {verdict}", sys.stdout)
-        if merging:
-            say(f"files in {path}: {', '.join(_merge(experiment))}", sys.stdout)
-        else:
-            say(f"files in {path / 'runs'}; to merge the runs so far: rollwright collect {path}", sys.stdout)
-    return not failed
+        of = {verdict.name: verdict for verdict in verdicts}
+        failures = {run.key: of[run.key].reasons or ["failed"] for run in runs if not of[run.key].passed}
+        outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs))
+        listener.on_verdict(outcome)
+        return replace(outcome, merged=_merge(experiment)) if merging else outcome
 
 
 def withdraw_verdict(path: Path) -> None:
@@ -79,14 +70,14 @@ def _merge(experiment: ExperimentResults) -> list[str]:
         from rollwright.report.page import write_report
 
         files.append(write_report(experiment.path, experiment.path / "report.html").name)
-    return [*files, "runs/"]
+    return files
 
 
-def _plan_again(path: Path) -> None:
+def _plan_again(path: Path, listener: Listener) -> None:
     from rollwright.experiment.file.plan import read_experiment_file
     from rollwright.experiment.output.folder import COPY_FILE, record_plan
 
     if (path / COPY_FILE).is_file():
         record_plan(path, read_experiment_file(path / COPY_FILE))
     else:
-        say(f"note: without {PLAN_FILE} or {COPY_FILE}, a run that is missing goes unnoticed", sys.stderr)
+        listener.on_message(f"note: without {PLAN_FILE} or {COPY_FILE}, a run that is missing goes unnoticed")

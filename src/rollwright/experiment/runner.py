@@ -1,21 +1,19 @@
-"""`rollwright run`, from a plan to an exit code."""
+"""Running an experiment, from its plan to its outcome. It prints nothing, and works in any thread."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rollwright.cli.printing import say
-from rollwright.cli.progress import LiveProgress, PlainProgress
-from rollwright.cli.signals import catching_interrupts
 from rollwright.errors import UsageError
 from rollwright.experiment.collect import conclude, load_ahead, withdraw_verdict
-from rollwright.experiment.executors.interface import Executor, Update
+from rollwright.experiment.executors.interface import Executor, Stop
 from rollwright.experiment.file.plan import Plan
+from rollwright.experiment.listener import Listener
+from rollwright.experiment.outcome import Outcome
 from rollwright.experiment.output.folder import discard_output, take_output
 from rollwright.experiment.output.inputs import check_stored_work
 from rollwright.experiment.output.provenance import usable_cores
@@ -39,67 +37,57 @@ class Options:
             raise UsageError("--in-process runs one at a time, here: leave out --jobs and --ray")
 
 
-def run_experiment(plan: Plan, options: Options) -> int:
-    """Return 0 passed, 1 a gate or a run failed, 2 a run found a mistake in the file, 130 interrupted."""
+def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop) -> Outcome:
+    """Perform the runs that the folder lacks, then gate and merge. After a `stop` it still merges."""
     path = Path(os.path.expanduser(options.out or Path("results", plan.name)))
     run_ids = plan.select(options.only)
+    only = run_ids if options.only else None
     for note in plan.notes:
-        say(f"note: {note}", sys.stderr)
-    with contextlib.ExitStack() as stack:
-        output = stack.enter_context(
-            take_output(path, plan, run_ids if options.only else None, options.resume)
-        )
-        check_stored_work(plan, output, run_ids)
+        listener.on_message(f"note: {note}")
+    with take_output(path, plan, only, options.resume) as output:
+        check_stored_work(plan, output, run_ids, listener.on_message)
         todo = [run_id for run_id in run_ids if run_id not in output.completed]
         if len(todo) < len(run_ids):
-            say(f"{len(run_ids) - len(todo)} of {len(run_ids)} runs are already completed", sys.stderr)
+            listener.on_message(f"{len(run_ids) - len(todo)} of {len(run_ids)} runs are already completed")
         jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
-        dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace)
-        if todo:
-            withdraw_verdict(path)
-        interrupted = _perform(dispatch, options, stack) if todo else False
-        faults = [ended for ended in dispatch.ended.values() if ended.fault]
-        if faults and output.is_new and not (options.only or interrupted) and _all_refused(dispatch):
-            discard_output(path)  # or the corrected file would be turned away from it
-        else:
-            passed = conclude(path, {str(run_id) for run_id in run_ids} if options.only else None)
-            if interrupted:
-                say("interrupted; the same command with --resume continues", sys.stderr)
-            return 130 if interrupted else 2 if faults else 0 if passed else 1
+        dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace, listener)
+        interrupted = _perform(dispatch, options, stop) if todo else False
+        if only or interrupted or not (output.is_new and dispatch.mistakes and _all_refused(dispatch)):
+            outcome = conclude(path, listener, set(map(str, only)) if only else None)
+            return replace(outcome, mistakes=dispatch.mistakes, interrupted=interrupted)
+        discard_output(path)  # or the corrected file would be turned away from it
     with contextlib.suppress(OSError):
         path.rmdir()
-    return 2
+    return Outcome(plan.name, path, mistakes=dispatch.mistakes)
 
 
-def _perform(dispatch: Dispatch, options: Options, stack: contextlib.ExitStack) -> bool:
-    """Return whether it was interrupted. Signals stay caught until `stack` ends, so the merge is made."""
-    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not options.in_process
+def _perform(dispatch: Dispatch, options: Options, stop: Stop) -> bool:
+    """Return whether it was interrupted."""
+    withdraw_verdict(dispatch.output.path)
     try:
-        executor = _executor(dispatch, options, lambda update: progress.update(update))
+        executor = _executor(dispatch, options, stop)
     except BaseException:
         if dispatch.output.is_new and not options.only:
             discard_output(dispatch.output.path)
         raise
     with contextlib.closing(executor):
-        interrupts = stack.enter_context(catching_interrupts())
+        dispatch.listener.on_begin([str(run_id) for run_id in dispatch.run_ids])
         if usable_cores() > 1 and not (options.only or options.in_process):
-            load_ahead()  # while the runs' parent process starts
-        progress = (LiveProgress if live else PlainProgress)(map(str, dispatch.run_ids))
-        with contextlib.closing(progress):
-            dispatch.run(executor, progress, interrupts)
+            load_ahead()  # while the forkserver starts
+        dispatch.run(executor, stop)
     stopped = any(ended.result["status"] == "interrupted" for ended in dispatch.ended.values())
-    return interrupts.level > 0 or (stopped and options.in_process)
+    return stop.level > 0 or (stopped and options.in_process)
 
 
-def _executor(dispatch: Dispatch, options: Options, show: Callable[[Update], None]) -> Executor:
+def _executor(dispatch: Dispatch, options: Options, stop: Stop) -> Executor:
     if options.in_process:
         from rollwright.experiment.executors.in_process import InProcessExecutor
 
-        return InProcessExecutor(show)
+        return InProcessExecutor(stop, dispatch.listener.on_update, dispatch.listener.on_message)
     if options.ray:
         from rollwright.experiment.executors.ray.executor import RayExecutor
 
-        return RayExecutor(options.ray, dispatch.plan)
+        return RayExecutor(options.ray, dispatch.plan, dispatch.listener.on_message)
     from rollwright.experiment.executors.local.executor import LocalExecutor
 
     return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), dispatch.output.locks)

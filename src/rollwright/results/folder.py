@@ -32,6 +32,14 @@ class RunFolder:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
+        self.checkpoint = self.path / "checkpoint"
+        self.videos = self.path / "videos"
+        self.log = self.path / "log.txt"
+        self.episodes = self.path / "episodes.jsonl"
+        self.timings = self.path / "timings.json"
+        self.bookmark = self.path / "resume.json"  # only while an evaluation is unfinished
+        self.inputs = self.path / "inputs.json"  # only where the run names files of the user's
+        self.result = self.path / "result.json"
         self._episodes_repaired = False
 
     def __repr__(self) -> str:
@@ -41,52 +49,20 @@ class RunFolder:
     def of(cls, experiment: Path, name: str, seed: int) -> RunFolder:
         return cls(experiment / "runs" / name / f"seed-{seed}")
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint"
-
-    @property
-    def videos(self) -> Path:
-        return self.path / "videos"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    @property
-    def episodes(self) -> Path:
-        return self.path / "episodes.jsonl"
-
-    @property
-    def timings(self) -> Path:
-        return self.path / "timings.json"
-
-    @property
-    def bookmark(self) -> Path:
-        """Exists only while an evaluation is unfinished."""
-        return self.path / "resume.json"
-
-    @property
-    def inputs(self) -> Path:
-        """Exists where the run names files of the user's."""
-        return self.path / "inputs.json"
-
-    @property
-    def result(self) -> Path:
-        return self.path / "result.json"
-
     def append_episode(self, record: Mapping[str, Any]) -> None:
         """Add one line. On a full disk the file is left as it was."""
         line = json.dumps(record, allow_nan=False).encode() + b"\n"
+        size = None
         try:
             if not self._episodes_repaired:
                 self._repair_episodes()
-            descriptor = os.open(self.episodes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            try:
-                _append_whole(descriptor, line)
-            finally:
-                os.close(descriptor)
+            with self.episodes.open("ab") as file:
+                size = file.tell()
+                file.write(line)
         except OSError as error:
+            if size is not None:
+                with contextlib.suppress(OSError):  # the next append repairs what this can't
+                    os.truncate(self.episodes, size)
             self._episodes_repaired = False
             raise WriteError(self.episodes, error) from error
 
@@ -140,14 +116,3 @@ def _whole_lines(data: bytes) -> bytes:
     except DamagedError:
         return data[:end]
     return data
-
-
-def _append_whole(descriptor: int, line: bytes) -> None:
-    written = 0
-    try:
-        while written < len(line):
-            written += os.write(descriptor, line[written:])
-    except OSError:
-        with contextlib.suppress(OSError):  # the next append repairs what this can't
-            os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
-        raise

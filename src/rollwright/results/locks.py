@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
-import fcntl
 import math
 import os
 import time
@@ -12,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.files import WriteError
+from rollwright.files import is_locked, try_lock, writing
 
 LOCK_FILES = (".lock", ".turn")
 PATIENCE_S = 3.0  # the processes of a command that was just killed need a moment to end
@@ -22,9 +20,11 @@ class BusyError(UsageError):
     """Another command holds the folder."""
 
 
-def claim(folder: Path, *, shared: bool = False) -> contextlib.AbstractContextManager[int]:
+def claim(
+    folder: Path, *, shared: bool = False, patience_s: float = PATIENCE_S
+) -> contextlib.AbstractContextManager[int]:
     """Hold `folder` against other commands. A child process that is given the descriptor holds it too."""
-    return _holding(folder / ".lock", shared, PATIENCE_S)
+    return _holding(folder / ".lock", shared, patience_s)
 
 
 def taking_turns(folder: Path) -> contextlib.AbstractContextManager[int]:
@@ -33,12 +33,7 @@ def taking_turns(folder: Path) -> contextlib.AbstractContextManager[int]:
 
 
 def is_claimed(folder: Path) -> bool:
-    path = folder / ".lock"
-    try:
-        with path.open("rb") as file:
-            return not _try_lock(file.fileno(), path, shared=True)
-    except FileNotFoundError:
-        return False
+    return is_locked(folder / ".lock")
 
 
 @contextlib.contextmanager
@@ -52,19 +47,22 @@ def _holding(path: Path, shared: bool, patience_s: float) -> Iterator[int]:
         yield descriptor
     finally:
         with contextlib.suppress(OSError):  # a lock file left behind holds nothing
-            if _try_lock(descriptor, path, shared=False) and _is_at(descriptor, path):
+            if try_lock(descriptor) and _is_at(descriptor, path):
                 path.unlink()
         os.close(descriptor)
 
 
 def _acquire(path: Path, shared: bool) -> int | None:
-    try:
+    with writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)  # NFS locks only what is open for writing
+    try:
+        if try_lock(descriptor, shared=shared) and _is_at(descriptor, path):
+            return descriptor
     except OSError as error:
-        raise WriteError(path.parent, error) from error
-    if _try_lock(descriptor, path, shared) and _is_at(descriptor, path):
-        return descriptor
+        raise UsageError(
+            f"cannot lock {path.parent}: {error.strerror}; choose an --out on a file system that has flock"
+        ) from error
     os.close(descriptor)
     return None
 
@@ -75,15 +73,3 @@ def _is_at(descriptor: int, path: Path) -> bool:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except OSError:
         return False
-
-
-def _try_lock(descriptor: int, path: Path, shared: bool) -> bool:
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EWOULDBLOCK, errno.EACCES):
-            return False
-        raise UsageError(
-            f"cannot lock {path.parent}: {error.strerror}; choose an --out on a file system that has flock"
-        ) from error
-    return True

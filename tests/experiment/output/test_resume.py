@@ -33,16 +33,16 @@ def attempt(here, keys, *, resume):
     return tally
 
 
-def test_an_interrupt_just_after_an_episode_is_stored_still_counts_it(tmp_path, monkeypatch):
-    def store_and_interrupt(folder, episode, store=RunFolder.append_episode):
-        store(folder, episode)
-        raise KeyboardInterrupt
+def test_an_interrupt_just_after_an_episode_is_stored_still_counts_it(tmp_path):
+    class InterruptedFolder(RunFolder):
+        def append_episode(self, record):
+            super().append_episode(record)
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(RunFolder, "append_episode", store_and_interrupt)
     here, tally = Workspace(tmp_path), Tally()
     config = RunConfig(experiment="night", name="a", seed=0, spec=WALK, source_dir=str(here.path))
     with pytest.raises(KeyboardInterrupt):
-        perform(config, RunFolder(here.folder("a")), tally, lambda progress: None, False)
+        perform(config, InterruptedFolder(here.folder("a")), tally, lambda progress: None, False)
     assert (tally.episodes, tally.steps) == (1, here.episodes("a")[0]["length"])
 
 

@@ -9,7 +9,7 @@ import sys
 
 import scipy.special  # noqa: F401
 
-import rollwright.cli
+import rollwright.cli.progress
 import rollwright.experiment.executors.in_process
 import rollwright.experiment.runner
 import rollwright.report.page

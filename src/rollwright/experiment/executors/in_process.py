@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Callable
 
 from rollwright import timing
-from rollwright.cli.signals import stop_signals
 from rollwright.experiment.executors.attempt import RunAttempt
-from rollwright.experiment.executors.interface import Event, RunRequest, Update
-from rollwright.experiment.executors.local.channel import Message
+from rollwright.experiment.executors.interface import Event, Message, RunRequest, Stop, Update
 from rollwright.experiment.executors.result import Ending, PendingResult
-from rollwright.files import WriteError
+from rollwright.files import writing
 from rollwright.timing.tree import format_tree
 
 
 class InProcessExecutor:
     """No time limits and no retries, and what a run prints goes to the terminal."""
 
-    def __init__(self, show: Callable[[Update], None]) -> None:
-        self._show = show
+    def __init__(self, stop: Stop, show: Callable[[Update], None], log: Callable[[str], None]) -> None:
+        self._stop, self._show, self._log = stop, show, log
         self._ended: list[Event] = []
 
     def start(self, request: RunRequest) -> None:
@@ -30,24 +27,11 @@ class InProcessExecutor:
             if isinstance(update := result.hear(message), Update):
                 self._show(update)
 
-        def interrupt(number: int, frame: object) -> None:
-            if callable(handler := before[number]):
-                handler(number, None)  # the command's own, which keeps further runs from starting
-            attempt.interrupt()
-
-        try:
+        with writing(request.path):
             request.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise WriteError(request.path, error) from error
-        attempt = RunAttempt(request, hear)
-        before = {number: signal.getsignal(number) for number in stop_signals()}
-        for number in before:
-            signal.signal(number, interrupt)
-        try:
-            attempt.run()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        attempt = RunAttempt(request, hear, self._log)
+        self._stop.interrupt = attempt.interrupt
+        attempt.run()
         ending = result.ending or Ending("failed")
         result.note(f"{ending.status} with --in-process, so its output went to the terminal")
         result.note(ending.error or f"its timers:\n{format_tree(timing.snapshot())}")

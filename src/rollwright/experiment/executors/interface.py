@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from rollwright.experiment.file.spec import RunConfig
 from rollwright.results.folder import RunFolder
+
+if TYPE_CHECKING:
+    from rollwright.experiment.file.spec import RunConfig
+
+Message = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class RunRequest:
     git: dict[str, Any] | None = None
     clearance: str | None = None
     """A file that must exist before hardware moves. It shows that a distant command knows of the hardware."""
+    check_only: bool = False
+    """Build the run and describe it, in place of performing it."""
 
     @property
     def key(self) -> str:
@@ -30,11 +37,13 @@ class RunRequest:
     def folder(self) -> RunFolder:
         return RunFolder(self.path)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Message:
         return {**vars(self), "config": self.config.model_dump(mode="json"), "path": str(self.path)}
 
     @classmethod
-    def from_json(cls, sent: dict[str, Any]) -> RunRequest:
+    def from_json(cls, sent: Message) -> RunRequest:
+        from rollwright.experiment.file.spec import RunConfig  # loads Gymnasium, which `collect` can spare
+
         return cls(**{**sent, "config": RunConfig.model_validate(sent["config"]), "path": Path(sent["path"])})
 
 
@@ -67,9 +76,26 @@ class Ended:
     """The content of result.json, even if the disk had no room for it."""
     fault: list[str | int] | None = None
     """Where the cause is a mistake in the experiment file, its keys within the run."""
+    findings: Sequence[str] = ()
+    """The description that `check_only` asks for."""
 
 
 Event = Update | Notice | Ended
+
+
+@dataclass
+class Stop:
+    """How a signal handler or another thread asks an experiment to end."""
+
+    level: int = 0
+    """0: go on. 1: save and stop. 2: stop now."""
+    interrupt: Callable[[], None] | None = None
+    """Reaches a run in the caller's own process, which leaves no time between two polls."""
+
+    def ask(self, hurry: bool = False) -> None:
+        self.level = max(self.level, 2 if hurry else 1)
+        if self.interrupt:
+            self.interrupt()
 
 
 class Executor(Protocol):

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.interface import Ended, Event, Notice, RunRequest, Update
-from rollwright.experiment.executors.local.channel import Message
+from rollwright.experiment.executors.interface import Ended, Event, Message, Notice, RunRequest, Update
 from rollwright.experiment.output import provenance
 from rollwright.files import WriteError
+from rollwright.jsonable import jsonable
 
 TAIL_LINES, TAIL_BYTES = 40, 8_000
+NOTE_PREFIX = "rollwright: "
 _KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
 _METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
 
@@ -27,6 +28,7 @@ class Ending:
     error: str | None = None
     fault: list[str | int] | None = None
     warning: str | None = None
+    findings: Sequence[str] = ()
 
 
 @dataclass
@@ -75,7 +77,7 @@ class PendingResult:
         duration_s = time.monotonic() - self._start + (self._earlier.get("duration_s") or 0)
         completed = ending.status == "completed"
         retried = [*(self._earlier.get("retried_errors") or ()), *self.retried]
-        return _without_nan(
+        return jsonable(
             {
                 "name": config.name,
                 "seed": config.seed,
@@ -113,7 +115,7 @@ class PendingResult:
         except WriteError as error:
             causes = [ending.error, str(error)] if ending.error else [str(error)]
             result = {**result, "status": "failed", "error": "; ".join(causes)}
-        return Ended(self.request.key, result, ending.fault)
+        return Ended(self.request.key, result, ending.fault, ending.findings)
 
     def note(self, line: str) -> None:
         """Add a line of ours to the run's log."""
@@ -121,7 +123,7 @@ class PendingResult:
             contextlib.suppress(OSError),
             self.request.folder.log.open("a", errors="backslashreplace") as log,
         ):
-            log.write(f"rollwright: {line}\n")
+            log.write(f"{NOTE_PREFIX}{line}\n")
 
     def _log_tail(self) -> str:
         try:
@@ -133,7 +135,7 @@ class PendingResult:
 
 
 def settle_lost(request: RunRequest, ending: Ending, **known: Any) -> Ended:
-    """Store the result of a run whose supervisor is gone. Its figures are those of its last interim result, if any."""
+    """Store the result of a run whose supervisor is gone, with the figures of its last interim one."""
     unknown = () if request.folder.result.exists() else ("steps", "episodes", "duration_s")
     return PendingResult(replace(request, resume=True)).settle(ending, **dict.fromkeys(unknown), **known)
 
@@ -145,11 +147,3 @@ def event_to_json(event: Event) -> Message:
 def event_from_json(message: Message) -> Event:
     ((kind, fields),) = message.items()
     return _KINDS[kind](**fields)
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

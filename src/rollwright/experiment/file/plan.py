@@ -16,7 +16,7 @@ from rollwright.config.schema import Schema
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.experiment.file.layers import layered
 from rollwright.experiment.file.names import name_fault
-from rollwright.experiment.file.spec import RunSpec
+from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
 
 MAX_RUNS = 10_000  # counting each seed
@@ -79,6 +79,17 @@ class Plan:
             return None
         seeds = self.runs[source].spec.seeds
         return RunId(source, run_id.seed if run_id.seed in seeds else seeds[0])
+
+    def config(self, run_id: RunId, checkpoint: str | None = None, shares_env: bool = False) -> RunConfig:
+        return RunConfig(
+            experiment=self.name,
+            name=run_id.name,
+            seed=run_id.seed,
+            spec=self.runs[run_id.name].spec,
+            source_dir=str(self.source_dir),
+            checkpoint=checkpoint,
+            shares_env=shares_env,
+        )
 
     def select(self, only: Sequence[str]) -> list[RunId]:
         """The runs that any `RUN[:SEED]` names, or all of them. A sweep's name stands for its runs."""

@@ -6,12 +6,10 @@ import contextlib
 import functools
 import hashlib
 import os
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollwright.cli.printing import say
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
@@ -35,7 +33,9 @@ def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:
             write_json(folder.inputs, {"format_version": FORMAT_VERSION, "sha256": digests})
 
 
-def check_stored_work(plan: Plan, output: Output, run_ids: Sequence[RunId]) -> None:
+def check_stored_work(
+    plan: Plan, output: Output, run_ids: Sequence[RunId], warn: Callable[[str], None]
+) -> None:
     """Refuse to go on from work that another policy did, and warn where other code did it."""
     anew = {
         run_id
@@ -54,10 +54,9 @@ def check_stored_work(plan: Plan, output: Output, run_ids: Sequence[RunId]) -> N
             users.setdefault(name, []).append(run_id)
     for name, (first, *others) in users.items():
         runs = f"{first} and {len(others):,} more" if others else first
-        say(
+        warn(
             f"warning: {name} has changed since {runs} started. What is stored was made by the earlier "
-            "code, and is kept; delete a run's folder to run it anew",
-            sys.stderr,
+            "code, and is kept; delete a run's folder to run it anew"
         )
 
 

@@ -7,20 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rollwright.cli.progress import PlainProgress
-from rollwright.cli.signals import Interrupts
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.interface import Ended, Executor, Notice, RunRequest
+from rollwright.experiment.executors.interface import Ended, Executor, Notice, RunRequest, Stop
 from rollwright.experiment.executors.result import Ending, PendingResult
 from rollwright.experiment.file.plan import Plan, RunId
-from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.listener import Listener
 from rollwright.experiment.output import provenance
 from rollwright.experiment.output.folder import Output
 from rollwright.experiment.output.inputs import record_inputs
 from rollwright.experiment.scheduler.schedule import Schedule, robot_addresses
 from rollwright.results.locks import is_claimed
 from rollwright.results.records import remove_drafts
-from rollwright.timing.tree import format_tree
 
 POLL_S = 0.1
 
@@ -34,7 +31,9 @@ class Dispatch:
     jobs: int
     resume: bool
     trace: bool
+    listener: Listener
     ended: dict[RunId, Ended] = field(default_factory=dict)
+    mistakes: list[UsageError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         sources = {run_id: source for run_id in self.run_ids if (source := self.plan.source_of(run_id))}
@@ -55,34 +54,36 @@ class Dispatch:
                     f"{self.output.path}; run it first, or add --only {source.name}:{source.seed}"
                 )
 
-    def run(self, executor: Executor, progress: PlainProgress, interrupts: Interrupts) -> None:
+    def run(self, executor: Executor, stop: Stop) -> None:
         schedule, passed_on = self._schedule, 0
-        while schedule.running or (schedule.waiting and not interrupts.level):
-            if interrupts.level > passed_on:
-                passed_on = interrupts.level
-                progress.tell(self._stopping(hurry=passed_on > 1))
+        while schedule.running or (schedule.waiting and not stop.level):
+            if stop.level > passed_on:
+                passed_on = stop.level
+                parking = any(run_id.name in schedule.robots for run_id in schedule.running)
+                self.listener.on_stopping(passed_on > 1, parking)
                 executor.stop(hurry=passed_on > 1)
-            if not interrupts.level:
-                self._start_ready(executor, progress)
+            if not stop.level:
+                self._start_ready(executor)
             for event in executor.poll(POLL_S):
                 if isinstance(event, Ended):
-                    self._end(event, progress)
+                    self._end(event)
                 elif isinstance(event, Notice):
-                    progress.tell(f"{event.key} warning: {event.text}")
+                    self.listener.on_message(f"{event.key} warning: {event.text}")
                 else:
-                    progress.update(event)
-            progress.redraw()
+                    self.listener.on_update(event)
+            self.listener.on_poll()
 
-    def _start_ready(self, executor: Executor, progress: PlainProgress) -> None:
+    def _start_ready(self, executor: Executor) -> None:
         self._look_elsewhere()
         for run_id in self._schedule.take_stranded():
-            cause = f"not started: it uses the checkpoint of {self.plan.source_of(run_id)}, which did not complete"
-            self._end(PendingResult(self._request(run_id)).settle(Ending("failed", cause)), progress)
+            source = self.plan.source_of(run_id)
+            cause = f"not started: it uses the checkpoint of {source}, which did not complete"
+            self._end(PendingResult(self._request(run_id)).settle(Ending("failed", cause)))
         for run_id in self._schedule.take_startable():
             if self.resume:
                 remove_drafts(self.output.folder(run_id).path.rglob(".*"))
             record_inputs(self.output.folder(run_id), self.plan.runs[run_id.name].spec, self.plan.source_dir)
-            progress.start(str(run_id))
+            self.listener.on_start(str(run_id))
             executor.start(self._request(run_id))
 
     def _look_elsewhere(self) -> None:
@@ -95,12 +96,8 @@ class Dispatch:
 
     def _request(self, run_id: RunId) -> RunRequest:
         source, env = self.plan.source_of(run_id), self._local_env(run_id)
-        config = RunConfig(
-            experiment=self.plan.name,
-            name=run_id.name,
-            seed=run_id.seed,
-            spec=self.plan.runs[run_id.name].spec,
-            source_dir=str(self.plan.source_dir),
+        config = self.plan.config(
+            run_id,
             checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
             shares_env=self.jobs > 1 and env is not None and self._env_users[env] > 1,
         )
@@ -112,24 +109,15 @@ class Dispatch:
         env = self.plan.runs[run_id.name].spec.env
         return env.id or env.target
 
-    def _end(self, ended: Ended, progress: PlainProgress) -> None:
+    def _end(self, ended: Ended) -> None:
         run_id, status = self._by_key[ended.key], ended.result["status"]
         self.ended[run_id] = ended
         self._schedule.end(run_id, status)
-        progress.end(
-            ended.key, status, None if ended.fault else ended.result["error"] or ended.result["warning"]
-        )
-        if ended.fault:
-            progress.tell(
-                f"error: {self.plan.runs[run_id.name].document.error(ended.fault, ended.result['error'])}"
-            )
+        timers = {}
         with contextlib.suppress(UsageError):  # the merge reports a damaged file
-            if timers := self.output.folder(run_id).read_timings():
-                progress.print(f"{run_id}\n{format_tree(timers)}\n")
-
-    def _stopping(self, hurry: bool) -> str:
-        parking = any(run_id.name in self._schedule.robots for run_id in self._schedule.running)
-        robot = "; a run that drives a robot gets the time to park it" if parking else ""
-        if hurry:
-            return f"stopping now{robot}"
-        return f"stopping: the runs are saving what they have (Ctrl+C again to end them now){robot}"
+            timers = self.output.folder(run_id).read_timings()
+        cause = ended.result["error"] or ended.result["warning"]
+        self.listener.on_end(ended.key, status, None if ended.fault else cause, timers)
+        if ended.fault:
+            self.mistakes.append(self.plan.runs[run_id.name].document.error(ended.fault, cause))
+            self.listener.on_message(f"error: {self.mistakes[-1]}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
@@ -25,7 +25,7 @@ class Schedule:
     """Of the runs that have ended, here or in another command."""
 
     def take_startable(self) -> list[RunId]:
-        """Mark as running, and return, the earliest runs that have room, a free robot and their checkpoint."""
+        """Mark as running, and return, the earliest runs that have room, a free robot and a checkpoint."""
         busy = {address for run_id in self.running for address in self.robots.get(run_id.name, ())}
         started = []
         for run_id in self.waiting:
@@ -36,23 +36,21 @@ class Schedule:
                 busy |= robot
                 self.running.add(run_id)
                 started.append(run_id)
-        self._remove(started)
+        for run_id in started:
+            self.waiting.remove(run_id)
         return started
 
     def take_stranded(self) -> list[RunId]:
         """Remove, and return, the runs whose checkpoint will never come."""
         failed = {run_id for run_id, status in self.statuses.items() if status != "completed"}
         stranded = [run_id for run_id in self.waiting if self.sources.get(run_id) in failed] if failed else []
-        self._remove(stranded)
+        for run_id in stranded:
+            self.waiting.remove(run_id)
         return stranded
 
     def end(self, run_id: RunId, status: str) -> None:
         self.running.discard(run_id)
         self.statuses[run_id] = status
-
-    def _remove(self, run_ids: Iterable[RunId]) -> None:
-        for run_id in run_ids:
-            self.waiting.remove(run_id)
 
 
 def robot_addresses(remote: str) -> frozenset[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rollwright.errors import UsageError
-from rollwright.files import WriteError, write_whole
+from rollwright.files import is_locked, try_lock, write_whole, writing
 
 TOKEN_VARIABLE = "ROLLWRIGHT_TOKEN"
 
@@ -47,7 +47,7 @@ def make_token() -> str:
     """The stored token, made first if there is none. Only the user can read it."""
     path = token_path()
     draft = path.with_name(f".token.{os.getpid()}")
-    try:
+    with writing(path):
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
@@ -59,8 +59,6 @@ def make_token() -> str:
             finally:
                 draft.unlink()
         return valid_token(path.read_text(errors="replace"), str(path))
-    except OSError as error:
-        raise WriteError(path, error) from error
 
 
 class Latch:
@@ -93,35 +91,18 @@ class Latch:
                 if who is not None:
                     write_whole(path, who + "\n")
                     continue
-                try:
+                with writing(path):
                     path.unlink(missing_ok=True)
-                except OSError as error:
-                    raise WriteError(path, error) from error
 
     def claim(self) -> None:
         """Be this robot's only server, until the process ends. Also proves that a stop can be stored."""
-        import fcntl
-
         for path in self._paths:
-            try:
+            with writing(path):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._claims.append(os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600))
-                fcntl.flock(self._claims[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError("another `rollwright serve` has this robot open; end it first") from None
-            except OSError as error:
-                raise WriteError(path, error) from error
+                if not try_lock(self._claims[-1]):
+                    raise UsageError("another `rollwright serve` has this robot open; end it first")
 
     def claimed(self) -> bool:
         """Whether a server has the robot open."""
-        import fcntl
-
-        for path in self._paths:
-            try:
-                with path.with_suffix(".lock").open() as file:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            except OSError:  # it has never been served
-                continue
-        return False
+        return any(is_locked(path.with_suffix(".lock")) for path in self._paths)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import signal
 import subprocess
@@ -10,9 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from rollwright.experiment.executors.local.timeouts import ANSWER_S, PARK_S, Timeouts
-from rollwright.experiment.file.spec import RunSpec
-from tests.experiment.workspace import WALK, Workspace, trouble, wait_until
+from tests.experiment.workspace import Workspace, trouble, wait_until
 
 slow = pytest.mark.slow
 
@@ -96,15 +93,6 @@ def test_trouble_after_the_work_costs_no_result(night, name):
 
 def test_no_process_is_left(night):
     assert night.processes() == []
-
-
-def test_a_robots_run_gets_the_time_to_park_even_on_a_second_ctrl_c():
-    spec = RunSpec.model_validate(WALK)
-    stopped = {"spec": spec, "started_at": 0, "cause": "interrupt", "asked_at": 0}
-    assert Timeouts(**stopped, robot=False).must_kill(ANSWER_S)
-    assert Timeouts(**stopped, robot=False, hurried=True).must_kill(0)
-    assert not Timeouts(**stopped, robot=True, hurried=True).must_kill(PARK_S - 1)
-    assert Timeouts(spec, 0, robot=True).overdue(math.inf) is None
 
 
 @slow

@@ -5,7 +5,6 @@ also has its own processes, so that it can die at once, and can't see the experi
 """
 
 import contextlib
-import os
 import secrets
 import shutil
 import signal
@@ -18,15 +17,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rollwright.errors import RollwrightError, UsageError
+from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.executors.descendants import is_alive
-from rollwright.experiment.executors.interface import Ended, RunRequest
+from rollwright.experiment.executors.interface import Ended, RunRequest, Stop
 from rollwright.experiment.executors.local.executor import LocalExecutor
-from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes, list_files, pack
-from rollwright.experiment.executors.ray.sources import pack_sources
 from rollwright.experiment.file.plan import read_experiment_file
 from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.listener import Listener
 from rollwright.experiment.runner import Options, run_experiment
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
@@ -151,58 +149,10 @@ def test_a_wrong_address_is_refused_at_once_and_leaves_no_file(tmp_path):
     with socket.socket() as deaf, pytest.raises(UsageError, match="cannot reach the cluster"):
         deaf.bind(("127.0.0.1", 0))
         options = Options(here.out, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
-        run_experiment(read_experiment_file(here.path / "night.yaml"), options)
+        run_experiment(read_experiment_file(here.path / "night.yaml"), options, Listener(), Stop())
     assert list(here.out.iterdir()) == []
 
 
 def stored_steps(here, name):
     checkpoint = here.folder(name) / "checkpoint"
     return (checkpoint / LAST).exists() and Checkpoint.read(checkpoint).progress["standing"]["steps"]
-
-
-def test_a_mirror_follows_appends_rewrites_and_deletions(tmp_path):
-    node, home = tmp_path / "node", tmp_path / "home"
-    (node / "checkpoint").mkdir(parents=True)
-    mirror = Mirror(node)
-    steps = [
-        {"log.txt": "one\n", "checkpoint/last": "1", "resume.json": "{}", ".draft.tmp": "half"},
-        {"log.txt": "one\ntwo\n", "checkpoint/last": "22"},
-        {"log.txt": "rewritten, and longer\n", "resume.json": None, "result.json": "{}"},
-    ]
-    sent = []
-    for step in steps:
-        for name, text in step.items():
-            (node / name).unlink() if text is None else (node / name).write_text(text)
-        sent.append(mirror.changes())
-        apply_changes(home, sent[-1])
-        assert pack(home, list_files(home)) == pack(node, list_files(node))
-    assert sent[1] == [("log.txt", 4, b"two\n"), ("checkpoint/last", 0, b"22")]
-    assert mirror.changes() == [] and not (home / ".draft.tmp").exists()
-
-
-def test_a_file_from_the_cluster_stays_inside_its_folder(tmp_path):
-    with pytest.raises(RollwrightError, match="outside"):
-        apply_changes(tmp_path / "run", [("../escaped", 0, b"")])
-
-
-def test_modules_and_named_policies_are_shipped_but_not_results_or_environments(tmp_path):
-    here = Workspace(tmp_path / "user").write(a={"policy": {"type": "checkpoint", "path": "../models/old"}})
-    names = ["user/pkg/a.py", "models/old/last", "models/other", "user/venv/pyvenv.cfg", "user/.git/HEAD"]
-    for name in [*names, "user/results/x/plan.json", "user/results/x/experiment.yaml"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "user/pkg/loop").symlink_to(tmp_path / "user")
-    shipped = pack_sources(read_experiment_file(here.path / "night.yaml"))
-    assert {Path("/", name).relative_to(tmp_path).as_posix() for name, _, _ in shipped.files} == {
-        *("user/night.yaml", "user/troubled.py", "user/pkg/a.py", "models/old/last")
-    }
-
-
-def test_a_shipped_program_can_still_be_run(tmp_path):
-    here = Workspace(tmp_path / "user").write(a={})
-    (here.path / "simulator").write_text("#!/bin/sh\necho up")
-    (here.path / "simulator").chmod(0o700)
-    pack_sources(read_experiment_file(here.path / "night.yaml")).unpack(tmp_path / "node")
-    there = tmp_path / "node" / here.path.relative_to("/")
-    assert subprocess.check_output(there / "simulator", text=True) == "up\n"
-    assert not os.access(there / "night.yaml", os.X_OK)

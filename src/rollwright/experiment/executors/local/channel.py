@@ -1,4 +1,8 @@
-"""JSON messages between two of our processes, one a line."""
+"""JSON messages between two of our processes, one a line.
+
+Unlike with multiprocessing's `Connection`, a message that is cut short neither blocks the reader nor garbles
+the next. A run's process can be interrupted, or hang, in the middle of one.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +11,15 @@ import json
 import select
 import socket
 from collections.abc import Mapping
+from multiprocessing import connection
 from typing import Any
 
-Message = dict[str, Any]
+from rollwright.experiment.executors.interface import Message
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
         self._unread = b""
         self.ended = False
         """Whether the other end has gone."""
@@ -25,13 +30,13 @@ class Channel:
         return cls(one), cls(other)
 
     def fileno(self) -> int:
-        return self._connection.fileno()
+        return self._socket.fileno()
 
     def send(self, message: Mapping[str, Any]) -> None:
         # The leading newline ends a message that a KeyboardInterrupt cut short.
         line = f"\n{json.dumps(message, default=float)}\n".encode()
         with contextlib.suppress(ConnectionError):  # `receive` reports the end
-            self._connection.sendall(line)
+            self._socket.sendall(line)
 
     def offer(self, message: Mapping[str, Any]) -> None:
         """Send a short message, unless that would mean waiting for the reader."""
@@ -45,7 +50,7 @@ class Channel:
         messages: list[Message] = []
         while not self.ended:
             try:
-                data = self._connection.recv(1 << 16, 0 if wait and not messages else socket.MSG_DONTWAIT)
+                data = self._socket.recv(1 << 16, 0 if wait and not messages else socket.MSG_DONTWAIT)
             except BlockingIOError:
                 break
             except ConnectionError:
@@ -60,16 +65,11 @@ class Channel:
     def hang_up(self) -> None:
         """Look gone to the other end, but go on listening."""
         with contextlib.suppress(OSError):
-            self._connection.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        self._connection.close()
+        self._socket.close()
 
 
-def wait_for_any(readable: list[Channel], timeout_s: float) -> None:
-    """Unlike `select.select`, this works with descriptors past 1,024."""
-    poll = select.poll()
-    for channel in readable:
-        if not channel.ended:
-            poll.register(channel, select.POLLIN)
-    poll.poll(max(timeout_s, 0) * 1000)
+def wait_for_any(channels: list[Channel], timeout_s: float) -> None:
+    connection.wait([channel.fileno() for channel in channels if not channel.ended], timeout_s)

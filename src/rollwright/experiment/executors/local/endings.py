@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from dataclasses import replace
 
 from rollwright.experiment.executors.local.timeouts import Timeouts
 from rollwright.experiment.executors.result import Ending
@@ -18,7 +19,7 @@ def final_ending(
         how = "was killed before it had exited" if killed else describe_exit(exit_code)
         if killed and not command_lost and not timeouts.hurried:
             how = "hung while closing, and was killed"
-        return Ending("completed", warning=f"the work is done and stored, but the process then {how}")
+        return replace(reported, warning=f"the work is done and stored, but the process then {how}")
     if timeouts.cause == "timeout":
         return Ending("timed_out", f"ran past timeout_s ({timeouts.spec.timeout_s:g} s)")
     if timeouts.cause == "startup":

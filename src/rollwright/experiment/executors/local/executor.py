@@ -48,7 +48,7 @@ class LocalExecutor:
 
     def poll(self, timeout_s: float) -> list[Event]:
         wait_for_any([run.channel for run in self._runs.values()], timeout_s)
-        return [events for run in list(self._runs.values()) for events in self._events_of(run)]
+        return [event for run in list(self._runs.values()) for event in self._events_of(run)]
 
     def stop(self, hurry: bool) -> None:
         for run in self._runs.values():

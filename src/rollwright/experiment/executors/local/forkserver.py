@@ -1,21 +1,19 @@
 """A warm parent from which each run is forked, so that a further run pays for no imports.
 
 It holds no thread, no torch, no gRPC and none of the user's code, which is what makes forking it safe.
+multiprocessing's would import the caller's `__main__` again, and skip the runs' atexit hooks.
 """
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import signal
 import socket
 import sys
 
 from rollwright.experiment.executors.local.channel import Channel
-
-_WARM = ("rollwright.experiment.run.perform", "scipy.special")
 
 
 def next_supervisor(requests: socket.socket) -> Channel | None:
@@ -50,9 +48,8 @@ def main() -> None:
 
     RunConfig.model_rebuild()
     if sys.platform == "linux":  # macOS's system libraries don't survive a fork
-        for module in _WARM:
-            with contextlib.suppress(ImportError):  # the run will report it
-                importlib.import_module(module)
+        with contextlib.suppress(ImportError):  # the run will report it
+            import scipy.special  # noqa: F401
     gc.freeze()  # children neither copy these pages nor walk them at exit
     if command := next_supervisor(socket.socket(fileno=requests)):
         supervise(command)

@@ -6,24 +6,24 @@ a `kill -9` of the command, by just long enough to store the run's result.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
-import socket
 import time
 
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.attempt import become_worker
 from rollwright.experiment.executors.interface import RunRequest
 from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.local.endings import final_ending
 from rollwright.experiment.executors.local.timeouts import Cause, Timeouts
+from rollwright.experiment.executors.local.worker import become_worker
 from rollwright.experiment.executors.result import Ending, PendingResult, event_to_json
-from rollwright.files import WriteError
+from rollwright.files import writing
 from rollwright.results.records import remove_drafts
 
 INTERIM_S = 15.0
+POLL_S = 0.1
+EXITING_POLL_S = 0.002  # a process's channel ends just before it does
 _UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
 
 
@@ -41,11 +41,7 @@ class _Supervisor:
         self._result = PendingResult(request)
         self._interrupted = bool(stops)
         self._hurried = False
-        self._wakeups, self._waker = socket.socketpair()
-        self._wakeups.setblocking(False)
-        self._waker.setblocking(False)
-        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, as in the forkserver, it hides exit codes
         signal.signal(signal.SIGTERM, self._on_sigterm)
         descendants.adopt_orphans()
 
@@ -81,17 +77,14 @@ class _Supervisor:
         if _has_children():
             descendants.end_descendants(os.getpid())
         ending = final_ending(self._result.ending, timeouts, exit_code, killed, self._command.ended)
-        return ending, ending.status != "completed" and ending.fault is None and (
-            timeouts.cause == "startup" or ending.status == "failed"
-        )
+        hung_at_startup = ending.status == "timed_out" and timeouts.cause == "startup"
+        return ending, hung_at_startup or (ending.status == "failed" and ending.fault is None)
 
     def _fork(self) -> tuple[int, Channel]:
         folder = self._request.folder
-        try:
+        with writing(folder.log):
             folder.path.mkdir(parents=True, exist_ok=True)
             log = os.open(folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise WriteError(folder.log, error) from error
         ours, theirs = Channel.pair()
         # Until the worker has its own handler, a SIGTERM would run ours.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -100,9 +93,8 @@ class _Supervisor:
         except OSError as error:
             raise RollwrightError(f"cannot start a process: {error.strerror}") from error
         if pid == 0:
-            signal.set_wakeup_fd(-1)
-            for inherited in (ours, self._command, self._wakeups, self._waker):
-                inherited.close()
+            ours.close()
+            self._command.close()
             become_worker(self._request, theirs, log)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         theirs.close()
@@ -124,9 +116,7 @@ class _Supervisor:
             if now >= interim_at:
                 self._result.settle(_UNFINISHED)
                 interim_at = now + INTERIM_S
-            wait_for_any([reports, self._command, Channel(self._wakeups)], 0.1)
-            with contextlib.suppress(BlockingIOError):
-                self._wakeups.recv(4096)
+            wait_for_any([reports, self._command], EXITING_POLL_S if reports.ended else POLL_S)
         return exit_code, killed
 
     def _listen(self, reports: Channel, timeouts: Timeouts) -> None:

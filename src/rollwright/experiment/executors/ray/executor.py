@@ -8,20 +8,19 @@ import logging
 import os
 import re
 import socket
-import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollwright import __version__
-from rollwright.cli.printing import say
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors.interface import Ended, Event, Notice, RunRequest, Update
 from rollwright.experiment.executors.ray.file_sync import Change, apply_changes, list_files, pack
 from rollwright.experiment.executors.ray.node import Letter, Mailbox, perform_on_node
 from rollwright.experiment.executors.ray.sources import pack_sources
-from rollwright.experiment.executors.result import Ending, PendingResult, event_from_json, settle_lost
+from rollwright.experiment.executors.result import Ending, PendingResult, settle_lost
 from rollwright.experiment.file.plan import Plan
 from rollwright.imports import require
 
@@ -45,7 +44,7 @@ class _Task:
 
 
 class RayExecutor:
-    def __init__(self, address: str, plan: Plan) -> None:
+    def __init__(self, address: str, plan: Plan, tell: Callable[[str], None]) -> None:
         _knock(address)
         sources = pack_sources(plan)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -63,7 +62,7 @@ class RayExecutor:
         self._tasks: dict[int, _Task] = {}
         self._numbers = itertools.count()
         self._stop: str | None = None
-        self._warn_of_needs_too_large(plan)
+        self._warn_of_needs_too_large(plan, tell)
 
     def start(self, request: RunRequest, moves: int = 0) -> None:
         number, needs = next(self._numbers), request.config.spec.resources
@@ -100,12 +99,11 @@ class RayExecutor:
         self._ray.shutdown()  # the cluster ends a job's tasks, and each run ends with its task
 
     def _read(self, letter: Letter) -> list[Event]:
-        number, messages, changes = letter
+        number, events, changes = letter
         if (task := self._tasks.get(number)) is None:
             return []  # from a node that was given up
         task.begun = True
         apply_changes(task.request.path, changes)
-        events = [event_from_json(message) for message in messages]
         for event in events:
             if isinstance(event, Ended):
                 del self._tasks[number]
@@ -143,14 +141,12 @@ class RayExecutor:
             return Notice(task.request.key, moving)
         return settle_lost(task.request, ending, on_hardware=bool(task.on_hardware))
 
-    def _warn_of_needs_too_large(self, plan: Plan) -> None:
+    def _warn_of_needs_too_large(self, plan: Plan, tell: Callable[[str], None]) -> None:
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
         for cpus, gpus in {(run.spec.resources.cpus, run.spec.resources.gpus) for run in plan.runs.values()}:
             if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
                 wanted = f"{cpus:g} CPUs and {gpus:g} GPUs"
-                say(
-                    f"note: no node has {wanted}; the runs that ask for that wait until one joins", sys.stderr
-                )
+                tell(f"note: no node has {wanted}; the runs that ask for that wait until one joins")
 
 
 def _knock(address: str) -> None:

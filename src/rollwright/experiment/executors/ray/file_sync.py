@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from rollwright.errors import RollwrightError
-from rollwright.files import WriteError, write_whole
+from rollwright.files import write_whole, writing
 
 Change = tuple[str, int, bytes | None]
 """A file's relative path, the offset from which its content is given, and that content; None: deleted."""
@@ -84,7 +84,7 @@ def apply_changes(folder: Path, changes: Iterable[Change]) -> None:
         if relative.is_absolute() or ".." in relative.parts:
             raise RollwrightError(f"refused a file from the cluster that lies outside its folder: {name!r}")
         path = folder / relative
-        try:
+        with writing(path):
             if content is None:
                 path.unlink(missing_ok=True)
             elif offset == 0:
@@ -93,8 +93,6 @@ def apply_changes(folder: Path, changes: Iterable[Change]) -> None:
                 with path.open("r+b") as file:
                     file.seek(offset)
                     file.write(content)
-        except OSError as error:
-            raise WriteError(path, error) from error
 
 
 def _rank(name: str) -> int:

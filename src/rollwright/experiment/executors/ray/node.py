@@ -12,14 +12,12 @@ from typing import Any
 
 from rollwright import __version__
 from rollwright.errors import RollwrightError
-from rollwright.experiment.executors.interface import Ended, RunRequest, Update
-from rollwright.experiment.executors.local.channel import Message
+from rollwright.experiment.executors.interface import Ended, Event, Message, RunRequest, Update
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Change, Mirror, apply_changes
 from rollwright.experiment.executors.ray.sources import Sources, shipped_name
-from rollwright.experiment.executors.result import event_to_json
 
-Letter = tuple[int, list[Message], list[Change]]
+Letter = tuple[int, list[Event], list[Change]]
 """The number of a task, its events, and the changes to its run's folder."""
 
 EXCHANGE_S = 0.5
@@ -65,7 +63,7 @@ def perform_on_node(
                 events = executor.poll(EXCHANGE_S)
                 ended, start = any(isinstance(event, Ended) for event in events), time.monotonic()
                 due = ended or start >= mirror_at
-                letter = (number, [event_to_json(event) for event in events], mirror.changes() if due else [])
+                letter = (number, events, mirror.changes() if due else [])
                 asked = ray.get(mailbox.post.remote(letter))
                 if request.clearance and any(
                     isinstance(event, Update) and event.on_hardware for event in events

@@ -9,11 +9,6 @@ import sys
 import pexpect
 import pytest
 
-from rollwright.errors import UsageError
-from rollwright.experiment.collect import collect
-from rollwright.experiment.file.plan import read_experiment_file
-from rollwright.experiment.output.folder import take_output
-from rollwright.experiment.runner import Options, run_experiment
 from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
 
 slow = pytest.mark.slow
@@ -46,29 +41,6 @@ def test_the_starter_runs_and_leaves_the_whole_output_folder(here):
     assert result["hardware"]["cores"] >= 1
     trace = json.loads((here.folder("random", 2) / "trace.json").read_text())
     assert "sim_step" in {event["name"] for event in trace["traceEvents"]}
-
-
-def test_a_folder_that_holds_anything_is_left_untouched(here):
-    plan = read_experiment_file(here.write(a={}).path / "night.yaml")
-    here.out.mkdir(parents=True)
-    (here.out / "thesis.txt").write_text("mine")
-    for flags in ({}, {"resume": True}, {"only": ["a"]}):
-        with pytest.raises(UsageError, match="never overwritten"):
-            run_experiment(plan, Options(here.out, **flags))
-    assert [path.name for path in here.out.iterdir()] == ["thesis.txt"]
-
-
-def test_resume_refuses_a_changed_file_and_shows_the_difference(here):
-    file = here.write(a={}, b={}).path / "night.yaml"
-    with take_output(here.out, read_experiment_file(file), None, resume=False):
-        pass
-    with pytest.raises(UsageError, match="add --resume"):
-        run_experiment(read_experiment_file(file), Options(here.out))
-    here.write(a={"evaluate": {"episodes": 6}}, c={})
-    with pytest.raises(UsageError) as refusal:
-        run_experiment(read_experiment_file(file), Options(here.out, resume=True))
-    for line in ("runs.a.evaluate.episodes: was 5, is now 6", "runs.b: removed", "runs.c: added"):
-        assert line in str(refusal.value)
 
 
 def test_a_mistake_found_while_building_is_located_and_leaves_no_folder(here):
@@ -112,21 +84,6 @@ def test_no_process_outlives_a_check_that_is_stopped(here, number):
         for process in here.processes():
             process.kill()
         command.communicate()
-
-
-def test_collect_writes_nothing_into_a_project_that_has_a_folder_named_runs(here):
-    (here.write(a={}).path / "night.yaml").rename(here.path / "experiment.yaml")
-    (here.path / "runs" / "tensorboard").mkdir(parents=True)
-    before = set(here.path.iterdir())
-    with pytest.raises(UsageError, match="not the output folder"):
-        collect(here.path)
-    assert set(here.path.iterdir()) == before
-
-
-def test_an_output_name_that_the_system_refuses_is_a_clear_error(here):
-    plan = read_experiment_file(here.write(a={}).path / "night.yaml")
-    with pytest.raises(UsageError, match="too long"):
-        run_experiment(plan, Options(here.path / ("x" * 300)))
 
 
 @slow

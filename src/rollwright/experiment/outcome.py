@@ -1,0 +1,31 @@
+"""What running or collecting an experiment returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rollwright.errors import UsageError
+from rollwright.results.experiment import RunResults
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    path: Path
+    runs: Sequence[RunResults] = ()
+    """Those that were asked for. Empty where the file's mistakes refused them all and left no folder."""
+    failures: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By the key of each run that did not pass, why not."""
+    left_out: int = 0
+    """How many more runs the experiment plans."""
+    merged: Sequence[str] = ()
+    """The names of the merged files, once they are written."""
+    mistakes: Sequence[UsageError] = ()
+    """Those in the file that showed only when a run was built."""
+    interrupted: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.runs) and not self.failures
