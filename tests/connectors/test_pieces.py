@@ -6,12 +6,13 @@ from PIL import Image
 
 from rollwright import timing
 from rollwright.connectors import Connector, Context, EnvSpaces
-from rollwright.connectors.actions import Clip, DeltaToAbsolute, Rescale, Smooth
+from rollwright.connectors.actions import Clip, DeltaToAbsolute, Rescale
 from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack, Previous
 from rollwright.connectors.listed import make_connectors
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.resize import Resize
+from rollwright.connectors.smooth import Smooth
 from rollwright.connectors.spec import CustomSpec
 from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.layout import Layout, repeat_space

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.connectors.connector import Connector, EnvSpaces
-from rollwright.data.arrays import cast, clamp, namespace, stack, to_device, where_rows
+from rollwright.data.arrays import cast, clamp, namespace, to_device
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe, tree_space
 from rollwright.data.trees import Array, Tree, leaf_at
@@ -98,21 +98,3 @@ class DeltaToAbsolute(BoxConnector):
         if self.chunked:
             position, moves = position[:, None], moves.cumsum(1) if self.cumulative else moves
         return _unless_infinite(actions, clamp(position + moves, low, high))
-
-
-class Smooth(BoxConnector):
-    """An exponential moving average over ticks. It carries across chunks, and restarts with an episode."""
-
-    def __init__(self, alpha: float = 0.6) -> None:
-        self.alpha = alpha
-        self._last: dict[int, Array] = {}
-
-    def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
-        ticks = list(actions.swapaxes(0, 1)) if self.chunked else [actions]
-        last = self._last.get(index, ticks[0])
-        if context.starts is not None:
-            last = where_rows(context.starts, ticks[0], last)
-        for tick, target in enumerate(ticks):
-            last = ticks[tick] = last + self.alpha * (target - last)
-        self._last[index] = last
-        return stack(ticks).swapaxes(0, 1) if self.chunked else stack(ticks)[0]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rollwright.connectors.actions import Clip, DeltaToAbsolute, Rescale, Smooth
+from rollwright.connectors.actions import Clip, DeltaToAbsolute, Rescale
 from rollwright.connectors.connector import Connector
 from rollwright.connectors.history import FrameStack, Previous
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.resize import Resize
+from rollwright.connectors.smooth import Smooth
 from rollwright.connectors.structure import Flatten, Select
 from rollwright.connectors.training import ClipReward, ScaleReward
 from rollwright.errors import UsageError

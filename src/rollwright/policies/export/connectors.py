@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.connectors.actions import BoxConnector, Clip, DeltaToAbsolute, Rescale, Smooth
+from rollwright.connectors.actions import BoxConnector, Clip, DeltaToAbsolute, Rescale
 from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.connectors.history import FrameStack, Previous
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.resize import Resize
+from rollwright.connectors.smooth import Smooth
 from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.context import Context
 from rollwright.data.trees import Tree, leaf_at, map_tree
