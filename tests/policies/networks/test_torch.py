@@ -20,7 +20,8 @@ from rollwright.data.layout import Layout
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.assembly import build_policy, open_env
+from rollwright.experiment.run.assembly import open_env
+from rollwright.experiment.run.policy import build_policy
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec

@@ -16,7 +16,8 @@ from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.assembly import build_policy, for_evaluation, open_env, wrap_env
+from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
+from rollwright.experiment.run.policy import build_policy
 from rollwright.learn.algorithms import make_learner
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec

@@ -10,14 +10,9 @@ from typing import Any
 from rollwright.errors import blamed_on
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.assembly import (
-    build_policy,
-    device_timers,
-    for_evaluation,
-    open_env,
-    wrap_env,
-)
+from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.pace import Pace
+from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.resume import Bookmark, EarlierWork, restore
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec
