@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from rollwright.compare.comparison import MARGIN, compare, corrected_confidence
-from rollwright.compare.measures import Question, across_seeds, by_episodes, by_seeds
+from rollwright.compare.measures import Criterion, across_seeds, by_episodes, by_seeds
 from rollwright.compare.quality import run_verdict
-from rollwright.compare.runs import METRICS, Folder, Run, Trial
+from rollwright.compare.runs import METRICS, Folder, Run, Seed
 from rollwright.evidence.sequential import RateTest
 from rollwright.gate.confidence import judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
-QUESTIONS = [Question(metric, corrected_confidence(1), MARGIN) for metric in METRICS]
+CRITERIA = [Criterion(metric, corrected_confidence(1), MARGIN) for metric in METRICS]
 Rng = np.random.Generator
 Shapes = tuple[tuple[int, int], tuple[int, int]]  # the baseline's and the candidate's seeds and episodes
 
@@ -50,10 +50,12 @@ def verdict(rng: Rng, design: str, returns: str, rates: tuple[float, float], sha
         alike = (rng.random(shapes[0]) < 0.5) & (rates[0] == rates[1])
         after = [np.where(alike, old, new) for old, new in zip(before, after, strict=True)]
     measures = [
-        by_seeds(question, across_seeds(question, old), across_seeds(question, new), min(old.size, new.size))
+        by_seeds(
+            criterion, across_seeds(criterion, old), across_seeds(criterion, new), min(old.size, new.size)
+        )
         if design.startswith("trained")
-        else by_episodes(question, old.ravel(), new.ravel(), design == "paired")
-        for question, old, new in zip(QUESTIONS, before, after, strict=True)
+        else by_episodes(criterion, old.ravel(), new.ravel(), design == "paired")
+        for criterion, old, new in zip(CRITERIA, before, after, strict=True)
     ]
     return run_verdict(measures)
 
@@ -64,7 +66,7 @@ def many_runs(rng: Rng, runs: int) -> bool:
     def run(name: str) -> Run:
         outcomes = zip(rng.normal(size=30).tolist(), (rng.random(30) < 0.5).tolist(), strict=True)
         episodes = [{"reward": reward, "success": success} for reward, success in outcomes]
-        return Run(name, [Trial("seed-0", Path(), episodes=episodes)])
+        return Run(name, [Seed("seed-0", Path(), episodes=episodes)])
 
     sides = [Folder("", Path(), {str(k): run(str(k)) for k in range(runs)}, ours=True) for _ in range(2)]
     return any(run.quality.verdict in ("worse", "better") for run in compare(*sides).runs)
@@ -79,8 +81,8 @@ def stopped_runs(rng: Rng) -> bool:
         episodes = [
             {"reward": 1 + 3 * won, "success": won} for won in outcomes[: test.successes + test.failures]
         ]
-        trial = Trial("seed-0", Path(), episodes=episodes, stopped_early=stopped)
-        return Folder("", Path(), {"a": Run("a", [trial])}, ours=True)
+        seed = Seed("seed-0", Path(), episodes=episodes, stopped_early=stopped)
+        return Folder("", Path(), {"a": Run("a", [seed])}, ours=True)
 
     return compare(side(), side()).verdict in ("worse", "better")
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rollwright.compare.runs import Run, Trial
+from rollwright.compare.runs import Run, Seed
 from rollwright.compare.slowdowns import compare_time
 from rollwright.timing.summary import TimerStats
 from tests.compare.folders import timers
@@ -14,7 +14,7 @@ USUAL = {"step": 0.05, POLICY: 3.0, ENV: 0.1, SIM: 5.0, "learn": 2.0}
 def run(*seeds, steps=1000, extra=None, **keys):
     """Each seed gives its self times that differ from the usual."""
     made = [timers(USUAL | seed, steps) | (extra or {}) for seed in seeds]
-    return Run("a", [Trial("seed", Path(), timers=own, steps=steps) for own in made], **keys)
+    return Run("a", [Seed("seed", Path(), timers=own, steps=steps) for own in made], **keys)
 
 
 def scaled(factor):
@@ -89,7 +89,7 @@ def test_a_robot_is_not_slower_than_a_simulator():
 
 
 def test_lost_timings_are_reported():
-    assert compare_time(run({}), Run("a", [Trial("seed", Path())])).warnings == [
+    assert compare_time(run({}), Run("a", [Seed("seed", Path())])).warnings == [
         "the candidate has no timings"
     ]
 
@@ -100,7 +100,7 @@ def test_shorter_episodes_do_not_blame_the_resets_or_the_learner():
         own = (
             timers({"step": 0.1, SIM: 1.0}, steps) | timers({"learn": 100}, 10) | timers({"reset": 9}, resets)
         )
-        return Run("a", [Trial("seed", Path(), timers=own, steps=steps, train_steps=1000)] * 3)
+        return Run("a", [Seed("seed", Path(), timers=own, steps=steps, train_steps=1000)] * 3)
 
     assert slower(trained(2000, 20), trained(200, 90)) == []
 
@@ -110,7 +110,7 @@ def paused(ms, pauses, pause_ms=4.0):
 
 
 def leaves(seeds, **made):
-    return Run("a", [Trial("seed", Path(), timers=made, steps=1000)] * seeds)
+    return Run("a", [Seed("seed", Path(), timers=made, steps=1000)] * seeds)
 
 
 @pytest.mark.parametrize("seeds", [1, 3])
@@ -136,13 +136,13 @@ def test_a_baseline_from_a_busier_machine_hides_no_slowdown():
 def on_machine(*paces, facts=None, **change):
     """One seed for each pace, whose work takes that much longer; `change` holds true factors by timer."""
     factors = {SIM: change.get("sim", 1), POLICY: change.get("policy", 1)}
-    trials = []
+    seeds = []
     for pace in paces:
         own = {path: ms * factors.get(path, change.get("rest", 1)) for path, ms in scaled(pace).items()}
-        trials.append(
-            Trial("seed", Path(), timers=timers(own, 1000), steps=1000, pace_us=60 * pace, facts=facts or {})
+        seeds.append(
+            Seed("seed", Path(), timers=timers(own, 1000), steps=1000, pace_us=60 * pace, facts=facts or {})
         )
-    return Run("a", trials)
+    return Run("a", seeds)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ class Comparison:
         """Timer paths, by the time that they cost all runs together."""
         lost_ms: dict[str, float] = {}
         for run in self.runs:
-            steps = sum(trial.steps for trial in run.candidate.completed) if run.candidate else 0
+            steps = sum(seed.steps for seed in run.candidate.completed) if run.candidate else 0
             for timer in run.time.timers:
                 if timer.slower:
                     lost_ms[timer.path] = lost_ms.get(timer.path, 0.0) + timer.extra_ms * steps
@@ -93,7 +93,7 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
     if (baseline.lone or candidate.lone) and len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
     shared = [name for name in before if name in after]
-    added = [name for name, run in after.items() if name not in before and run.completed == run.trials]
+    added = [name for name, run in after.items() if name not in before and run.completed == run.seeds]
     confidence = corrected_confidence(len(shared))
     runs = []
     for name in sorted((before.keys() | after.keys()) - set(added)):
@@ -115,18 +115,18 @@ def compare_paths(baseline: Path, candidate: Path, margin: float = MARGIN) -> Co
 
 def _without_dead_logs(baseline: Run, candidate: Run) -> tuple[Run, Run]:
     """Logs have no status, so a run that died shows only by ending early, or by logging no reward."""
-    if len({trial.facts.get("trainer") for trial in baseline.completed + candidate.completed} - {None}) > 1:
+    if len({seed.facts.get("trainer") for seed in baseline.completed + candidate.completed} - {None}) > 1:
         return baseline, candidate  # each trainer counts steps its own way
     usual = baseline.usual_steps
 
     def marked(run: Run) -> Run:
-        trials = [
-            replace(trial, failure=f"ended at step {trial.steps:,.0f}, and the baseline at {usual:,.0f}")
-            if trial.failure is None and trial.steps < LEAST_PROGRESS * usual
-            else trial
-            for trial in run.trials
+        seeds = [
+            replace(seed, failure=f"ended at step {seed.steps:,.0f}, and the baseline at {usual:,.0f}")
+            if seed.failure is None and seed.steps < LEAST_PROGRESS * usual
+            else seed
+            for seed in run.seeds
         ]
-        return replace(run, trials=trials)
+        return replace(run, seeds=seeds)
 
     return marked(baseline), marked(candidate)
 
@@ -137,11 +137,11 @@ def _same_weights(old: Run, new: Run) -> bool:
 
     def plays(player: Run, trained: Run) -> bool:
         path = player.key("policy", "path")
-        if player.trained or len(trained.trials) != 1 or not isinstance(path, str):
+        if player.trained or len(trained.seeds) != 1 or not isinstance(path, str):
             return False
         # By the path's end: both folders may have been moved since.
         source = trained.key("policy", "run") if not trained.spec.get("train") else trained.name
-        own = trained.trials[0].path.resolve().parts
+        own = trained.seeds[0].path.resolve().parts
         end = (*own[-4:-2], source, own[-1])
         return end in (PurePath(path).parts[-4:], PurePath(path).parts[-5:-1])
 

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rollwright.compare.runs import Trial
+from rollwright.compare.runs import Seed
 from rollwright.timing.summary import TimerStats, bucket_middle_ms
 
 WHOLE_STEP = "step"
@@ -40,9 +40,9 @@ class Cost:
 Costs = dict[str, list[Cost]]  # by path, one for each seed
 
 
-def lined_up(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Costs, Costs]:
+def lined_up(baseline: Sequence[Seed], candidate: Sequence[Seed]) -> tuple[Costs, Costs]:
     """Both sides' costs under the same paths."""
-    before, after = ([_costs(trial, baseline[0]) for trial in side] for side in (baseline, candidate))
+    before, after = ([_costs(seed, baseline[0]) for seed in side] for side in (baseline, candidate))
     names = _names(before, after)
 
     def renamed(seeds: list[dict[str, Cost]]) -> Costs:
@@ -55,19 +55,19 @@ def lined_up(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Cos
     return renamed(before), renamed(after)
 
 
-def _costs(trial: Trial, usual: Trial) -> dict[str, Cost]:
-    """As if the trial had done the same mix of work as `usual`. Or a policy whose episodes got shorter would
+def _costs(seed: Seed, usual: Seed) -> dict[str, Cost]:
+    """As if the seed had done the same mix of work as `usual`. Or a policy whose episodes got shorter would
     seem to have slowed down its resets, its start-up and its learner."""
-    if trial.speed:
-        return {WHOLE_STEP: Cost(*[1000 / trial.speed] * 3)}
-    timers = trial.timers
+    if seed.speed:
+        return {WHOLE_STEP: Cost(*[1000 / seed.speed] * 3)}
+    timers = seed.timers
     variance = {path: _variance_of_total(timer) for path, timer in timers.items()}
     own_variance, steady, median = _less_children(variance), _self_ms_at(timers, 10), _self_ms_at(timers, 50)
     costs = {}
     for path, timer in timers.items():
         root = path.partition("/")[0]
-        work, usual_work = _work(trial, root), _work(usual, root)
-        per_step = usual_work / usual.steps / work if work and usual_work else 1 / trial.steps
+        work, usual_work = _work(seed, root), _work(usual, root)
+        per_step = usual_work / usual.steps / work if work and usual_work else 1 / seed.steps
         # Pauses fall on a parent's own time as they do on its children's.
         error = math.sqrt(max(own_variance[path], variance[path] * timer.self_ms / (timer.total_ms or 1)))
         if timer.count < FEW_CALLS:
@@ -94,11 +94,11 @@ def _less_children(totals: Mapping[str, float]) -> dict[str, float]:
     return own
 
 
-def _work(trial: Trial, root: str) -> float:
+def _work(seed: Seed, root: str) -> float:
     """What the time under a top-level timer grows with; 0 for the steps."""
     if root in TRAINING_TIMERS:
-        return trial.train_steps
-    timer = trial.timers.get(root)
+        return seed.train_steps
+    timer = seed.timers.get(root)
     return timer.count if timer and root != WHOLE_STEP and (root == "reset" or timer.count == 1) else 0
 
 

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from statistics import median
 
 from rollwright.compare.costs import Costs
-from rollwright.compare.runs import Trial
+from rollwright.compare.runs import Seed
 
 LEAST_DRIFT = 1.05
 
 
 def drifting_paces(
-    baseline: Sequence[Trial], candidate: Sequence[Trial]
+    baseline: Sequence[Seed], candidate: Sequence[Seed]
 ) -> tuple[list[float], list[float]] | None:
     """How long the machine took for the same work in each seed, where the candidate's usual one is 1.
     None unless that is known, alike in all else, and changed."""
-    trials = [*baseline, *candidate]
-    if not all(trial.pace_us for trial in trials) or len({_platform(trial) for trial in trials}) > 1:
+    seeds = [*baseline, *candidate]
+    if not all(seed.pace_us for seed in seeds) or len({_platform(seed) for seed in seeds}) > 1:
         return None
     # A thread that waits for a GPU spins, which looks like computing.
-    if any(_fact(trial, "hardware", "gpus") for trial in trials):
+    if any(_fact(seed, "hardware", "gpus") for seed in seeds):
         return None
-    usual = median(trial.pace_us for trial in candidate)
-    old, new = ([trial.pace_us / usual for trial in side] for side in (baseline, candidate))
+    usual = median(seed.pace_us for seed in candidate)
+    old, new = ([seed.pace_us / usual for seed in side] for side in (baseline, candidate))
     return (old, new) if max(old + new) > LEAST_DRIFT * min(old + new) else None
 
 
@@ -33,12 +33,12 @@ def at_usual_pace(costs: Costs, paces: Sequence[float]) -> Costs:
     }
 
 
-def _platform(trial: Trial) -> tuple[str, ...]:
+def _platform(seed: Seed) -> tuple[str, ...]:
     """What may speed up the fixed work and not the run, or slow down both."""
     names = ("hardware", "cpu"), ("versions", "python"), ("versions", "numpy")
-    return tuple(str(_fact(trial, *name)) for name in names)
+    return tuple(str(_fact(seed, *name)) for name in names)
 
 
-def _fact(trial: Trial, section: str, name: str) -> object:
-    facts = trial.facts.get(section)
+def _fact(seed: Seed, section: str, name: str) -> object:
+    facts = seed.facts.get(section)
     return facts.get(name) if isinstance(facts, dict) else None

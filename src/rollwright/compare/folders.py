@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.compare.runs import METRICS, Folder, Run, Trial
+from rollwright.compare.runs import METRICS, Folder, Run, Seed
 from rollwright.errors import UsageError
 from rollwright.events.files import event_files, is_event_name
 from rollwright.gate.confidence import episode_value
@@ -37,10 +37,10 @@ def read_folder(path: Path) -> Folder:
         return Folder(root.name, path, _our_runs(found.own), ours=True, lone=lone)
     for job in found.jobs:
         name = f"{job.workflow}:{job.task}" if job.workflow else job.task
-        trials = [_logged_trial(run) for run in job.runs]
+        seeds = [_logged_seed(run) for run in job.runs]
         if unlogged := job.newer_unlogged():
-            trials.append(Trial(unlogged.name, unlogged, "logged nothing"))
-        runs[name] = Run(name, trials, trained=True)
+            seeds.append(Seed(unlogged.name, unlogged, "logged nothing"))
+        runs[name] = Run(name, seeds, trained=True)
     if not runs:
         cause = "holds neither Rollwright's runs nor event files" if path.exists() else "does not exist"
         raise UsageError(f"{path} {cause}")
@@ -49,35 +49,35 @@ def read_folder(path: Path) -> Folder:
 
 
 def _our_runs(stored: list[RunResults]) -> dict[str, Run]:
-    seeds: dict[str, list[RunResults]] = {}
-    for seed in stored:
-        seeds.setdefault(seed.name, []).append(seed)
+    by_name: dict[str, list[RunResults]] = {}
+    for results in stored:
+        by_name.setdefault(results.name, []).append(results)
     runs, plan_of = {}, functools.cache(read_plan)
-    for name, own in seeds.items():
-        trials = [replace(_our_trial(seed), stored=seed) for seed in own]
+    for name, own in by_name.items():
+        seeds = [replace(_our_seed(results), stored=results) for results in own]
         trained = bool(own[0].spec.get("train")) or _any(own, "trained")
-        run = Run(name, trials, trained, _any(own, "on_hardware"), own[0].spec)
+        run = Run(name, seeds, trained, _any(own, "on_hardware"), own[0].spec)
         if not trained and isinstance(source := run.key("policy", "run"), str):
             # It differs from seed to seed as its source does. A seed that the source lacks plays the first.
             plan = plan_of(own[0].folder.path.parent.parent.parent) or {"runs": {}}
-            known = plan["runs"].get(source, {}).get("seeds") or [seed.seed for seed in own]
-            trials = [
-                replace(trial, training_seed=seed.seed if seed.seed in known else known[0])
-                for trial, seed in zip(trials, own, strict=True)
+            known = plan["runs"].get(source, {}).get("seeds") or [results.seed for results in own]
+            seeds = [
+                replace(seed, training_seed=results.seed if results.seed in known else known[0])
+                for seed, results in zip(seeds, own, strict=True)
             ]
-            run = replace(run, trials=trials, trained=True)
+            run = replace(run, seeds=seeds, trained=True)
         runs[name] = run
     return runs
 
 
-def _any(seeds: list[RunResults], key: str) -> bool:
-    return any(seed.result and seed.result.get(key) for seed in seeds)
+def _any(stored: list[RunResults], key: str) -> bool:
+    return any(results.result and results.result.get(key) for results in stored)
 
 
-def _our_trial(run: RunResults) -> Trial:
+def _our_seed(run: RunResults) -> Seed:
     label, path, result = f"seed-{run.seed}", run.folder.path, run.result
     if result is None:
-        return Trial(label, path, f"is unreadable: {run.damage}" if run.damage else "has no result")
+        return Seed(label, path, f"is unreadable: {run.damage}" if run.damage else "has no result")
     failure = None
     if not run.completed:
         status = {"timed_out": "timed out", "interrupted": "was interrupted"}.get(result["status"], "failed")
@@ -86,7 +86,7 @@ def _our_trial(run: RunResults) -> Trial:
     try:
         episodes, timers = run.folder.read_episodes(), run.folder.read_timings()
     except DamagedError as error:
-        return Trial(label, path, failure or f"is unreadable: {error}", facts=facts)
+        return Seed(label, path, failure or f"is unreadable: {error}", facts=facts)
     episodes.sort(key=lambda episode: _number(episode.get("index")))
     if failure is None and len(episodes) < _number(result.get("episodes")):
         failure = f"has {len(episodes)} of its {result['episodes']} episodes in {run.folder.episodes.name}"
@@ -97,7 +97,7 @@ def _our_trial(run: RunResults) -> Trial:
     finals = (
         _finals(read_run(path, is_watched)) if failure is None and not episodes and event_files(path) else {}
     )
-    return Trial(
+    return Seed(
         label,
         path,
         failure,
@@ -116,14 +116,14 @@ def _number(value: Any) -> float:
     return value if isinstance(value, int | float) and abs(value) < 1e150 else 0
 
 
-def _logged_trial(path: Path) -> Trial:
+def _logged_seed(path: Path) -> Seed:
     logged = read_run(path, is_watched)
     finals, reward, speed = _finals(logged), logged.curve("reward"), logged.curve("steps_per_second")
     faults = list(logged.faults)
     if not faults and reward is not None and "reward" not in finals:
         faults = ["its last rewards are not finite"]
     rates = speed.values[np.isfinite(speed.values) & (speed.values > 0)] if speed is not None else []
-    return Trial(
+    return Seed(
         path.resolve().parent.name if path.resolve().name == "summaries" else path.resolve().name,
         path,
         f"failed: {'; '.join(faults)}" if faults else None,

@@ -47,7 +47,7 @@ class MetricComparison:
 
 
 @dataclass(frozen=True)
-class Question:
+class Criterion:
     metric: str
     confidence: float
     margin: float
@@ -59,12 +59,12 @@ class Question:
 
 
 def by_episodes(
-    question: Question, baseline: np.ndarray, candidate: np.ndarray, paired: bool
+    criterion: Criterion, baseline: np.ndarray, candidate: np.ndarray, paired: bool
 ) -> MetricComparison:
     """Compare two fixed policies. Paired episodes stand at the same positions."""
     before, after = mean_of(baseline), mean_of(candidate)
     test: Difference
-    if not (question.is_rate or is_binary(np.concatenate([baseline, candidate]))):
+    if not (criterion.is_rate or is_binary(np.concatenate([baseline, candidate]))):
         test = (
             PairedMeans(mean_of(candidate - baseline))
             if paired
@@ -74,11 +74,11 @@ def by_episodes(
         test = PairedRates(int((candidate > baseline).sum()), int((candidate < baseline).sum()), before.n)
     else:
         test = Newcombe(before, after)
-    return _decide(question, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
+    return _decide(criterion, before, after, test, LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
 
 
 def by_seeds(
-    question: Question, before: Sample, after: Sample, episodes: int = 0, both_trained: bool = True
+    criterion: Criterion, before: Sample, after: Sample, episodes: int = 0, both_trained: bool = True
 ) -> MetricComparison:
     """Compare two ways to train. `episodes` is what the side with fewer played; 0 without an evaluation."""
     if (n := min(before.n, after.n)) < 2:
@@ -91,13 +91,13 @@ def by_seeds(
         for needed in (LEAST_EPISODES, LEAST_EPISODES_FOR_SAME)
     )
     test = Welch(*with_shared_spread(before, after)) if both_trained else Welch(before, after)
-    return _decide(question, before, after, test, least, least_for_same)
+    return _decide(criterion, before, after, test, least, least_for_same)
 
 
-def across_seeds(question: Question, seeds: Sequence[np.ndarray]) -> Sample:
+def across_seeds(criterion: Criterion, seeds: Sequence[np.ndarray]) -> Sample:
     """Sum up each training seed's episodes. Seeds can't agree more closely than their episodes allow."""
     pooled = np.concatenate(seeds)
-    if question.is_rate or is_binary(pooled):
+    if criterion.is_rate or is_binary(pooled):
         rate = (float(pooled.sum()) + 2) / (len(pooled) + 4)  # never 0 or 1
         noise = [rate * (1 - rate) / len(seed) for seed in seeds]
     else:
@@ -106,14 +106,14 @@ def across_seeds(question: Question, seeds: Sequence[np.ndarray]) -> Sample:
 
 
 def _decide(
-    question: Question, before: Sample, after: Sample, test: Difference, least: int, least_for_same: int
+    criterion: Criterion, before: Sample, after: Sample, test: Difference, least: int, least_for_same: int
 ) -> MetricComparison:
-    margin = question.margin * (1.0 if question.is_rate else abs(before.centre))
+    margin = criterion.margin * (1.0 if criterion.is_rate else abs(before.centre))
 
     def verdict_with(n: int) -> Verdict:
         if n < least:
             return "inconclusive"
-        low, high = test.interval(question.confidence, n)
+        low, high = test.interval(criterion.confidence, n)
         if -margin <= low and high <= margin:
             return "same" if n >= least_for_same else "inconclusive"
         return "worse" if high < 0 else "better" if low > 0 else "inconclusive"
@@ -123,8 +123,8 @@ def _decide(
     if verdict == "inconclusive":
         enough = bisect_left(range(MOST_ADVISED), True, lo=n, key=lambda n: verdict_with(n) != "inconclusive")
         more = enough - n if enough < MOST_ADVISED else None
-    interval = test.interval(question.confidence) if n >= least else None
-    if interval and question.is_rate:
+    interval = test.interval(criterion.confidence) if n >= least else None
+    if interval and criterion.is_rate:
         interval = max(interval[0], -1.0), min(interval[1], 1.0)
     return MetricComparison(
         verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more

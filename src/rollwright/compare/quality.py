@@ -10,15 +10,15 @@ import numpy as np
 
 from rollwright.compare.measures import (
     LEAST_EPISODES_FOR_SAME,
+    Criterion,
     MetricComparison,
-    Question,
     Unit,
     Verdict,
     across_seeds,
     by_episodes,
     by_seeds,
 )
-from rollwright.compare.runs import METRICS, Run, Trial
+from rollwright.compare.runs import METRICS, Run, Seed
 from rollwright.compare.wording import LABELS, count, describe
 from rollwright.evidence.differences import Sample, interquartile_mean_of, mean_of
 from rollwright.gate.confidence import episode_value
@@ -62,11 +62,11 @@ def compare_quality(
         why = _failures(baseline) if baseline else []
         return QualityComparison("inconclusive", ["the baseline has no completed run to compare with", *why])
 
-    peeked = any(trial.stopped_early for run in (baseline, candidate) for trial in run.completed)
+    peeked = any(seed.stopped_early for run in (baseline, candidate) for seed in run.completed)
     confidence = 1 - (1 - confidence) / PEEKING if peeked else confidence
-    questions = [Question(metric, confidence, margin) for metric in METRICS]
+    criteria = [Criterion(metric, confidence, margin) for metric in METRICS]
     compare = _compare_seeds if baseline.trained or candidate.trained else _compare_episodes
-    found = compare(baseline, candidate, questions)
+    found = compare(baseline, candidate, criteria)
     assert found.unit is not None and found.counts is not None
     identical = _identical(baseline, candidate) and min(found.counts) > 1
     metrics, reasons = {}, []
@@ -114,7 +114,7 @@ def run_verdict(measures: list[MetricComparison]) -> Verdict:
     return "better" if harmless and "better" in verdicts and "worse" not in verdicts else overall(verdicts)
 
 
-def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) -> QualityComparison:
+def _compare_episodes(baseline: Run, candidate: Run, criteria: list[Criterion]) -> QualityComparison:
     before: Episodes = baseline.episodes
     after: Episodes = candidate.episodes
     pairs = _pairs(baseline, candidate)
@@ -124,42 +124,42 @@ def _compare_episodes(baseline: Run, candidate: Run, questions: list[Question]) 
     if paired:
         before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     metrics = {}
-    for question in questions:
-        old, new = _column(before, question.metric), _column(after, question.metric)
+    for criterion in criteria:
+        old, new = _column(before, criterion.metric), _column(after, criterion.metric)
         if paired:
             old[np.isnan(new)], new[np.isnan(old)] = np.nan, np.nan
         old, new = old[~np.isnan(old)], new[~np.isnan(new)]
         if len(old) and len(new):
-            metrics[question.metric] = by_episodes(question, old, new, paired)
+            metrics[criterion.metric] = by_episodes(criterion, old, new, paired)
     return QualityComparison("inconclusive", reasons, "episodes", paired, (len(before), len(after)), metrics)
 
 
-def _compare_seeds(baseline: Run, candidate: Run, questions: list[Question]) -> QualityComparison:
+def _compare_seeds(baseline: Run, candidate: Run, criteria: list[Criterion]) -> QualityComparison:
     metrics = {}
     # An evaluation and the end of a training curve measure different things.
     if bool(baseline.episodes) == bool(candidate.episodes):
         episodes = min(len(baseline.episodes), len(candidate.episodes))
         both_trained = baseline.trained and candidate.trained
-        for question in questions:
-            before, after = summarise(question, baseline), summarise(question, candidate)
+        for criterion in criteria:
+            before, after = summarise(criterion, baseline), summarise(criterion, candidate)
             if before and after:
-                metrics[question.metric] = by_seeds(question, before, after, episodes, both_trained)
+                metrics[criterion.metric] = by_seeds(criterion, before, after, episodes, both_trained)
     counts = len(baseline.policies), len(candidate.policies)
     return QualityComparison("inconclusive", [], "seeds", False, counts, metrics)
 
 
-def summarise(question: Question, run: Run) -> Sample | None:
+def summarise(criterion: Criterion, run: Run) -> Sample | None:
     """One side's centre and spread: over its seeds if it was trained, else over its episodes."""
-    if not (seeds := values_by_seed(run, question.metric)):
+    if not (seeds := values_by_seed(run, criterion.metric)):
         return None
     if not run.trained:
         return mean_of(np.concatenate(seeds))
-    return across_seeds(question, seeds) if run.episodes else interquartile_mean_of(np.concatenate(seeds))
+    return across_seeds(criterion, seeds) if run.episodes else interquartile_mean_of(np.concatenate(seeds))
 
 
 def values_by_seed(run: Run, metric: str) -> list[np.ndarray]:
-    seeds = (np.concatenate([_known_values(trial, metric) for trial in trials]) for trials in run.policies)
-    return [values for values in seeds if len(values)]
+    policies = (np.concatenate([_known_values(seed, metric) for seed in seeds]) for seeds in run.policies)
+    return [values for values in policies if len(values)]
 
 
 def _column(episodes: Episodes, metric: str) -> np.ndarray:
@@ -167,10 +167,10 @@ def _column(episodes: Episodes, metric: str) -> np.ndarray:
     return np.array([episode_value(episode, metric) for episode in episodes], dtype=float)
 
 
-def _known_values(trial: Trial, metric: str) -> np.ndarray:
-    if metric in trial.finals:
-        return np.array([trial.finals[metric]])
-    values = _column(trial.episodes, metric)
+def _known_values(seed: Seed, metric: str) -> np.ndarray:
+    if metric in seed.finals:
+        return np.array([seed.finals[metric]])
+    values = _column(seed.episodes, metric)
     return values[~np.isnan(values)]
 
 
@@ -180,9 +180,9 @@ def _pairs(baseline: Run, candidate: Run) -> list[tuple[Mapping[str, Any], Mappi
         return []
     before, after = (
         {
-            (trial.label, episode["seed"]): episode
-            for trial in run.completed
-            for episode in trial.episodes
+            (seed.label, episode["seed"]): episode
+            for seed in run.completed
+            for episode in seed.episodes
             if isinstance(episode.get("seed"), int)
         }
         for run in (baseline, candidate)
@@ -206,7 +206,7 @@ def _identical(baseline: Run, candidate: Run) -> bool:
 
 def _gap(metric: str, side: str, run: Run) -> str | None:
     """What `run` lacks of the metric, in words."""
-    total = sum(len(trial.episodes) or 1 for trial in run.completed)
+    total = sum(len(seed.episodes) or 1 for seed in run.completed)
     missing = total - sum(map(len, values_by_seed(run, metric)))
     if missing == total:
         return f"the {side} has no {LABELS[metric]}"
@@ -215,4 +215,4 @@ def _gap(metric: str, side: str, run: Run) -> str | None:
 
 
 def _failures(run: Run) -> list[str]:
-    return [f"{trial.label} {trial.failure}" for trial in run.trials if trial.failure]
+    return [f"{seed.label} {seed.failure}" for seed in run.seeds if seed.failure]

@@ -15,8 +15,8 @@ METRICS = ("reward", "success_rate")
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One seed of a run."""
+class Seed:
+    """What one seed of a run left."""
 
     label: str
     path: Path
@@ -48,31 +48,31 @@ class Trial:
 @dataclass(frozen=True)
 class Run:
     name: str
-    trials: list[Trial]
+    seeds: list[Seed]
     trained: bool = False
     """Whether each seed stands for a policy that was trained anew."""
     on_hardware: bool = False
     spec: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def completed(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.failure is None]
+    def completed(self) -> list[Seed]:
+        return [seed for seed in self.seeds if seed.failure is None]
 
     @property
     def episodes(self) -> list[dict[str, Any]]:
-        return [episode for trial in self.completed for episode in trial.episodes]
+        return [episode for seed in self.completed for episode in seed.episodes]
 
     @property
-    def policies(self) -> list[list[Trial]]:
-        """The completed trials, with those that played the same checkpoint together."""
-        shared: dict[int | None, list[Trial]] = {}
-        for trial in self.completed:
-            shared.setdefault(trial.training_seed, []).append(trial)
-        return [[trial] for trial in shared.pop(None, [])] + list(shared.values())
+    def policies(self) -> list[list[Seed]]:
+        """The completed seeds, with those that played the same checkpoint together."""
+        shared: dict[int | None, list[Seed]] = {}
+        for seed in self.completed:
+            shared.setdefault(seed.training_seed, []).append(seed)
+        return [[seed] for seed in shared.pop(None, [])] + list(shared.values())
 
     @property
     def usual_steps(self) -> float:
-        return median_high([trial.steps for trial in self.completed] or [0])
+        return median_high([seed.steps for seed in self.completed] or [0])
 
     def key(self, section: str, name: str) -> Any:
         """A value of the spec; None where it is not set."""

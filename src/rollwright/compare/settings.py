@@ -46,8 +46,8 @@ def facts(runs: Iterable[Run]) -> dict[str, str]:
     """Versions, commit and hardware. Where seeds differ, as on a cluster, each value is named."""
     values: dict[str, set[str]] = {}
     for run in runs:
-        for trial in run.trials:
-            for key, value in flatten(trial.facts):
+        for seed in run.seeds:
+            for key, value in flatten(seed.facts):
                 values.setdefault(key, set()).add(value)
     return {key: ", ".join(sorted(seen)) for key, seen in values.items()}
 

@@ -9,7 +9,7 @@ from statistics import median, stdev
 
 from rollwright.compare.costs import Cost, Costs, lined_up
 from rollwright.compare.drift import at_usual_pace, drifting_paces
-from rollwright.compare.runs import Run, Trial
+from rollwright.compare.runs import Run, Seed
 
 SLOWDOWN = 1.10
 KEPT_PACE = 1.05
@@ -49,12 +49,12 @@ class TimeComparison:
 
 
 def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
-    old_trials, new_trials = _timed(baseline), _timed(candidate)
-    if not old_trials or not new_trials:
-        lacking = "candidate" if old_trials else "baseline"
-        return TimeComparison([], [f"the {lacking} has no timings"] if old_trials or new_trials else [])
-    before, after = lined_up(old_trials, new_trials)
-    if paces := drifting_paces(old_trials, new_trials):
+    old_seeds, new_seeds = _timed(baseline), _timed(candidate)
+    if not old_seeds or not new_seeds:
+        lacking = "candidate" if old_seeds else "baseline"
+        return TimeComparison([], [f"the {lacking} has no timings"] if old_seeds or new_seeds else [])
+    before, after = lined_up(old_seeds, new_seeds)
+    if paces := drifting_paces(old_seeds, new_seeds):
         before, after = at_usual_pace(before, paces[0]), at_usual_pace(after, paces[1])
     means = _medians(before, after, "mean")
     old_total, new_total = (sum(side) for side in zip(*means.values(), strict=True))
@@ -65,7 +65,7 @@ def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
         for path, (old, new) in means.items()
         if max(old / old_total, new / new_total) >= LEAST_SHARE
     ]
-    least_ms = 0.0 if new_trials[0].speed else LEAST_RISE_MS / median(trial.steps for trial in new_trials)
+    least_ms = 0.0 if new_seeds[0].speed else LEAST_RISE_MS / median(seed.steps for seed in new_seeds)
     drift = 1 / median(paces[0]) if paces else None
     if unlike := _unlike_work(baseline, candidate):
         warnings = [f"time is not judged, because only one side {unlike}"]
@@ -156,8 +156,8 @@ def _baseline_was_paused(changes: list[TimerChange], steady: Times) -> bool:
     return len(major) > 1 and all(c.ratio * KEPT_PACE < steady[c.path][1] / steady[c.path][0] for c in major)
 
 
-def _timed(run: Run) -> list[Trial]:
-    return [trial for trial in run.completed if trial.speed or (trial.timers and trial.steps > 0)]
+def _timed(run: Run) -> list[Seed]:
+    return [seed for seed in run.completed if seed.speed or (seed.timers and seed.steps > 0)]
 
 
 def _unlike_work(baseline: Run, candidate: Run) -> str | None:

@@ -40,7 +40,7 @@ class CurvePanel:
 
 
 def curve_panels(entries: list[RunEntry]) -> list[CurvePanel]:
-    lines = sum(len(entry.run.trials) if _apart(entry) else 1 for entry in entries)
+    lines = sum(len(entry.run.seeds) if _apart(entry) else 1 for entry in entries)
     allowance = PAGE_POINTS // max(lines, 1)
     points = min(max(allowance // 6, 10), MOST_POINTS)
     most_others = min(allowance // 2 // OTHER_POINTS, MOST_OTHER_TAGS)
@@ -73,7 +73,7 @@ def overview(panels: list[CurvePanel]) -> Chart | None:
 
 def _apart(entry: RunEntry) -> bool:
     """Another trainer's runs of a task need not be seeds, so a few of them get a line each."""
-    return not entry.folder.ours and not entry.side and len(entry.run.trials) <= MOST_OVERLAID
+    return not entry.folder.ours and not entry.side and len(entry.run.seeds) <= MOST_OVERLAID
 
 
 def _add_lines(
@@ -81,9 +81,9 @@ def _add_lines(
 ) -> None:
     if entry.folder.ours and not entry.run.spec.get("train") and not entry.run.trained:
         return
-    seeds: dict[tuple[str, str], list[Band]] = {}  # by chart and line
-    for trial in entry.run.trials:  # one at a time: only the thinned curves stay in memory
-        logged = read_run(trial.path)
+    lines: dict[tuple[str, str], list[Band]] = {}  # by chart and line
+    for seed in entry.run.seeds:  # one at a time: only the thinned curves stay in memory
+        logged = read_run(seed.path)
         curves = {metric: curve for metric in LABELS if (curve := logged.curve(metric)) is not None}
         main = [id(curve) for curve in curves.values()]
         # Bounded tags first, so that they are among those that fit.
@@ -99,14 +99,14 @@ def _add_lines(
             if not usable.all():
                 first = int(curve.steps[~usable][0])
                 broken = count(int((~usable).sum()), "point")
-                chart.notes.append(f"{entry.side} {trial.label}: {broken} not finite, from step {first:,}")
+                chart.notes.append(f"{entry.side} {seed.label}: {broken} not finite, from step {first:,}")
             if usable.any():
                 band = thin(
                     curve.steps[usable], curve.values[usable], points if key in LABELS else OTHER_POINTS
                 )
-                name = trial.label if _apart(entry) else entry.side or entry.run.name
-                seeds.setdefault((key, name), []).append(band)
-    for (key, name), bands in seeds.items():
+                name = seed.label if _apart(entry) else entry.side or entry.run.name
+                lines.setdefault((key, name), []).append(band)
+    for (key, name), bands in lines.items():
         chart, band = charts[key], across(bands, points if key in LABELS else OTHER_POINTS)
         chart.lines.append({"name": name, "side": entry.side, **band.to_json()})
         for sign, value in entry.bounds(key):

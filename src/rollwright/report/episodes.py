@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from rollwright.compare.runs import Trial
+from rollwright.compare.runs import Seed
 from rollwright.gate.confidence import episode_value
 from rollwright.report.entries import RunEntry
 
@@ -25,7 +25,7 @@ MOST_SUBTASKS = 30
 
 @dataclass(frozen=True)
 class EpisodeRow:
-    trial: Trial
+    seed: Seed
     record: Mapping[str, Any]
 
     def value(self, metric: str) -> float | None:
@@ -38,7 +38,7 @@ class EpisodeRow:
 
     def video_link(self, page: Path) -> str | None:
         """Relative to the page, so that the folder can move. Only a file of this run is linked."""
-        name, folder = self.record.get("video"), self.trial.path.resolve()
+        name, folder = self.record.get("video"), self.seed.path.resolve()
         if not isinstance(name, str) or not name.isprintable():
             return None
         video = os.path.normpath(folder / name)
@@ -85,10 +85,10 @@ class EpisodePanel:
 
 
 def episode_panels(entries: list[RunEntry]) -> list[EpisodePanel]:
-    played = [entry for entry in entries if any(trial.episodes for trial in entry.run.trials)]
+    played = [entry for entry in entries if any(seed.episodes for seed in entry.run.seeds)]
     panels = []
     for entry in played:
-        rows = [EpisodeRow(trial, record) for trial in entry.run.trials for record in trial.episodes]
+        rows = [EpisodeRow(seed, record) for seed in entry.run.seeds for record in seed.episodes]
         rows.sort(key=_worst_first)
         failures = sum(row.value("success_rate") == 0 for row in rows)
         timelines = [row for row in rows if row.record.get("scores") or row.record.get("subtasks")]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.compare.measures import MetricComparison, Question
+from rollwright.compare.measures import Criterion, MetricComparison
 from rollwright.compare.quality import summarise, values_by_seed
 from rollwright.compare.runs import METRICS
 from rollwright.compare.wording import LABELS, count, level
@@ -99,7 +99,7 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
     if len(pooled) < episodes:
         source += f" of {episodes:,}"
     interval: Interval | None
-    if run.trained and len(seeds) > 1 and (sample := summarise(Question(metric, CONFIDENCE, 0), run)):
+    if run.trained and len(seeds) > 1 and (sample := summarise(Criterion(metric, CONFIDENCE, 0), run)):
         half = t_quantile(CONFIDENCE, sample.n - 1) * math.sqrt(sample.variance / sample.n)
         value, interval = sample.centre, (sample.centre - half, sample.centre + half)
         if is_rate and 0 <= value <= 1:
@@ -108,7 +108,7 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
         value, interval = float(pooled.mean()), wilson_interval(pooled.sum(), len(pooled), CONFIDENCE)
     else:
         value, interval = float(pooled.mean()), mean_interval(pooled, CONFIDENCE)
-    if (planned := len(run.policies) + len(run.trials) - len(run.completed)) > 1:
+    if (planned := len(run.policies) + len(run.seeds) - len(run.completed)) > 1:
         some = f"{len(seeds)} of " if len(seeds) < planned else ""
         source = f"{some}{planned} seeds, {source}"
     dots = [float(seed.mean()) for seed in seeds] if 1 < len(seeds) <= MOST_DOTS else []

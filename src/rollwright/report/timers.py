@@ -45,7 +45,7 @@ def timer_panels(entries: list[RunEntry]) -> list[TimerPanel]:
     panels = []
     for entry in entries:
         # A run that only ever failed still shows where it was stuck.
-        timers = merge_timers(trial.timers for trial in entry.run.completed or entry.run.trials)
+        timers = merge_timers(seed.timers for seed in entry.run.completed or entry.run.seeds)
         total_ms = sum(stats.self_ms for stats in timers.values())
         if total_ms > 0:
             rows = _tree_rows(timers, total_ms, most)

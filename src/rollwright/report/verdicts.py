@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from rollwright.compare.comparison import Comparison
-from rollwright.compare.runs import Folder, Trial
+from rollwright.compare.runs import Folder, Seed
 from rollwright.compare.wording import count
 from rollwright.gate.own import judge_run
 from rollwright.gate.verdict import Check, shown_apart
@@ -34,7 +34,7 @@ class VerdictRow:
 
 def gate_verdicts(folder: Folder, side: str) -> list[VerdictRow]:
     """Failures first. They are judged anew, as kpi.json may be older than the runs."""
-    rows = [_row(name, trial, side) for name, run in folder.runs.items() for trial in run.trials]
+    rows = [_row(name, seed, side) for name, run in folder.runs.items() for seed in run.seeds]
     if side:  # a comparison has already named the broken runs, and needs no row to say that all is well
         rows = [
             row for row in rows if any(tone == "passed" for tone, _ in row.reasons) or row.word == "failed"
@@ -68,13 +68,13 @@ def compared_banner(comparison: Comparison) -> Banner:
     return Banner(verdict, verdict, sentence)
 
 
-def _row(run: str, trial: Trial, side: str) -> VerdictRow:
-    if trial.stored is None:
-        word, reasons = ("failed", [("failed", trial.failure)]) if trial.failure else ("not gated", [])
-        reasons += [("inconclusive", warning) for warning in trial.warnings]
-        return VerdictRow(f"{run} / {trial.label}" if run != trial.label else run, side, word, reasons)
-    job = judge_run(trial.stored)
-    failures = job.reasons or ([trial.failure] if trial.failure else [])
+def _row(run: str, seed: Seed, side: str) -> VerdictRow:
+    if seed.stored is None:
+        word, reasons = ("failed", [("failed", seed.failure)]) if seed.failure else ("not gated", [])
+        reasons += [("inconclusive", warning) for warning in seed.warnings]
+        return VerdictRow(f"{run} / {seed.label}" if run != seed.label else run, side, word, reasons)
+    job = judge_run(seed.stored)
+    failures = job.reasons or ([seed.failure] if seed.failure else [])
     reasons = [("failed", reason) for reason in failures]
     reasons += [("inconclusive", warning) for warning in job.warnings]
     reasons += [("passed", _met(check)) for check in job.checks if check.passed]

@@ -76,4 +76,4 @@ def test_compare_reads_the_stored_pace(tmp_path, stored, read):
     out = write_folder(tmp_path / "out", {"a": [{"played": episodes(noisy(1, 5))}]})
     result = out / "runs/a/seed-0/result.json"
     result.write_text(json.dumps(json.loads(result.read_text()) | {"pace_us": stored}))
-    assert read_folder(out).runs["a"].trials[0].pace_us == read
+    assert read_folder(out).runs["a"].seeds[0].pace_us == read
