@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -52,6 +53,9 @@ class Log:
     contested: list[str] = field(default_factory=list)
     """Tags that parallel files both logged, at the same steps."""
 
+    def first_of(self, *tags: str) -> str | None:
+        return next((tag for tag in tags if tag in self.scalars), None)
+
 
 def read_scalars(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> dict[str, Series]:
     """Read every point of `tags` (default: all) from an event file or a run's folder.
@@ -91,10 +95,7 @@ def read_log(path: str | os.PathLike[str], wanted: Callable[[str], bool] = lambd
 
 
 def _union(spans: Iterable[Span]) -> Span:
-    whole = Span()
-    for span in spans:
-        whole |= span
-    return whole
+    return functools.reduce(Span.__or__, spans, Span())
 
 
 def _run_files(path: Path) -> list[Path]:

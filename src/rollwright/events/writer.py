@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import operator
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollwright.events.crc import masked_crc
-from rollwright.files import WriteError
+from rollwright.files import writing
 
 HISTOGRAM_BUCKETS = 30
 _FLUSH_BYTES = 1 << 20
@@ -79,11 +80,9 @@ class EventWriter:
         self._pending = bytearray(event(now, 0, VERSION))
         if purge_from is not None:
             self._pending += event(now, operator.index(purge_from), START)
-        try:
+        with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self.path.open("xb", buffering=0)
-        except OSError as error:
-            raise WriteError(self.path, error) from error
         self.flush()
 
     def add_scalars(self, values: Mapping[str, float], step: int) -> None:
@@ -98,9 +97,7 @@ class EventWriter:
         low, high = data.min(), data.max()
         share = np.linspace(0, 1, HISTOGRAM_BUCKETS + 1)[1:]
         with np.errstate(over="ignore"):
-            limits = np.unique(
-                np.clip(low * (1 - share) + high * share, low, high)
-            )  # each bucket's right edge
+            limits = np.unique(np.clip(low * (1 - share) + high * share, low, high))  # buckets' right edges
             totals = (low, high, data.size, data.sum(), np.square(data).sum())
         counts = np.bincount(np.searchsorted(limits, data), minlength=len(limits))
         histogram = b"".join(struct.pack("<Bd", n << 3 | 1, total) for n, total in enumerate(totals, 1))
@@ -114,19 +111,13 @@ class EventWriter:
 
     def flush(self) -> None:
         """Hand what was added to the system. After a full disk, the next flush goes on where this stopped."""
-        with self._lock:
-            try:
-                while self._pending and not self._file.closed:
-                    del self._pending[: self._file.write(self._pending)]
-            except OSError as error:
-                raise WriteError(self.path, error) from error
+        with self._lock, writing(self.path):
+            while self._pending and not self._file.closed:
+                del self._pending[: self._file.write(self._pending)]
 
     def close(self) -> None:
-        with self._lock:
-            try:
-                self.flush()
-            finally:
-                self._file.close()
+        with self._lock, contextlib.closing(self._file):
+            self.flush()
 
     def __enter__(self) -> Self:
         return self

@@ -14,8 +14,6 @@ EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": 
 # A few equal returns have no spread, which would pass for certainty.
 LEAST_FOR_A_MEAN = 10
 
-Judgement = tuple[bool, float | None, str]
-
 
 def episode_value(episode: Mapping[str, Any], metric: str) -> float | None:
     """The episode's part in `metric`; None where it is missing or no usable number."""
@@ -32,21 +30,43 @@ def judge_confident(
     value: float,
     confidence: float,
     sequential: bool,
-) -> Judgement:
+) -> tuple[bool, float | None, str]:
     """Whether episodes, in index order, show the bound; the bound that they do show; and why, in words."""
     values = [known for episode in episodes if (known := episode_value(episode, metric)) is not None]
     if not episodes:
         return False, None, f"{metric} needs evaluation episodes, and there are none"
     if missing := len(episodes) - len(values):
         return False, None, f"{metric} is missing in {missing} of {len(episodes)} episodes"
-    if metric != "success_rate" and not (metric == "reward" and is_binary(values)):
-        return _judge_mean(values, metric, side, value, confidence)
+    if metric == "success_rate" or (metric == "reward" and is_binary(values)):
+        # A bound on anything but success never ends a passing evaluation.
+        usable = _unbroken(episodes) if sequential and metric == "success_rate" else None
+        shown, passed, refuted, data = _judge_rate(values, side, value, confidence, usable)
+    elif len(values) >= LEAST_FOR_A_MEAN and (interval := mean_interval(values, 2 * confidence - 1)):
+        sign = 1 if side == "lower" else -1
+        shown, other = interval[::sign]  # each end is one-sided at `confidence`
+        passed, refuted = sign * shown >= sign * value, sign * other < sign * value
+        data = f"{len(values)} episodes with a mean of {math.fsum(values) / len(values):.6g}"
+    else:
+        return False, None, f"confidence in {metric} needs {LEAST_FOR_A_MEAN} episodes, not {len(values)}"
+    within, beyond = ("at least", "below") if side == "lower" else ("at most", "above")
+    claim = f"{value:g} at {confidence * 100:g}% confidence: {data}"
+    if passed:
+        return True, shown, f"{metric} is {within} {claim} show {within} {shown:.4g}"
+    if refuted:
+        return False, shown, f"{metric} is {beyond} {claim}"
+    only = f"show only {within} {shown:.4g}; more episodes may settle it"
+    return False, shown, f"{metric} is not shown to be {within} {claim} {only}"
+
+
+def _judge_rate(
+    values: list[float], side: Side, value: float, confidence: float, sequential: int | None
+) -> tuple[float, bool, bool, str]:
     # An upper bound on successes is a lower bound on failures.
     wins = [bool(success) == (side == "lower") for success in values]
     rate = _flipped(value, side)
-    if sequential and metric == "success_rate":  # a bound on anything else never ends a passing evaluation
+    if sequential is not None:
         test = RateTest(rate, confidence)
-        passed = test.feed(wins[: _unbroken(episodes)]) is True
+        passed = test.feed(wins[:sequential]) is True
         won, n = test.successes, test.successes + test.failures
         shown = anytime_lower_bound(won, n - won, confidence)
         refuted = test.above is False
@@ -54,10 +74,9 @@ def judge_confident(
         won, n = sum(wins), len(wins)
         shown = exact_lower_bound(won, n, confidence)
         passed, refuted = shown >= rate, 1 - exact_lower_bound(n - won, n, confidence) < rate
-    shown = _flipped(shown, side)
     successes, among = won if side == "lower" else n - won, "the first " * (n < len(wins))
     data = f"{successes} success{'es' * (successes != 1)} in {among}{n} episodes"
-    return passed, shown, _message(metric, side, value, confidence, data, shown, passed, refuted)
+    return _flipped(shown, side), passed, refuted, data
 
 
 def settled(gate: GateSpec) -> Callable[[Mapping[str, Any]], bool]:
@@ -91,38 +110,3 @@ def _unbroken(episodes: Sequence[Mapping[str, Any]]) -> int:
     """How many episodes come before the first gap in the indices. Those after it ended sooner than the
     missing one, so they are no fair sample."""
     return next((k for k, episode in enumerate(episodes) if episode.get("index", k) != k), len(episodes))
-
-
-def _judge_mean(values: list[float], metric: str, side: Side, value: float, confidence: float) -> Judgement:
-    interval = mean_interval(values, 2 * confidence - 1)  # each of its ends is one-sided at `confidence`
-    if interval is None or len(values) < LEAST_FOR_A_MEAN:
-        return False, None, f"confidence in {metric} needs {LEAST_FOR_A_MEAN} episodes, not {len(values)}"
-    low, high = interval
-    if side == "lower":
-        shown, passed, refuted = low, low >= value, high < value
-    else:
-        shown, passed, refuted = high, high <= value, low > value
-    data = f"{len(values)} episodes with a mean of {math.fsum(values) / len(values):.6g}"
-    return passed, shown, _message(metric, side, value, confidence, data, shown, passed, refuted)
-
-
-def _message(
-    metric: str,
-    side: Side,
-    value: float,
-    confidence: float,
-    data: str,
-    shown: float,
-    passed: bool,
-    refuted: bool,
-) -> str:
-    within, beyond = ("at least", "below") if side == "lower" else ("at most", "above")
-    sure = f"at {confidence * 100:g}% confidence"
-    if passed:
-        return f"{metric} is {within} {value:g} {sure}: {data} show {within} {shown:.4g}"
-    if refuted:
-        return f"{metric} is {beyond} {value:g} {sure}: {data}"
-    return (
-        f"{metric} is not shown to be {within} {value:g} {sure}: {data} show only {within} {shown:.4g}; "
-        "more episodes may settle it"
-    )

@@ -13,8 +13,6 @@ from rollwright.gate.thresholds import TaskThresholds
 from rollwright.gate.trainers import looks_like_reward
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
 
-_TIMES = ("duration", "training_time")
-
 
 def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | None = None) -> JobVerdict:
     run = named.run
@@ -73,7 +71,7 @@ def _collapsed_scores(run: LoggedRun, thresholds: TaskThresholds) -> list[str]:
 def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float | None) -> Check:
     if bound.confidence:
         return unmeasured(name, side, bound.value, "confidence needs the episodes of a Rollwright evaluation")
-    if name not in _TIMES:
+    if name not in ("duration", "training_time"):
         return run.check(name, side, bound)
     log = run.log
     if name == "duration" and duration is not None:

@@ -48,7 +48,7 @@ def health_warnings(log: Log, trainer: KnownTrainer | None) -> list[str]:
         found.append(f"missing from the last iteration, and RLlib drops NaN: {_some(dropped)}")
     if contested := [tag for tag in vital if tag in log.contested]:
         found.append(f"two writers logged the same steps at the same time, now merged: {_some(contested)}")
-    if trainer and (tag := _reward_tag(log, trainer)):
+    if trainer and (tag := log.first_of(*trainer.metrics["reward"])):
         reward = log.scalars[tag]
         if fall := collapse("the reward", reward.values):
             found.append(fall)
@@ -63,11 +63,10 @@ def iterations(log: Log, trainer: KnownTrainer | None, folder: Path) -> int | No
         return None
     if trainer.name == "skrl":
         return _skrl_iterations(log, trainer, folder)
-    series = next((log.scalars[tag] for tag in trainer.iteration_tags if tag in log.scalars), None)
-    if trainer.name == "rl_games" and series is None and "rewards/iter" in log.scalars:
-        return int(log.scalars["rewards/iter"].steps.max())
-    if series is None:
-        return None
+    if not (tag := log.first_of(*trainer.iteration_tags)):
+        by_reward = trainer.name == "rl_games" and "rewards/iter" in log.scalars
+        return int(log.scalars["rewards/iter"].steps.max()) if by_reward else None
+    series = log.scalars[tag]
     if trainer.iterations_by == "value":
         return int(series.values[-1]) if np.isfinite(series.values[-1]) else None
     return int(series.steps.max()) + 1 if trainer.iterations_by == "step" else len(series)
@@ -80,16 +79,11 @@ def _skrl_iterations(log: Log, trainer: KnownTrainer, folder: Path) -> int | Non
     except OSError:
         return None
     rollouts = re.search(r"^\s*rollouts: *([1-9][0-9]{0,8})\s*$", settings, re.MULTILINE)
-    tags = (*trainer.marks, *trainer.metrics["reward"])
-    steps = next((log.scalars[tag].steps for tag in tags if tag in log.scalars), None)
-    if rollouts is None or steps is None:
+    if rollouts is None or not (tag := log.first_of(*trainer.marks, *trainer.metrics["reward"])):
         return None
+    steps = log.scalars[tag].steps
     interval = int(np.diff(steps, prepend=0)[-1])  # what came after the last write is less than this
     return (int(steps[-1]) + max(interval - 1, 0)) // int(rollouts[1])
-
-
-def _reward_tag(log: Log, trainer: KnownTrainer) -> str | None:
-    return next((tag for tag in trainer.metrics["reward"] if tag in log.scalars), None)
 
 
 def _vital(log: Log, trainer: KnownTrainer | None) -> dict[str, Series]:
@@ -106,10 +100,7 @@ def _dropped_iterations(log: Log, trainer: KnownTrainer | None, tag: str) -> int
 
     An iteration without an update lacks the whole group, learning rate included, and that is no NaN.
     """
-    if trainer is None or trainer.name != "rllib":
-        return 0
-    every = log.scalars.get(trainer.iteration_tags[0])
-    if every is None:
+    if not (trainer and trainer.name == "rllib" and (every := log.scalars.get(trainer.iteration_tags[0]))):
         return 0
     group = tag.rpartition("/")[0] + "/"
     reached = max(step for other, step in log.tags.items() if other.startswith(group) or other == tag)

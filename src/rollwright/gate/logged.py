@@ -17,7 +17,6 @@ from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
 from rollwright.gate.trainers import KnownTrainer, is_watched, looks_like_reward, metric_tags, recognise
 from rollwright.gate.verdict import Check, compared, downsample, unmeasured
 
-_NO_LOG = Log()
 _NEAREST = 5
 
 
@@ -36,9 +35,7 @@ class LoggedRun:
 
     def tag(self, name: str) -> str | None:
         """The logged tag that a metric, or a tag's own name, stands for."""
-        return next(
-            (tag for tag in (*metric_tags(self.trainer, name), name) if tag in self.log.scalars), None
-        )
+        return self.log.first_of(*metric_tags(self.trainer, name), name)
 
     def curve(self, name: str) -> Series | None:
         tag = self.tag(name)
@@ -90,9 +87,8 @@ class LoggedRun:
 
         def likeness(tag: str) -> tuple[bool, float]:
             matcher.set_seq1(tag[:200].lower())
-            return metric.lower() in tag.lower() or (
-                metric == "reward" and looks_like_reward(tag)
-            ), matcher.ratio()
+            is_named = metric.lower() in tag.lower() or (metric == "reward" and looks_like_reward(tag))
+            return is_named, matcher.ratio()
 
         metrics = [] if metric in METRICS else difflib.get_close_matches(metric[:200], METRICS, 1)
         return [*metrics, *sorted(self.log.tags, key=likeness, reverse=True)][:_NEAREST]
@@ -103,7 +99,7 @@ def read_run(path: Path, wanted: Callable[[str], bool] = lambda tag: True) -> Lo
     try:
         log = read_log(path, wanted)
     except RollwrightError as error:
-        return LoggedRun(path, _NO_LOG, None, [str(error)], readable=False)
+        return LoggedRun(path, Log(), None, [str(error)], readable=False)
     trainer = recognise(log.tags)
     if not log.tags:
         faults = [f"no scalars were logged in {path}"]

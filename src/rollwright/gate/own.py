@@ -89,10 +89,7 @@ class OwnRun:
 
     @cached_property
     def _values(self) -> dict[str, Any]:
-        return {
-            **self._result["metrics"],
-            **{name: self._result.get(key) for name, key in _RESULT_KEYS.items()},
-        }
+        return self._result["metrics"] | {name: self._result.get(key) for name, key in _RESULT_KEYS.items()}
 
     @cached_property
     def _timers(self) -> dict[str, TimerStats]:
@@ -113,11 +110,8 @@ class OwnRun:
         value = _number(self._values.get(name))
         if value is None:
             why = _WHY_NULL.get(name, "result.json has no number for it")
-            if (
-                name == "reward"
-                and self._result.get("episodes")
-                and (failed := _number(self._values.get("scores_failed")))
-            ):
+            failed = _number(self._values.get("scores_failed"))
+            if name == "reward" and self._result.get("episodes") and failed:
                 why = f"part of an episode's reward is missing, as {failed:g} of the scores failed"
             return unmeasured(name, side, bound.value, why)
         return compared(

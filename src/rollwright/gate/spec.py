@@ -35,11 +35,9 @@ def check_name(name: str) -> str:
 
 def misspelling(name: str) -> str | None:
     """A message, where the name is all but that of a metric. It could still be a tag."""
-    near = (
-        []
-        if name in METRICS or {"/", ":"} & set(name)
-        else difflib.get_close_matches(name[:200], METRICS, 1, 0.82)
-    )
+    if name in METRICS or {"/", ":"} & set(name):
+        return None
+    near = difflib.get_close_matches(name[:200], METRICS, 1, 0.82)
     if near and abs(len(name) - len(near[0])) <= 2:
         return f"{name!r} is no metric; did you mean {near[0]!r}? If it is a tag, write {name}:last"
     return None
@@ -127,10 +125,9 @@ class GateSpec(Thresholds):
     @model_validator(mode="after")
     def _confidence_has_episodes(self) -> Self:
         confident = [name for name, _, bound in self.bounds() if bound.confidence]
-        for name in confident:
-            if name not in EPISODE_METRICS:
-                raise ValueError(f"confidence applies to {', '.join(EPISODE_METRICS)}, not to {name!r}")
         for name, _, bound in self.bounds():
+            if bound.confidence and name not in EPISODE_METRICS:
+                raise ValueError(f"confidence applies to {', '.join(EPISODE_METRICS)}, not to {name!r}")
             if name == "success_rate" and bound.confidence and not 0 <= bound.value <= 1:
                 raise ValueError(f"a success rate is from 0 to 1, such as 0.8; got {bound.value:g}")
         if self.stop_early and "success_rate" not in confident:

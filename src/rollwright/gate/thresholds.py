@@ -35,10 +35,8 @@ class ThresholdTable:
     def key_for(self, workflow: str, task: str) -> str | None:
         names = (f"{workflow}:{task}", task)
         patterns = [key for key in self.entries if is_pattern(key)]
-        exact = (name for name in names if name in self.entries)
-        return next(exact, None) or next(
-            (key for name in names for key in patterns if re.match(key, name)), None
-        )
+        exact = [name for name in names if name in self.entries]
+        return next(iter(exact or (key for name in names for key in patterns if re.match(key, name))), None)
 
     def thresholds(self, key: str | None) -> TaskThresholds:
         entry = TaskThresholds() if key is None else self.entries[key]

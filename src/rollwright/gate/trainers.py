@@ -106,9 +106,8 @@ TRAINERS = (
         marks=("Steps/Executed",),
     ),
 )
-_LOSS = re.compile(
-    r"(?!.*(explained_var|learning_rate)).*loss", re.IGNORECASE
-)  # CleanRL's may rightly be NaN
+# CleanRL's `losses/explained_variance` may rightly be NaN.
+_LOSS = re.compile(r"(?!.*(explained_var|learning_rate)).*loss", re.IGNORECASE)
 _REWARD = re.compile("reward|return", re.IGNORECASE)
 
 
@@ -118,11 +117,7 @@ def metric_tags(trainer: KnownTrainer | None, metric: str) -> tuple[str, ...]:
 
 
 def _tags(trainer: KnownTrainer) -> set[str]:
-    return {
-        *trainer.marks,
-        *trainer.iteration_tags,
-        *(tag for tags in trainer.metrics.values() for tag in tags),
-    }
+    return set(trainer.marks).union(trainer.iteration_tags, *trainer.metrics.values())
 
 
 _KNOWN_TAGS = frozenset(_ISAAC_SUCCESS).union(*map(_tags, TRAINERS))

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollwright.files import FORMAT_VERSION, WriteError, write_whole
+from rollwright.files import FORMAT_VERSION, write_whole, writing
 from rollwright.jsonable import jsonable
 from rollwright.stats.summary import StatsSummary
 
@@ -48,7 +48,7 @@ class JsonLinesWriter:
             self._append(json.dumps(record, allow_nan=False) + "\n")
 
     def _append(self, text: str) -> None:
-        try:
+        with writing(self._path):
             if not self._ends_whole:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 _end_last_line(self._path)
@@ -56,8 +56,6 @@ class JsonLinesWriter:
             with self._path.open("ab") as file:
                 file.write(text.encode())
             self._ends_whole = True
-        except OSError as error:
-            raise WriteError(self._path, error) from error
 
 
 def _end_last_line(path: Path) -> None:

@@ -54,10 +54,8 @@ class Accumulator:
     def summary(self) -> StatsSummary:
         if self.aggregation is Aggregation.SUM:
             value = self._sum
-        elif (
-            self.aggregation is Aggregation.MOST_RECENT or self._min == self._max
-        ):  # equal values don't round
-            value = self._last
+        elif self.aggregation is Aggregation.MOST_RECENT or self._min == self._max:
+            value = self._last  # the mean of equal values would round
         else:
             value = self._sum / self._count
         return StatsSummary(self.aggregation, value, self._count, self._min, self._max, tuple(self._values))

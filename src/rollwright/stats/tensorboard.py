@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from rollwright.files import WriteError
+from rollwright.files import writing
 from rollwright.jsonable import jsonable
 from rollwright.stats.summary import Aggregation, StatsSummary
 
@@ -94,10 +94,8 @@ class TensorBoardWriter:
 def _delete_event_files(folder: Path) -> None:
     from rollwright.events.files import event_files
 
-    try:
+    with writing(folder):
         for path in event_files(folder):
             # Readers take any name with "tfevents" in it, such as tfevents-notes.txt: too wide for deleting.
             if "out.tfevents." in path.name:
                 path.unlink(missing_ok=True)
-    except OSError as error:
-        raise WriteError(folder, error) from error
