@@ -41,7 +41,7 @@ def score(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     for name, count in (("demo.mkv", 21), ("still.mkv", 1)):
         with open(name, "wb") as file:
-            lossless_video([np.full((6, 8, 3), 10 * n, np.uint8) for n in range(count)], file)
+            file.write(lossless_video([np.full((6, 8, 3), 10 * n, np.uint8) for n in range(count)]))
 
     def run(scorer, *flags, video="demo.mkv"):
         own = ["--scorer", f"{__name__}:{scorer}"] if scorer else []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.files import FORMAT_VERSION, WriteError, write_whole
+from rollwright.files import FORMAT_VERSION, write_whole, writing
 from rollwright.imports import require
 from rollwright.vlm.curve import ProgressCurve
 from rollwright.vlm.pictures import lossless_video, png
@@ -70,9 +69,7 @@ class SavedEpisode:
         """Write the current instruction's last clip as a video."""
         clip, self._clip = self._clip, []
         if clip:
-            video = io.BytesIO()
-            lossless_video(clip, video)
-            write_whole(self._folder / f"clip-{self._clips:02d}.mkv", video.getvalue())
+            write_whole(self._folder / f"clip-{self._clips:02d}.mkv", lossless_video(clip))
             self._clips += 1
 
     def _save(self, frame: np.ndarray, name: str) -> str:
@@ -81,8 +78,5 @@ class SavedEpisode:
 
     def _append(self, name: str, record: Mapping[str, Any]) -> None:
         line = json.dumps({"format_version": FORMAT_VERSION, **record}, allow_nan=False)
-        try:
-            with (self._folder / name).open("a") as file:
-                file.write(line + "\n")
-        except OSError as error:
-            raise WriteError(self._folder / name, error) from error
+        with writing(self._folder / name), (self._folder / name).open("a") as file:
+            file.write(line + "\n")

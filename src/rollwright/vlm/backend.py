@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import reprlib
 import traceback
 from abc import ABC, abstractmethod
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.errors import RollwrightError
-from rollwright.vlm.prompts import ANSWER, fill
+from rollwright.vlm.prompts import fill
 
 
 class ModelError(RollwrightError):
@@ -40,7 +39,7 @@ class Backend(ABC):
 
     def score_prompt(self, count: int, text: str) -> str:
         """The exact prompt of a score of `count` frames, as far as this side knows it."""
-        return text + ANSWER
+        return text
 
     def plan_prompt(self, text: str) -> str:
         return text
@@ -66,9 +65,6 @@ class FunctionBackend(Backend):
     def text(self, template: str, task: str) -> str:
         return task
 
-    def score_prompt(self, count: int, text: str) -> str:
-        return text
-
     def score(self, frames: Sequence[np.ndarray], text: str, memo: dict[str, Any], timeout_s: float) -> float:
         score = self._call(list(frames), text)
         if not hasattr(score, "__float__"):
@@ -91,12 +87,6 @@ class FunctionBackend(Backend):
             ]
             where = f" (at {own[-1]})" if own else ""
             raise ModelError(f"{type(error).__name__}: {error!s:.800}{where}") from error
-
-
-def require_finite(score: float) -> float:
-    if not math.isfinite(score):
-        raise ModelError(f"the score is {score}")
-    return score
 
 
 def explain(error: BaseException | None) -> str:

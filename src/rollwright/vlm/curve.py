@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.timing import Timer
-from rollwright.vlm.backend import Backend, ModelError, explain, require_finite
+from rollwright.vlm.backend import Backend, ModelError, explain
 from rollwright.vlm.caller import DeadlineCaller
 from rollwright.vlm.prompts import CLAIM
 from rollwright.vlm.spec import RewardSpec
@@ -113,6 +114,7 @@ class ProgressCurve:
         if self.limit < 2:
             raise ModelError("the model's context can't hold two frames and the prompt")
         clip, timeout_s = self.clip, self._call.timeout_s
-        return require_finite(
-            self._call(lambda: self._backend.score(clip, self._text, self._memo, timeout_s))
-        )
+        score = self._call(lambda: self._backend.score(clip, self._text, self._memo, timeout_s))
+        if not math.isfinite(score):
+            raise ModelError(f"the score is {score}")
+        return score

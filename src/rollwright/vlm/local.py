@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,7 @@ class LocalBackend(Backend):
         return self._encoder.question(text)
 
     def score(self, frames: Sequence[np.ndarray], text: str, memo: dict[str, Any], timeout_s: float) -> float:
-        def encode(some: Sequence[np.ndarray]) -> dict[str, Any]:
-            return self._encoder.clip(some, text + ANSWER)
-
+        encode = partial(self._encoder.clip, text=text + ANSWER)
         with self._turn(timeout_s):
             if self._layout is None:
                 return self._forward(encode(frames), None)[0]
@@ -152,10 +151,7 @@ class LocalBackend(Backend):
         # Sliding windows and recurrent states can't be wound back to before the text.
         if layout is None or any(type(layer).__name__ != "DynamicLayer" for layer in cache.layers):
             return None
-
-        def encode(some: Sequence[np.ndarray]) -> dict[str, Any]:
-            return self._encoder.clip(some, "So:" + ANSWER)
-
+        encode = partial(self._encoder.clip, text="So:" + ANSWER)
         frames, prefix = [np.full(shape, shade, np.uint8) for shade in (40, 220)], PrefixCache(layout, cache)
         with self._turn(math.inf):
             whole = self._forward(encode(frames), None)[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +22,8 @@ def png(frame: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def lossless_video(frames: Sequence[np.ndarray], file: BinaryIO) -> None:
-    av = require("av", "vlm")
+def lossless_video(frames: Sequence[np.ndarray]) -> bytes:
+    av, file = require("av", "vlm"), io.BytesIO()
     with av.open(file, "w", format="matroska") as container:
         stream = container.add_stream("ffv1", rate=CLIP_FPS)
         stream.height, stream.width = frames[0].shape[:2]
@@ -31,6 +31,7 @@ def lossless_video(frames: Sequence[np.ndarray], file: BinaryIO) -> None:
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.array(frame), format="rgb24")))
         container.mux(stream.encode(None))
+    return file.getvalue()
 
 
 def sample_video(path: Path, count: int) -> dict[int, np.ndarray]:

@@ -60,7 +60,7 @@ class ProgressReward(EpisodicWrapper):
         self._scoring.raise_if_failed()  # before a reset moves the robot
 
     def _end(self, slot: int) -> Future[list[dict[str, Any]] | None]:
-        self._endings[slot] = self._scoring.end(self._episodes.pop(slot))
+        self._endings[slot] = self._scoring.queue(self._episodes.pop(slot).finish)
         return self._endings[slot]
 
     def send(self, actions: Tree) -> None:
@@ -116,7 +116,8 @@ class ProgressReward(EpisodicWrapper):
         return () if curve is None else curve.points
 
     def save_plan(self, slot: int, frame: np.ndarray, record: Mapping[str, Any]) -> None:
-        self._scoring.plan(self._episodes[slot], frame, record)
+        if (saved := self._episodes[slot].saved) is not None:
+            self._scoring.queue(saved.add_plan, frame, record)
 
     def request_frames(self, camera: str, interval: int) -> None:
         if camera != self._camera.path:
@@ -132,11 +133,8 @@ class ProgressReward(EpisodicWrapper):
         return {**self.env.take_stats(), **self._scoring.take_stats()}
 
     def metrics(self) -> Mapping[str, float | None]:
-        counts = {
-            "scores_failed": self._scoring.scores_failed,
-            "rewards_missing": self._scoring.rewards_missing,
-        }
-        return {**self.env.metrics(), **counts}
+        failed, missing = self._scoring.scores_failed, self._scoring.rewards_missing
+        return {**self.env.metrics(), "scores_failed": failed, "rewards_missing": missing}
 
     def close(self) -> None:
         self._scoring.stop()

@@ -38,15 +38,18 @@ class ScoredEpisode:
     scores: list[dict[str, Any]] = field(default_factory=list)
     saved: SavedEpisode | None = None
 
+    def finish(self) -> list[dict[str, Any]]:
+        """All of its scores."""
+        if self.saved is not None:
+            self.saved.finish()
+        return self.scores
+
 
 class ScoringThread:
-    """Each method queues its work. After `stop`, what was still queued gives None."""
+    """Work is done in the order that it was queued. After `stop`, what was still queued gives None."""
 
     def __init__(
-        self,
-        backend: Backend,
-        spec: RewardSpec,
-        push_status: Callable[[Mapping[str, float], str], None],
+        self, backend: Backend, spec: RewardSpec, push_status: Callable[[Mapping[str, float], str], None]
     ) -> None:
         self._backend, self._spec, self._push_status = backend, spec, push_status
         self._call = DeadlineCaller(spec.timeout_s)
@@ -69,21 +72,12 @@ class ScoringThread:
 
     def chunk(self, episode: ScoredEpisode, frames: Sequence[np.ndarray]) -> Future[float | None]:
         """The change in score that these frames bring."""
-        return self._queue(self._score, episode, episode.curve, frames, episode.chunks, episode.ticks)
+        return self.queue(self._score, episode, episode.curve, frames, episode.chunks, episode.ticks)
 
     def skip(self) -> None:
         """Count a chunk that has no picture to score."""
         with self._lock:
             self.rewards_missing += 1
-
-    def plan(self, episode: ScoredEpisode, frame: np.ndarray, record: Mapping[str, Any]) -> None:
-        """Save a planner's request with the episode."""
-        if episode.saved is not None:
-            self._queue(episode.saved.add_plan, frame, record)
-
-    def end(self, episode: ScoredEpisode) -> Future[list[dict[str, Any]] | None]:
-        """All of the episode's scores."""
-        return self._queue(self._end, episode)
 
     def take_stats(self) -> dict[str, float]:
         with self._lock:
@@ -106,7 +100,7 @@ class ScoringThread:
         if self._fatal is not known:  # nobody is left to raise it to
             _log.warning("%s", self._fatal)
 
-    def _queue(self, work: Callable[..., Any], *arguments: Any) -> Future:
+    def queue(self, work: Callable[..., Any], *arguments: Any) -> Future:
         def guarded() -> Any:
             try:
                 return work(*arguments)
@@ -175,8 +169,3 @@ class ScoringThread:
                 f"{self._failures_in_a_row} score(s) in a row failed (reward.max_failures); "
                 f"the last: {point.error}"
             )
-
-    def _end(self, episode: ScoredEpisode) -> list[dict[str, Any]]:
-        if episode.saved is not None:
-            episode.saved.finish()
-        return episode.scores

@@ -43,7 +43,6 @@ class OnnxPolicy(HostPolicy):
 
         self._batch = self._declared_batch()  # None: any number of rows in one call
         self._axes = {feed.port.name: 0 if feed.batched else None for feed in self._inputs.feeds}
-        self._axes[LAST_REWARD] = self._axes.get(LAST_REWARD, 0)
         self._blank: Columns = {}  # one row of each recurrent input
         for name, output in self._next.items():
             self._axes[name], self._blank[name] = self._lay_out(model.inputs[name])
@@ -121,11 +120,11 @@ class OnnxPolicy(HostPolicy):
     def _call(self, columns: Columns, size: int) -> Columns:
         feed = {}
         for name, column in columns.items():
-            axis = self._axes[name]
+            axis = self._axes.get(name, 0)
             feed[name] = column[0, ...] if axis is None else np.moveaxis(column, 0, axis) if axis else column
         outputs = {}
         for name, value in zip(self._wanted, self._model.run(self._wanted, feed), strict=True):
-            axis = self._axes.get(name, 0) if name in self._next.values() else 0
+            axis = self._axes[name] if name in self._next.values() else 0
             if axis is None or (size == 1 and value.shape[axis : axis + 1] != (1,)):
                 outputs[name] = value[None]
             elif value.shape[axis : axis + 1] == (size,):

@@ -9,7 +9,6 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,7 +50,9 @@ class OpenPiLink:
             try:
                 return self._exchange(request, deadline)
             except BaseException as error:
-                self._drop()  # or a late reply would be taken for the next request's
+                if self._connection is not None:
+                    _cut(self._connection.socket)  # without waiting for a goodbye
+                self.close()  # or a late reply would be taken for the next request's
                 if not self._may_pass(error):
                     raise
                 if time.monotonic() < deadline:
@@ -72,11 +73,17 @@ class OpenPiLink:
         if self._connection is None:
             self._connection = self._connect(deadline)
             self._read(self._connection.recv(deadline - time.monotonic()))  # the server's metadata
-        with self._cut_at(deadline):
+        # `send` has no timeout, and blocks for good when a hung server stops reading.
+        watchdog = threading.Timer(deadline - time.monotonic(), _cut, [self._connection.socket])
+        watchdog.daemon = True
+        watchdog.start()
+        try:
             start = time.perf_counter()
             self._connection.send(request)
             reply = self._connection.recv(deadline - time.monotonic())
             elapsed = time.perf_counter() - start
+        finally:
+            watchdog.cancel()
         return self._read(reply), elapsed
 
     def _connect(self, deadline: float) -> Any:
@@ -98,22 +105,6 @@ class OpenPiLink:
                 ping_interval=None,  # the server answers no ping while it infers, and compiling takes minutes
             )
         )
-
-    @contextlib.contextmanager
-    def _cut_at(self, deadline: float) -> Iterator[None]:
-        """`send` has no timeout, and blocks for good when a hung server stops reading."""
-        watchdog = threading.Timer(deadline - time.monotonic(), _cut, [self._connection.socket])
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            yield
-        finally:
-            watchdog.cancel()
-
-    def _drop(self) -> None:
-        if self._connection is not None:
-            _cut(self._connection.socket)  # without waiting for a goodbye
-        self.close()
 
     def _read(self, frame: bytes | str) -> dict[str, Any]:
         if isinstance(frame, str):

@@ -82,12 +82,13 @@ class OpenPiPolicy(HostPolicy):
         with self._prepare:
             request = encode(self._requests.build(observations, slot, task))
         reply, round_trip_s = self._link.ask(request, self._timeout_s)
-        if (server_s := _server_seconds(reply)) is None:
-            record("round_trip", round_trip_s)
-        else:
-            server_s = min(server_s, round_trip_s)  # the two clocks may run apart
-            record("server_inference", server_s)
-            record("network", round_trip_s - server_s)
+        match reply.get("server_timing"):
+            case {"infer_ms": int() | float() | np.floating() as ms} if 0 <= ms < math.inf:
+                server_s = min(float(ms) / 1000, round_trip_s)  # the two clocks may run apart
+                record("server_inference", server_s)
+                record("network", round_trip_s - server_s)
+            case _:
+                record("round_trip", round_trip_s)
         rows = self._rows_of(reply)
         if not np.isfinite(rows).all():
             raise RollwrightError(
@@ -114,9 +115,3 @@ class OpenPiPolicy(HostPolicy):
             f"{actions.dtype}{actions.shape}",
             self._space,
         )
-
-
-def _server_seconds(reply: dict[str, Any]) -> float | None:
-    timing = reply.get("server_timing")
-    ms = timing.get("infer_ms") if isinstance(timing, dict) else None
-    return float(ms) / 1000 if isinstance(ms, int | float | np.floating) and 0 <= ms < math.inf else None

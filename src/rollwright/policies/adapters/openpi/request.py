@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from rollwright.data.layout import Layout, is_camera, space_tree
-from rollwright.data.trees import Tree
+from rollwright.data.trees import Tree, named_leaves
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import require
 from rollwright.policies.adapters.host import join_leaves, misfit
@@ -18,9 +18,7 @@ from rollwright.policies.adapters.openpi.spec import OpenPiSpec
 class Requests:
     def __init__(self, spec: OpenPiSpec, space: Space) -> None:
         self._layout = layout = Layout(space, "observation")
-        self._cameras = {
-            path for path, leaf in zip(layout.paths, layout.spaces, strict=True) if is_camera(leaf)
-        }
+        self._cameras = {path for path, leaf in named_leaves(space) if is_camera(leaf)}
         self._size = (spec.image_size,) * 2 if isinstance(spec.image_size, int) else spec.image_size
         self._channels_first = spec.channels_first
         if spec.inputs is not None:

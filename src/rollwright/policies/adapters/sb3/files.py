@@ -8,7 +8,6 @@ import json
 import pickle
 import warnings
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +17,11 @@ from rollwright.imports import require
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 
 
-@dataclass(frozen=True)
-class Sb3Model:
-    policy: Any
-    """Its `predict` is the model's."""
-    expects_vec_normalize: bool
-    """Whether there are signs that it was trained behind a VecNormalize."""
+def load_model(path: Path) -> tuple[Any, bool]:
+    """The policy, whose `predict` is the model's, and whether it seems trained behind a VecNormalize.
 
-
-def load_model(path: Path) -> Sb3Model:
-    """Build the policy alone. That needs no env, replay buffer or schedule, whose pickles age badly."""
+    The policy alone needs no env, replay buffer or schedule, whose pickles age badly.
+    """
     save_util = require("stable_baselines3.common.save_util", "sb3")
     torch = require("torch", "sb3")
     try:
@@ -68,9 +62,9 @@ def load_model(path: Path) -> Sb3Model:
     _load_weights(policy, weights, path)
 
     if on_policy:  # it keeps a raw observation only behind a VecNormalize
-        return Sb3Model(policy, stored.get("_last_original_obs") is not None)
+        return policy, stored.get("_last_original_obs") is not None
     near = [*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")]  # the second is RL Zoo's
-    return Sb3Model(policy, any("normalize" in other.name.lower() for other in near))
+    return policy, any("normalize" in other.name.lower() for other in near)
 
 
 def load_vec_normalize(path: Path) -> Any:

@@ -26,18 +26,22 @@ class Sb3Policy(HostPolicy):
         find_modules_in(source_dir)  # for a custom feature extractor
         zipped = f"{spec.path}.zip"  # `model.save("ppo")` writes ppo.zip, and `load("ppo")` finds it
         path = find_file(source_dir, zipped if (source_dir / zipped).is_file() else spec.path, "path")
-        model = load_model(path)
-        if model.expects_vec_normalize and spec.vec_normalize is None:
+        self._policy, was_normalized = load_model(path)
+        if was_normalized and spec.vec_normalize is None:
             raise UsageError(
                 f"{path.name} seems to have been trained with VecNormalize; name its file under "
                 "policy.vec_normalize, or set that to false if observations were not normalised"
             )
-        self._policy = model.policy
         self._actions = Layout(action_space, "action")
         self._memory: Any = None  # a recurrent policy's, which clears it by `episode_start`
-        self._pick, space = _observed_part(self._policy.observation_space, observation_space)
 
         self._wrappers: list[Callable[[Tree, np.ndarray], Tree]] = []
+        space: Any = observation_space
+        # Isaac Lab shows Stable-Baselines3 only the policy's group of observations.
+        group = actor_group(space)
+        if group and group not in getattr(self._policy.observation_space, "spaces", ()):
+            self._wrappers.append(lambda observations, _: observations[group])
+            space = space[group]
         waiting = spec.frame_stack > 1
         if spec.vec_normalize:
             normalizer = load_vec_normalize(find_file(source_dir, spec.vec_normalize, "vec_normalize"))
@@ -56,7 +60,6 @@ class Sb3Policy(HostPolicy):
         _check_actions(path.name, self._policy.action_space, action_space)
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
-        observations = self._pick(observations)
         for wrapper in self._wrappers:
             observations = wrapper(observations, starts)
         actions, self._memory = self._policy.predict(observations, self._memory, starts, deterministic=True)
@@ -91,23 +94,9 @@ class _FrameStack:
         return map_tree(lambda axis, *frames: np.concatenate(frames, axis), self._axes, *self._frames)
 
 
-def _observed_part(trained: Space, space: Space) -> tuple[Callable[[Tree], Tree], Space]:
-    """Isaac Lab shows Stable-Baselines3 only the policy's group of observations."""
-    if (
-        isinstance(space, spaces.Dict)
-        and (group := actor_group(space))
-        and group not in getattr(trained, "spaces", ())
-    ):
-        return lambda observations: observations[group], space[group]
-    return lambda observations: observations, space
-
-
 def _same_form(trained: Space, leaf: Space) -> bool:
-    return (
-        trained.shape == leaf.shape
-        if isinstance(trained, spaces.Box) and isinstance(leaf, spaces.Box)
-        else trained == leaf
-    )
+    boxes = isinstance(trained, spaces.Box) and isinstance(leaf, spaces.Box)
+    return trained.shape == leaf.shape if boxes else trained == leaf
 
 
 def _same_leaves(trained: Space, space: Space, same: Callable[[Any, Any], bool] = _same_form) -> bool:
