@@ -6,9 +6,9 @@ from scipy import stats
 
 from rollwright.evidence.differences import (
     Newcombe,
-    PairedMeans,
     PairedRates,
     Sample,
+    Student,
     Welch,
     interquartile_mean_of,
     mean_of,
@@ -53,7 +53,7 @@ def test_student_intervals_agree_with_scipy():
     old, new = rng.normal(size=9), rng.normal(1, 3, size=9)
     assert mean_interval(old, 0.9) == pytest.approx(tuple(stats.ttest_1samp(old, 0).confidence_interval(0.9)))
     paired = stats.ttest_rel(new, old).confidence_interval()
-    assert PairedMeans(mean_of(new - old)).interval(0.95) == pytest.approx(tuple(paired))
+    assert Student(mean_of(new - old)).interval(0.95) == pytest.approx(tuple(paired))
     welch = stats.ttest_ind(new[:5], old, equal_var=False).confidence_interval()
     assert Welch(mean_of(old), mean_of(new[:5])).interval(0.95) == pytest.approx(tuple(welch))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rollwright.compare.comparison import Comparison, RunComparison
-from rollwright.compare.quality import QualityComparison
+from rollwright.compare.quality import BY_URGENCY, QualityComparison
 from rollwright.compare.settings import SettingChange
 from rollwright.compare.slowdowns import TimerChange
 from rollwright.compare.wording import ABSENT, LABELS, change, confidence, count, level, span
@@ -51,8 +51,7 @@ def touched_runs(setting: SettingChange, comparison: Comparison) -> str:
 
 
 def by_urgency(comparison: Comparison) -> list[RunComparison]:
-    order = ["worse", "inconclusive", "better", "same"]
-    return sorted(comparison.runs, key=lambda run: order.index(run.quality.verdict))
+    return sorted(comparison.runs, key=lambda run: BY_URGENCY.index(run.quality.verdict))
 
 
 def as_text(comparison: Comparison) -> str:

@@ -7,8 +7,11 @@ from statistics import median
 
 from rollwright.compare.costs import Costs
 from rollwright.compare.runs import Seed
+from rollwright.compare.settings import flatten
 
 LEAST_DRIFT = 1.05
+# What may speed up the fixed work and not the run, or slow down both.
+PLATFORM = ("hardware.cpu", "versions.python", "versions.numpy")
 
 
 def drifting_paces(
@@ -17,10 +20,11 @@ def drifting_paces(
     """How long the machine took for the same work in each seed, where the candidate's usual one is 1.
     None unless that is known, alike in all else, and changed."""
     seeds = [*baseline, *candidate]
-    if not all(seed.pace_us for seed in seeds) or len({_platform(seed) for seed in seeds}) > 1:
+    facts = [dict(flatten(seed.facts)) for seed in seeds]
+    if not all(seed.pace_us for seed in seeds) or len({tuple(map(own.get, PLATFORM)) for own in facts}) > 1:
         return None
     # A thread that waits for a GPU spins, which looks like computing.
-    if any(_fact(seed, "hardware", "gpus") for seed in seeds):
+    if any("hardware.gpus" in own for own in facts):
         return None
     usual = median(seed.pace_us for seed in candidate)
     old, new = ([seed.pace_us / usual for seed in side] for side in (baseline, candidate))
@@ -31,14 +35,3 @@ def at_usual_pace(costs: Costs, paces: Sequence[float]) -> Costs:
     return {
         path: [cost / pace for cost, pace in zip(seeds, paces, strict=True)] for path, seeds in costs.items()
     }
-
-
-def _platform(seed: Seed) -> tuple[str, ...]:
-    """What may speed up the fixed work and not the run, or slow down both."""
-    names = ("hardware", "cpu"), ("versions", "python"), ("versions", "numpy")
-    return tuple(str(_fact(seed, *name)) for name in names)
-
-
-def _fact(seed: Seed, section: str, name: str) -> object:
-    facts = seed.facts.get(section)
-    return facts.get(name) if isinstance(facts, dict) else None

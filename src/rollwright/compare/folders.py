@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.compare.runs import METRICS, Folder, Run, Seed
+from rollwright.compare.runs import METRICS, Folder, Run, Seed, grouped
 from rollwright.errors import UsageError
 from rollwright.events.files import event_files, is_event_name
 from rollwright.gate.confidence import episode_value
@@ -49,35 +49,29 @@ def read_folder(path: Path) -> Folder:
 
 
 def _our_runs(stored: list[RunResults]) -> dict[str, Run]:
-    by_name: dict[str, list[RunResults]] = {}
-    for results in stored:
-        by_name.setdefault(results.name, []).append(results)
     runs, plan_of = {}, functools.cache(read_plan)
-    for name, own in by_name.items():
-        seeds = [replace(_our_seed(results), stored=results) for results in own]
-        trained = bool(own[0].spec.get("train")) or _any(own, "trained")
-        run = Run(name, seeds, trained, _any(own, "on_hardware"), own[0].spec)
+    for name, own in grouped(stored, lambda results: results.name).items():
+        flags = {key for results in own for key, value in (results.result or {}).items() if value}
+        trained = bool(own[0].spec.get("train")) or "trained" in flags
+        run = Run(name, [_our_seed(results) for results in own], trained, "on_hardware" in flags, own[0].spec)
         if not trained and isinstance(source := run.key("policy", "run"), str):
             # It differs from seed to seed as its source does. A seed that the source lacks plays the first.
             plan = plan_of(own[0].folder.path.parent.parent.parent) or {"runs": {}}
             known = plan["runs"].get(source, {}).get("seeds") or [results.seed for results in own]
             seeds = [
                 replace(seed, training_seed=results.seed if results.seed in known else known[0])
-                for seed, results in zip(seeds, own, strict=True)
+                for seed, results in zip(run.seeds, own, strict=True)
             ]
             run = replace(run, seeds=seeds, trained=True)
         runs[name] = run
     return runs
 
 
-def _any(stored: list[RunResults], key: str) -> bool:
-    return any(results.result and results.result.get(key) for results in stored)
-
-
 def _our_seed(run: RunResults) -> Seed:
-    label, path, result = f"seed-{run.seed}", run.folder.path, run.result
+    path, result = run.folder.path, run.result
+    seed = functools.partial(Seed, f"seed-{run.seed}", path, stored=run)
     if result is None:
-        return Seed(label, path, f"is unreadable: {run.damage}" if run.damage else "has no result")
+        return seed(f"is unreadable: {run.damage}" if run.damage else "has no result")
     failure = None
     if not run.completed:
         status = {"timed_out": "timed out", "interrupted": "was interrupted"}.get(result["status"], "failed")
@@ -86,7 +80,7 @@ def _our_seed(run: RunResults) -> Seed:
     try:
         episodes, timers = run.folder.read_episodes(), run.folder.read_timings()
     except DamagedError as error:
-        return Seed(label, path, failure or f"is unreadable: {error}", facts=facts)
+        return seed(failure or f"is unreadable: {error}", facts=facts)
     episodes.sort(key=lambda episode: _number(episode.get("index")))
     if failure is None and len(episodes) < _number(result.get("episodes")):
         failure = f"has {len(episodes)} of its {result['episodes']} episodes in {run.folder.episodes.name}"
@@ -97,9 +91,7 @@ def _our_seed(run: RunResults) -> Seed:
     finals = (
         _finals(read_run(path, is_watched)) if failure is None and not episodes and event_files(path) else {}
     )
-    return Seed(
-        label,
-        path,
+    return seed(
         failure,
         episodes,
         finals,

@@ -13,9 +13,9 @@ import numpy as np
 from rollwright.evidence.differences import (
     Difference,
     Newcombe,
-    PairedMeans,
     PairedRates,
     Sample,
+    Student,
     Welch,
     interquartile_mean_of,
     mean_of,
@@ -65,11 +65,7 @@ def by_episodes(
     before, after = mean_of(baseline), mean_of(candidate)
     test: Difference
     if not (criterion.is_rate or is_binary(np.concatenate([baseline, candidate]))):
-        test = (
-            PairedMeans(mean_of(candidate - baseline))
-            if paired
-            else Welch(*with_shared_spread(before, after))
-        )
+        test = Student(mean_of(candidate - baseline)) if paired else Welch(*with_shared_spread(before, after))
     elif paired:
         test = PairedRates(int((candidate > baseline).sum()), int((candidate < baseline).sum()), before.n)
     else:

@@ -31,6 +31,7 @@ LEAST_PAIRED_SHARE = 0.8
 LEAST_DISTINCT_OUTCOMES = 5
 # An evaluation that stops early stops on a streak. Its intervals get this many times less room for error.
 PEEKING = 5
+BY_URGENCY = ("worse", "inconclusive", "better", "same")
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,7 @@ class QualityComparison:
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    present = set(verdicts)
-    order: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "same")
-    return next((verdict for verdict in order if verdict in present), "inconclusive")
+    return min(verdicts, key=BY_URGENCY.index, default="inconclusive")
 
 
 def compare_quality(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median_high
-from typing import Any
+from typing import Any, TypeVar
 
 from rollwright.results.experiment import RunResults
 from rollwright.timing.summary import TimerStats
 
 METRICS = ("reward", "success_rate")
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,7 @@ class Run:
     @property
     def policies(self) -> list[list[Seed]]:
         """The completed seeds, with those that played the same checkpoint together."""
-        shared: dict[int | None, list[Seed]] = {}
-        for seed in self.completed:
-            shared.setdefault(seed.training_seed, []).append(seed)
+        shared = grouped(self.completed, lambda seed: seed.training_seed)
         return [[seed] for seed in shared.pop(None, [])] + list(shared.values())
 
     @property
@@ -88,3 +87,10 @@ class Folder:
     ours: bool
     lone: bool = False
     """Whether the path is that of one run or task, which is then named after it."""
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+    groups: dict[Any, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -67,12 +67,13 @@ def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
     ]
     least_ms = 0.0 if new_seeds[0].speed else LEAST_RISE_MS / median(seed.steps for seed in new_seeds)
     drift = 1 / median(paces[0]) if paces else None
+    one_seed = min(len(old_seeds), len(new_seeds)) == 1
     if unlike := _unlike_work(baseline, candidate):
         warnings = [f"time is not judged, because only one side {unlike}"]
     elif drift:
-        changes, warnings = _judge_at_one_pace(changes, before, after, least_ms, drift)
+        changes, warnings = _judge_at_one_pace(changes, before, after, least_ms, one_seed, drift)
     else:
-        changes, warnings = _judge(changes, before, after, least_ms)
+        changes, warnings = _judge(changes, before, after, least_ms, one_seed)
     if drift:
         warnings.append(
             f"the machine's speed varied (fixed work took {drift - 1:+.0%} in the candidate), "
@@ -82,11 +83,10 @@ def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
 
 
 def _judge(
-    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float
+    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float, one_seed: bool
 ) -> tuple[list[TimerChange], list[str]]:
     """A busy machine stretches all calls alike, and pauses some at random. Two views can show more than
     that: the quick calls, and a total that rose by more than such pauses would explain."""
-    one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
     means = _medians(before, after, "mean")
     steady = {path: pair for path, pair in _medians(before, after, "steady").items() if min(pair) > 0}
     warnings = []
@@ -128,7 +128,7 @@ def _judge(
 
 
 def _judge_at_one_pace(
-    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float, drift: float
+    changes: list[TimerChange], before: Costs, after: Costs, least_ms: float, one_seed: bool, drift: float
 ) -> tuple[list[TimerChange], list[str]]:
     """Nothing paused these runs, so totals hold. The other timers show what the scaling left of the `drift`,
     which is the candidate's pace over the baseline's."""
@@ -139,7 +139,6 @@ def _judge_at_one_pace(
         path: max(least_ms, _spread(old) + _spread(after[path]), BEYOND_NOISE * _noise(old, after[path]))
         for path, old in before.items()
     }
-    one_seed = any(len(seeds) == 1 for side in (before, after) for seeds in side.values())
     major = [change.ratio for change in changes if change.share >= MAJOR_SHARE]
     # Real work follows the fixed work only roughly: to about a third of the drift, on a log scale.
     error = max(KEPT_PACE, drift ** (1 / 3), drift ** (-1 / 3))
@@ -220,10 +219,8 @@ def _beyond_the_others(
             for path, ratio in ratios.items()
             if path != suspect and path not in blamed and 0 < ratio < math.inf
         ]
-        machine, (old, new) = (
-            max(machine_at_least, min(_weighted_median(others), machine_at_most)),
-            times[suspect],
-        )
+        machine = max(machine_at_least, min(_weighted_median(others), machine_at_most))
+        old, new = times[suspect]
         if new > max(SLOWDOWN * machine * old, machine * old + noise.get(suspect, 0.0)):
             blamed.append(suspect)
     return blamed

@@ -8,15 +8,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
 from rollwright.evidence.intervals import Interval, normal_quantile, t_quantile, wilson_interval
-
-
-class Difference(Protocol):
-    def interval(self, confidence: float, at_least: int = 0) -> Interval: ...
 
 
 @dataclass(frozen=True)
@@ -80,15 +75,15 @@ class Welch:
 
 
 @dataclass(frozen=True)
-class PairedMeans:
-    """Student's interval for two pairs or more."""
+class Student:
+    """One sample of two units or more, such as the gaps within pairs."""
 
-    gaps: Sample
+    sample: Sample
 
     def interval(self, confidence: float, at_least: int = 0) -> Interval:
-        n = max(self.gaps.n, at_least)
-        half = t_quantile(confidence, n - 1) * math.sqrt(self.gaps.variance / n)
-        return self.gaps.centre - half, self.gaps.centre + half
+        n = max(self.sample.n, at_least)
+        half = t_quantile(confidence, n - 1) * math.sqrt(self.sample.variance / n)
+        return self.sample.centre - half, self.sample.centre + half
 
 
 @dataclass(frozen=True)
@@ -119,6 +114,9 @@ class PairedRates:
         gap = gained - lost
         half = normal_quantile(confidence) * math.sqrt((gained + lost - gap * gap) / (n + 2))
         return max(gap - half, -1.0), min(gap + half, 1.0)
+
+
+Difference = Welch | Student | Newcombe | PairedRates
 
 
 def _wilson_reach(rate: Sample, confidence: float, at_least: int) -> tuple[float, float]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.compare.runs import grouped
 from rollwright.compare.wording import LABELS, count, level
 from rollwright.gate.logged import read_run
-from rollwright.report.entries import RunEntry, by_run
+from rollwright.report.entries import RunEntry
 from rollwright.report.thinning import Band, across, thin
 
 PAGE_POINTS = 140_000  # of all charts together, at about 30 bytes each
@@ -27,9 +28,6 @@ class Chart:
     bounds: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
-        return {"lines": self.lines, "bounds": self.bounds, "percent": self.percent}
-
 
 @dataclass(frozen=True)
 class CurvePanel:
@@ -45,7 +43,7 @@ def curve_panels(entries: list[RunEntry]) -> list[CurvePanel]:
     points = min(max(allowance // 6, 10), MOST_POINTS)
     most_others = min(allowance // 2 // OTHER_POINTS, MOST_OTHER_TAGS)
     panels = []
-    for name, sides in by_run(entries).items():
+    for name, sides in grouped(entries, lambda entry: entry.run.name).items():
         charts: dict[str, Chart] = {}
         others: dict[str, bool] = {}  # each other tag, and whether there was room for it
         for entry in sides:

@@ -24,10 +24,3 @@ class RunEntry:
         except ValidationError:  # the verdict says so
             return []
         return [("≥" if side == "lower" else "≤", b.value) for key, side, b in gate.bounds() if key == name]
-
-
-def by_run(entries: list[RunEntry]) -> dict[str, list[RunEntry]]:
-    grouped: dict[str, list[RunEntry]] = {}
-    for entry in entries:
-        grouped.setdefault(entry.run.name, []).append(entry)
-    return grouped

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -30,6 +29,10 @@ class EpisodeRow:
 
     def value(self, metric: str) -> float | None:
         return episode_value(self.record, metric)
+
+    @property
+    def success(self) -> float | None:
+        return self.value("success_rate")
 
     @property
     def end(self) -> str:
@@ -75,14 +78,6 @@ class EpisodePanel:
     """Episodes with scores or subtasks."""
     total_timelines: int
 
-    @cached_property
-    def labelled(self) -> bool:
-        return any(row.value("success_rate") is not None for row in self.rows)
-
-    @cached_property
-    def recorded(self) -> bool:
-        return any(row.record.get("video") for row in self.rows)
-
 
 def episode_panels(entries: list[RunEntry]) -> list[EpisodePanel]:
     played = [entry for entry in entries if any(seed.episodes for seed in entry.run.seeds)]
@@ -90,7 +85,7 @@ def episode_panels(entries: list[RunEntry]) -> list[EpisodePanel]:
     for entry in played:
         rows = [EpisodeRow(seed, record) for seed in entry.run.seeds for record in seed.episodes]
         rows.sort(key=_worst_first)
-        failures = sum(row.value("success_rate") == 0 for row in rows)
+        failures = sum(row.success == 0 for row in rows)
         timelines = [row for row in rows if row.record.get("scores") or row.record.get("subtasks")]
         most = min(max(PAGE_ROWS // len(played), 3), MOST_ROWS)
         # A recorded episode is what people come for, so it stays when the table is cut.
@@ -102,7 +97,7 @@ def episode_panels(entries: list[RunEntry]) -> list[EpisodePanel]:
 
 
 def _worst_first(row: EpisodeRow) -> tuple[float, float]:
-    success, reward = row.value("success_rate"), row.value("reward")
+    success, reward = row.success, row.value("reward")
     return 0.5 if success is None else success, -math.inf if reward is None else reward
 
 

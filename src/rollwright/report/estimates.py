@@ -11,8 +11,9 @@ import numpy as np
 from rollwright.compare.measures import Criterion, MetricComparison
 from rollwright.compare.quality import summarise, values_by_seed
 from rollwright.compare.runs import METRICS
-from rollwright.compare.wording import LABELS, count, level
-from rollwright.evidence.intervals import Interval, is_binary, mean_interval, t_quantile, wilson_interval
+from rollwright.compare.wording import count
+from rollwright.evidence.differences import Student
+from rollwright.evidence.intervals import Interval, is_binary, mean_interval, wilson_interval
 from rollwright.report.entries import RunEntry
 
 CONFIDENCE = 0.95
@@ -59,13 +60,6 @@ class EstimatePlot:
     axis: Axis
     rows: list[Estimate]
 
-    @property
-    def title(self) -> str:
-        return LABELS[self.metric].capitalize()
-
-    def text(self, value: float) -> str:
-        return level(self.metric, value)
-
 
 def estimate_plots(entries: list[RunEntry]) -> list[EstimatePlot]:
     plots = []
@@ -100,8 +94,7 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
         source += f" of {episodes:,}"
     interval: Interval | None
     if run.trained and len(seeds) > 1 and (sample := summarise(Criterion(metric, CONFIDENCE, 0), run)):
-        half = t_quantile(CONFIDENCE, sample.n - 1) * math.sqrt(sample.variance / sample.n)
-        value, interval = sample.centre, (sample.centre - half, sample.centre + half)
+        value, interval = sample.centre, Student(sample).interval(CONFIDENCE)
         if is_rate and 0 <= value <= 1:
             interval = max(interval[0], 0.0), min(interval[1], 1.0)
     elif episodes and (is_rate or is_binary(pooled)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -31,13 +30,6 @@ from rollwright.timing.tree import format_duration
 
 MOST_CHARACTERS = 2_000  # of any one piece of users' text
 MOST_FILE_CHARACTERS = 200_000
-
-
-@dataclass(frozen=True)
-class Setup:
-    side: str
-    file: str | None
-    facts: dict[str, str]
 
 
 def write_report(source: Path, out: Path | None = None, baseline: Path | None = None) -> Path:
@@ -73,7 +65,7 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         timers=timer_panels(entries),
         episodes=episodes,
         timelines=[panel for panel in episodes if panel.timelines],
-        setups=[_setup(folder, side) for side, folder in sides.items()],
+        setups={side: _setup(folder) for side, folder in sides.items()},
         out=out,
         plotly=plotly,
     )
@@ -102,13 +94,14 @@ def _title(*folders: Folder) -> str:
     return " against ".join(reversed(names)) if len(set(names)) > 1 else folders[0].name
 
 
-def _setup(folder: Folder, side: str) -> Setup:
+def _setup(folder: Folder) -> tuple[str | None, dict[str, str]]:
+    """The experiment file, and the versions and hardware."""
     stored = read_stored(folder.path / "experiment.yaml") if folder.ours else None
     text = None
     if stored is not None:
         text = _shortened(stored.decode(errors="replace").replace("\r\n", "\n"), MOST_FILE_CHARACTERS)
         text = require("markupsafe", "report").escape(text)
-    return Setup(side, text, {"folder": str(folder.path), **facts(folder.runs.values())})
+    return text, {"folder": str(folder.path), **facts(folder.runs.values())}
 
 
 def _shortened(text: str, most: int) -> str:
@@ -139,15 +132,10 @@ def _templates() -> Any:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.globals.update(
-        {show.__name__: show for show in (wording.count, wording.level, wording.change, wording.span)},
-        confidence=wording.confidence,
-        by_urgency=display.by_urgency,
-        sample_size=display.sample_size,
-        timer_change=display.timer_change,
-        touched_runs=display.touched_runs,
+        wording=wording,
+        display=display,
         difference_axis=difference_axis,
         duration=lambda ms: format_duration(ms).replace(" us", " µs"),
-        labels=wording.LABELS,
         most_subtasks=MOST_SUBTASKS,
         version=__version__,
         style=markup(assets["page.css"]),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rollwright.report.entries import RunEntry
 from rollwright.timing.summary import TimerStats, merge_timers
+from rollwright.timing.tree import tree_order
 
 PAGE_ROWS = 5_000
 MOST_ROWS = 200
@@ -31,14 +32,6 @@ class TimerPanel:
     total_ms: float
     left_out: int
 
-    @property
-    def largest(self) -> TimerRow:
-        return max(self.rows, key=lambda row: row.share)
-
-    @property
-    def on_device(self) -> bool:
-        return any(row.stats.device for row in self.rows)
-
 
 def timer_panels(entries: list[RunEntry]) -> list[TimerPanel]:
     most = min(max(PAGE_ROWS // max(len(entries), 1), 5), MOST_ROWS)
@@ -48,21 +41,10 @@ def timer_panels(entries: list[RunEntry]) -> list[TimerPanel]:
         timers = merge_timers(seed.timers for seed in entry.run.completed or entry.run.seeds)
         total_ms = sum(stats.self_ms for stats in timers.values())
         if total_ms > 0:
-            rows = _tree_rows(timers, total_ms, most)
+            longest = sorted(timers, key=lambda path: -timers[path].total_ms)[:most]
+            rows = [
+                TimerRow(path, parent, timers[path], timers[path].self_ms / total_ms)
+                for path, parent, _ in tree_order({path: timers[path] for path in reversed(longest)})
+            ]
             panels.append(TimerPanel(entry, rows, total_ms, len(timers) - len(rows)))
     return panels
-
-
-def _tree_rows(timers: dict[str, TimerStats], total_ms: float, most: int) -> list[TimerRow]:
-    """The longest timers, children under their parent and the longest first."""
-    kept = set(sorted(timers, key=lambda path: -timers[path].total_ms)[:most])
-
-    def lineage(path: str) -> list[str]:
-        names = path.split("/")
-        return [above for depth in range(len(names)) if (above := "/".join(names[: depth + 1])) in kept]
-
-    lineages = sorted(map(lineage, kept), key=lambda line: [(-timers[path].total_ms, path) for path in line])
-    return [
-        TimerRow(path, above[-1] if above else "", timers[path], timers[path].self_ms / total_ms)
-        for *above, path in lineages
-    ]

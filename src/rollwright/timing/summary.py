@@ -15,18 +15,8 @@ GROWTH = 1.02
 _LOG_GROWTH = math.log(GROWTH)
 _LAST_BUCKET = 2_300  # over a thousand years
 _TIMES = ("total_ms", "self_ms", "min_ms", "max_ms")
-FIELDS = (
-    "count",
-    "total_ms",
-    "self_ms",
-    "mean_ms",
-    "min_ms",
-    "max_ms",
-    "p10_ms",
-    "p50_ms",
-    "p90_ms",
-    "p99_ms",
-)
+_PERCENTILES = ("p10_ms", "p50_ms", "p90_ms", "p99_ms")
+FIELDS = ("count", "total_ms", "self_ms", "mean_ms", "min_ms", "max_ms", *_PERCENTILES)
 
 
 class TimerStats:
@@ -72,21 +62,10 @@ class TimerStats:
     def mean_ms(self) -> float:
         return min(max(self.total_ms / self.count, self.min_ms), self.max_ms)  # a sum's rounding may stray
 
-    @property
-    def p10_ms(self) -> float:
-        return self.percentile_ms(10)
-
-    @property
-    def p50_ms(self) -> float:
-        return self.percentile_ms(50)
-
-    @property
-    def p90_ms(self) -> float:
-        return self.percentile_ms(90)
-
-    @property
-    def p99_ms(self) -> float:
-        return self.percentile_ms(99)
+    p10_ms = property(lambda self: self.percentile_ms(10))
+    p50_ms = property(lambda self: self.percentile_ms(50))
+    p90_ms = property(lambda self: self.percentile_ms(90))
+    p99_ms = property(lambda self: self.percentile_ms(99))
 
     def percentile_ms(self, percent: float) -> float:
         """Within 1% of what `numpy.percentile` gives for all the durations."""

@@ -21,16 +21,12 @@ def format_tree(timers: Mapping[str, TimerStats]) -> str:
     """One row a timer, children under their parent and the largest first. `share` is of all timed time."""
     if not timers:
         return "no timers ran"
-    children: dict[str, list[str]] = {}
-    for path in timers:
-        parent = path.rpartition("/")[0]
-        while parent and parent not in timers:  # still open, so it has no statistics yet
-            parent = parent.rpartition("/")[0]
-        children.setdefault(parent, []).append(path)
-    whole_ms = sum(timers[path].total_ms for path in children[""])
+    order = list(tree_order(timers))
+    whole_ms = sum(timers[path].total_ms for path, _, depth in order if depth == 0)
     on_device = any(stats.device for stats in timers.values())
     rows = [["timer", *_HOST, *(_DEVICE if on_device else ())]]
-    for label, stats in _walk(timers, children):
+    for path, parent, depth in order:
+        stats, label = timers[path], "  " * depth + printable(path.removeprefix(f"{parent}/"))
         share = f"{stats.total_ms / whole_ms:.1%}" if whole_ms else "-"
         row = [label, f"{stats.count:,}", format_duration(stats.total_ms), share]
         row += map(format_duration, (stats.self_ms, stats.mean_ms, stats.p50_ms, stats.p99_ms))
@@ -45,13 +41,17 @@ def format_tree(timers: Mapping[str, TimerStats]) -> str:
     )
 
 
-def _walk(
-    timers: Mapping[str, TimerStats], children: dict[str, list[str]]
-) -> Iterator[tuple[str, TimerStats]]:
-    waiting = [("", "", -1)]  # not recursion: a timed recursive function nests as deep as Python allows
+def tree_order(timers: Mapping[str, TimerStats]) -> Iterator[tuple[str, str, int]]:
+    """Each path with its parent and depth: children under their parent, and the largest first."""
+    children: dict[str, list[str]] = {}
+    for path in sorted(timers, key=lambda path: timers[path].total_ms):
+        parent = path.rpartition("/")[0]
+        while parent and parent not in timers:  # still open, so it has no statistics yet
+            parent = parent.rpartition("/")[0]
+        children.setdefault(parent, []).append(path)
+    # Not recursion: a timed recursive function nests as deep as Python allows.
+    waiting = [(path, "", 0) for path in children.pop("", ())]
     while waiting:
         path, parent, depth = waiting.pop()
-        if depth >= 0:
-            yield "  " * depth + printable(path.removeprefix(f"{parent}/")), timers[path]
-        inside = sorted(children.get(path, ()) if path or depth < 0 else (), key=lambda p: timers[p].total_ms)
-        waiting += [(child, path, depth + 1) for child in inside]
+        yield path, parent, depth
+        waiting += [(child, path, depth + 1) for child in children.pop(path, ())]
