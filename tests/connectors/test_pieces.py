@@ -120,13 +120,13 @@ def test_the_normaliser_learns_only_from_live_training_steps():
 
 def test_merged_normalisers_equal_one_that_saw_everything():
     parts = [column(1, 2, 3), column(10, 30), column(-5)]
-    pipelines = [Pipeline("p", [connected(Normalize())]) for _ in range(4)]
-    for pipeline, rows in zip(pipelines, parts, strict=False):
-        pipeline(rows, context(training=True))
-    pipelines[3].merge_states([pipeline.get_state() for pipeline in pipelines[:3]])
+    pieces = [connected(Normalize()) for _ in range(4)]
+    for piece, rows in zip(pieces, parts, strict=False):
+        piece(rows, context(training=True))
+    pieces[3].merge_states([piece.get_state() for piece in pieces[:3]])
     everything = np.concatenate(parts)
     expected = (everything - everything.mean()) / everything.std()
-    np.testing.assert_allclose(pipelines[3](everything, context()), expected, rtol=1e-5)
+    np.testing.assert_allclose(pieces[3](everything, context()), expected, rtol=1e-5)
 
 
 def test_two_pieces_of_one_class_keep_their_own_state_and_timer():

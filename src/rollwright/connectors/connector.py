@@ -59,7 +59,7 @@ class Pipeline:
 
     def __init__(self, name: str, pieces: Sequence[Connector], *, toward_policy: bool = True) -> None:
         self.pieces = list(pieces)
-        self._toward_policy = toward_policy
+        self._from_env = self.pieces if toward_policy else self.pieces[::-1]
         self._timer = Timer(name)
         names = [re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(piece).__name__).lower() for piece in pieces]
         self._timed = [
@@ -68,8 +68,9 @@ class Pipeline:
         ]
 
     def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
-        for piece in self._from_env():
+        for piece in self._from_env:
             space = piece.connect(space, env)
+        self.space = space
         return space
 
     def __call__(self, data: Tree, context: Context) -> Tree:
@@ -82,23 +83,12 @@ class Pipeline:
 
     def get_state(self) -> State:
         """Keys start with a piece's distance from the policy, so more pieces can join on the env's side."""
-        pieces = enumerate(reversed(self._from_env()))
-        return {
-            f"{place}.{key}": value for place, piece in pieces for key, value in piece.get_state().items()
-        }
+        return join_states(**{str(i): piece.get_state() for i, piece in enumerate(reversed(self._from_env))})
 
     def set_state(self, state: State) -> None:
-        for place, piece in enumerate(reversed(self._from_env())):
+        for place, piece in enumerate(reversed(self._from_env)):
             if own := state_under(str(place), state):
                 piece.set_state(own)
-
-    def merge_states(self, states: Sequence[State]) -> None:
-        for place, piece in enumerate(reversed(self._from_env())):
-            if own := [part for state in states if (part := state_under(str(place), state))]:
-                piece.merge_states(own)
-
-    def _from_env(self) -> list[Connector]:
-        return self.pieces if self._toward_policy else self.pieces[::-1]
 
 
 def _guarded(piece: Connector) -> Callable[[Tree, Context], Tree]:

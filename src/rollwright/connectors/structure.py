@@ -114,12 +114,12 @@ class Select(Connector):
                     f"select: the observation has no {path!r}, only {known}{did_you_mean(path, routes)}"
                 )
         self._moves = [(name.split("/"), routes[path]) for name, path in self.names.items()]
-        return tree_space(self._select(tree))
+        return tree_space(self.select(tree))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
-        return self._select(data)
+        return self.select(data)
 
-    def _select(self, tree: Tree) -> Tree:
+    def select(self, tree: Tree) -> Tree:
         selected: dict[str, Tree] = {}
         for (*parents, name), route in self._moves:
             part, parent = tree, selected

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.trees import Array
+from rollwright.data.trees import Array, Tree, map_tree
 
 
 def is_tensor(array: Any) -> bool:
@@ -69,6 +69,10 @@ def clamp(array: Array, low: Any, high: Any) -> Array:
 def where_rows(mask: Array, chosen: Array, other: Array) -> Array:
     """The rows of `chosen` where the (N,) mask is set, else those of `other`."""
     return namespace(other).where(to_device(mask, other).reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
+
+
+def where_trees(mask: Array, chosen: Tree, other: Tree) -> Tree:
+    return map_tree(lambda one, two: where_rows(mask, one, two), chosen, other)
 
 
 def discounted_sums(values: Array, discounts: Array, *, backward: bool) -> Array:

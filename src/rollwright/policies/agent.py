@@ -67,14 +67,6 @@ class Pipelines:
         self.action.set_state(state_under("action", state))
 
 
-@dataclass(frozen=True)
-class CriticInput:
-    """The pipeline of a critic that sees more than the actor does, and the space that it gives."""
-
-    pipeline: Pipeline
-    space: spaces.Space
-
-
 @dataclass
 class Agent:
     """All that stands between an env's observation and its action."""

@@ -15,7 +15,7 @@ from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.layout import form
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.errors import UsageError
-from rollwright.policies.agent import CRITIC_GROUP, CriticInput, LoneGroup, Pipelines, has_critic_group
+from rollwright.policies.agent import CRITIC_GROUP, LoneGroup, Pipelines, has_critic_group
 from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
 from rollwright.policies.spec import MlpSpec, TorchSpec
 
@@ -63,13 +63,14 @@ class PolicyConfig(Schema):
     def pipelines(self) -> Pipelines:
         return Pipelines(self.env_spaces(), self.connectors, self.network_input())
 
-    def critic_input(self) -> CriticInput | None:
+    def critic_input(self) -> Pipeline | None:
         """None unless the critic has a group of the observation to itself."""
         env = self.env_spaces()
         if not has_critic_group(env.observation):
             return None
         pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *self.network_input()])
-        return CriticInput(pipeline, pipeline.connect(env.observation, env))
+        pipeline.connect(env.observation, env)
+        return pipeline
 
     def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> PolicyConfig:
         """The same policy on another env, perhaps with more connectors. A misfit is a UsageError."""
@@ -86,11 +87,8 @@ class PolicyConfig(Schema):
         known = {**self.signature, **signature}
         moved = PolicyConfig.for_env(env, known, self.network, connectors, self.normalize_observations)
         made, here = self.pipelines(), moved.pipelines()
-        for name, wanted, given in (
-            ("observation", made.inputs, here.inputs),
-            ("action", made.actions, here.actions),
-        ):
-            require_same_form(name, wanted, given)
+        require_same_form("observation", made.inputs, here.inputs)
+        require_same_form("action", made.actions, here.actions)
         return moved
 
 

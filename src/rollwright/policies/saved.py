@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from gymnasium import spaces
 from pydantic import ValidationError
+from safetensors import SafetensorError
 
 from rollwright.connectors.connector import State, state_under
 from rollwright.connectors.spec import ConnectorsSpec
@@ -69,13 +69,7 @@ class Checkpoint:
             return cls(
                 PolicyConfig.model_validate(header["blueprint"]), state, header["trained"], header["progress"]
             )
-        except (
-            safetensors.SafetensorError,
-            OSError,
-            KeyError,
-            json.JSONDecodeError,
-            ValidationError,
-        ) as error:
+        except (SafetensorError, OSError, KeyError, json.JSONDecodeError, ValidationError) as error:
             if isinstance(error, ValidationError) and any(e["type"] in _UNKNOWN for e in error.errors()):
                 raise UsageError(
                     f"{file} has keys that this Rollwright doesn't know; upgrade to the release that wrote it"
@@ -149,11 +143,8 @@ class LoadedPolicy:
     def _adapt(self, config: PolicyConfig) -> None:
         env = config.env_spaces()
         self._agent = replace(self._checkpoint, config=config).agent()
-        self._space = env.observation
-        self._observations, self._actions = (
-            Layout(env.observation, "observation"),
-            Layout(env.action, "action"),
-        )
+        self._space, self._observations = env.observation, Layout(env.observation, "observation")
+        self._actions = Layout(env.action, "action")
         self._check = finite_check(env.observation, "observation", allow_infinite=True)
         self.reset()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import to_host, where_rows
+from rollwright.data.arrays import to_host, where_trees
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, EnvWrapper, Step
 
@@ -56,7 +56,7 @@ class OnHost(EnvWrapper):
                 "a simulator's slot can restart only right after its episode, or with all others"
             )
         latest = map_tree(to_host, self.env.reset(self._to_device(slots), seeds))
-        self._shown = latest if self._shown is None else _rows(slots, latest, self._shown)
+        self._shown = latest if self._shown is None else where_trees(slots, latest, self._shown)
         self._idle = self._idle & ~slots
         return self._shown
 
@@ -66,7 +66,7 @@ class OnHost(EnvWrapper):
     def receive(self) -> Step:
         step, live = self.env.receive(), ~self._idle
         observation = map_tree(to_host, step.observation)
-        self._shown = observation if live.all() else _rows(live, observation, self._shown)
+        self._shown = observation if live.all() else where_trees(live, observation, self._shown)
         terminated, truncated = to_host(step.terminated) & live, to_host(step.truncated) & live
         ended = terminated | truncated
         self._strayed, self._idle = self._strayed | self._idle, self._idle | ended
@@ -88,7 +88,3 @@ class OnHost(EnvWrapper):
 
 def on_host(env: BatchedEnv) -> BatchedEnv:
     return env if env.device is None else OnHost(env)
-
-
-def _rows(mask: np.ndarray, chosen: Tree, other: Tree) -> Tree:
-    return map_tree(lambda one, two: where_rows(mask, one, two), chosen, other)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rollwright.data.arrays import to_host, where_rows
+from rollwright.data.arrays import to_host, where_trees
 from rollwright.data.layout import Layout, tree_space
-from rollwright.data.trees import Array, Tree, join_path, map_tree
+from rollwright.data.trees import Array, Tree, join_path
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.gpu.tensor_log import TensorLog
 from rollwright.envs.interface import BatchedEnv, Step
@@ -84,7 +84,7 @@ class TensorEnvs(BatchedEnv):
         self._log.add(extras)
         columns = {key: value.flatten().clone() for key, value in extras.items() if self._is_column(value)}
         if self._offers_final and "final_obs" in extras:  # it may be an older step's, where nothing ended
-            observation = _merged(ended, self._own(extras["final_obs"]), observation)
+            observation = where_trees(ended, self._own(extras["final_obs"]), observation)
         if not self._resets_itself:
             self._restart(ended)
         infos = InfoColumns(columns, self.num_envs)
@@ -112,7 +112,7 @@ class TensorEnvs(BatchedEnv):
         if len(slots := ended.nonzero()[:, 0]):
             with self._sim_step:
                 observation, extras = self._env.reset(env_ids=slots)
-            self._latest = _merged(ended, self._own(observation), self._latest)
+            self._latest = where_trees(ended, self._own(observation), self._latest)
             self._log.add(extras)
 
     def _is_column(self, value: Any) -> bool:
@@ -169,11 +169,5 @@ def _plain(value: Any) -> Tree:
     return tuple(map(_plain, value)) if isinstance(value, tuple | list) else value
 
 
-def _merged(mask: torch.Tensor, chosen: Tree, other: Tree) -> Tree:
-    return map_tree(lambda one, two: where_rows(mask, one, two), chosen, other)
-
-
 def _kind(value: Any) -> str:
-    return (
-        f"of shape {tuple(value.shape)}" if isinstance(value, torch.Tensor) else f"a {type(value).__name__}"
-    )
+    return f"of shape {tuple(value.shape)}" if torch.is_tensor(value) else f"a {type(value).__name__}"

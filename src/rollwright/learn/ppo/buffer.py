@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.connectors.connector import Pipeline
 from rollwright.data.arrays import cast, namespace, stack
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.ppo.storage import ObservationColumns, stacks_frames
-from rollwright.policies.agent import CriticInput, Pipelines
+from rollwright.policies.agent import Pipelines
 from rollwright.policies.interface import Sampler
 from rollwright.rollout.episodes import late_reward
 from rollwright.rollout.observer import Observer, Transition
@@ -36,8 +37,8 @@ class Rollout:
     missing: dict[int, Array] = field(default_factory=dict)
     late: dict[tuple[int, int], Future[float | None]] = field(default_factory=dict)
 
-    def outcomes(self) -> dict[str, Array]:
-        """`reward`, `terminated`, `truncated`, `ticks` and `missing` as (T, N). Waits for late rewards."""
+    def outcomes(self) -> tuple[dict[str, Array], Array]:
+        """The (T, N) columns that the env decided, and each step's ticks. Waits for late rewards."""
         reward, terminated, truncated, ticks = (stack(column) for column in zip(*self.steps, strict=True))
         reward, missing = cast(reward, "float64"), namespace(terminated).zeros_like(terminated)
         for step, slots in self.missing.items():
@@ -47,19 +48,14 @@ class Rollout:
             missing[at], reward[at] = arrived is None, np.nan if arrived is None else arrived
         if self.missing:
             reward[missing] = np.nan  # whatever forgets the mask must not get a plausible number
-        return {
-            "reward": reward,
-            "terminated": terminated,
-            "truncated": truncated,
-            "ticks": ticks,
-            "missing": missing,
-        }
+        valid = (ticks > 0) & ~missing
+        return {"reward": reward, "terminated": terminated, "truncated": truncated, "valid": valid}, ticks
 
 
 class RolloutBuffer(Observer):
     """Holds one rollout, from `begin` to `finish`. Episodes go on from one rollout to the next."""
 
-    def __init__(self, env: BatchedEnv, pipelines: Pipelines, critic: CriticInput | None) -> None:
+    def __init__(self, env: BatchedEnv, pipelines: Pipelines, critic: Pipeline | None) -> None:
         self._env, self._pipelines, self._critic = env, pipelines, critic
         self._bootstrap = Timer("bootstrap")
 
@@ -75,7 +71,7 @@ class RolloutBuffer(Observer):
         t = len(self._rollout.steps)
         self._columns[0].write(t, inputs, context.starts)
         if self._critic:
-            self._columns[1].write(t, self._critic.pipeline(context.observation, context), context.starts)
+            self._columns[1].write(t, self._critic(context.observation, context), context.starts)
 
     def on_transition(self, transition: Transition) -> None:
         rollout, step = self._rollout, transition.step
@@ -107,6 +103,6 @@ class RolloutBuffer(Observer):
 
     def _peek(self, context: Context) -> Tree:
         """The critic's input for the observations that the last step gave."""
-        pipeline = self._critic.pipeline if self._critic else self._pipelines.observation
+        pipeline = self._critic or self._pipelines.observation
         with self._bootstrap:
             return pipeline(context.observation, replace(context, peek=True))

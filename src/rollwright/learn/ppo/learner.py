@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import itemgetter
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class PpoLearner(Learner[Rollout]):
         self._spec, self._training = spec, _training_pipeline(start.config, spec)
         self._training.set_state(state_under("training", state))
         if critic:
-            critic.pipeline.set_state(state_under("critic", state))
+            critic.set_state(state_under("critic", state))
         critic_inputs = critic.space if critic else pipelines.network_inputs
         network = actor_critic(start, pipelines, critic_inputs, spec.device or env.device, spec.cuda_graph)
         self._model: Model
@@ -79,43 +80,33 @@ class PpoLearner(Learner[Rollout]):
             return UpdateResult(masked, learned=ticks, losses=losses)
 
     def get_state(self) -> State:
-        critic = self._critic.pipeline.get_state() if self._critic else {}
+        critic = self._critic.get_state() if self._critic else {}
         pipelines = join_states(critic=critic, training=self._training.get_state())
         return {**self.agent.pipelines.get_state(), **pipelines, **self._model.get_state()}
 
     def prepare(self, rollout: Rollout) -> tuple[Experience, int, int]:
         """The rows to learn from, the ticks that they stand for, and the ticks that are masked."""
         with Timer("rewards"):
-            outcomes = rollout.outcomes()
+            outcomes, ticks = rollout.outcomes()
         with Timer("values"):
             columns = self._columns(rollout, outcomes)
         columns = self._training(columns, self._context)
-        ticks = int((outcomes["ticks"] * columns["valid"]).sum())
-        return _experience(columns), ticks, int(outcomes["ticks"].sum()) - ticks
+        learned = int((ticks * columns["valid"]).sum())
+        return _experience(columns), learned, int(ticks.sum()) - learned
 
     def _columns(self, rollout: Rollout, outcomes: dict[str, Array]) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""
         truncated = outcomes["truncated"]
-        xp = namespace(truncated)
         value = self._values(map_tree(_flat, rollout.critic_observation)).reshape(truncated.shape)
         next_value = zeros(value.shape, value)
         next_value[:-1] = value[1:]
         for step, slots, inputs in rollout.following:
             next_value[step, slots] = self._values(inputs)
         if not self._has_final_observations:  # the last observation that is known stands in
-            next_value = xp.where(truncated, value, next_value)
+            next_value = namespace(value).where(truncated, value, next_value)
         action, log_prob = rollout.sampler.drawn()
-        columns = {
-            "observation": rollout.observation,
-            "action": action,
-            "log_prob": log_prob,
-            "reward": outcomes["reward"],
-            "terminated": outcomes["terminated"],
-            "truncated": truncated,
-            "value": value,
-            "next_value": next_value,
-            "valid": (outcomes["ticks"] > 0) & ~outcomes["missing"],
-        }
+        columns = {"observation": rollout.observation, "action": action, "log_prob": log_prob, **outcomes}
+        columns |= {"value": value, "next_value": next_value}
         if rollout.critic_observation is not rollout.observation:
             columns["critic_observation"] = rollout.critic_observation
         return columns
@@ -123,11 +114,8 @@ class PpoLearner(Learner[Rollout]):
     def _values(self, inputs: Tree) -> Array:
         leaves = [leaf for _, leaf in named_leaves(inputs)]
         block = max(_VALUE_BLOCK // max(sum(math.prod(leaf.shape[1:]) for leaf in leaves), 256), 1)
-        blocks = [slice(start, start + block) for start in range(0, len(leaves[0]), block)]
-        values = [
-            self._model.network.values(map_tree(lambda leaf, rows=rows: leaf[rows], inputs))
-            for rows in blocks
-        ]
+        blocks = (itemgetter(slice(start, start + block)) for start in range(0, len(leaves[0]), block))
+        values = [self._model.network.values(map_tree(rows, inputs)) for rows in blocks]
         return values[0] if len(values) == 1 else namespace(values[0]).concatenate(values)
 
     def _with_waiting(self, experience: Experience) -> Experience:
@@ -158,8 +146,7 @@ def _flat(leaf: Array) -> Array:
 
 
 def _experience(columns: dict[str, Tree]) -> Experience:
-    kept: dict[str, Tree] = {
-        name: columns[name] for name in ("observation", "critic_observation", "action") if name in columns
-    }
-    kept |= {name: cast(columns[name], "float32") for name in ("log_prob", "advantage", "return")}
+    kept: dict[str, Tree]
+    kept = {name: cast(columns[name], "float32") for name in ("log_prob", "advantage", "return")}
+    kept |= {key: columns[key] for key in ("observation", "critic_observation", "action") if key in columns}
     return Experience(map_tree(_flat, kept), np.flatnonzero(to_host(columns["valid"])))

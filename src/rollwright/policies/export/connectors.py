@@ -15,7 +15,6 @@ from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.resize import Resize
 from rollwright.connectors.smooth import Smooth
 from rollwright.connectors.structure import Flatten, Select
-from rollwright.data.context import Context
 from rollwright.data.trees import Tree, leaf_at, map_tree
 from rollwright.errors import UsageError
 from rollwright.policies.adapters.onnx.inputs import LAST_REWARD
@@ -35,7 +34,7 @@ class Translation:
     def through(self, pieces: list[Connector], data: Tree) -> Tree:
         methods: dict[type, Callable[[Any, Tree], Tree]] = {
             Flatten: self._flatten,
-            Select: lambda piece, data: piece(data, Context(None, [], [])),
+            Select: Select.select,
             Normalize: self._normalize,
             FrameStack: self._frame_stack,
             Previous: self._previous,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -97,8 +96,7 @@ def _build(agent: Agent, env: EnvSpaces) -> Graph:
     )
     translation = Translation(graph, env, observation)
     vector = translation.through(agent.pipelines.observation.pieces, observation)
-    if type(agent.policy) is not MlpPolicy:
-        raise UsageError(f"a {type(agent.policy).__name__} can't be exported to ONNX")
+    assert isinstance(agent.policy, MlpPolicy)
     actions = _head(graph, agent.policy.head, _network(graph, agent.policy, vector))
     actions = translation.finish(translation.through(agent.pipelines.action.pieces, actions))
     layout = Layout(env.action, "action")
@@ -123,7 +121,7 @@ def _network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
         x = graph.join([x["vector"], *features] if x["vector"] else features)
     for depth, (weight, bias) in enumerate(policy.layers):
         if depth:
-            x = graph.op({"tanh": "Tanh", "relu": "Relu", "elu": "Elu"}[policy.activation], x)
+            x = graph.op(policy.activation.capitalize(), x)
         x = graph.op("Gemm", x, weight, bias, shape=bias.shape)
     return x
 
@@ -137,13 +135,11 @@ def _encoder(graph: Graph, layers: Layers, pictures: Value) -> Value:
     for weight, bias in layers[:-1]:
         stride, padding = stride_and_padding(weight.shape[-1])
         shape = (len(bias), *(convolved_size(side, weight.shape[-1]) for side in x.shape[1:]))
-        x = graph.op(
-            "Relu", graph.op("Conv", x, weight, bias, shape=shape, strides=[stride] * 2, pads=[padding] * 4)
-        )
+        x = graph.op("Conv", x, weight, bias, shape=shape, strides=[stride] * 2, pads=[padding] * 4)
+        x = graph.op("Relu", x)
     weight, bias = layers[-1]
-    return graph.op(
-        "Relu", graph.op("Gemm", graph.reshape(x, weight.shape[:1]), weight, bias, shape=bias.shape)
-    )
+    x = graph.op("Gemm", graph.reshape(x, weight.shape[:1]), weight, bias, shape=bias.shape)
+    return graph.op("Relu", x)
 
 
 def _head(graph: Graph, head: ActionHead, outputs: Value) -> Tree:
@@ -174,37 +170,27 @@ def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:
         exported = make_adapter(
             OnnxSpec(type="onnx", path="export.onnx"), env.observation, env.action, Path(folder)
         )
-    layout = Layout(env.action, "action")
+    inputs, layout = Layout(env.observation, "observation"), Layout(env.action, "action")
+    random = np.random.default_rng(0)
     gaps, agrees = np.zeros(_TRIAL_ENVS), np.ones(_TRIAL_ENVS, bool)
-    for context in _trial(env):
+    context = Context(np.ones(_TRIAL_ENVS, bool), [None] * _TRIAL_ENVS, [None] * _TRIAL_ENVS)
+    for _ in range(_TRIAL_STEPS):  # random observations, in episodes that start at random
+        context.observation = inputs.unflatten(_random_rows(leaf, random) for leaf in inputs.spaces)
         theirs = exported.act(context.observation, context)
         _, context.last_action = agent.act(context)
         for got, wanted in zip(layout.flatten(theirs), layout.flatten(context.last_action), strict=True):
             got, wanted = (column.reshape(_TRIAL_ENVS, -1).astype(np.float64) for column in (got, wanted))
-            gaps = np.maximum(gaps, np.abs(got - wanted).max(axis=1))
-            agrees &= np.isclose(got, wanted, rtol=0, atol=_TOLERANCE * max(1, np.abs(wanted).max())).all(
-                axis=1
-            )
+            gap = np.abs(got - wanted).max(axis=1)
+            gaps = np.maximum(gaps, gap)
+            agrees &= gap <= _TOLERANCE * max(1, np.abs(wanted).max())
+        context.starts = random.random(_TRIAL_ENVS) < 0.2
+        context.last_reward = random.normal(size=_TRIAL_ENVS)
     near_ties = int(any(leaf.dtype.kind != "f" for leaf in layout.spaces))  # rounding can tip a choice
     if (~agrees).sum() > near_ties:
         raise RollwrightError(
             f"the model's actions differ from the checkpoint's by {gaps.max():.3g}; nothing was written"
         )
     return float(gaps.max())
-
-
-def _trial(env: EnvSpaces) -> Iterator[Context]:
-    """Steps with random observations, in episodes that start at random."""
-    random = np.random.default_rng(0)
-    layout = Layout(env.observation, "observation")
-    context = Context(np.ones(_TRIAL_ENVS, bool), [None] * _TRIAL_ENVS, [None] * _TRIAL_ENVS)
-    for _ in range(_TRIAL_STEPS):
-        context.observation = layout.unflatten(_random_rows(leaf, random) for leaf in layout.spaces)
-        yield context
-        context.starts, context.last_reward = (
-            random.random(_TRIAL_ENVS) < 0.2,
-            random.normal(size=_TRIAL_ENVS),
-        )
 
 
 def _random_rows(leaf: Any, random: np.random.Generator) -> np.ndarray:

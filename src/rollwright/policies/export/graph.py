@@ -68,11 +68,8 @@ class Graph:
         self._nodes.append(
             self._onnx.helper.make_node(kind, list(map(self._name_of, operands)), [name], **options)
         )
-        return Value(
-            name,
-            first.shape if shape is None else tuple(shape),
-            first.dtype if dtype is None else np.dtype(dtype),
-        )
+        shape = first.shape if shape is None else tuple(shape)
+        return Value(name, shape, first.dtype if dtype is None else np.dtype(dtype))
 
     def cast(self, value: Value, dtype: Any) -> Value:
         return value if value.dtype == dtype else self.op("Cast", value, dtype=dtype, to=self._type_of(dtype))
@@ -95,9 +92,8 @@ class Graph:
         return values[0] if len(values) == 1 else self.op("Concat", *values, shape=shape, axis=1)
 
     def clamp(self, value: Value, low: Any, high: Any) -> Value:
-        return self.op(
-            "Min", self.op("Max", value, np.asarray(low, value.dtype)), np.asarray(high, value.dtype)
-        )
+        raised = self.op("Max", value, np.asarray(low, value.dtype))
+        return self.op("Min", raised, np.asarray(high, value.dtype))
 
     def model(self, metadata: dict[str, str]) -> Any:
         """The ONNX model, without the inputs, state and nodes that no action depends on."""
@@ -137,9 +133,7 @@ class Graph:
 
     def describe(self, declared: Sequence[Any]) -> list[str]:
         """A model's inputs or outputs, each as `name: dtype(shape)`."""
-        values = {
-            value.name: value for value in [*self._inputs.values(), *self._outputs, *self._next.values()]
-        }
+        values = {v.name: v for v in [*self._inputs.values(), *self._outputs, *self._next.values()]}
         found = [values[port.name] for port in declared]
         return [str(Port(value.name, value.dtype, (None, *value.shape))) for value in found]
 

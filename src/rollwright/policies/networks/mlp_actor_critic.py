@@ -59,9 +59,7 @@ class MlpSampler(Sampler):
         head, action = self._head, self._head.drawn(np.concatenate(self._samples))
         log_prob = Likelihood(head, np.concatenate(self._outputs), self._log_std, action).log_prob
         steps = len(self._samples)
-        return map_tree(lambda leaf: leaf.reshape(steps, -1, leaf.shape[1]), action), log_prob.reshape(
-            steps, -1
-        )
+        return map_tree(lambda leaf: leaf.reshape(steps, -1, *leaf.shape[1:]), (action, log_prob))
 
 
 class MlpActorCritic:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import inspect
 import math
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 from gymnasium import spaces
+from safetensors import SafetensorError
 from torch import nn
 
 from rollwright.data.arrays import to_host
@@ -88,15 +89,7 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         state = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        OSError,
-        ValueError,
-    ):
+    except (SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError, OSError, ValueError):
         state = None
     if not isinstance(state, Mapping) or not all(isinstance(v, torch.Tensor) for v in state.values()):
         raise UsageError(
