@@ -14,7 +14,7 @@ import psutil
 from tests.robot.servers import ROOT, wait_until
 
 
-class Nursery:
+class ForkServer:
     def __init__(self):
         command = [sys.executable, "-m", __name__]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -37,13 +37,13 @@ class Nursery:
 
 @dataclass
 class Child:
-    nursery: Nursery
+    forkserver: ForkServer
     pid: int
     returncode: int | None = None
 
     def ended(self):
         if self.returncode is None:
-            self.returncode = self.nursery.ask(poll=self.pid)
+            self.returncode = self.forkserver.ask(poll=self.pid)
         return self.returncode is not None
 
     def wait(self):

@@ -8,10 +8,14 @@ import re
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
 
 from rollwright.robot import RemoteEnv
-from rollwright.robot.client.connection import Connection
+from rollwright.robot.client.connection import Connection, Session
 from rollwright.robot.client.slot import RemoteSlot
+from rollwright.robot.protocol.v1 import pb
 from tests.robot.judge import Judge
 from tests.robot.logged_arm import SETTINGS, Mechanism, rows
 from tests.robot.servers import wait_until, write_robot_file
@@ -21,8 +25,8 @@ SIMULATOR = "tests.robot.logged_arm:LoggedSim"
 
 
 class Rig:
-    def __init__(self, nursery, folder):
-        self.nursery, self.folder = nursery, folder
+    def __init__(self, forkserver, folder):
+        self.forkserver, self.folder = forkserver, folder
         self.arm = Mechanism(folder)
         self.variables = {"XDG_STATE_HOME": str(folder / "state"), "ROLLWRIGHT_TOKEN": TOKEN}
         self.server = self.address = None
@@ -33,7 +37,7 @@ class Rig:
     def spawn(self, *arguments, target="rollwright.cli:main", terminal=None):
         output = self.folder / f"output-{next(self._outputs)}.txt"
         output.touch()
-        child = self.nursery.start(target, arguments, output, self.variables, terminal)
+        child = self.forkserver.start(target, arguments, output, self.variables, terminal)
         child.output = output.read_text
         self._children.append(child)
         return child
@@ -51,8 +55,9 @@ class Rig:
         self._command = ["serve", self.write(**settings), *flags]
         return self._start(0, terminal)
 
-    def restart(self, same_port=True):
+    def restart(self, same_port=True, file=None):
         self.server.wait()
+        self._command[1] = file or self._command[1]
         return self._start(self.address.rpartition(":")[2] if same_port else 0, None)
 
     def _start(self, port, terminal):
@@ -73,6 +78,14 @@ class Rig:
         kwargs = {"episode_cooldown_s": 0, "token": TOKEN, **kwargs}
         self._clients.append(RemoteSlot(address or self.address, **kwargs))
         return self._clients[-1]
+
+    def session(self):
+        """Holds the lease, for a test that writes its own requests. Returns the reply to `connect` too."""
+        session = Session(Connection(self.address, TOKEN), Connection(self.address, TOKEN))
+        self._clients.append(session)
+        reply = exchange(session, connect={"settings": {"timing": {"cooldown_s": 0}}})
+        session.lease = reply.lease
+        return session, reply
 
     def running(self, raised=True, **kwargs):
         """An env in an episode, with the arm away from home."""
@@ -131,6 +144,38 @@ class Rig:
             child.wait()
         self.close_clients()
         return Judge(self._paced).read(self.arm.events())
+
+
+def exchange(session, **request):
+    session.send(pb.Request(**request), 30)
+    return session.receive()[0]
+
+
+class Repeater(grpc.GenericRpcHandler):
+    """A gRPC relay on loopback that delivers each chunk twice."""
+
+    def __init__(self, address):
+        self.repeated = 0
+        self._upstream = Connection(address, TOKEN)
+        self._server = grpc.server(ThreadPoolExecutor(4), [self])
+        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def service(self, details):
+        call, metadata = self._upstream.channel.stream_stream(details.method), self._upstream.metadata
+        relayed = self._twice if details.method.endswith("/Session") else iter
+        return grpc.stream_stream_rpc_method_handler(lambda sent, _: call(relayed(sent), metadata=metadata))
+
+    def close(self):
+        self._server.stop(None).wait()
+        self._upstream.channel.close()
+
+    def _twice(self, requests):
+        for data in requests:
+            yield data
+            if pb.Request.FromString(data).HasField("chunk"):
+                self.repeated += 1
+                yield data
 
 
 class Relay:

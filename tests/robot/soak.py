@@ -11,7 +11,7 @@ from rollwright.robot import RobotError
 from rollwright.robot.protocol.codec import ActionCodec
 from rollwright.robot.protocol.v1 import pb
 from tests.robot.logged_arm import HZ, LoggedArm
-from tests.robot.rig import Relay
+from tests.robot.rig import Relay, Repeater, exchange
 from tests.robot.servers import wait_until
 
 MAX_AGE_S = 1.0
@@ -68,10 +68,12 @@ class Lane:
         self.arm.trouble = None
         wait_until(lambda: not self.arm.hanging)
         if self.relay:
-            self.relay.close(), self.forget()
+            self.relay.close()
+            self.forget()
             self.relay = None
         if rig.server.ended():
-            self.forget(), rig.restart(same_port=False)
+            self.forget()
+            rig.restart(same_port=False)
         if rig.status().state in ("stopped", "fault"):
             rig.release()
             self.pause()
@@ -93,20 +95,13 @@ class Lane:
         return self.rig.rows(count, goal=(self.random.uniform(0.2, 1.1), self.random.uniform(-1.1, 1.1)))
 
     def connected(self, **kwargs):
-        def attempt():
-            try:
-                return self.rig.env(**kwargs)
-            except RobotError as error:
-                if error.code != "busy":
-                    raise
-
-        self.env = self.env or wait_until(attempt)
+        self.env = self.env or once_free(lambda: self.rig.env(**kwargs))
         return self.env
 
-    def running(self, raised=True, relayed=False):
-        if relayed:
+    def running(self, raised=True, relay=None):
+        if relay:
             self.forget()
-            self.relay = Relay(self.rig.address)
+            self.relay = relay(self.rig.address)
         env = self.connected(address=self.relay and self.relay.address)
         env.set_episode_timing(600, 0)
         self.arm.log("asked")
@@ -136,7 +131,10 @@ class Lane:
         tag = self.arm.target[2]
         self.rig.until("idle")
         assert self.arm.target[2] - tag <= 2 * HZ
-        self.pause(), self.void(), self.arm.log("parked" if self.parks else "holding"), self.pause()
+        self.pause()
+        self.void()
+        self.arm.log("parked" if self.parks else "holding")
+        self.pause()
 
     def in_state(self, state):
         """Returns the call under way, if there is one."""
@@ -144,7 +142,8 @@ class Lane:
             return self.moving()
         env = self.running(raised=state != "ready")
         if state == "homing":
-            self.arm.log("asked"), self.forget()
+            self.arm.log("asked")
+            self.forget()
             self.arm.pose[0] = 1.0  # someone has moved the limp arm
             expect(not self.arm.torque)
             reset = self.pool.submit(self.connected().reset)
@@ -157,13 +156,15 @@ class Lane:
             env.set_episode_timing(1e-3)
             wait_until(lambda: self.arm.target[0] < 0.95)
         elif state == "cooling":
-            env.set_episode_timing(1e-3, 600), self.rig.until("cooling")
+            env.set_episode_timing(1e-3, 600)
+            self.rig.until("cooling")
             return self.pool.submit(env.reset)
         elif state == "stopped":
             self.rig.stop()
         elif state == "fault":
             self.arm.trouble = "position raises"
-            self.rig.until("fault"), self.arm.log("holding")
+            self.rig.until("fault")
+            self.arm.log("holding")
             self.arm.trouble = None
         return None
 
@@ -180,11 +181,15 @@ class Lane:
 
     def killed_client(self):
         client = self._client_process()
-        client.signal(signal.SIGKILL), client.wait(), self.client_is_lost()
+        client.signal(signal.SIGKILL)
+        client.wait()
+        self.client_is_lost()
 
     def frozen_client(self):
         client = self._client_process()
-        client.signal(signal.SIGSTOP), self.client_is_lost(), client.signal(signal.SIGCONT)
+        client.signal(signal.SIGSTOP)
+        self.client_is_lost()
+        client.signal(signal.SIGCONT)
         assert client.wait() == 7
 
     def doubled_client(self):
@@ -195,10 +200,12 @@ class Lane:
             assert error.code == "busy"
         else:
             assert step.exception(), "two clients held the robot"
-        self.env.set_episode_timing(1e-3), step.result()
+        self.env.set_episode_timing(1e-3)
+        step.result()
 
     def stranger(self):
-        self.running(), self.rig.stop()
+        self.running()
+        self.rig.stop()
         with refused("token"):
             self.rig.env(token="wrong")
         with refused("halted"):
@@ -211,7 +218,8 @@ class Lane:
         self.void()
         with refused("stale"):
             self.step(chunk)
-        self.env.observe(), self.step(self.rows(2))
+        self.env.observe()
+        self.step(self.rows(2))
 
     def wrong_chunk(self):
         self.running()
@@ -227,59 +235,68 @@ class Lane:
     def clock_runs_out(self):
         self.running(raised=False).set_episode_timing(self.random.uniform(0.01, 0.1), 0.05)
         expect(self.step(self.rows(LONG))["end_reason"] == "time_limit")
-        self.rig.until("idle", "cooling"), self.arm.log("parked")
+        self.rig.until("idle", "cooling")
+        self.arm.log("parked")
 
     # Messages.
 
     def cut_link(self):
-        step = self.moving(relayed=True)
-        self.relay.cut(), self.client_is_lost()
+        step = self.moving(relay=Relay)
+        self.relay.cut()
+        self.client_is_lost()
         assert step.exception().code == "lost"
 
     def silent_link(self):
-        step = self.moving(relayed=True)
+        step = self.moving(relay=Relay)
         self.relay.hold(gate for gates in self.relay.gates for gate in gates)
-        self.client_is_lost(), self.relay.resume(), step.exception(), self.pause()
+        self.client_is_lost()
+        self.relay.resume()
+        step.exception()
+        self.pause()
 
     def _delayed(self, direction, seconds):
         self.relay.hold([self.relay.gates[1][direction]])  # the session; heartbeats have their own connection
         step = self.pool.submit(self.step, self.rows(3))
         time.sleep(seconds)
-        self.void() if direction == 0 else None
+        if direction == 0:
+            self.void()
         self.relay.resume()
         return step
 
     def delayed_chunk(self):
-        self.running(relayed=True)
+        self.running(relay=Relay)
         with refused("stale"):
             self._delayed(0, MAX_AGE_S + 0.1).result()
 
     def delayed_reply(self):
-        self.running(relayed=True)
-        self._delayed(1, 0.2).result(), self.step(self.rows(2))
-
-    def _raw_chunk(self, chunk, sequence):
-        client, request = self.env._client, pb.Request(sequence=sequence)
-        sent = request.chunk
-        sent.boot_id, sent.episode, sent.observation = client._boot_id, client._episode, client._observation
-        ActionCodec(LoggedArm.action_space).write(sent, [chunk])
-        return request
+        self.running(relay=Relay)
+        self._delayed(1, 0.2).result()
+        self.step(self.rows(2))
 
     def repeated_chunk(self):
-        session, chunk = self.running()._client._session, self.rows(3)
-        again = self._raw_chunk(chunk, session._sequence + 1).SerializeToString()
-        self.step(chunk), session._requests.put(again), self.step(self.rows(2))
+        self.running(relay=Repeater)
+        self.step(self.rows(2))
+        assert self.relay.repeated
 
     def replayed_chunk(self):
         """A chunk that was never run, sent in the next episode or by the next client, with a valid number."""
-        self.running()
-        request = self._raw_chunk(self.rows(3), 0)
+        self.forget()
+        session, connected = once_free(self.rig.session)
+        first = exchange(session, reset={})
+        chunk = pb.Request.Chunk(
+            boot_id=connected.description.boot_id, episode=first.episode, observation=first.observation
+        )
+        ActionCodec(LoggedArm.action_space).write(chunk, [self.rows(3)])
         self.void()
         if self.random.random() < 0.3:
             self.forget()
-        session = self.running(raised=False)._client._session
+            session, _ = once_free(self.rig.session)
+        exchange(session, reset={})
         with refused("episode"):
-            session.send(request, 30), session.receive()
+            exchange(session, chunk=chunk)
+        session.control.call("Leave", pb.Holder(lease=session.lease))
+        self.rig.until("idle")
+        self.forget()
 
     # The driver.
 
@@ -299,7 +316,8 @@ class Lane:
     def parking_fails(self, trouble):
         self.running().step_chunk(self.rig.rows(12, goal=(0.2, 0)))
         self.arm.trouble = trouble
-        self.arm.log("asked"), self.rig.server.signal(signal.SIGINT)
+        self.arm.log("asked")
+        self.rig.server.signal(signal.SIGINT)
         code = self.rig.server.wait()
         expect(code == 1 or not self.parks)
         assert code == 1 and self.arm.torque
@@ -310,7 +328,9 @@ class Lane:
         self.arm.trouble = self.random.choice(["observe raises", "observe is NaN", "observe is misshapen"])
         with refused("observation"):
             self.step(self.rows(2))
-        self.arm.log("asked"), self.env.close(), self.arm.log("parked")
+        self.arm.log("asked")
+        self.env.close()
+        self.arm.log("parked")
         self.env = None
 
     # The server.
@@ -318,7 +338,8 @@ class Lane:
     def stop(self, state):
         call = self.in_state(state)
         self.rig.stop()
-        call and call.exception()
+        if call:
+            call.exception()
         if self.random.random() < 0.3:
             self.rig.close_clients()
             self.env = None
@@ -326,11 +347,15 @@ class Lane:
 
     def frozen_server(self):
         step = self.moving()
-        self.rig.server.signal(signal.SIGSTOP), time.sleep(2.0)
+        self.rig.server.signal(signal.SIGSTOP)
+        time.sleep(2.0)
         tag = self.arm.target[2]
         self.arm.log("void", first=tag + 2, last=self.rig.next_tag)  # but for a row that was under way
         self.rig.next_tag += 1
-        self.rig.server.signal(signal.SIGCONT), step.exception(), self.rig.until("idle"), self.forget()
+        self.rig.server.signal(signal.SIGCONT)
+        step.exception()
+        self.rig.until("idle")
+        self.forget()
 
     def signal(self, state, name):
         call, server = self.in_state(state), self.rig.server
@@ -338,15 +363,30 @@ class Lane:
         if not halted:
             self.arm.log("asked")
         for _ in name.split():
-            server.signal(getattr(signal, name.split()[0])), self.pause()
+            server.signal(getattr(signal, name.split()[0]))
+            self.pause()
         code = server.wait()
-        call and call.exception()
+        if call:
+            call.exception()
         if name != "SIGKILL":
             assert code == (1 if halted and self.arm.torque else code if halted else 130), server.output()
             if not halted:
                 self.arm.log("parked")
-        self.forget(), self.rig.restart(same_port=False), self.pause()
+        self.forget()
+        self.rig.restart(same_port=False)
+        self.pause()
         assert (self.rig.status().state == "stopped") == (state == "stopped")
+
+
+def once_free(connect):
+    def attempt():
+        try:
+            return connect()
+        except RobotError as error:
+            if error.code != "busy":
+                raise
+
+    return wait_until(attempt)
 
 
 class Spoilt(Exception):

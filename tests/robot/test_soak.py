@@ -13,12 +13,12 @@ LANES = 10  # most of a fault's time is waiting, so several arms are soaked at o
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.filterwarnings("ignore:the arm")
-def test_a_thousand_faults_break_no_promise(nursery, tmp_path):
+def test_a_thousand_faults_break_no_promise(forkserver, tmp_path):
     faults = plan(seed=0)
 
     def soak(number):
         (folder := tmp_path / f"lane-{number}").mkdir()
-        rig = Rig(nursery, folder)
+        rig = Rig(forkserver, folder)
         try:
             lane = Lane(rig, seed=number)
             lane.deal(faults[number::LANES])

@@ -51,7 +51,9 @@ def test_training_goes_on_through_a_cooldown_and_a_restart_with_its_settings(rig
     slot = rig.serve(driver=SIMULATOR, realtime=False).slot(
         chunk=4, training=True, episode_duration_s=0.12, episode_cooldown_s=0.05
     )
-    slot.request_frames("image", 2), slot.set_task(0, "fold"), slot.reset(ONE)
+    slot.request_frames("image", 2)
+    slot.set_task(0, "fold")
+    slot.reset(ONE)
     whole, cut, idle = [step(slot, rig.rows(4)) for _ in range(3)]
     assert [(s.ticks[0], s.reward[0], s.truncated[0]) for s in (whole, cut, idle)] == [
         (4, 4, 0),
@@ -61,7 +63,8 @@ def test_training_goes_on_through_a_cooldown_and_a_restart_with_its_settings(rig
     assert slot.take_stats() == {"Robot/Cooldowns": 1, "Robot/Reconnects": 0, "Robot/Clamped Share": 4 / 6}
 
     last = slot.reset(ONE)
-    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    rig.server.signal(signal.SIGKILL)
+    rig.server.wait()
     lost = step(slot, rig.rows(4))
     assert (lost.ticks[0], lost.truncated[0], lost.missing[0]) == (0, True, True)
     assert np.array_equal(lost.observation["image"], last["image"])
@@ -76,30 +79,38 @@ def test_training_goes_on_through_a_cooldown_and_a_restart_with_its_settings(rig
 def test_evaluation_fails_on_a_lost_link_and_a_changed_robot_is_refused(rig):
     slot = rig.serve().slot(chunk=2)
     slot.reset(ONE)
-    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    rig.server.signal(signal.SIGKILL)
+    rig.server.wait()
     with pytest.raises(RobotError, match="robot at"):
         step(slot, rig.rows(2))
-    rig.write(control_hz=60), rig.restart()
+    rig.write(control_hz=60)
+    rig.restart()
     with pytest.raises(RobotError, match="control_hz changed"):
         slot.reset(ONE)
 
 
 def test_a_safety_stop_is_a_failed_episode_and_the_next_waits_for_the_release(rig, background):
     slot = rig.serve(driver=SIMULATOR).slot(chunk=2)
-    slot.reset(ONE), rig.stop()
+    slot.reset(ONE)
+    rig.stop()
     info = step(slot, rig.rows(2)).infos[0]
     assert (info["end_reason"], info["is_success"]) == ("stopped", False)
     with pytest.raises(RobotError, match="busy"):
         rig.env()
     reset = background(slot.reset, ONE)
     wait_until(lambda: "halted" in [line["code"] for line in rig.audit("refusal")])
-    rig.arm.log("releasing"), rig.arm.log("asked"), rig.call("Release")
+    rig.arm.log("releasing")
+    rig.arm.log("asked")
+    rig.call("Release")
     assert reset.result()["joints"].shape == (1, 3)
 
 
 def test_on_hardware_a_release_does_not_let_a_waiting_run_go_on(rig, background, caplog):
     slot = rig.serve().slot(chunk=2)
-    slot.reset(ONE), step(slot, rig.rows(2)), rig.stop(), step(slot, rig.rows(2))
+    slot.reset(ONE)
+    step(slot, rig.rows(2))
+    rig.stop()
+    step(slot, rig.rows(2))
     reset = background(slot.reset, ONE)
     wait_until(lambda: "was stopped by" in caplog.text)
     rig.release()
@@ -107,7 +118,8 @@ def test_on_hardware_a_release_does_not_let_a_waiting_run_go_on(rig, background,
     assert not reset.done()
     rig.arm.log("asked")
     assert rig.run("release", rig.address, "--let-runs-move")[0] == 0
-    reset.result(), wait_until(lambda: rig.audit("resume"))
+    reset.result()
+    wait_until(lambda: rig.audit("resume"))
     assert len(rig.audit("refusal")) == 2
 
 
@@ -133,7 +145,8 @@ def test_a_stale_chunk_runs_no_row_and_three_in_a_row_are_an_error(rig):
 
 def test_prefetch_returns_early_counts_every_tick_and_times_its_parts(rig):
     slot = rig.serve(driver=SIMULATOR).slot(chunk=10, prefetch=True)
-    slot.reset(ONE), timing.reset()
+    slot.reset(ONE)
+    timing.reset()
     first = step(slot, rig.rows(10))
     wait_until(lambda: rig.arm.target[2] == 10)  # the policy thinks for longer than the rest takes
     second = step(slot, rig.rows(10))

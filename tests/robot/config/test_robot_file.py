@@ -5,14 +5,20 @@ from gymnasium import spaces
 
 from rollwright.config.document import ConfigError, parse_document
 from rollwright.robot.config.robot_file import RobotFile
-from rollwright.robot.server.check import _doubts, check_robot_file, is_robot_file
+from rollwright.robot.server.check import check_robot_file, is_robot_file
 from tests.robot.logged_arm import LoggedArm
-from tests.robot.servers import ROOT
+from tests.robot.servers import ROOT, write_robot_file
 
 
 class Unopened(LoggedArm):
     def __init__(self, port="/dev/arm"):
         pass
+
+    def position(self):
+        return [0, 0, 0]
+
+    def observe(self):
+        return self.observation_space.sample()
 
     def close(self):
         pass
@@ -81,9 +87,10 @@ def test_a_wrong_file_is_refused_with_its_place_and_cause(tmp_path, text, cause)
         (GOOD.replace("Unopened", "InDegrees") + "home_tolerance: 2", ["max_tracking_error suits radians"]),
     ],
 )
-def test_check_doubts_tolerances_that_do_not_suit_the_limits(tmp_path, text, doubted):
-    limits = load(tmp_path, text).limits
-    doubts = _doubts(limits, RobotFile(tmp_path / "robot.yaml").spec.model_fields_set)
+def test_check_doubts_tolerances_that_do_not_suit_the_limits(rig, monkeypatch, text, doubted):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    lines = check_robot_file(write_robot_file(rig.folder, text))
+    doubts = [line for line in lines if line.startswith("warning:")]
     assert all(part in doubt for part, doubt in zip(doubted, doubts, strict=True))
 
 

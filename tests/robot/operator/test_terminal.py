@@ -1,16 +1,18 @@
 """The console, through a real pseudo-terminal."""
 
 import os
+import signal
 import termios
-import threading
 import time
 
 import pytest
 from pexpect.fdpexpect import fdspawn
 
 from rollwright import timing
-from rollwright.robot.operator.terminal import Console, _open_screen
-from rollwright.robot.safety.messages import Prompt
+from rollwright.robot.operator.terminal import Console
+from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Chunk, Prompt, SafetyRules
+from tests.robot.rig import Relay
 from tests.robot.servers import wait_until
 
 
@@ -37,7 +39,8 @@ class Terminal:
     def hang_up(self):
         if self.open:
             self.open = False
-            os.close(self.slave), self.screen.close()
+            os.close(self.slave)
+            self.screen.close()
 
 
 @pytest.fixture
@@ -51,8 +54,9 @@ def terminal():
 def start(rig, terminal, background):
     """An episode that the operator has let begin."""
 
-    def start(*flags, **settings):
-        env = rig.serve(flags, os.ttyname(terminal.slave), **settings).env(episode_duration_s=600)
+    def start(*flags, route=lambda address: address, **settings):
+        rig.serve(flags, os.ttyname(terminal.slave), **settings)
+        env = rig.env(route(rig.address), episode_duration_s=600)
         reset = background(env.reset)
         terminal.sees("Turn torque on and move home?")
         rig.arm.log("asked")
@@ -87,7 +91,9 @@ def test_a_prompt_shows_the_chunk_the_clock_the_task_the_values_and_the_motion(
     assert r"task: fold\x1b[2J the\r\ntowel\u202e" in shown and r"status: baseline\x9b reset (" in shown
     assert "top_reward_score: -19.2 (" in shown and "s ago)" in shown
     assert not set("\x1b\x07\x9b\u202e") & set(shown)
-    terminal.types("a"), terminal.sees("0.4321"), terminal.types("x")
+    terminal.types("a")
+    terminal.sees("0.4321")
+    terminal.types("x")
     *_, truncated, info = step.result()
     assert truncated and info["end_reason"] == "rejected" and info["executed"].shape == (0, 3)
     wait_until(lambda: rig.audit("reject"))
@@ -96,39 +102,53 @@ def test_a_prompt_shows_the_chunk_the_clock_the_task_the_values_and_the_motion(
 
 def test_an_early_enter_ctrl_d_and_special_keys_approve_nothing(rig, terminal, start, background):
     env = start()  # hardware's default: the first chunk
-    terminal.types("\r\r\rty"), terminal.sees("Cut torque?"), terminal.types("n"), terminal.sees("unchanged")
+    terminal.types("\r\r\rty")
+    terminal.sees("Cut torque?")
+    terminal.types("n")
+    terminal.sees("unchanged")
     step = background(env.step_chunk, rig.rows(3))
     terminal.sees("Run chunk 1?")
-    (
-        terminal.types("\x04yt"),
-        terminal.sees("Cut torque?"),
-        terminal.types("\x1b[H"),
-        terminal.sees("unchanged"),
-    )
+    terminal.types("\x04yt")
+    terminal.sees("Cut torque?")
+    terminal.types("\x1b[H")
+    terminal.sees("unchanged")
     assert rig.tags() == [] and not step.done()
     time.sleep(0.2)  # or this Enter could be the early one, held down
     terminal.types("\r")
-    step.result(), env.step_chunk(rig.rows(3))
+    step.result()
+    env.step_chunk(rig.rows(3))
     assert rig.tags() == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_chunk_whose_client_is_gone_is_withdrawn(rig, terminal, start, background):
-    env = start()
-    background(env.step_chunk, rig.rows(3))
+    relay = None
+
+    def relayed(address):
+        nonlocal relay
+        relay = Relay(address)
+        return relay.address
+
+    background(start(route=relayed).step_chunk, rig.rows(3))
     terminal.sees("Run chunk 1?")
-    env._client._session.end()
-    terminal.sees("withdrawn"), terminal.types("\rt"), terminal.sees("Cut torque?")
+    relay.close()
+    terminal.sees("withdrawn")
+    terminal.types("\rt")
+    terminal.sees("Cut torque?")
     assert rig.tags() == []
 
 
 @pytest.mark.parametrize("how", ["Ctrl+C", "end of file"])
 def test_ending_at_a_prompt_approves_nothing_and_parks(rig, terminal, start, background, how):
     env = start("--approve", "every")
-    background(env.step_chunk, rig.rows(5)), terminal.approves("Run chunk 1?")
-    wait_until(lambda: not env._client._session.expecting and env._client._observation == 2)
+    first = background(env.step_chunk, rig.rows(5))
+    terminal.approves("Run chunk 1?")
+    first.result()
     step = background(env.step_chunk, rig.rows(5))
     terminal.sees("Run chunk 2?")
-    terminal.types("\x03") if how == "Ctrl+C" else terminal.hang_up()
+    if how == "Ctrl+C":
+        terminal.types("\x03")
+    else:
+        terminal.hang_up()
     assert rig.server.wait() == 130 and rig.is_parked()
     assert step.result()[4]["end_reason"] == "shutdown" and rig.tags() == [1, 2, 3, 4, 5]
     assert not terminal.open or termios.tcgetattr(terminal.slave)[3] & termios.ECHO
@@ -137,28 +157,44 @@ def test_ending_at_a_prompt_approves_nothing_and_parks(rig, terminal, start, bac
 @pytest.mark.parametrize("key", ["s", " ", "S"])
 def test_stop_works_at_a_prompt_and_outranks_an_enter_typed_with_it(rig, terminal, start, background, key):
     step = background(start().step_chunk, rig.rows(3))
-    terminal.sees("Run chunk 1?"), terminal.types(f"\r{key}"), terminal.sees("STOPPED by the operator")
+    terminal.sees("Run chunk 1?")
+    terminal.types(f"\r{key}")
+    terminal.sees("STOPPED by the operator")
     assert step.result()[4]["end_reason"] == "stopped" and rig.tags() == []
 
 
 def test_the_operator_can_stop_release_park_and_cut_torque(rig, terminal, start, background):
     env, chunk = start(), rig.rows(4000)
     step = background(env.step_chunk, chunk)
-    terminal.approves("Run chunk 1?"), rig.until_running(chunk[5:])
-    terminal.types("s"), step.result(), rig.arm.log("stopped")
-    terminal.types("h"), terminal.sees("release the halt first")
-    rig.arm.log("releasing"), terminal.types("r"), terminal.sees("released")
+    terminal.approves("Run chunk 1?")
+    rig.until_running(chunk[5:])
+    terminal.types("s")
+    step.result()
+    rig.arm.log("stopped")
+    terminal.types("h")
+    terminal.sees("release the halt first")
+    rig.arm.log("releasing")
+    terminal.types("r")
+    terminal.sees("released")
     reset = background(env.reset)
     terminal.sees("Move the arm home?")
-    rig.arm.log("asked"), terminal.types("h"), terminal.sees("torque off")
+    rig.arm.log("asked")
+    terminal.types("h")
+    terminal.sees("torque off")
     assert rig.is_parked() and reset.exception().code == "parked"
 
     reset = background(env.reset)
-    terminal.approves("Turn torque on"), reset.result()
+    terminal.approves("Turn torque on")
+    reset.result()
     step = background(env.step_chunk, rig.rows(5))
-    terminal.approves("Run chunk 1?"), step.result()
-    terminal.types("t"), terminal.sees("will FALL")
-    rig.arm.log("cut"), terminal.types("y"), terminal.sees("who cut torque"), terminal.sees("torque off")
+    terminal.approves("Run chunk 1?")
+    step.result()
+    terminal.types("t")
+    terminal.sees("will FALL")
+    rig.arm.log("cut")
+    terminal.types("y")
+    terminal.sees("who cut torque")
+    terminal.sees("torque off")
     assert not rig.arm.torque and rig.arm.pose[0] > 0.4 and rig.status().state == "stopped"
 
 
@@ -168,31 +204,58 @@ def test_stop_works_while_the_screen_takes_no_output(rig, terminal, background):
     for number in range(60):  # more than a terminal's buffer, and nobody reads it
         env.set_task(f"{number:x>2000}")
     step = background(env.step_chunk, chunk)
-    rig.until_running(chunk), terminal.types("s")
+    rig.until_running(chunk)
+    terminal.types("s")
     assert step.result()[4]["end_reason"] == "stopped"
 
 
 def test_a_run_that_the_operator_stopped_goes_on_only_at_g(rig, terminal, background):
     slot = rig.serve(terminal=os.ttyname(terminal.slave)).slot(chunk=2)
-    slot.reset([True]), terminal.types("s"), terminal.sees("runs are paused"), rig.arm.log("stopped")
+    slot.reset([True])
+    terminal.types("s")
+    terminal.sees("runs are paused")
+    rig.arm.log("stopped")
     reset = background(slot.reset, [True])
-    terminal.types("g"), terminal.sees("not resuming")
-    rig.arm.log("releasing"), terminal.types("r"), terminal.sees("refused: runs are paused")
-    rig.arm.log("asked"), terminal.types("g"), terminal.sees("resumed by the operator")
+    terminal.types("g")
+    terminal.sees("not resuming")
+    rig.arm.log("releasing")
+    terminal.types("r")
+    terminal.sees("refused: runs are paused")
+    rig.arm.log("asked")
+    terminal.types("g")
+    terminal.sees("resumed by the operator")
     reset.result()
 
 
-def test_stop_works_while_a_question_is_stuck_half_way_to_the_screen(monkeypatch, terminal):
-    console, prompt, pressed = Console(), Prompt(1, "start"), []
-    name = os.ttyname(terminal.slave)
-    monkeypatch.setattr(os, "ttyname", lambda _: name)
-    monkeypatch.setattr(console, "_take_keys", lambda: pressed.append(None))
-    console._output = _open_screen()
-    printer = threading.Thread(target=console._write, args=(["?" * 200_000 + "!"], prompt), daemon=True)
-    printer.start(), wait_until(lambda: pressed)
-    assert console._keys.acquire(timeout=30) and console._shown is None
-    console._keys.release(), terminal.sees("!"), printer.join(), os.close(console._output)
-    assert console._shown is prompt
+class LongQuestion:
+    """An operator interface whose question is longer than a terminal's buffer. It prints what it is told."""
+
+    prompt = Prompt(1, "chunk", chunk=Chunk([0], "", 1, 1))
+
+    def snapshot(self):
+        robot = Machine(SafetyRules(limits=None), "").snapshot(0)
+        return robot._replace(prompt=self.prompt, chunks="9" * 200_000)
+
+    def __getattr__(self, action):
+        return lambda *arguments, **_: print(action, *arguments, flush=True)
+
+
+def ask_a_long_question():
+    Console().start(LongQuestion(), hang_up=print)
+    signal.pause()
+
+
+def test_stop_works_while_a_question_is_stuck_half_way_to_the_screen(rig, terminal):
+    console = rig.spawn(target=f"{__name__}:ask_a_long_question", terminal=os.ttyname(terminal.slave))
+    terminal.sees("Run chunk 9")
+    terminal.types("xr")  # the `x` answers nothing yet
+    wait_until(console.output)
+    terminal.types("s")
+    wait_until(lambda: "stop" in console.output())
+    terminal.sees("a shows all actions")
+    terminal.types("x")
+    wait_until(lambda: "decide" in console.output())
+    assert console.output().splitlines() == ["release", "stop", "decide 1"]
 
 
 @pytest.mark.parametrize("key", "yn")
@@ -200,7 +263,9 @@ def test_the_operators_label_is_the_episodes_success(rig, terminal, start, backg
     env = start(ask_success=True)
     env.set_episode_timing(duration_s=0.1)
     step = background(env.step_chunk, rig.rows(100))
-    terminal.approves("Run chunk 1?"), terminal.sees("Did episode 1 succeed?"), terminal.types(f"\r{key}")
+    terminal.approves("Run chunk 1?")
+    terminal.sees("Did episode 1 succeed?")
+    terminal.types(f"\r{key}")
     info = step.result()[4]
     assert (info["end_reason"], info["is_success"]) == ("time_limit", key == "y")
 
@@ -208,13 +273,18 @@ def test_the_operators_label_is_the_episodes_success(rig, terminal, start, backg
 def test_training_asks_again_after_a_rejected_chunk(rig, terminal, background):
     slot = rig.serve((), os.ttyname(terminal.slave)).slot(chunk=2, training=True)
     reset = background(slot.reset, [True])
-    terminal.approves("Turn torque on"), reset.result()
+    terminal.approves("Turn torque on")
+    reset.result()
     slot.send(rig.rows(2)[None])
-    terminal.sees("Run chunk 1?"), terminal.types("n")
+    terminal.sees("Run chunk 1?")
+    terminal.types("n")
     step = slot.receive()
     assert (step.ticks[0], step.truncated[0], step.infos[0]["end_reason"]) == (0, True, "rejected")
     reset = background(slot.reset, [True])
-    terminal.approves("Move the arm home?"), terminal.approves("Turn torque on"), reset.result()
-    slot.send(rig.rows(2)[None]), terminal.approves("Run chunk 1?")
+    terminal.approves("Move the arm home?")
+    terminal.approves("Turn torque on")
+    reset.result()
+    slot.send(rig.rows(2)[None])
+    terminal.approves("Run chunk 1?")
     assert slot.receive().ticks[0] == 2 and rig.tags() == [3, 4]
     assert {"approval", "network", "motion"} <= {path.rpartition("/")[2] for path in timing.snapshot()}

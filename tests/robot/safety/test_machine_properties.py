@@ -1,14 +1,18 @@
 """Any order of events, including events in the middle of a tick, keeps every promise."""
 
 import contextlib
+import copy
+from collections import deque
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from rollwright.robot import RobotError
-from rollwright.robot.safety.messages import Report
-from tests.robot.safety.bench import Bench
+from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Reading, Report, SafetyRules, Scene, Source
+from rollwright.robot.safety.states import HALTS, PARKS, TRANSITIONS, State, Transition
+from tests.robot.safety.harness import Harness
 
 joints = st.sampled_from([0.8, -0.6, 0.17, 1.1, -1.1, 0.0])
 goals = st.tuples(joints, joints)
@@ -23,79 +27,91 @@ class Promises(RuleBasedStateMachine):
         ),
     )
     def begin(self, approve, flags):
-        self.b = Bench(approve=approve, max_chunk_age_s=1, park_path=[[None, 0.2, None]], **flags)
-        self.b.start(duration_s=1)
-        self.order, self.sent, self.owed, self.leases = None, [], 0, 0
+        self.h = Harness(approve=approve, max_chunk_age_s=1, park_path=[[None, 0.2, None]], **flags)
+        self.h.start(duration_s=1)
+        self.command, self.sent, self.owed, self.leases = None, [], 0, 0
 
     def void(self):
         """No row sent so far may run, once the one under way has."""
         self.end_tick()
-        self.b.mark("void", first=0, last=self.b.next_tag - 1)
+        self.h.mark("void", first=0, last=self.h.next_tag - 1)
 
     def end_tick(self):
-        order, self.order = self.order, None
-        self.b.finish(order)
+        command, self.command = self.command, None
+        self.h.finish(command)
 
     @rule(ticks=st.sampled_from([1, 2, 7, 30, 100]), approve=st.booleans())
     def time_passes(self, ticks, approve):
         self.end_tick()
         for _ in range(ticks):
-            if approve and self.b.machine.prompt:
-                self.b.decide(True)
-            self.b.tick()
+            if approve and self.h.snapshot.prompt:
+                self.h.decide(True)
+            self.h.tick()
 
     @rule()
     def a_tick_begins(self):
         self.end_tick()
-        self.order = self.b.begin()
+        self.command = self.h.begin()
+        if self.command and self.command.source is Source.POLICY:
+            assert self.h.snapshot.state is State.RUNNING
 
-    @precondition(lambda self: self.order)
+    @rule()
+    def the_driver_hangs(self):
+        self.h.machine.report_fault(self.h.now, "hung")
+        self.void()
+        self.h.mark("holding")
+
+    @precondition(lambda self: self.command)
     @rule(took_effect=st.booleans())
     def the_driver_raises(self, took_effect):
-        order, self.order = self.order, None
-        self.b.mark("doubtful")
+        command, self.command = self.command, None
+        self.h.mark("doubtful")
         if took_effect:
-            self.b.perform(order)
-        self.b.machine.failed(self.b.now, "raised")
-        self.b.mark("holding")
+            self.h.perform(command)
+        self.h.machine.failed(self.h.now, "raised")
+        self.h.mark("holding")
 
-    @precondition(lambda self: self.b.machine.phase == "running" and not self.owed)
+    @precondition(lambda self: self.h.snapshot.state is State.RUNNING and not self.owed)
     @rule(goal=goals, trouble=st.sampled_from(["raises", "raises too late", "jams"]))
     def trouble_strikes_in_mid_chunk_and_the_operator_parks(self, goal, trouble):
-        self.it_acts(20, goal, 0), self.time_passes(2, approve=True), self.a_tick_begins()
+        self.it_acts(20, goal, 0)
+        self.time_passes(2, approve=True)
+        self.a_tick_begins()
         if trouble == "jams":
-            self.b.blocked = True
-        elif self.order:
+            self.h.blocked = True
+        elif self.command:
             self.the_driver_raises(took_effect=trouble != "raises")
-        self.the_operator_presses("r"), self.the_operator_presses("h"), self.time_passes(30, approve=False)
+        self.the_operator_presses("r")
+        self.the_operator_presses("h")
+        self.time_passes(30, approve=False)
 
     @rule(duration_s=st.sampled_from([0.1, 1, 100]), cooldown_s=st.sampled_from([0, 0.3]), run=st.booleans())
     def a_client_connects(self, duration_s, cooldown_s, run):
         self.leases += 1
         with refusable:
-            self.b.connect(f"client {self.leases}", duration_s, cooldown_s, run)
+            self.h.connect(f"client {self.leases}", duration_s, cooldown_s, run)
             self.void()
 
     @rule()
     def it_resets(self):
         with refusable:
-            self.b.reset()
+            self.h.reset()
             self.owed += 1
             self.void()
 
-    @rule(count=st.integers(1, 20), goal=goals, lead=st.sampled_from([0, 3]))
-    def it_acts(self, count, goal, lead):
-        b = self.b
-        chunk = b.chunk(count, lead, goal=goal)
-        self.sent.append((b.lease, b.sequence + 1, chunk))
+    @rule(count=st.integers(1, 20), goal=goals, prefetch_rows=st.sampled_from([0, 3]))
+    def it_acts(self, count, goal, prefetch_rows):
+        h = self.h
+        chunk = h.chunk(count, prefetch_rows, goal=goal)
+        self.sent.append((h.lease, h.sequence + 1, chunk))
         try:
-            b.ask("submit", chunk)
+            h.ask("submit", chunk)
             self.owed += 1
         except RobotError:
-            b.mark("void", first=chunk.rows[0][2], last=chunk.rows[-1][2])
+            h.mark("void", first=chunk.rows[0][2], last=chunk.rows[-1][2])
             self.sent.pop()
 
-    @precondition(lambda self: self.b.machine.phase == "running" and not self.owed)
+    @precondition(lambda self: self.h.snapshot.state is State.RUNNING and not self.owed)
     @rule(goal=goals)
     def it_acts_for_a_while(self, goal):
         self.it_acts(20, goal, 0)
@@ -106,116 +122,183 @@ class Promises(RuleBasedStateMachine):
     def a_message_is_repeated(self, back):
         lease, sequence, chunk = self.sent[-1 - back % len(self.sent)]
         with refusable:
-            self.b.machine.submit(self.b.now, lease, sequence, chunk)
+            self.h.machine.submit(self.h.now, lease, sequence, chunk)
             raise AssertionError("a repeated chunk was accepted")
 
     @rule(request=st.sampled_from(["observe", "await_label"]))
     def it_asks(self, request):
         with refusable:
-            self.b.ask(request)
+            self.h.ask(request)
             self.owed += 1
 
     @rule()
     def it_is_interrupted(self):
         with refusable:
-            self.b.machine.abandon(self.b.now, self.b.lease)
+            self.h.machine.abandon(self.h.now, self.h.lease)
             self.void()
 
     @rule(how=st.sampled_from(["closes", "dies", "freezes"]))
     def it_goes(self, how):
-        b = self.b
+        h = self.h
         if how == "freezes":
-            b.beating = False
+            h.beating = False
             self.time_passes(100, approve=False)
         elif how == "dies":
-            b.machine.drop(b.now, b.lease, "died")
+            h.machine.drop(h.now, h.lease, "died")
         else:
             with refusable:
-                b.machine.leave(b.now, b.lease)
-                b.mark("asked")
-        assert b.machine.lease is None
+                h.machine.leave(h.now, h.lease)
+                h.mark("asked")
+        assert h.snapshot.lease is None
         self.void()
 
-    @precondition(lambda self: self.b.machine.prompt)
+    @precondition(lambda self: self.h.snapshot.prompt)
     @rule(yes=st.booleans(), late=st.booleans())
     def the_operator_answers(self, yes, late):
-        prompt = self.b.machine.prompt
-        self.b.machine.decide(self.b.now, prompt.number - late, yes)
-        assert (self.b.machine.prompt is prompt) == late
+        prompt = self.h.snapshot.prompt
+        self.h.machine.decide(self.h.now, prompt.number - late, yes)
+        assert (self.h.snapshot.prompt is prompt) == late
         if not (yes or late):
             self.void()
 
     @rule(key=st.sampled_from("ssrrrhtg"))
     def the_operator_presses(self, key):
-        b = self.b
+        h = self.h
         if key in "st":
-            b.machine.stop(b.now, "me") if key == "s" else b.machine.cut_torque(b.now)
+            if key == "s":
+                h.machine.stop(h.now, "me")
+            else:
+                h.machine.cut_torque(h.now)
             self.void()
-            b.mark("stopped")
+            h.mark("stopped")
             if key == "t":
-                b.mark("cut")
-        elif key == "r" and b.machine.halted:
+                h.mark("cut")
+        elif key == "r" and h.snapshot.halt:
             self.end_tick()
-            b.mark("releasing"), b.machine.release(b.now, "me")
+            h.mark("releasing")
+            h.machine.release(h.now, "me")
         elif key == "g":
-            b.machine.resume("me")
-        elif key == "h" and not b.machine.halted:
-            b.mark("asked"), b.machine.park(b.now)
+            h.machine.resume(h.now, "me")
+        elif key == "h" and not h.snapshot.halt:
+            h.mark("asked")
+            h.machine.park(h.now)
 
     @rule(blocked=st.booleans(), unreadable=st.sampled_from([False, False, True]))
     def the_arm_changes(self, blocked, unreadable):
-        self.b.blocked, self.b.unreadable = blocked, unreadable
+        self.h.blocked, self.h.unreadable = blocked, unreadable
 
     @rule(killed=st.booleans())
     def the_server_restarts(self, killed):
-        b = self.b
+        h = self.h
         self.end_tick()
         if not killed:
-            due = b.machine.powered and not b.machine.halted
-            b.mark("asked"), b.machine.shut_down(b.now)
+            due = h.snapshot.torque and not h.snapshot.halt
+            h.mark("asked")
+            h.machine.shut_down(h.now)
             for _ in range(1000):
-                if not b.machine.finished:
-                    b.tick()
-            assert b.machine.finished
-            if due and not b.machine.fault:
-                b.mark("parked")
-            if b.machine.may_close:
-                b.mark("close")
-                b.torque = False
-        b.blocked, b.answers, self.owed = False, [], 0
-        if b.torque:
-            b.pose = b.target.copy()
-        b.boot(b.machine.stopped)
+                if not h.snapshot.finished:
+                    h.tick()
+            assert h.snapshot.finished
+            if due and not h.snapshot.fault:
+                h.mark("parked")
+            if h.snapshot.may_close:
+                h.mark("close")
+                h.torque = False
+        h.blocked, h.answers, self.owed = False, [], 0
+        if h.torque:
+            h.pose = h.target.copy()
+        h.boot(h.snapshot.stopped_by)
         self.void()
 
     @invariant()
     def a_paused_run_has_nothing_under_way(self):
-        machine, lease = self.b.machine, self.b.machine.lease
-        if machine.runs_paused and lease and lease.unattended:
-            assert machine.phase in ("idle", "parking") and not (lease.scene or lease.may_park)
+        h = self.h
+        if h.snapshot.runs_paused and h.snapshot.lease and h.unattended:
+            assert h.snapshot.state in (State.IDLE, *PARKS, *HALTS) and h.snapshot.request != "reset"
+            left = copy.deepcopy(h.machine)
+            left.leave(h.now, h.lease)
+            assert left.snapshot(h.now).state is h.snapshot.state  # its going does not park the arm
+
+    @invariant()
+    def a_halt_has_a_cause_and_a_question_its_state(self):
+        robot = self.h.snapshot
+        assert (robot.state in HALTS) == bool(robot.stopped_by or robot.fault)
+        kind = robot.prompt and robot.prompt.kind
+        assert (robot.state is State.ASKING_RESET) == (kind in ("park", "start"))
+        assert (robot.state is State.ASKING_CHUNK) == (kind == "chunk")
 
     @invariant()
     def no_promise_is_broken(self):
-        assert self.b.judge.broken == []
+        assert self.h.judge.broken == []
 
     @invariant()
     def each_request_gets_one_answer_and_no_state_is_a_number(self):
-        b = self.b
-        b.collect()
-        for answer in b.answers:
+        h = self.h
+        h.collect()
+        for answer in h.answers:
             self.owed -= 1
             if isinstance(answer, Report):
                 assert answer.reward in (len(answer.executed), None)
                 assert bool(answer.end_reason) == answer.truncated
-        b.answers = []
-        assert self.owed == bool(b.machine.lease and b.machine.lease.waiting)
+        h.answers = []
+        assert self.owed == bool(h.snapshot.request)
 
     @invariant()
     def no_row_waits_to_run_while_the_operator_is_asked_or_the_arm_is_halted(self):
-        machine = self.b.machine
-        if machine.prompt or machine.halted or machine.lease is None:
-            assert not (machine.episode and machine.episode.rows)
+        robot = self.h.snapshot
+        if robot.prompt or robot.halt or robot.lease is None:
+            assert not robot.rows_left
 
 
 TestPromises = Promises.TestCase
 TestPromises.settings = settings(max_examples=120, stateful_step_count=40)
+
+MOVES = [
+    ("a_tick_begins",), ("time_passes", 30, False), ("a_client_connects", 100, 0, False), ("it_resets",),
+    ("it_acts", 20, (0.8, 0.8), 0), ("it_goes", "dies"), ("the_driver_hangs",),
+    ("the_operator_answers", True, False), *(("the_operator_presses", key) for key in "srht"),
+]  # fmt: skip
+INVARIANTS = [
+    name for name, member in vars(Promises).items() if hasattr(member, "hypothesis_stateful_invariant")
+]
+
+
+def transitions_of_an_arm():
+    """Breadth first, making each move in each new situation, so that no row is left to luck."""
+    first = Promises()
+    first.begin("every", {})
+    waiting, situations, taken = deque([first]), set(), set()
+    while waiting:
+        before = waiting.popleft()
+        for name, *arguments in MOVES:
+            if name == "the_operator_answers" and not before.h.snapshot.prompt:
+                continue
+            after = copy.copy(before)
+            after.h, after.sent = copy.deepcopy(before.h), []
+            getattr(after, name)(*arguments)
+            for check in INVARIANTS:
+                getattr(after, check)()
+            taken |= after.h.transitions
+            robot = after.h.snapshot
+            client = bool(robot.lease), robot.request, name == "the_operator_answers"
+            situation = robot.state, client, robot.torque, after.h.pose[:2].any()
+            if situation not in situations:
+                situations.add(situation)
+                waiting.append(after)
+    return taken
+
+
+def transitions_of_a_served_env():
+    machine = Machine(SafetyRules(limits=None), "boot")
+    machine.connect(0, "a", "a")
+    machine.reset(0, "a", 1, Scene())
+    machine.tick(0, Reading())
+    machine.done(0)
+    machine.tick(0, Reading())
+    return {output for output in machine.take_outputs() if isinstance(output, Transition)}
+
+
+def test_every_row_of_the_table_is_reached_with_every_promise_kept():
+    assert "no_promise_is_broken" in INVARIANTS
+    rows = {Transition(state, event, after) for (state, event), after in TRANSITIONS.items()}
+    assert transitions_of_an_arm() | transitions_of_a_served_env() == rows

@@ -83,7 +83,8 @@ def test_an_env_stays_on_one_thread_whichever_client_has_it_and_can_be_stopped(r
     assert (first.reset()[0], first.step(0)[0]) == (1, 1)
     with pytest.raises(RobotError, match="busy"):
         rig.env()
-    session = first._client._session
+    first.close()
+    session, _ = rig.session()
     session.control.call("Leave", pb.Holder(lease=session.lease))  # its stream stays open
     second = rig.env()
     assert (second.reset()[0], second.step(0)[0]) == (1, 1)

@@ -1,5 +1,6 @@
 """The promises through a real server process. The `rig` fixture also judges each test's whole driver log."""
 
+import contextlib
 import json
 import signal
 import socket
@@ -18,7 +19,7 @@ from rollwright.robot.client.connection import Connection
 from rollwright.robot.protocol.v1 import pb
 from rollwright.robot.server.serve import required_token
 from tests.robot.logged_arm import picture
-from tests.robot.rig import SIMULATOR, TOKEN, Relay
+from tests.robot.rig import SIMULATOR, TOKEN, Relay, Repeater
 from tests.robot.servers import wait_until
 
 
@@ -182,7 +183,8 @@ def test_a_restarted_server_resumes_from_the_held_target_so_a_sagging_arm_does_n
     env = rig.serve(sag=0.04).running()
     rig.server.signal(signal.SIGKILL)
     with pytest.raises(RobotError) as lost:
-        rig.server.wait(), env.step_chunk(rig.rows(5))
+        rig.server.wait()
+        env.step_chunk(rig.rows(5))
     assert lost.value.code == "lost"
     before = rig.arm.events("command")
     rig.restart().arm.log("asked")
@@ -192,14 +194,11 @@ def test_a_restarted_server_resumes_from_the_held_target_so_a_sagging_arm_does_n
 
 
 def test_a_repeated_message_runs_once_and_its_reply_is_not_taken_for_the_next(rig):
-    env = rig.serve().running(raised=False)
-    requests = env._client._session._requests
-    env._client._session._requests = type(
-        "Twice", (), {"put": lambda _, data: [requests.put(data) for _ in "12"]}
-    )()
-    for first in (1, 4):
-        assert env.step_chunk(rig.rows(3))[4]["executed"][:, 2].tolist() == [first, first + 1, first + 2]
-    assert len(rig.arm.events("command")) == 1 + 6
+    with contextlib.closing(Repeater(rig.serve().address)) as relay:
+        env = rig.running(raised=False, address=relay.address)
+        for first in (1, 4):
+            assert env.step_chunk(rig.rows(3))[4]["executed"][:, 2].tolist() == [first, first + 1, first + 2]
+        assert len(rig.arm.events("command")) == 1 + 6 and relay.repeated == 2
 
 
 @pytest.mark.parametrize(("driver", "parks"), [({}, False), ({"driver": SIMULATOR}, True)])
@@ -292,7 +291,8 @@ def test_a_failed_status_push_warns_and_a_failed_task_raises(rig):
         env.set_task("x" * 2001)
     with pytest.warns(UserWarning, match="did not reach"):
         env.push_status({"score": None})
-    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    rig.server.signal(signal.SIGKILL)
+    rig.server.wait()
     with pytest.warns(UserWarning, match="did not reach"):
         env.push_status({"score": 1})
     with pytest.raises(RobotError):
@@ -312,14 +312,17 @@ def test_lossless_frames_come_back_and_are_saved_by_episode_beside_earlier_ones(
     env = rig.serve(driver=SIMULATOR, realtime=False, save_frames="frames").env(jpeg_quality=50)
     with pytest.raises(RobotError, match="did you mean 'image'"):
         env.request_frames("imag", 5)
-    env.request_frames("image", 5), env.set_task("fold"), rig.arm.log("asked")
+    env.request_frames("image", 5)
+    env.set_task("fold")
+    rig.arm.log("asked")
     for count, tags in [(12, [5, 10, 12]), (10, [17, 22])]:
         assert np.array_equal(env.reset()[0]["image"], picture(rig.next_tag - 1))
         assert np.array_equal(
             env.step_chunk(rig.rows(count))[4]["frames"]["image"], [picture(tag) for tag in tags]
         )
         env.push_status({"top_reward_score": -19.25})
-    rig.server.signal(signal.SIGINT), rig.server.wait()
+    rig.server.signal(signal.SIGINT)
+    rig.server.wait()
     assert sorted(path.name[-2:] for path in (rig.folder / "frames").iterdir()) == ["07", "08", "09"]
     folder = rig.folder / "frames/episode-00008"
     _, chunk, score = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
@@ -329,8 +332,10 @@ def test_lossless_frames_come_back_and_are_saved_by_episode_beside_earlier_ones(
 
 def test_an_end_that_observe_meets_is_still_returned_by_the_next_step(rig):
     env = rig.serve().running()
-    env.set_episode_timing(duration_s=1e-3), wait_until(rig.is_parked)
-    env.observe(), env.observe()
+    env.set_episode_timing(duration_s=1e-3)
+    wait_until(rig.is_parked)
+    env.observe()
+    env.observe()
     *_, truncated, info = env.step_chunk(rig.rows(2))
     assert (truncated, info["end_reason"], info["executed"].shape) == (True, "time_limit", (0, 3))
     assert info["reward_missing"]  # this driver has no rewards, so not even a 0 for no rows
@@ -339,14 +344,16 @@ def test_an_end_that_observe_meets_is_still_returned_by_the_next_step(rig):
 @pytest.mark.slow
 def test_a_signal_ends_a_server_whose_driver_hangs_in_reset(rig, background):
     rig.serve().arm.trouble = "reset hangs"
-    background(rig.env().reset), wait_until(lambda: rig.arm.hanging)
+    background(rig.env().reset)
+    wait_until(lambda: rig.arm.hanging)
     rig.server.signal(signal.SIGINT)
     assert rig.server.wait() == 1 and rig.arm.events("close") == []
 
 
 def test_an_arm_that_an_earlier_server_left_raised_is_exit_1_and_its_client_is_warned(rig):
     env = rig.serve().running()
-    rig.server.signal(signal.SIGKILL), rig.server.wait()
+    rig.server.signal(signal.SIGKILL)
+    rig.server.wait()
     with pytest.raises(RobotError):
         env.step_chunk(rig.rows(1))
     with pytest.warns(UserWarning, match="may not be parked"):
@@ -371,7 +378,12 @@ def test_stop_does_not_wait_for_numpy_to_load():
 
 def test_ctrl_c_in_a_call_drops_its_rows_and_close_still_parks(rig, background):
     env, chunk, main = rig.serve().running(), rig.rows(4000), threading.get_ident()
-    background(lambda: (rig.until_running(chunk), signal.pthread_kill(main, signal.SIGINT)))
+
+    def interrupt():
+        rig.until_running(chunk)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    background(interrupt)
     with pytest.raises(KeyboardInterrupt):
         env.step_chunk(chunk)
     assert rig.status().state == "idle" and rig.arm.torque and len(rig.tags()) < 4000
@@ -380,18 +392,28 @@ def test_ctrl_c_in_a_call_drops_its_rows_and_close_still_parks(rig, background):
 
 
 @pytest.mark.parametrize("call", ["step_chunk", "reset"])
-def test_ctrl_c_just_after_a_request_has_left_abandons_it_too(call, rig, monkeypatch):
-    def interrupt(client):
-        raise KeyboardInterrupt
+def test_ctrl_c_just_after_a_request_has_left_abandons_it_too(call, rig):
+    class Interrupted(Client):
+        pressed = False
 
-    env = rig.serve().running()
-    monkeypatch.setattr(Client, "receive", interrupt)
+        def receive(self):
+            if self.pressed:
+                raise KeyboardInterrupt
+            return super().receive()
+
+    client = Interrupted(rig.serve().address, token=TOKEN)
     rig.arm.log("asked")
+    client.reset(None)
+    client.step(rig.rows(5), single=False)
+    client.pressed = True
     with pytest.raises(KeyboardInterrupt):
-        env.step_chunk(rig.rows(4000)) if call == "step_chunk" else env.reset()
+        if call == "step_chunk":
+            client.step(rig.rows(4000), single=False)
+        else:
+            client.reset(None)
     wait_until(lambda: rig.audit("abandon"))
     assert rig.status().state != "running" and len(rig.tags()) < 4000
-    env.close()
+    client.close()
     assert rig.is_parked()
 
 
@@ -409,7 +431,9 @@ def test_only_a_simulator_on_loopback_needs_no_token(rig):
 
 
 def test_a_stop_survives_a_kill_and_a_renamed_robot_file(rig):
-    rig.serve().running(), rig.stop()
-    rig.server.signal(signal.SIGKILL), rig.server.wait()
-    rig._command[1] = rig.write(max_chunk_age_s=5).rename(rig.folder / "copy.yaml")
-    assert rig.restart().status().state == "stopped"
+    rig.serve().running()
+    rig.stop()
+    rig.server.signal(signal.SIGKILL)
+    rig.server.wait()
+    renamed = rig.write(max_chunk_age_s=5).rename(rig.folder / "copy.yaml")
+    assert rig.restart(file=renamed).status().state == "stopped"

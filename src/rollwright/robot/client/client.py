@@ -23,6 +23,8 @@ from rollwright.robot.protocol.v1 import pb
 from rollwright.robot.protocol.wire import read_array, read_mapping, read_space, write_mapping
 from rollwright.timing.timer import record
 
+_SAME_ROBOT = ("observation_space", "action_space", "joint_names", "units", "control_hz", "hardware")
+
 
 @dataclass(slots=True)
 class Result:
@@ -107,19 +109,11 @@ class Client:
             session.send(pb.Request(connect=connect), self._call_s)
             reply, _ = session.receive()
             session.lease = reply.lease
-            for field in (
-                "observation_space",
-                "action_space",
-                "joint_names",
-                "units",
-                "control_hz",
-                "hardware",
-            ):
+            for field in _SAME_ROBOT:
                 if getattr(reply.description, field) != getattr(self.description, field):
                     raise RobotError(f"the server now has another robot: its {field} changed", "changed")
-            self._warn_of_caps(
-                self._settings.timing, session.control.call("Heartbeat", pb.Holder(lease=reply.lease))
-            )
+            status = session.control.call("Heartbeat", pb.Holder(lease=reply.lease))
+            self._warn_of_caps(self._settings.timing, status)
         except BaseException:
             session.close()
             raise
@@ -140,13 +134,12 @@ class Client:
         self.connect()
         return self._exchange(request)
 
-    def send(self, actions: Tree, single: bool, lead: int = 0) -> None:
+    def send(self, actions: Tree, single: bool, prefetch_rows: int = 0) -> None:
         columns = self._actions.columns(actions, single)
         request = pb.Request()
         chunk = request.chunk
         chunk.boot_id, chunk.episode, chunk.observation = self._boot_id, self._episode, self._observation
-        if lead:
-            chunk.lead = lead
+        chunk.lead = int(prefetch_rows)
         self._actions.write(chunk, columns)
         rows = len(columns[0]) if columns[0].ndim else 0
         self._send(request, rows / self._hz)
@@ -167,7 +160,7 @@ class Client:
             record("motion", max(0.0, reply.motion_s))
         if reply.approval_s > 0:
             record("approval", reply.approval_s)
-        observation = self.codec.decode(blobs, reply.jpegs[:])
+        observation = self.codec.decode(blobs, reply.jpegs)
         self._episode, self._observation = reply.episode, reply.observation
         info = self._info(reply, blobs)
         if reply.label_pending:

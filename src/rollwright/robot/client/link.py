@@ -71,14 +71,14 @@ def measure_link(connection: Connection) -> LinkReport:
         size *= 2
     transfer_s = statistics.median(fetch_s(size) for _ in range(3))
     transfer_s = max(transfer_s - statistics.median(round_trips), transfer_s / 4)
-    sights = [connection.call("Probe", pb.ProbeRequest(observe=True)) for _ in range(3)]
+    probes = [connection.call("Probe", pb.ProbeRequest(observe=True)) for _ in range(3)]
     return LinkReport(
         round_trips_s=round_trips,
         bytes_per_s=size / transfer_s,
         control_hz=description.control_hz,
         hardware=description.hardware,
-        raw_bytes=sights[0].raw_bytes,
-        jpeg_bytes=max(sight.jpeg_bytes for sight in sights) if description.joint_names else None,
-        observe_s=statistics.median(sight.observe_s for sight in sights),
-        jpeg_s=statistics.median(sight.jpeg_s for sight in sights),
+        raw_bytes=probes[0].raw_bytes,
+        jpeg_bytes=max(probe.jpeg_bytes for probe in probes) if description.joint_names else None,
+        observe_s=statistics.median(probe.observe_s for probe in probes),
+        jpeg_s=statistics.median(probe.jpeg_s for probe in probes),
     )

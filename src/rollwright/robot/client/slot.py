@@ -59,8 +59,8 @@ class RemoteSlot(BatchedEnv):
             raise UsageError(
                 "prefetch is for evaluation only: it drops rows, and training needs all it sampled"
             )
-        self._lead = (chunk or 0) // 2 if prefetch is True else prefetch
-        if prefetch and not (type(self._lead) is int and 0 < self._lead < (chunk or 0)):
+        self._prefetch_rows = (chunk or 0) // 2 if prefetch is True else prefetch
+        if prefetch and not (type(self._prefetch_rows) is int and 0 < self._prefetch_rows < (chunk or 0)):
             raise UsageError(
                 f"prefetch needs `env.chunk` above 1, and is true or fewer rows; got {prefetch!r}"
             )
@@ -99,7 +99,9 @@ class RemoteSlot(BatchedEnv):
         self._unsent = None
         if self._running:
             try:
-                self._client.send(map_tree(lambda leaf: leaf[0], actions), self._chunk is None, self._lead)
+                self._client.send(
+                    map_tree(lambda leaf: leaf[0], actions), self._chunk is None, self._prefetch_rows
+                )
             except RobotError as error:
                 self._unsent = error
 

@@ -22,8 +22,8 @@ from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.config.spec import MOTION_KEYS, RobotSpec
 from rollwright.robot.drivers.interface import Driver
-from rollwright.robot.safety.limits import Limits, Pose
-from rollwright.robot.safety.messages import Approve, Rules
+from rollwright.robot.safety.limits import JointLimits, Pose
+from rollwright.robot.safety.messages import Approve, SafetyRules
 
 _BUILT_IN = {
     "sim-arm": "rollwright.robot.drivers.sim_arm.driver:SimArm",
@@ -40,12 +40,13 @@ class RobotFile:
         self.spec = spec = self.document.validate(RobotSpec)
         for key in MOTION_KEYS if spec.env else ():
             if key in spec.model_fields_set:
-                raise self.document.error(
-                    (key,), "applies to a driver only; a served env's actions pass unchanged"
-                )
+                raise self.error(key, "applies to a driver only; a served env's actions pass unchanged")
         if spec.driver and spec.max_speed is None:
-            raise self.document.error(("max_speed",), "required for a driver, in action units a second")
+            raise self.error("max_speed", "required for a driver, in action units a second")
         find_modules_in(self.path.parent)
+
+    def error(self, key: str, message: str) -> UsageError:
+        return self.document.error((key,), message)
 
     def beside(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
@@ -73,38 +74,34 @@ class RobotFile:
             pair = key.read_bytes(), cert.read_bytes()
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
         except ssl.SSLError:
-            raise self.document.error(
-                ("tls",), "expected a PEM certificate and its unencrypted key"
-            ) from None
+            raise self.error("tls", "expected a PEM certificate and its unencrypted key") from None
         except OSError as error:
-            raise self.document.error(("tls",), f"cannot read {error.filename}: {error.strerror}") from None
+            raise self.error("tls", f"cannot read {error.filename}: {error.strerror}") from None
         return pair
 
     def driver_factory(self) -> Callable[..., Driver]:
         name = self.spec.driver or ""
         if name not in _BUILT_IN and ":" not in name:
             expected = f"expected {', '.join(_BUILT_IN)} or module:Class, got {name!r}"
-            raise self.document.error(("driver",), expected + did_you_mean(name, _BUILT_IN))
+            raise self.error("driver", expected + did_you_mean(name, _BUILT_IN))
         return self._import(("driver",), _BUILT_IN.get(name, name), ("options",), self.spec.options)
 
     def build_driver(self) -> Driver:
         driver = self.driver_factory()(**self.spec.options)
         _KEPT.append(driver)
         if missing := [name for name in _METHODS if not callable(getattr(driver, name, None))]:
-            raise self.document.error(("driver",), f"the driver has no {'(), '.join(missing)}()")
+            raise self.error("driver", f"the driver has no {'(), '.join(missing)}()")
         if not isinstance(getattr(driver, "observation_space", None), spaces.Dict):
-            raise self.document.error(("driver",), "the driver's observation_space must be a Dict")
+            raise self.error("driver", "the driver's observation_space must be a Dict")
         Layout(driver.observation_space, "observation")
         box = getattr(driver, "action_space", None)
         if not isinstance(box, spaces.Box) or len(box.shape) != 1 or np.dtype(box.dtype).kind != "f":
-            raise self.document.error(
-                ("driver",), "the driver's action_space must be a float Box of shape (A,)"
-            )
+            raise self.error("driver", "the driver's action_space must be a float Box of shape (A,)")
         if not (np.isfinite(box.low) & np.isfinite(box.high) & (box.low < box.high)).all():
             message = (
                 f"the driver's joint limits must be finite, with low below high; got {box.low} to {box.high}"
             )
-            raise self.document.error(("driver",), message)
+            raise self.error("driver", message)
         return driver
 
     def build_env(self) -> gymnasium.Env:
@@ -116,13 +113,13 @@ class RobotFile:
             try:
                 env = gymnasium.make(spec.id or "", **spec.kwargs)
             except (gymnasium.error.Error, TypeError) as error:
-                raise self.document.error(("env",), str(error)) from None
+                raise self.error("env", str(error)) from None
         if not isinstance(env, gymnasium.Env):
             raise self.document.error(("env", "target"), f"gave a {type(env).__name__}, not a Gymnasium env")
         if is_hardware(env):
             env.close()
-            raise self.document.error(
-                ("env",),
+            raise self.error(
+                "env",
                 "this env says that it is hardware, and a served env has no speed limit, homing or approval; "
                 "serve the machine through a `driver`",
             )
@@ -138,10 +135,10 @@ class RobotFile:
         units = [] if units is None else [units] * count if isinstance(units, str) else list(map(str, units))
         if len(names) != count or len(units) not in (0, count):
             message = f"the driver has {count} joints, but {len(names)} joint_names and {len(units)} units"
-            raise self.document.error(("driver",), message)
+            raise self.error("driver", message)
         return names, units
 
-    def limits(self, driver: Driver) -> Limits:
+    def limits(self, driver: Driver) -> JointLimits:
         """Without `home`, which only `check` allows, every joint counts as a gripper."""
         spec, box = self.spec, driver.action_space
         count = box.shape[0]
@@ -149,9 +146,7 @@ class RobotFile:
         def per_joint(key: str) -> np.ndarray:
             value = getattr(spec, key)
             if isinstance(value, list) and len(value) != count:
-                raise self.document.error(
-                    (key,), f"expected one number, or {count}: one a joint; got {len(value)}"
-                )
+                raise self.error(key, f"expected one number, or {count}: one a joint; got {len(value)}")
             return np.broadcast_to(np.array(value, dtype=np.float64), count)
 
         def pose(keys: tuple, values: Pose) -> Pose:
@@ -167,7 +162,7 @@ class RobotFile:
         speed = per_joint("max_speed")
         park_speed = speed / 3 if spec.park_speed is None else per_joint("park_speed")
         if (park_speed > speed).any():
-            raise self.document.error(("park_speed",), "must not be above max_speed")
+            raise self.error("park_speed", "must not be above max_speed")
         home = [None] * count if spec.home is None else pose(("home",), spec.home)
         park_path = [pose(("park_path", index), point) for index, point in enumerate(spec.park_path)]
         parked = np.array([[value is not None for value in point] for point in [home, *park_path]]).any(
@@ -176,15 +171,15 @@ class RobotFile:
         grain = np.spacing(np.maximum(np.abs(box.low), np.abs(box.high)))
         if (park_speed / spec.control_hz < 2 * grain)[parked].any():  # parking would never end
             key = "max_speed" if spec.park_speed is None else "park_speed"
-            raise self.document.error((key,), f"too slow: one tick's step is lost in {box.dtype} targets")
+            raise self.error(key, f"too slow: one tick's step is lost in {box.dtype} targets")
         if spec.home is not None and all(value is None for value in spec.home):
-            raise self.document.error(("home",), "every joint is null, so torque would go off in any pose")
+            raise self.error("home", "every joint is null, so torque would go off in any pose")
         tolerance = per_joint("home_tolerance")
         for joint, value in enumerate(home):
             if value is not None and tolerance[joint] >= max(value - box.low[joint], box.high[joint] - value):
                 message = f"covers all of joint {joint}'s range, so torque would go off in any pose"
-                raise self.document.error(("home_tolerance",), message)
-        return Limits(
+                raise self.error("home_tolerance", message)
+        return JointLimits(
             names=self.joints(driver)[0],
             dtype=np.dtype(box.dtype),
             low=box.low.astype(np.float64),
@@ -197,14 +192,12 @@ class RobotFile:
             max_tracking_error=per_joint("max_tracking_error"),
         )
 
-    def rules(self, limits: Limits | None, hardware: bool, approve: Approve | None) -> Rules:
+    def rules(self, limits: JointLimits | None, hardware: bool, approve: Approve | None) -> SafetyRules:
         spec = self.spec
         if hardware and not spec.realtime:
-            raise self.document.error(
-                ("realtime",), "only a simulator (a driver with `advance`) can turn it off"
-            )
+            raise self.error("realtime", "only a simulator (a driver with `advance`) can turn it off")
         approve = approve or ("first" if hardware else "never")
-        return Rules(
+        return SafetyRules(
             limits=limits,
             control_hz=spec.control_hz,
             hardware=hardware,

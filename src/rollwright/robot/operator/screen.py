@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from rollwright.robot.safety.limits import Limits, fill
+from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Note, Prompt
+from rollwright.robot.safety.snapshot import Snapshot
 
 KEYS = "keys: Enter approve, x reject, s or space STOP, r release, h park, t cut torque, Ctrl+C quit"
 
@@ -30,21 +31,6 @@ _NOTES = {
 }
 
 
-@dataclass(frozen=True)
-class View:
-    """The facts around a prompt, at one moment."""
-
-    now: float
-    limits: Limits | None
-    episode: int
-    chunk: int
-    used_s: float
-    duration_s: float | None
-    task: str
-    values: Mapping[str, tuple[float, float]]
-    text: tuple[str, float] | None
-
-
 def note_line(note: Note, is_arm: bool) -> str | None:
     details = note.details
     if note.event == "timing":
@@ -61,66 +47,55 @@ def note_line(note: Note, is_arm: bool) -> str | None:
     return _NOTES[note.event].format(**details) if note.event in _NOTES else None
 
 
-def prompt_lines(prompt: Prompt, view: View) -> list[str]:
+def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
     """The last line is the question."""
+    limits, start, task = robot.rules.limits, prompt.start, f"task: {robot.client.task or '--'}"
     if prompt.kind == "label":
-        return [f"task: {view.task or '--'}", f"Did episode {view.episode - 1} succeed? y or n"]
-    if prompt.kind == "chunk":
-        left = (
-            "no limit" if view.duration_s is None else f"{max(0.0, view.duration_s - view.used_s):.1f} s left"
-        )
+        return [task, f"Did episode {robot.episodes} succeed? y or n"]
+    if prompt.chunk:
+        rows, duration_s = prompt.chunk.rows, robot.duration_s
+        left = "no limit" if duration_s is None else f"{max(0.0, duration_s - robot.used_s):.1f} s left"
         return [
-            f"-- chunk {view.chunk} of episode {view.episode}: {len(prompt.rows)} rows --",
-            f"time: {view.used_s:.1f} s used, {left}",
-            f"task: {view.task or '--'}",
-            *status_lines(view),
-            *_motion_lines(view.limits, prompt.start, np.array(prompt.rows) if view.limits else None),
-            f"Run chunk {view.chunk}? Enter approves, x rejects, a shows all actions",
+            f"-- chunk {robot.chunks} of episode {robot.episodes + 1}: {len(rows)} rows --",
+            f"time: {robot.used_s:.1f} s used, {left}",
+            task,
+            *_status_lines(robot),
+            *(_motion_lines(limits, start, rows) if limits and start is not None else ()),
+            f"Run chunk {robot.chunks}? Enter approves, x rejects, a shows all actions",
         ]
-    limits, start = view.limits, prompt.start
-    way = None
-    if limits is not None and start is not None:
-        poses = [start]
-        for waypoint in [*([] if limits.at_home(start) else limits.park_path), limits.home]:
-            poses.append(fill(waypoint, poses[-1]))
-        way = np.array(poses)
-    if prompt.kind == "park":
-        question = "Move the arm home?"
-    else:
-        question = "Set the scene. " + ("Start?" if limits is None else "Turn torque on and move home?")
+    begin = "Set the scene. " + ("Turn torque on and move home?" if limits else "Start?")
     return [
-        f"-- before episode {view.episode} --",
-        f"task: {view.task or '--'}",
-        *_motion_lines(limits, start, way),
-        f"{question} Enter approves, x rejects",
+        f"-- before episode {robot.episodes + 1} --",
+        task,
+        *(_motion_lines(limits, start, limits.way_home(start)) if limits and start is not None else ()),
+        f"{'Move the arm home?' if prompt.kind == 'park' else begin} Enter approves, x rejects",
     ]
 
 
-def status_lines(view: View) -> list[str]:
+def _status_lines(robot: Snapshot) -> list[str]:
     """Pushed values and text, with their age; `--` until there is one."""
-    lines = [f"{name}: {value:.6g} ({view.now - at:.1f} s ago)" for name, (value, at) in view.values.items()]
-    text = f"{view.text[0]} ({view.now - view.text[1]:.1f} s ago)" if view.text else "--"
-    return [*([f"value {line}" for line in lines] or ["values: --"]), f"status: {text}"]
+    now, client = robot.now, robot.client
+    lines = [f"value {name}: {value:.6g} ({now - at:.1f} s ago)" for name, value, at in client.values]
+    text = f"{client.text[0]} ({now - client.text[1]:.1f} s ago)" if client.text else "--"
+    return [*(lines or ["values: --"]), f"status: {text}"]
 
 
-def action_lines(prompt: Prompt, limits: Limits | None) -> list[str]:
+def action_lines(rows: Sequence[Any], limits: JointLimits | None) -> list[str]:
     if limits is None:
-        return [f"{index:>4} {row}" for index, row in enumerate(prompt.rows)]
+        return [f"{index:>4} {row}" for index, row in enumerate(rows)]
     widths = [max(10, len(name)) for name in limits.names]
     header = " row " + " ".join(f"{name:>{width}}" for name, width in zip(limits.names, widths, strict=True))
     return [header] + [
         f"{index:>4} " + " ".join(f"{value:>{width}.4f}" for value, width in zip(row, widths, strict=True))
-        for index, row in enumerate(prompt.rows)
+        for index, row in enumerate(rows)
     ]
 
 
-def _motion_lines(limits: Limits | None, start: np.ndarray | None, rows: np.ndarray | None) -> list[str]:
+def _motion_lines(limits: JointLimits, start: np.ndarray, rows: Sequence[np.ndarray]) -> list[str]:
     """For each joint: where it ends, and the furthest that it gets from here on the way."""
-    if limits is None or start is None or rows is None:
-        return []
     width = max(5, *map(len, limits.names))
     lines = [f"  {'joint':<{width}} {'now':>10} {'end':>10} {'moves':>10} {'furthest':>10}"]
-    for name, here, path in zip(limits.names, start, rows.T, strict=True):
+    for name, here, path in zip(limits.names, start, np.transpose(rows), strict=True):
         furthest = path[np.abs(path - here).argmax()] - here
         lines.append(
             f"  {name:<{width}} {here:>10.3f} {path[-1]:>10.3f} {path[-1] - here:>+10.3f} {furthest:>+10.3f}"

@@ -12,14 +12,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
-from rollwright.robot.operator.screen import KEYS, View, action_lines, note_line, prompt_lines
+from rollwright.robot.operator.interface import Operator
+from rollwright.robot.operator.screen import KEYS, action_lines, note_line, prompt_lines
 from rollwright.robot.safety.messages import Note, Prompt
-from rollwright.robot.server.control_loop import Station
 from rollwright.text import printable
 
-_OPERATOR = "the operator"
 _HELD_S = 0.15  # an Enter this soon after one that approved nothing is the same key, held down
 _CONFIRM_S = 10.0  # a forgotten `t` must not wait for a `y` that is meant for something else
 _MAX_LINES = 10_000  # waiting for a screen that takes none; the audit log still has them all
@@ -33,7 +31,6 @@ class Console:
         self._lines: deque[str | Note] = deque(maxlen=_MAX_LINES)
         self._changed = threading.Event()
         self._keys = threading.Lock()
-        self._disk = ThreadPoolExecutor(1, "latch")  # a slow disk must not hold up the next key
         self._output = 2
         self._saved: list | None = None
         self._shown: Prompt | None = None
@@ -46,8 +43,8 @@ class Console:
         self._lines.append(line)
         self._changed.set()
 
-    def start(self, station: Station, hang_up: Callable[[], None]) -> None:
-        self._station, self._hang_up = station, hang_up
+    def start(self, operator: Operator, hang_up: Callable[[], None]) -> None:
+        self._operator, self._hang_up, self._limits = operator, hang_up, operator.snapshot().rules.limits
         if self.has_terminal:
             self._output = _open_screen()
             self._saved, mode = termios.tcgetattr(0), termios.tcgetattr(0)
@@ -76,11 +73,7 @@ class Console:
             closing = self._closing
             while self._lines:
                 line = self._lines.popleft()
-                text = (
-                    note_line(line, self._station.rules.limits is not None)
-                    if isinstance(line, Note)
-                    else line
-                )
+                text = note_line(line, self._limits is not None) if isinstance(line, Note) else line
                 if text is not None:
                     self._write([text])
             if closing:
@@ -89,27 +82,16 @@ class Console:
                 self._show_prompt()
 
     def _show_prompt(self) -> None:
-        station = self._station
-        with station as machine:
-            prompt, shown, episode = machine.prompt, self._shown, machine.episode
-            view = View(
-                now=time.monotonic(),
-                limits=station.rules.limits,
-                episode=machine.episodes + 1,
-                chunk=episode.chunks if episode else 0,
-                used_s=episode.used_s if episode else 0.0,
-                duration_s=machine.timing.duration_s,
-                task=station.task,
-                values=station.values,
-                text=station.text,
-            )
+        with self._keys:  # or a question that is just being answered could look new, or withdrawn
+            robot, shown = self._operator.snapshot(), self._shown
+        prompt = robot.prompt
         if prompt is shown:
             return
         if shown is not None:
             self._shown = None
             self._write(["that question is withdrawn"])
         if prompt is not None:
-            *facts, question = prompt_lines(prompt, view)
+            *facts, question = prompt_lines(prompt, robot)
             self._write(facts)
             self._write([question], asking=prompt)
 
@@ -162,47 +144,38 @@ class Console:
         return True
 
     def _press(self, key: str) -> None:
-        station, prompt, now = self._station, self._shown, time.monotonic()
+        operator, prompt, now = self._operator, self._shown, time.monotonic()
         cutting, self._cut_asked = now - self._cut_asked < _CONFIRM_S, -math.inf
         labelling = prompt is not None and prompt.kind == "label"
         if key == "s":
-            station.stop(_OPERATOR)
-            self._disk.submit(station.store_latch)
+            operator.stop()
         elif cutting and key == "y":
-            with station as machine:
-                machine.cut_torque(time.monotonic())
-            self._disk.submit(station.store_latch)
+            operator.cut_torque()
         elif cutting:
             self.say("torque is unchanged")
-        elif key == "t" and station.rules.limits is not None:
+        elif key == "t" and self._limits is not None:
             self._cut_asked = now
             self.say(
                 "Cut torque? The arm will FALL unless someone holds it. y confirms, any other key cancels"
             )
         elif key == "r":
-            with station as machine:
-                machine.release(time.monotonic(), _OPERATOR)
-            self._disk.submit(station.store_latch)
+            operator.release()
         elif key == "g":
-            with station as machine:
-                machine.resume(_OPERATOR)
-                if machine.halted:
-                    self.say("not resuming: release the halt first (r)")
+            operator.resume()
+            if operator.snapshot().halt:
+                self.say("not resuming: release the halt first (r)")
         elif key == "h":
-            with station as machine:
-                machine.park(time.monotonic())
-                if machine.halted:
-                    self.say("not parking: release the halt first (r)")
+            operator.park()
+            if operator.snapshot().halt:
+                self.say("not parking: release the halt first (r)")
         elif key in "\r\n" and (prompt is None or labelling or now - self._idle_enter < _HELD_S):
             self._idle_enter = now
         elif prompt is not None and key in ("yn" if labelling else "\r\nxn"):
-            with station as machine:
-                self._shown = None
-                machine.decide(time.monotonic(), prompt.number, yes=key not in "nx")
-        elif key == "a" and prompt is not None and prompt.kind == "chunk":
-            for line in [*action_lines(prompt, station.rules.limits), "Enter approves, x rejects"]:
+            self._shown = None
+            operator.decide(prompt.number, yes=key not in "nx")
+        elif key == "a" and prompt is not None and prompt.chunk:
+            for line in [*action_lines(prompt.chunk.rows, self._limits), "Enter approves, x rejects"]:
                 self.say(line)
-        station.wake()
 
 
 def _open_screen() -> int:

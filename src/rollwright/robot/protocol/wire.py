@@ -14,14 +14,8 @@ from gymnasium import spaces
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.v1 import pb
 
-_NAMES = [
-    "bool",
-    "float16",
-    "float32",
-    "float64",
-    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
-]
-_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES}
+_NAMES = "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES.split()}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _MAX_DEPTH = 16
 _ARRAY = "__array__"
@@ -36,7 +30,7 @@ def write_array(message: Any, array: np.ndarray) -> None:
 
 
 def read_array(message: Any) -> np.ndarray:
-    return _array(message.dtype, tuple(message.shape[:]), message.data)
+    return _array(message.dtype, tuple(message.shape), message.data)
 
 
 def _array(name: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rollwright.robot.safety.limits import Limits, fill
+from rollwright.robot.safety.limits import JointLimits
+from rollwright.robot.safety.messages import Command, Reading, Source
 
 BLOCKED_S = 0.5  # how long a joint may stay beyond max_tracking_error
 SETTLE_S = 3.0  # how long the arm may take to be measured at home, once its target is there
@@ -17,7 +18,7 @@ class ArmFault(Exception):
 class Arm:
     """Every target that reaches a driver is made here, within one step of the one before."""
 
-    def __init__(self, limits: Limits, control_hz: float) -> None:
+    def __init__(self, limits: JointLimits, control_hz: float) -> None:
         self.limits = limits
         self.torque: bool | None = None
         """None while unknown: an earlier server may have left the arm holding."""
@@ -31,10 +32,10 @@ class Arm:
         self._watching = False
         self._blocked_ticks = self._settling_ticks = 0
 
-    def power(self, position: np.ndarray, held: np.ndarray | None) -> np.ndarray:
+    def power(self, reading: Reading) -> Command:
         """The target to set before torque comes on, so that nothing jumps: the measured pose, or the
-        one that the motors already hold, if they are near it."""
-        limits = self.limits
+        one that the motors already hold, if they are near it. From there the arm heads home."""
+        limits, position, held = self.limits, _measured(reading), reading.held
         if (outside := limits.far_outside(position)).any():
             joint = int(outside.argmax())
             raise ArmFault(
@@ -44,52 +45,45 @@ class Arm:
         if held is not None:
             near = (np.abs(held - position) <= limits.max_tracking_error) | self._gripper
             position = np.where(near & ~limits.far_outside(held), held, position)
-        self.target = self._previous = position.astype(limits.dtype).astype(np.float64)
+        self.target = self._previous = limits.as_target(position)
         self.torque = True
-        return self.target
+        self.head_home()
+        return Command(self.target, Source.HOMING, torque=True)
 
-    def follow(self, row: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The target for one row of a chunk, and whether a limit changed it."""
+    def unpower(self) -> Command:
+        self.torque = False
+        return Command(torque=False)
+
+    def follow(self, row: np.ndarray, source: Source) -> Command:
+        """One step towards `row`, within the limits."""
         limits = self.limits
         target = self._move(row.clip(limits.low, limits.high), limits.step)
         rounding = 1e-3 * limits.step + 1e-6 * np.abs(row)
-        return target, bool((np.abs(target - row) > rounding).any())
+        return Command(target, source, clamped=bool((np.abs(target - row) > rounding).any()))
 
     def head_home(self) -> None:
-        limits, pose = self.limits, self.target
-        self._route, self._settling_ticks = [], 0
-        for waypoint in [*([] if limits.at_home(pose) else limits.park_path), limits.home]:
-            pose = fill(waypoint, pose).astype(limits.dtype).astype(np.float64)
-            self._route.append(pose)
+        self._route = [self.limits.as_target(pose) for pose in self.limits.way_home(self.target)]
+        self._settling_ticks = 0
 
-    def step_home(self) -> np.ndarray | None:
-        """The next target on a straight line to the next waypoint, or None once the target is home."""
+    def step_home(self, reading: Reading) -> Command | None:
+        """One step on a straight line to the next waypoint. None once the arm is measured at home."""
         if self._resend:
             self._resend = False
-            return self.target
+            return Command(self.target, Source.HOMING)
         while self._route and (self._route[0] == self.target).all():
             del self._route[0]
         if not self._route:
-            return None
-        way = self._route[0] - self.target
-        ticks = (np.abs(way) / self.limits.park_step).max()
-        return self._move(self._route[0] if ticks <= 1 else self.target + way / ticks, self.limits.park_step)
+            return None if self._arrived(_measured(reading)) else Command()
+        way, step = self._route[0] - self.target, self.limits.park_step
+        ticks = (np.abs(way) / step).max()
+        goal = self._route[0] if ticks <= 1 else self.target + way / ticks
+        return Command(self._move(goal, step), Source.HOMING)
 
-    def arrived(self, position: np.ndarray) -> bool:
-        """Whether the arm is measured at home. Called each tick after `step_home` has given None."""
-        away = self.limits.away_from_home(position)
-        self._settling_ticks += 1
-        if away.any() and self._settling_ticks > SETTLE_S * self._hz:
-            joint = int(away.argmax())
-            raise ArmFault(
-                f"the arm did not reach home: {self.limits.names[joint]} is at {position[joint]:g}, "
-                f"further than home_tolerance ({self.limits.home_tolerance[joint]:g}) from "
-                f"{self.limits.home[joint]:g}"
-            )
-        return not away.any()
-
-    def watch(self, position: np.ndarray) -> None:
-        """Raise if a joint is blocked. A gripper is meant to be, and a target may always back off."""
+    def watch(self, reading: Reading) -> None:
+        """Raise on an invalid pose or a blocked joint. A gripper may be blocked, and a target back off."""
+        position = _measured(reading)
+        if not self.torque:
+            return
         error = np.abs(self.target - position)
         backing_off = error < np.abs(self._previous - position)
         blocked = (error > self.limits.max_tracking_error) & ~backing_off & ~self._gripper
@@ -104,15 +98,35 @@ class Arm:
                 f"({self.limits.max_tracking_error[joint]:g})"
             )
 
-    def doubt_command(self) -> None:
-        """The last command raised. Whether or not it took, the one before is within a step of the truth."""
-        self.target, self._resend = self._previous, True
+    def doubt(self, command: Command) -> None:
+        """`command` raised. Whether or not it took, the target before is within a step of the truth."""
+        if command.torque is not None:
+            self.torque = None
+        elif command.target is not None:
+            self.target, self._resend = self._previous, True
+
+    def _arrived(self, position: np.ndarray) -> bool:
+        away = self.limits.away_from_home(position)
+        self._settling_ticks += 1
+        if away.any() and self._settling_ticks > SETTLE_S * self._hz:
+            joint = int(away.argmax())
+            raise ArmFault(
+                f"the arm did not reach home: {self.limits.names[joint]} is at {position[joint]:g}, "
+                f"further than home_tolerance ({self.limits.home_tolerance[joint]:g}) from "
+                f"{self.limits.home[joint]:g}"
+            )
+        return not away.any()
 
     def _move(self, goal: np.ndarray, step: np.ndarray) -> np.ndarray:
         old, dtype = self.target, self.limits.dtype
         new = goal.clip(old - step, old + step).astype(dtype)
-        new = np.where(
-            np.abs(new - old) > step, np.nextafter(new, old.astype(dtype)), new
-        )  # rounded outwards
-        self._previous, self.target, self._watching = old, new.astype(np.float64), True
+        rounded_outwards = np.abs(new - old) > step
+        new = np.where(rounded_outwards, np.nextafter(new, old.astype(dtype)), new)
+        self._previous, self.target, self._watching = old, self.limits.as_target(new), True
         return self.target
+
+
+def _measured(reading: Reading) -> np.ndarray:
+    if reading.position is None:
+        raise ArmFault(f"the driver's position() is invalid: {reading.error}")
+    return reading.position

@@ -1,26 +1,31 @@
-"""One episode's clock, rows and accounts. Pure: the time is passed in."""
+"""The episode clock, and one episode's rows and accounts. Pure: the time is passed in."""
 
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from rollwright.robot.errors import RobotError
-from rollwright.robot.safety.messages import Chunk, Order, Outcome, Report, Rules
+from rollwright.robot.safety.messages import Chunk, Command, Outcome, Report, SafetyRules
 
 DEFAULT_DURATION_S = 120.0
 HARDWARE_COOLDOWN_S = 60.0
 
 
-class Timing:
-    """Episode length and cooldown: what the client asked for, within the robot file's caps."""
+class Clock:
+    """Episode length and cooldown, as the client asked within the robot file's caps. A cooldown is no state
+    of the machine: it runs on through halts and changes of client."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: SafetyRules) -> None:
         self._rules = rules
-        self.duration_s = rules.max_duration_s
-        """None where only the env itself ends an episode."""
-        self.cooldown_s = 0.0
+        self._now = 0.0
+        self._cooling_since: float | None = None
+        self.set_defaults()
+
+    def set_defaults(self) -> None:
+        rules = self._rules
+        self.duration_s = rules.max_duration_s  # None where only the env itself ends an episode
         self.set(DEFAULT_DURATION_S if rules.limits else None, HARDWARE_COOLDOWN_S if rules.hardware else 0.0)
 
     def set(self, duration_s: float | None, cooldown_s: float | None) -> None:
@@ -30,59 +35,87 @@ class Timing:
         if cooldown_s is not None:
             self.cooldown_s = max(cooldown_s, self._rules.min_cooldown_s)
 
+    def advance(self, now: float, parking: bool) -> float:
+        """The seconds since the last call. A cooldown counts from the end of parking."""
+        elapsed, self._now = now - self._now, now
+        if self._cooling_since is not None and parking:
+            self._cooling_since = now
+        elif not self.cooldown_left(now):
+            self._cooling_since = None
+        return elapsed
 
-@dataclass(slots=True)
-class Episode:
-    number: int
-    report: Report
-    used_s: float = 0.0
-    chunks: int = 0
-    ticks: int = 0
-    started: bool = False
-    over: bool = False
-    closed: bool = False
-    """Whether the client has been told that it is over."""
-    rows: deque[Any] = field(default_factory=deque)
-    """What is left of the running chunk."""
-    lead: int = 0
-    observation: int = 0
-    observed_at: float = 0.0
+    def has_run_out(self, used_s: float) -> bool:
+        return self.duration_s is not None and used_s >= self.duration_s - 1e-9
 
-    def check_fresh(self, now: float, chunk: Chunk, max_age_s: float) -> None:
-        if chunk.observation != self.observation:
+    def start_cooldown(self, now: float) -> None:
+        self._cooling_since = now
+
+    def cooldown_left(self, now: float) -> float:
+        return 0.0 if self._cooling_since is None else max(0.0, self._cooling_since + self.cooldown_s - now)
+
+
+class Stage(Enum):
+    READY = auto()  # no row has run, so the clock stands still
+    STARTED = auto()
+    OVER = auto()
+    REPORTED = auto()  # the client has been told that it is over
+
+
+class EpisodeProgress:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.stage = Stage.READY
+        self.report = Report(number)
+        self.used_s = 0.0
+        self.chunks = self.prefetch_rows = 0
+        self.rows: deque[Any] = deque()  # what is left of the running chunk
+        self._observation, self._observed_at = 0, 0.0
+
+    def admit(self, now: float, chunk: Chunk, max_age_s: float) -> None:
+        if chunk.observation != self._observation:
             raise RobotError("chunk refused: it is stale, as a newer observation has been sent", "stale")
-        if (age := now - self.observed_at) > max_age_s:
+        if (age := now - self._observed_at) > max_age_s:
             raise RobotError(
                 f"chunk refused: it is stale, made from an observation {age:.1f} s old, and max_chunk_age_s "
                 f"is {max_age_s:g}; call observe() for a new one, or reset()",
                 "stale",
             )
+        self.chunks += 1
 
-    def load(self, chunk: Chunk, under_way: Order | None) -> None:
+    def load(self, chunk: Chunk, row_under_way: bool) -> None:
         """Replace the running chunk, without the rows whose ticks have begun since the observation."""
-        begun = len(self.report.executed) + bool(under_way and under_way.is_row)
-        past = min(begun, len(chunk.rows) - 1)
+        past = min(len(self.report.executed) + row_under_way, len(chunk.rows) - 1)
         self.rows = deque(chunk.rows[past:])
-        self.lead = min(chunk.lead, len(self.rows) - 1)
+        self.prefetch_rows = min(chunk.prefetch_rows, len(self.rows) - 1)
 
-    def count(self, order: Order, outcome: Outcome) -> None:
+    def next_row(self) -> Any:
+        if not self.rows:
+            return None
+        self.stage = Stage.STARTED
+        return self.rows.popleft()
+
+    def count(self, command: Command, outcome: Outcome) -> None:
         report = self.report
-        self.ticks += 1
-        report.executed.append(order.target)
-        report.clamped += order.clamped
-        known = report.reward is not None and outcome.reward is not None
-        report.reward = report.reward + outcome.reward if known else None  # type: ignore[operator]
+        report.executed.append(command.target)
+        report.clamped += command.clamped
+        so_far, reward = report.reward, outcome.reward
+        report.reward = None if so_far is None or reward is None else so_far + reward
         report.success = outcome.success
         report.terminated |= outcome.terminated
         report.truncated |= outcome.truncated
 
+    def end(self, reason: str, fault: str) -> None:
+        self.stage = Stage.OVER
+        self.rows.clear()
+        self.report.truncated |= not self.report.terminated
+        self.report.end_reason, self.report.fault = reason, fault
+
     def take_report(self, now: float) -> Report:
-        report = self.report
-        self.observation += 1
-        self.observed_at = now
-        self.closed = self.over
-        self.report = Report(self.number, success=report.success)
-        report.observation = self.observation
+        report, self.report = self.report, Report(self.number, success=self.report.success)
+        self._observation, self._observed_at = self._observation + 1, now
+        report.observation = self._observation
+        if self.stage is Stage.OVER:
+            self.stage = Stage.REPORTED
         if report.end_reason not in ("", "success", "time_limit"):
             report.success = False
         return report

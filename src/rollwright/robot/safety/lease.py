@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Literal, Self
 
 from rollwright.robot.errors import RobotError
-from rollwright.robot.safety.messages import Chunk, Scene
+from rollwright.robot.safety.messages import ClientSettings, Question, Scene
+
+
+class Approved(Flag):
+    """What the operator has allowed a client. Any halt or rejection takes it all back."""
+
+    NOTHING = 0
+    HOME = auto()
+    START = auto()  # one episode
+    ACT = auto()  # its chunks, under `--approve first`
 
 
 @dataclass(slots=True)
@@ -16,27 +26,24 @@ class Lease:
     id: str
     client: str
     heard_at: float
-    unattended: bool = False
-    """Whether it resets and closes by itself, as a run does, so that neither is a person's decision."""
+    unattended: bool  # it resets and closes by itself, as a run does, so neither is a person's decision
     sequence: int = 0
-    waiting: Literal["reset", "chunk", "label"] | None = None
-    """The request that has not been answered yet."""
-    scene: Scene | None = None
-    """Asked for, and not yet handed to the driver."""
-    unapproved: Chunk | None = None
+    request: Literal["reset", "chunk", "label"] | None = None  # the one that has not been answered yet
+    scene: Scene | None = None  # of its latest reset
+    settings: ClientSettings = field(default_factory=ClientSettings)
     learning: bool = False
-    frame_interval: int = 0
+    approved: Approved = Approved.NOTHING
     may_park: bool = False
     """Whether its going parks the arm: not if it only looked, nor against the operator's last word."""
-    # What the operator has approved. Any halt or rejection takes it back.
-    may_home: bool = False
-    may_start: bool = False
-    may_act: bool = False
 
-    def take_turn(self, sequence: int) -> None:
-        if sequence <= self.sequence or self.waiting:
+    def take_turn(self, sequence: int) -> Self:
+        if sequence <= self.sequence or self.request:
             raise RobotError(f"request {sequence} refused: it is repeated or out of turn", "repeated")
         self.sequence = sequence
+        return self
 
-    def distrust(self) -> None:
-        self.may_home = self.may_start = self.may_act = False
+    def approve(self, kind: Question) -> None:
+        if kind == "chunk":
+            self.approved |= Approved.ACT
+        else:
+            self.approved = Approved.HOME | Approved.START if kind == "start" else Approved.HOME

@@ -17,7 +17,7 @@ WRONG_UNITS = 0.1  # a value outside the limits by more than this share of the r
 
 
 @dataclass(frozen=True)
-class Limits:
+class JointLimits:
     """Arrays are float64, of shape (A,)."""
 
     names: Sequence[str]
@@ -39,14 +39,23 @@ class Limits:
 
     def away_from_home(self, pose: np.ndarray) -> np.ndarray:
         """(A,) bools. A gripper is never away."""
-        return np.abs(fill(self.home, pose) - pose) > self.home_tolerance
+        return np.abs(_fill(self.home, pose) - pose) > self.home_tolerance
 
     def at_home(self, pose: np.ndarray | None) -> bool:
         return pose is not None and not self.away_from_home(pose).any()
 
+    def way_home(self, pose: np.ndarray) -> list[np.ndarray]:
+        """The waypoints from `pose`. The last is home."""
+        waypoints = [*([] if self.at_home(pose) else self.park_path), self.home]
+        return [pose := _fill(waypoint, pose) for waypoint in waypoints]
+
+    def as_target(self, pose: np.ndarray) -> np.ndarray:
+        """Rounded as the driver would get it."""
+        return _read_only(pose.astype(self.dtype))
+
     def valid_pose(self, reading: Any) -> np.ndarray:
         """A driver's `position()` as our own array, or a ValueError that says what is wrong with it."""
-        pose = np.array(reading, dtype=np.float64)
+        pose = _read_only(reading)
         if pose.shape != self.low.shape or not np.isfinite(pose).all():
             raise ValueError(f"expected {len(self.low)} finite numbers, got {reading!r:.200}")
         return pose
@@ -55,7 +64,7 @@ class Limits:
         """The rows (H, A) of a chunk that may run. Any doubt refuses all of it."""
         if actions.ndim != 2 or actions.shape[1] != len(self.low):
             raise RobotError(f"the chunk has shape {actions.shape}, expected (H, {len(self.low)})", "invalid")
-        rows = actions.astype(np.float64)
+        rows = _read_only(actions)
         wrong = ~np.isfinite(rows) | self.far_outside(rows)
         if wrong.any():
             row, joint = np.argwhere(wrong)[0]
@@ -69,5 +78,12 @@ class Limits:
         return rows
 
 
-def fill(pose: Pose, otherwise: np.ndarray) -> np.ndarray:
+def _read_only(values: Any) -> np.ndarray:
+    """A float64 copy. Snapshots share the machine's arrays, and nobody may write through one."""
+    array = np.array(values, dtype=np.float64)
+    array.flags.writeable = False
+    return array
+
+
+def _fill(pose: Pose, otherwise: np.ndarray) -> np.ndarray:
     return np.array([kept if value is None else value for value, kept in zip(pose, otherwise, strict=True)])

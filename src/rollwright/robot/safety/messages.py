@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from rollwright.robot.safety.states import Transition
 
 if TYPE_CHECKING:  # `rollwright stop` imports this module, and must not wait for numpy
     import numpy as np
 
     from rollwright.robot.errors import RobotError
-    from rollwright.robot.safety.limits import Limits
+    from rollwright.robot.safety.limits import JointLimits
 
 Approve = Literal["first", "every", "never"]
+Question = Literal["park", "start", "chunk", "label"]
 
 LEASE_S = 1.8  # without a heartbeat for this long, a client has lost the robot
 
 
 @dataclass(frozen=True)
-class Rules:
+class SafetyRules:
     """What the robot file and the command line decided, with the defaults filled in."""
 
-    limits: Limits | None
+    limits: JointLimits | None
     """None for a served env."""
     control_hz: float = 30.0
     hardware: bool = False
@@ -40,45 +44,72 @@ class Rules:
         return self.approve != "never" or self.wait_for_scene or self.ask_success
 
 
-@dataclass(slots=True)
-class Scene:
+class Scene(NamedTuple):
     """A client's request for a new episode."""
 
     seed: int | None = None
     options: dict[str, Any] | None = None
 
 
-@dataclass(slots=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Rows whose contents have been checked, and what they were made for."""
 
     rows: Sequence[Any]
     boot_id: str
     episode: int
     observation: int
-    lead: int = 0
-    """Answer when this many rows are left, so that the next chunk can be computed meanwhile."""
+    prefetch_rows: int = 0  # answer when this many are left, so that the next chunk is computed meanwhile
 
 
-@dataclass(slots=True)
-class Order:
-    """What the control thread does in one tick, in this order. An empty one lets the arm settle."""
+class ClientSettings(NamedTuple):
+    """What a client shows the operator, and the frames that it wants. None of it bears on motion."""
 
-    scene: Scene | None = None
+    task: str = ""
+    values: tuple[tuple[str, float, float], ...] = ()  # name, value, and when it was pushed
+    text: tuple[str, float] | None = None
+    frame_interval: int = 0
+
+
+class Reading(NamedTuple):
+    """What the driver measured just before a tick."""
+
+    position: np.ndarray | None = None
+    held: np.ndarray | None = None  # what motors that we have not powered say that they hold
+    error: str = ""  # why there is no position
+
+
+class Source(Enum):
+    """Who chose a target."""
+
+    POLICY = auto()
+    HOMING = auto()
+
+
+class Command(NamedTuple):
+    """What the control thread does in one tick. An empty one lets the arm settle."""
+
     target: Any = None
-    torque: bool | None = None
-    is_row: bool = False
+    source: Source | None = None
     clamped: bool = False
+    torque: bool | None = None  # set after the target
+    scene: Scene | None = None
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What one row of a chunk brought about."""
 
     reward: float | None = None
     success: bool | None = None
     terminated: bool = False
     truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Why nothing may move. Either cause can follow the other, and one release lifts both."""
+
+    stopped_by: str | None = None
+    fault: str | None = None
 
 
 @dataclass(slots=True)
@@ -100,35 +131,33 @@ class Report:
     motion_s: float = 0.0
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(NamedTuple):
     """The one reply to a client's waiting request: a report, a success label or a refusal."""
 
     lease: str
     content: Report | RobotError | bool | None
 
 
-@dataclass(slots=True)
-class FrameDue:
+class FrameDue(NamedTuple):
     """The row that just ran is one whose frame the client wants."""
 
     lease: str
 
 
-@dataclass(slots=True)
-class Note:
+class Note(NamedTuple):
     """A line for the audit log."""
 
     event: str
     details: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Prompt:
+Output = Answer | FrameDue | Note | Transition
+
+
+class Prompt(NamedTuple):
     """A question for the operator. Only an answer that names its number counts."""
 
     number: int
-    kind: Literal["park", "start", "chunk", "label"]
-    start: np.ndarray | None = None
-    """The pose from which the motion would begin."""
-    rows: Sequence[Any] = ()
+    kind: Question
+    start: np.ndarray | None = None  # the pose from which the motion would begin
+    chunk: Chunk | None = None

@@ -14,14 +14,14 @@ import numpy as np
 
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
-from rollwright.robot.safety.limits import Limits
-from rollwright.robot.safety.messages import Order, Outcome
+from rollwright.robot.safety.limits import JointLimits
+from rollwright.robot.safety.messages import Command, Outcome, Reading, Source
 
 OBSERVE_TIMEOUT_S = 5.0
 
-Sight = tuple[list[np.ndarray], dict[str, Any]]
+Observation = tuple[list[np.ndarray], dict[str, Any]]
 """An observation's leaves, and its info."""
-Capture = Callable[[], Sight]
+Capture = Callable[[], Observation]
 """Waits for an observation that has been asked for, or raises RobotError."""
 
 
@@ -34,8 +34,8 @@ def _known(reward: Any) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-class DriverBody:
-    def __init__(self, driver: Any, limits: Limits, control_hz: float) -> None:
+class DriverBackend:
+    def __init__(self, driver: Any, limits: JointLimits, control_hz: float) -> None:
         self.device = driver
         self.codec = ObservationCodec(driver.observation_space)
         self.simulated = hasattr(driver, "advance")
@@ -44,28 +44,30 @@ class DriverBody:
         self._limits = limits
         self._dt = 1 / control_hz
         self._camera = ThreadPoolExecutor(1, "camera")
-        self._asked: deque[tuple[float, Future[Sight]]] = deque(maxlen=3)
+        self._asked: deque[tuple[float, Future[Observation]]] = deque(maxlen=3)
 
-    def position(self) -> np.ndarray | None:
-        return self._limits.valid_pose(self.device.position())
+    def read(self, ask_held: bool) -> Reading:
+        driver, valid, held = self.device, self._limits.valid_pose, None
+        try:
+            if ask_held and hasattr(driver, "held_target") and (target := driver.held_target()) is not None:
+                held = valid(target)
+            return Reading(valid(driver.position()), held)
+        except Exception as error:
+            return Reading(None, held, explain(error))
 
-    def held_target(self) -> np.ndarray | None:
-        held = self.device.held_target() if hasattr(self.device, "held_target") else None
-        return None if held is None else self._limits.valid_pose(held)
-
-    def perform(self, order: Order) -> Outcome | None:
+    def perform(self, command: Command) -> Outcome | None:
         driver = self.device
-        if order.scene is not None:
+        if command.scene is not None:
             if hasattr(driver, "reset"):
-                driver.reset(order.scene.seed)
+                driver.reset(command.scene.seed)
             return None
-        if order.target is not None:
-            driver.command(order.target.astype(self._limits.dtype))
-        if order.torque is not None:
-            driver.set_torque(order.torque)
+        if command.target is not None:
+            driver.command(command.target.astype(self._limits.dtype))
+        if command.torque is not None:
+            driver.set_torque(command.torque)
         if self.simulated:
             driver.advance(self._dt)
-        if not order.is_row:
+        if command.source is not Source.POLICY:
             return None
         reward, success = driver.outcome() if self.rewards else (None, None)
         if success is not None and success not in (0, 1):  # NaN would count as true
@@ -83,7 +85,7 @@ class DriverBody:
         if then is not None:
             future.add_done_callback(lambda _: then())
 
-        def wait() -> Sight:
+        def wait() -> Observation:
             try:
                 error = future.exception(OBSERVE_TIMEOUT_S)
             except TimeoutError:
@@ -96,32 +98,30 @@ class DriverBody:
 
         return wait
 
-    def _observe(self) -> Sight:
+    def _observe(self) -> Observation:
         return [leaf.copy() for leaf in self.codec.leaves(self.device.observe())], {}
 
 
-class EnvBody:
+class EnvBackend:
     simulated = False  # in the sense that time passes in it between actions
     seedable = rewards = True
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.device = env
         self.codec = ObservationCodec(env.observation_space)
-        self._sight: Sight = ([], {})
+        self._observation: Observation = ([], {})
 
-    def position(self) -> np.ndarray | None:
-        return None
+    def read(self, ask_held: bool) -> Reading:
+        return Reading()
 
-    held_target = position
-
-    def perform(self, order: Order) -> Outcome | None:
+    def perform(self, command: Command) -> Outcome | None:
         outcome = None
-        if order.scene is not None:
-            observation, info = self.device.reset(seed=order.scene.seed, options=order.scene.options)
+        if command.scene is not None:
+            observation, info = self.device.reset(seed=command.scene.seed, options=command.scene.options)
         else:
-            observation, reward, terminated, truncated, info = self.device.step(order.target)
+            observation, reward, terminated, truncated, info = self.device.step(command.target)
             outcome = Outcome(_known(reward), None, bool(terminated), bool(truncated))
-        self._sight = self.codec.leaves(observation), info
+        self._observation = self.codec.leaves(observation), info
         return outcome
 
     def backlog(self) -> int:
@@ -129,6 +129,9 @@ class EnvBody:
 
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
         """`then` marks a frame from within a chunk, which must be copied: the env may reuse its arrays."""
-        leaves, info = self._sight
-        sight = [leaf.copy() for leaf in leaves] if then else leaves, info
-        return lambda: sight
+        leaves, info = self._observation
+        observation = [leaf.copy() for leaf in leaves] if then else leaves, info
+        return lambda: observation
+
+
+Backend = DriverBackend | EnvBackend

@@ -18,7 +18,7 @@ from rollwright.errors import RollwrightError, UsageError
 
 if TYPE_CHECKING:
     from rollwright.robot.config.robot_file import RobotFile
-    from rollwright.robot.safety.limits import Limits
+    from rollwright.robot.safety.limits import JointLimits
 
 _MAX_RADIANS = 20  # three turns
 
@@ -64,7 +64,7 @@ def _inspect(path: Path) -> list[str]:
 
 def _inspect_driver(file: RobotFile) -> list[str]:
     from rollwright.data.layout import describe
-    from rollwright.robot.server.backends import DriverBody, explain
+    from rollwright.robot.server.backends import DriverBackend, explain
     from rollwright.robot.server.state_folder import Latch
 
     spec = file.spec
@@ -77,7 +77,7 @@ def _inspect_driver(file: RobotFile) -> list[str]:
         pose = limits.valid_pose(driver.position())
     except Exception as error:
         raise RollwrightError(f"the driver's position() is invalid: {explain(error)}") from None
-    DriverBody(driver, limits, rules.control_hz).capture()()
+    DriverBackend(driver, limits, rules.control_hz).capture()()
     names, units = file.joints(driver)
     width = max(5, *map(len, names))
     lines = [
@@ -105,7 +105,7 @@ def _inspect_driver(file: RobotFile) -> list[str]:
     return lines
 
 
-def _doubts(limits: Limits, given: set[str]) -> Iterator[str]:
+def _doubts(limits: JointLimits, given: set[str]) -> Iterator[str]:
     joints = [value is not None for value in limits.home]  # not the grippers
     ranges = (limits.high - limits.low)[joints]
     if (limits.max_tracking_error < limits.step)[joints].any():

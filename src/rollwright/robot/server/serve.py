@@ -16,16 +16,17 @@ from typing import Any
 from rollwright.errors import UsageError
 from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.errors import RobotError
+from rollwright.robot.operator.interface import Operator
 from rollwright.robot.operator.terminal import Console
 from rollwright.robot.protocol.addresses import is_loopback, join_address
 from rollwright.robot.protocol.v1 import MAX_REPLY_BYTES, MAX_REQUEST_BYTES, grpc, pb
 from rollwright.robot.protocol.wire import write_space
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Approve, Note, Rules
+from rollwright.robot.safety.messages import Approve, Note, SafetyRules
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.audit import AuditLog
-from rollwright.robot.server.backends import DriverBody, EnvBody, explain
-from rollwright.robot.server.control_loop import WATCH_S, Station
+from rollwright.robot.server.backends import Backend, DriverBackend, EnvBackend, explain
+from rollwright.robot.server.control_loop import WATCH_S, ControlLoop
 from rollwright.robot.server.service import WORKERS, Service
 from rollwright.robot.server.state_folder import Latch, given_token, make_token, state_folder, token_path
 
@@ -42,7 +43,7 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     file, console = RobotFile(path), Console()
     server, port = _bind(file, host, port)  # first, so that a busy port is found before a device is opened
     control = ThreadPoolExecutor(1, "control")
-    body, rules, latch = _open(file, approve, console, control)
+    backend, rules, latch = _open(file, approve, console, control)
     token = required_token(host, rules.hardware)
     if token and not given_token():
         console.say(f"clients on other machines need ROLLWRIGHT_TOKEN set to the token in {token_path()}")
@@ -61,15 +62,15 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
         console.say(note)
 
     stopped = latch.read()
-    station = Station(Machine(rules, boot_id, stopped), body, latch, log, control)
-    service = Service(station, _describe(file, body, rules, boot_id), token, archive)
+    loop = ControlLoop(Machine(rules, boot_id, stopped), backend, latch, log)
+    service = Service(loop, _describe(file, backend, rules, boot_id), token, archive)
     server.add_generic_rpc_handlers([service])
-    station.note("start", file=str(file.path), boot_id=boot_id, port=port, approve=rules.approve)
+    loop.note("start", file=str(file.path), boot_id=boot_id, port=port, approve=rules.approve)
     console.say(
         f"{'hardware' if rules.hardware else 'simulator'}, approve {rules.approve}; audit log: {audit.path}"
     )
     if stopped:
-        station.note("stop", by=f"{stopped}, before this start")
+        loop.note("stop", by=f"{stopped}, before this start")
 
     signals: list[int] = []  # a handler may take no lock: it can interrupt the thread that holds it
     for number in _QUIT_SIGNALS:
@@ -78,13 +79,13 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     for number in _SUSPEND_SIGNALS:
         signal.signal(getattr(signal, number), signal.SIG_IGN)
     sys.setswitchinterval(0.001)  # Python's 5 ms, spent waiting for a busy thread, is a good part of a tick
-    console.start(station, hang_up=lambda: signals.append(signal.SIGHUP))
+    console.start(Operator(loop), hang_up=lambda: signals.append(signal.SIGHUP))
     try:
-        station.start()
+        control.submit(loop.run)
         server.start()
         print(f"listening on {join_address(host, port)}", flush=True)
-        _supervise(station, service, signals, console)
-        return _take_down(station, server, console)
+        _supervise(loop, service, signals, console)
+        return _take_down(loop, control, server, console)
     finally:
         if archive:
             archive.close()
@@ -97,18 +98,18 @@ def required_token(host: str, hardware: bool) -> str | None:
     return given_token() or (make_token() if hardware or not is_loopback(host) else None)
 
 
-def _describe(file: RobotFile, body: DriverBody | EnvBody, rules: Rules, boot_id: str) -> Any:
-    names, units = file.joints(body.device) if isinstance(body, DriverBody) else ([], [])
+def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: str) -> Any:
+    names, units = file.joints(backend.device) if isinstance(backend, DriverBackend) else ([], [])
     description = pb.Description(
         boot_id=boot_id,
         joint_names=names,
         units=units,
         control_hz=rules.control_hz,
         hardware=rules.hardware,
-        seedable=body.seedable,
+        seedable=backend.seedable,
     )
-    write_space(description.observation_space, body.device.observation_space)
-    write_space(description.action_space, body.device.action_space)
+    write_space(description.observation_space, backend.device.observation_space)
+    write_space(description.action_space, backend.device.action_space)
     return description
 
 
@@ -137,8 +138,8 @@ def _bind(file: RobotFile, host: str, port: int) -> tuple[Any, int]:
 
 def _open(
     file: RobotFile, approve: Approve | None, console: Console, control: ThreadPoolExecutor
-) -> tuple[DriverBody | EnvBody, Rules, Latch]:
-    def checked(rules: Rules) -> Rules:
+) -> tuple[Backend, SafetyRules, Latch]:
+    def checked(rules: SafetyRules) -> SafetyRules:
         if rules.needs_operator and not console.has_terminal:
             raise UsageError(
                 "approvals, `between_episodes: wait` and `ask_success` need an operator, and standard input "
@@ -155,11 +156,9 @@ def _open(
     if file.spec.env:
         rules = checked(file.rules(None, False, approve))
         # Built where it will be stepped: a renderer belongs to one thread.
-        return EnvBody(control.submit(file.build_env).result()), rules, claimed(False)
+        return EnvBackend(control.submit(file.build_env).result()), rules, claimed(False)
     if file.spec.home is None:
-        raise file.document.error(
-            ("home",), "required to serve a driver; `rollwright check` prints the arm's pose"
-        )
+        raise file.error("home", "required to serve a driver; `rollwright check` prints the arm's pose")
     factory, latch = file.driver_factory(), None
     if isinstance(factory, type) and not hasattr(factory, "advance"):  # refuse before the device is opened
         checked(file.rules(None, True, approve))
@@ -167,43 +166,39 @@ def _open(
     driver = file.build_driver()
     hardware, limits = not hasattr(driver, "advance"), file.limits(driver)
     rules = checked(file.rules(limits, hardware, approve))
-    return DriverBody(driver, limits, rules.control_hz), rules, latch or claimed(hardware)
+    return DriverBackend(driver, limits, rules.control_hz), rules, latch or claimed(hardware)
 
 
-def _supervise(station: Station, service: Service, signals: list[int], console: Console) -> None:
+def _supervise(loop: ControlLoop, service: Service, signals: list[int], console: Console) -> None:
     handled = 0
-    while True:
+    while not loop.end_if_finished():
         time.sleep(WATCH_S)
-        station.supervise()
+        loop.supervise()
         service.end_idle_sessions()
-        with station as machine:
-            if len(signals) > handled:
-                if handled:
-                    console.say("still parking; press s to stop the arm where it is")
-                handled = len(signals)
-                machine.shut_down(time.monotonic())
-            if machine.finished:
-                station.end()
-                return
+        if len(signals) > handled:
+            if handled:
+                console.say("still parking; press s to stop the arm where it is")
+            handled = len(signals)
+            loop.send(Machine.shut_down)
 
 
-def _take_down(station: Station, server: Any, console: Console) -> int:
-    with station as machine:
-        may_close, is_arm = machine.may_close, machine.arm is not None
-        holding = machine.powered or machine.fault is not None or (machine.held is not None and not may_close)
+def _take_down(loop: ControlLoop, control: ThreadPoolExecutor, server: Any, console: Console) -> int:
+    robot = loop.snapshot()
+    may_close = robot.may_close
+    holding = robot.torque or robot.fault is not None or (robot.reading.held is not None and not may_close)
     server.stop(grace=0.5).wait(2)
-    if machine.stopped:  # the console's write may still be under way
+    if loop.snapshot().stopped_by:  # the console's write may still be under way
         with contextlib.suppress(RobotError):  # it has warned
-            station.store_latch()
+            loop.store_latch()
     if may_close:
         try:
-            station.control.submit(station.body.device.close).result(_CLOSE_S)
+            control.submit(loop.backend.device.close).result(_CLOSE_S)
         except Exception as error:
-            station.note("warning", message=f"close() failed: {explain(error)}")
-    elif is_arm:
+            loop.note("warning", message=f"close() failed: {explain(error)}")
+    elif loop.rules.limits:
         console.say(
             "the arm is NOT parked, so its torque is left as it is and the driver is not closed; "
             "support the arm before you cut its power"
         )
-    station.note("exit", closed=may_close)
+    loop.note("exit", closed=may_close)
     return 1 if holding else 130

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+import threading
 import time
 from typing import Any
 
@@ -21,10 +22,11 @@ from rollwright.robot.protocol.v1 import (
     refusal,
 )
 from rollwright.robot.protocol.wire import read_mapping, write_array, write_mapping
-from rollwright.robot.safety.messages import Chunk, Report, Scene
+from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Chunk, ClientSettings, Report, Scene
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.backends import Capture
-from rollwright.robot.server.control_loop import Mailbox, Station
+from rollwright.robot.server.control_loop import ControlLoop, Mailbox
 from rollwright.text import printable
 
 
@@ -33,20 +35,22 @@ def shown_name(name: str) -> str:
     return printable(name[:MAX_NAME]) or "a client"
 
 
-class Guest:
+class ClientSession:
     """A client that holds, or held, the lease."""
 
-    def __init__(self, station: Station, description: Any, archive: FrameArchive | None) -> None:
+    def __init__(self, loop: ControlLoop, description: Any, archive: FrameArchive | None) -> None:
         self.lease = secrets.token_hex(16)
-        self._station = station
+        self.last_held = time.monotonic()
+        self._loop = loop
         self._description = description
         self._archive = archive
-        self._codec = station.body.codec
-        self._actions = ActionCodec(station.body.device.action_space, station.rules.limits)
+        self._codec = loop.backend.codec
+        self._actions = ActionCodec(loop.backend.device.action_space, loop.rules.limits)
         self._mailbox = Mailbox()
         self._quality = 0
         self._camera: int | None = None
-        self._interval = 0
+        self._settings = ClientSettings()
+        self._changing = threading.Lock()
         self._halt_told = ""
 
     def reply_to(self, request: Any) -> bytes:
@@ -58,7 +62,7 @@ class Guest:
                 self._connect(request.connect, reply)
             else:
                 self._ask(kind, request)
-                content, capture, frames = self._station.answer(self._mailbox)
+                content, capture, frames = self._mailbox.answers.get()
                 if isinstance(content, RobotError):
                     raise content
                 if capture is not None:
@@ -67,21 +71,19 @@ class Guest:
                     reply.success = content
         except RobotError as error:
             if str(error) != self._halt_told:  # a waiting run asks several times a second
-                self._station.note("refusal", code=error.code, message=str(error))
+                self._loop.note("refusal", code=error.code, message=str(error))
             self._halt_told = str(error) if error.code == "halted" else ""
             reply, blobs = pb.Reply(sequence=request.sequence, refusal=refusal(error)), []
         reply.server_s = time.monotonic() - began
         return pack_reply(reply, blobs)
 
     def depart(self) -> None:
-        with self._station as machine:
-            machine.drop(time.monotonic(), self.lease, "its connection closed")
-            self._station.mailboxes.pop(self.lease, None)
-        self._station.wake()
+        self._loop.send(Machine.drop, self.lease, "its connection closed")
+        self._loop.mailboxes.pop(self.lease, None)
 
     def apply(self, change: Any, anew: bool = False) -> None:
         """Take a Change, whole or not at all."""
-        station, timing = self._station, change.timing
+        timing = change.timing
         duration_s = timing.duration_s if timing.HasField("duration_s") else None
         cooldown_s = timing.cooldown_s if timing.HasField("cooldown_s") else None
         values, text = dict(change.status.values), change.status.text
@@ -96,56 +98,53 @@ class Guest:
             raise RobotError(f"a task or a status text may have at most {MAX_TEXT} characters", "invalid")
         if len(values) > MAX_VALUES or any(len(name) > MAX_NAME for name in values):
             raise RobotError(f"at most {MAX_VALUES} values, with names of {MAX_NAME} characters", "invalid")
-        with station as machine:
-            now = time.monotonic()
-            lease = machine.holder(now, self.lease)
-            if anew:
-                station.task, station.values, station.text = "", {}, None
-            if anew or change.HasField("timing"):
-                machine.set_timing(now, self.lease, duration_s, cooldown_s, anew)
-            if change.HasField("task") and change.task != station.task:
-                station.task = change.task
-                station.note("task", task=change.task)
-            if change.HasField("learning"):
-                lease.learning = change.learning
+        with self._changing:
+            settings, now = self._settings, time.monotonic()
+            if change.HasField("task"):
+                settings = settings._replace(task=change.task)
             if camera is not None:
-                self._camera = camera
-                self._interval = lease.frame_interval = max(1, change.frames.interval)
+                settings = settings._replace(frame_interval=max(1, change.frames.interval))
             if change.HasField("status"):
-                merged = {**station.values, **{name: (values[name], now) for name in sorted(values)}}
-                station.values = dict(list(merged.items())[-MAX_VALUES:])
-                station.text = (text, now) if text else None
+                merged = {pushed[0]: pushed for pushed in settings.values}
+                merged |= {name: (name, values[name], now) for name in sorted(values)}
+                latest = tuple(merged.values())[-MAX_VALUES:]
+                settings = settings._replace(values=latest, text=(text, now) if text else None)
+            if anew or change.HasField("timing"):
+                self._loop.apply(Machine.set_timing, self.lease, duration_s, cooldown_s, anew)
+            learning = change.learning if change.HasField("learning") else None
+            self._loop.apply(Machine.configure, self.lease, settings, learning)
+            self._settings, self._camera = settings, self._camera if camera is None else camera
         if self._archive and change.HasField("status"):
             self._archive.add_status(values, text)
 
     def _connect(self, connect: Any, reply: Any) -> None:
-        station = self._station
+        loop = self._loop
         if connect.jpeg_quality > 100:
             raise RobotError(
                 f"jpeg_quality must be 0 (lossless) to 100, got {connect.jpeg_quality}", "invalid"
             )
-        with station as machine:
-            machine.connect(
-                time.monotonic(), self.lease, shown_name(connect.name), connect.replaces, connect.unattended
-            )
-            station.mailboxes[self.lease] = self._mailbox
+        name = shown_name(connect.name)
+        loop.apply(Machine.connect, self.lease, name, connect.replaces, connect.unattended)
+        loop.mailboxes[self.lease] = self._mailbox
+        self._settings, self._camera = ClientSettings(), None
         try:
             self.apply(connect.settings, anew=True)
         except RobotError:
             self.depart()
             raise
-        default = JPEG_QUALITY if station.rules.hardware else 0
+        default = JPEG_QUALITY if loop.rules.hardware else 0
         self._quality = connect.jpeg_quality if connect.HasField("jpeg_quality") else default
         reply.lease = self.lease
         reply.description.CopyFrom(self._description)
 
     def _ask(self, kind: str | None, request: Any) -> None:
-        station, sequence = self._station, request.sequence
+        loop, turn = self._loop, (self.lease, request.sequence)
         if kind == "chunk":
             sent = request.chunk
             chunk = Chunk(self._actions.read(sent), sent.boot_id, sent.episode, sent.observation, sent.lead)
             if self._camera is not None:
                 self._check_room(len(chunk.rows), self._camera)
+            loop.send(Machine.submit, *turn, chunk)
         elif kind == "reset":
             seed = request.reset.seed
             if seed and not (seed.isascii() and seed.isdecimal() and len(seed) <= 100):
@@ -153,22 +152,16 @@ class Guest:
                     f"the seed must be a whole number of at least 0, got {seed!r:.50}", "invalid"
                 )
             options = read_mapping(request.reset.options) if request.reset.options else None
-            scene = Scene(int(seed) if seed else None, options)
-        with station as machine:
-            now = time.monotonic()
-            if kind == "chunk":
-                machine.submit(now, self.lease, sequence, chunk)
-            elif kind == "reset":
-                machine.reset(now, self.lease, sequence, scene)
-            elif kind == "observe":
-                machine.observe(now, self.lease, sequence)
-            elif kind == "label":
-                machine.await_label(now, self.lease, sequence)
-            else:
-                raise RobotError("this server does not know that request; upgrade it", "invalid")
+            loop.send(Machine.reset, *turn, Scene(int(seed) if seed else None, options))
+        elif kind == "observe":
+            loop.send(Machine.observe, *turn)
+        elif kind == "label":
+            loop.send(Machine.await_label, *turn)
+        else:
+            raise RobotError("this server does not know that request; upgrade it", "invalid")
 
     def _check_room(self, rows: int, camera: int) -> None:
-        size = sum(self._codec.sizes) + rows // self._interval * self._codec.sizes[camera]
+        size = sum(self._codec.sizes) + rows // self._settings.frame_interval * self._codec.sizes[camera]
         if size > MAX_REPLY_BYTES * 0.95:
             raise RobotError(
                 f"chunk refused: its frames would take {size >> 20} MiB, and a reply may have "
@@ -179,12 +172,12 @@ class Guest:
     def _report(
         self, reply: Any, report: Report, capture: Capture, earlier: list[Capture | None], is_reset: bool
     ) -> list[Any]:
-        limits, camera = self._station.rules.limits, self._camera
+        limits, camera = self._loop.rules.limits, self._camera
         frames = [frame()[0][camera] for frame in earlier if frame and camera is not None]
         leaves, info = capture()
         reply.episode, reply.observation = report.episode, report.observation
         reply.ticks, reply.motion_s = len(report.executed), report.motion_s
-        if report.reward is not None and self._station.body.rewards:  # else even no rows' sum is unknown
+        if report.reward is not None and self._loop.backend.rewards:  # else even no rows' sum is unknown
             reply.reward = report.reward
         if report.success is not None:
             reply.success = report.success
@@ -202,7 +195,7 @@ class Guest:
         if camera is not None:
             reply.frames_skipped = len(earlier) - len(frames)
             if self._archive and (report.executed or is_reset):
-                self._archive.add_frames([*frames, leaves[camera]], self._station.task, is_reset)
+                self._archive.add_frames([*frames, leaves[camera]], self._settings.task, is_reset)
         jpegs = [index for index in self._codec.cameras if index != camera] if self._quality else ()
         if jpegs:
             reply.jpegs.extend(jpegs)

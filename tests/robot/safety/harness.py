@@ -2,16 +2,27 @@
 
 import numpy as np
 
-from rollwright.robot.safety.limits import Limits
+from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Answer, Chunk, Note, Outcome, Report, Rules, Scene
+from rollwright.robot.safety.messages import (
+    Answer,
+    Chunk,
+    Note,
+    Outcome,
+    Reading,
+    Report,
+    SafetyRules,
+    Scene,
+    Source,
+)
+from rollwright.robot.safety.states import Transition
 from tests.robot.judge import Judge
 from tests.robot.logged_arm import HZ, MAX_TAG, STEP, TOLERANCE, rows
 
 
 def limits(park_path=()):
     step = np.array([STEP, STEP, MAX_TAG])
-    return Limits(
+    return JointLimits(
         names=["shoulder", "elbow", "tag"],
         dtype=np.dtype(np.float32),
         low=np.array([-1.0, -1, 0]),
@@ -25,20 +36,26 @@ def limits(park_path=()):
     )
 
 
-class Bench:
+class Harness:
     def __init__(self, park_path=(), **rules):
-        self.rules = Rules(limits(park_path), HZ, **{"hardware": True, **rules})
+        self.rules = SafetyRules(limits(park_path), HZ, **{"hardware": True, **rules})
         self.judge = Judge(timed=False)
         self.now, self.pose, self.target = 0.0, np.zeros(3), np.array([0.9, 0.9, 0])
         self.torque = self.blocked = self.unreadable = False
         self.targets, self.answers, self.notes = [], [], []
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
+        self.transitions = set()
         self._boots = 0
         self.boot()
 
+    @property
+    def snapshot(self):
+        return self.machine.snapshot(self.now)
+
     def boot(self, stopped=None):
         self._boots += 1
-        self.machine = Machine(self.rules, f"boot {self._boots}", stopped)
+        self.boot_id = f"boot {self._boots}"
+        self.machine = Machine(self.rules, self.boot_id, stopped)
         self.mark("boot")
 
     def mark(self, event, **details):
@@ -47,7 +64,7 @@ class Bench:
     def connect(self, lease="a", duration_s=None, cooldown_s=0, unattended=False):
         self.machine.connect(self.now, lease, lease, unattended=unattended)
         self.machine.set_timing(self.now, lease, duration_s, cooldown_s, anew=True)
-        self.lease, self.beating = lease, True
+        self.lease, self.beating, self.unattended = lease, True, unattended
         return self
 
     def ask(self, request, *arguments):
@@ -58,10 +75,10 @@ class Bench:
         self.ask("reset", Scene())
         self.mark("asked")
 
-    def chunk(self, count, lead=0, **kwargs):
+    def chunk(self, count, prefetch_rows=0, **kwargs):
         self.next_tag += count
         made = rows(self.next_tag - count, count, **kwargs).astype(np.float64)
-        return Chunk(list(made), self.machine.boot_id, self.report.episode, self.report.observation, lead)
+        return Chunk(list(made), self.boot_id, self.report.episode, self.report.observation, prefetch_rows)
 
     def submit(self, count, **kwargs):
         self.ask("submit", self.chunk(count, **kwargs))
@@ -82,13 +99,13 @@ class Bench:
             self.collect()
             if self.answers:
                 return self.answers.pop(0)
-            if approve and self.machine.prompt:
+            if approve and self.snapshot.prompt:
                 self.decide(True)
             self.tick()
         raise AssertionError("no answer")
 
     def decide(self, yes):
-        self.machine.decide(self.now, self.machine.prompt.number, yes)
+        self.machine.decide(self.now, self.snapshot.prompt.number, yes)
 
     def wait(self, seconds):
         for _ in range(round(seconds * HZ)):
@@ -100,30 +117,32 @@ class Bench:
     def begin(self):
         self.now += 1 / HZ
         self.machine.poll(self.now)
-        if self.beating and self.machine.lease:
-            self.machine.heartbeat(self.now, self.machine.lease.id)
+        if self.beating and self.snapshot.lease:
+            self.machine.heartbeat(self.now, self.snapshot.lease)
         held = self.target.copy() if self.torque else None
-        return self.machine.tick(self.now, None if self.unreadable else self.pose.copy(), held)
+        return self.machine.tick(self.now, Reading(None if self.unreadable else self.pose.copy(), held))
 
-    def finish(self, order):
-        if order is not None:
-            self.perform(order)
-            self.machine.done(self.now, Outcome(1.0) if order.is_row else None)
+    def finish(self, command):
+        if command is not None:
+            self.perform(command)
+            self.machine.done(self.now, Outcome(1.0) if command.source is Source.POLICY else None)
         self.collect()
 
-    def perform(self, order):
-        if order.target is not None:
-            self.mark("command", target=order.target.tolist())
-            self.target = order.target.copy()
+    def perform(self, command):
+        if command.target is not None:
+            assert command.source in Source
+            self.mark("command", target=command.target.tolist())
+            self.target = command.target.copy()
             self.targets.append(self.target)
-        if order.torque is not None:
-            self.mark("torque", on=order.torque)
-            self.torque = order.torque
+        if command.torque is not None:
+            self.mark("torque", on=command.torque)
+            self.torque = command.torque
         if self.torque:
             self.pose = np.array([*(self.pose if self.blocked else self.target)[:2], self.target[2]])
 
     def collect(self):
-        items, self.machine.outbox = self.machine.outbox, []
+        items = self.machine.take_outputs()
+        self.transitions |= {item for item in items if isinstance(item, Transition)}
         self.notes += [item for item in items if isinstance(item, Note)]
         for item in items:
             if isinstance(item, Answer):

@@ -1,0 +1,61 @@
+"""All that can be known of the state machine from outside, at one moment."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rollwright.robot.safety.episode import Stage
+from rollwright.robot.safety.messages import ClientSettings, Command, Halt, Prompt, Reading, SafetyRules
+from rollwright.robot.safety.states import PARKS, State
+
+
+class Snapshot(NamedTuple):
+    now: float
+    rules: SafetyRules
+    state: State
+    halt: Halt | None
+    runs_paused: bool
+    closing: bool
+    torque: bool | None  # None while unknown
+    reading: Reading
+    under_way: Command | None
+    prompt: Prompt | None
+    lease: str | None  # the id with which its holder calls, so not for showing
+    request: str | None  # the one that has not been answered yet
+    client: ClientSettings
+    duration_s: float | None
+    cooldown_s: float
+    cooldown_left_s: float
+    episodes: int  # how many have ended after at least one action
+    stage: Stage | None  # this and the rest are of the latest episode
+    used_s: float
+    chunks: int
+    rows_left: int
+
+    @property
+    def stopped_by(self) -> str | None:
+        return self.halt.stopped_by if self.halt else None
+
+    @property
+    def fault(self) -> str | None:
+        return self.halt.fault if self.halt else None
+
+    @property
+    def stop_confirmed(self) -> bool:
+        return self.state is State.STOPPED or (self.rules.limits is None and self.under_way is None)
+
+    @property
+    def finished(self) -> bool:
+        """Whether a server that is shutting down has nothing left to wait for."""
+        busy = self.state in (*PARKS, State.CUTTING_TORQUE) or (self.rules.limits and self.under_way)
+        return self.closing and (self.fault is not None or not busy)
+
+    @property
+    def may_close(self) -> bool:
+        """Whether `driver.close()`, which may cut torque, is safe."""
+        limits, position = self.rules.limits, self.reading.position
+        if limits is None:
+            return self.under_way is None
+        if self.fault is not None or position is None or self.torque or self.under_way:
+            return False
+        return self.torque is False or (not self.halt and limits.at_home(position))
