@@ -16,7 +16,7 @@ from rollwright.envs.spec import EnvSpec
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.checks import check_job
+from rollwright.experiment.run.checks import check_run
 from tests.simulator import EVERYTHING, Ticker, counted_waits
 from tests.tasks import by_index, run, spied
 
@@ -239,7 +239,7 @@ def test_videos_and_reward_models_work_on_a_simulators_camera(tmp_path):
 @pytest.mark.parametrize("settings", ENDINGS, ids=str)
 def test_check_passes_a_simulator_and_knows_its_camera(settings):
     spec = {"env": ticker(rich=True, **settings), "train": TRAIN}
-    lines = check_job(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
+    lines = check_run(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
     assert "eye: uint8(8, 8, 3)" in lines[0]
     assert lines[2:] == ["the env passes the conformance check", "the mlp policy fits"]
 

@@ -5,7 +5,7 @@ import pytest
 
 from rollwright.errors import UsageError
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.checks import check_job
+from rollwright.experiment.run.checks import check_run
 from tests.policies.adapters.openpi_server import serving
 from tests.tasks import Counter, run
 
@@ -38,7 +38,7 @@ def act(observation, kind=None):
 
 def check(env, policy):
     spec = {"env": env, "policy": policy, "evaluate": {}}
-    return check_job(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
+    return check_run(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
 
 
 @pytest.mark.parametrize("env", [COUNTER, ARM], ids=["simulator", "hardware"])
@@ -72,4 +72,4 @@ def test_openpi_drives_hardware_only_in_whole_chunks():
         policy = {"type": "openpi", "url": url, "inputs": {"state": ""}}
         spec = {"env": ARM, "policy": policy, "task": "wave", "evaluate": {}}
         with pytest.raises(UsageError, match=r"needs env\.chunk"):
-            check_job(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
+            check_run(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))

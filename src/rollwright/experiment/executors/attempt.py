@@ -16,7 +16,7 @@ from rollwright.errors import RollwrightError, UsageError, blamed_on
 from rollwright.experiment.executors.interface import Message, RunRequest
 from rollwright.experiment.executors.result import Ending
 from rollwright.experiment.output import provenance
-from rollwright.experiment.run.checks import check_job
+from rollwright.experiment.run.checks import check_run
 from rollwright.experiment.run.perform import Progress, Tally, perform
 from rollwright.files import WriteError
 from rollwright.timing.trace import tracing
@@ -83,7 +83,7 @@ class RunAttempt:
         """Here the run as a whole is to blame for a mistake that has no place, or for a foreign exception."""
         with blamed_on():
             try:
-                self._findings = check_job(self._request.config)
+                self._findings = check_run(self._request.config)
             except RollwrightError:
                 raise
             except Exception as error:

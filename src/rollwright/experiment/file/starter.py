@@ -8,7 +8,7 @@ from pathlib import Path
 from rollwright.errors import UsageError
 from rollwright.files import write_whole
 
-SCHEMA_FILE = Path(__file__).with_name("experiment.schema.json")
+SCHEMA_FILE = Path(__file__).parents[1] / "experiment.schema.json"  # users' files hold this path
 
 
 def write_starter(path: Path) -> None:

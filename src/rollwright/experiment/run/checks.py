@@ -24,7 +24,7 @@ from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
 
 
-def check_job(run: RunConfig) -> list[str]:
+def check_run(run: RunConfig) -> list[str]:
     """Lines that describe the run's env and policy, or a UsageError. A robot is asked, never moved."""
     spec = run.spec
     with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
