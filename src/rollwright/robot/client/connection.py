@@ -90,6 +90,9 @@ class Connection:
             raise RobotError(f"the connection to the robot at {self.address} is closed", "lost") from None
         return reply if name == "Describe" else accepted(reply)
 
+    def lost(self, how: str) -> RobotError:
+        return RobotError(f"the robot at {self.address} {how}", "lost")
+
     def explain(self, error: Any) -> RobotError:
         code, where = error.code(), f"the robot at {self.address}"
         if code == grpc.StatusCode.UNAUTHENTICATED:
@@ -101,7 +104,7 @@ class Connection:
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return RobotError(f"{self.address} is no Rollwright robot server of protocol v1", "version")
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return RobotError(f"{where} did not answer in time", "lost")
+            return self.lost("did not answer in time")
         hint = "; is `rollwright serve` running there, and is TLS on at both ends or neither?"
         hint = hint if code == grpc.StatusCode.UNAVAILABLE else ""
         return RobotError(f"no connection to {where} ({error.details()}){hint}", "lost")
@@ -152,9 +155,7 @@ class Session:
         except grpc.RpcError as error:
             raise self.end(self._stream.explain(error)) from None
         except StopIteration:
-            raise self.end(
-                RobotError(f"the robot at {self._stream.address} ended the session", "lost")
-            ) from None
+            raise self.end(self._stream.lost("ended the session")) from None
         except BaseException:
             self.abandon()
             raise
@@ -205,7 +206,4 @@ class Session:
                 excused_at = time.monotonic()
             deadline = self._deadline
             if deadline is not None and time.monotonic() > max(deadline, excused_at + self._allowance_s):
-                where = self._stream.address
-                self.end(
-                    RobotError(f"the robot at {where} did not reply within {self._allowance_s:.3g} s", "lost")
-                )
+                self.end(self._stream.lost(f"did not reply within {self._allowance_s:.3g} s"))

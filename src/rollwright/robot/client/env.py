@@ -39,11 +39,10 @@ class RemoteEnv(gymnasium.Env):
         jpeg_quality: int | None = None,
         timeout_s: float = 30.0,
     ) -> None:
-        client = Client(
+        self._client = client = Client(
             address, episode_duration_s, episode_cooldown_s, token, tls_ca, jpeg_quality, timeout_s
         )
         client.connect()
-        self._client = client
         self._ending: Result | None = None
         """An episode's end that `observe` met, kept for the next step."""
         self.observation_space, self.action_space = client.observation_space, client.action_space

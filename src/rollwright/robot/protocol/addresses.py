@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import socket
 
 from rollwright.errors import UsageError
 
@@ -30,8 +31,6 @@ def is_loopback(host: str) -> bool:
 
 def is_this_machine(host: str) -> bool:
     """Whether `host` is loopback, or a numeric address of one of our own interfaces. Nothing is sent."""
-    import socket
-
     if is_loopback(host):
         return True
     try:

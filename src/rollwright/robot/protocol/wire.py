@@ -17,6 +17,14 @@ from rollwright.robot.protocol.v1 import pb
 _NAMES = "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES.split()}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_KINDS = {
+    spaces.Box: pb.Space.BOX,
+    spaces.Discrete: pb.Space.DISCRETE,
+    spaces.MultiDiscrete: pb.Space.MULTI_DISCRETE,
+    spaces.MultiBinary: pb.Space.MULTI_BINARY,
+    spaces.Dict: pb.Space.DICT,
+    spaces.Tuple: pb.Space.TUPLE,
+}
 _MAX_DEPTH = 16
 _ARRAY = "__array__"
 
@@ -41,24 +49,14 @@ def _array(name: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:
 
 
 def write_space(message: Any, space: Any) -> None:
+    message.kind = next(kind for type_, kind in _KINDS.items() if isinstance(space, type_))
     if isinstance(space, spaces.Dict):
-        message.kind = pb.Space.DICT
         message.keys.extend(space.spaces)
-        for part in space.spaces.values():
-            write_space(message.parts.add(), part)
-        return
+        space = spaces.Tuple(space.spaces.values())
     if isinstance(space, spaces.Tuple):
-        message.kind = pb.Space.TUPLE
         for part in space.spaces:
             write_space(message.parts.add(), part)
         return
-    kinds = {
-        spaces.Box: pb.Space.BOX,
-        spaces.Discrete: pb.Space.DISCRETE,
-        spaces.MultiDiscrete: pb.Space.MULTI_DISCRETE,
-        spaces.MultiBinary: pb.Space.MULTI_BINARY,
-    }
-    message.kind = next(kind for type_, kind in kinds.items() if isinstance(space, type_))
     message.shape.extend(space.shape)
     for field, bound in zip((message.low, message.high), bounds(space), strict=True):
         uniform = bound.size and (bound == bound.flat[0]).all()

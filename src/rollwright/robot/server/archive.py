@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
 import json
@@ -75,11 +76,9 @@ class FrameArchive:
         counter = itertools.count(max((int(n) for n in numbers if n.isdecimal()), default=0) + 1)
         while True:
             folder = self._root / f"episode-{next(counter):05}"
-            try:
+            with contextlib.suppress(FileExistsError):
                 folder.mkdir()
-            except FileExistsError:
-                continue
-            return folder
+                return folder
 
     def _append(self, record: dict[str, Any]) -> None:
         if self._folder is not None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import secrets
 import signal
-import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +17,7 @@ from rollwright.robot.errors import RobotError
 from rollwright.robot.operator.interface import Operator
 from rollwright.robot.operator.terminal import Console
 from rollwright.robot.protocol.addresses import is_loopback, join_address
-from rollwright.robot.protocol.v1 import MAX_REPLY_BYTES, MAX_REQUEST_BYTES, grpc, pb
+from rollwright.robot.protocol.v1 import pb
 from rollwright.robot.protocol.wire import write_space
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import Approve, Note, SafetyRules
@@ -27,7 +25,7 @@ from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.audit import AuditLog
 from rollwright.robot.server.backends import Backend, DriverBackend, EnvBackend, explain
 from rollwright.robot.server.control_loop import WATCH_S, ControlLoop
-from rollwright.robot.server.service import WORKERS, Service
+from rollwright.robot.server.service import Service, bind
 from rollwright.robot.server.state_folder import Latch, given_token, make_token, state_folder, token_path
 
 _QUIT_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
@@ -41,7 +39,7 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     End the process with `os._exit`: a driver's exit hooks may cut torque.
     """
     file, console = RobotFile(path), Console()
-    server, port = _bind(file, host, port)  # first, so that a busy port is found before a device is opened
+    server, port = bind(file, host, port)  # first, so that a busy port is found before a device is opened
     control = ThreadPoolExecutor(1, "control")
     backend, rules, latch = _open(file, approve, console, control)
     token = required_token(host, rules.hardware)
@@ -111,29 +109,6 @@ def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: st
     write_space(description.observation_space, backend.device.observation_space)
     write_space(description.action_space, backend.device.action_space)
     return description
-
-
-def _bind(file: RobotFile, host: str, port: int) -> tuple[Any, int]:
-    address = join_address(host, port)
-    options = [
-        ("grpc.so_reuseport", 0),  # or two servers would share the port, and a stop could reach the wrong one
-        ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-        ("grpc.max_send_message_length", MAX_REPLY_BYTES),
-    ]
-    server = grpc.server(ThreadPoolExecutor(WORKERS, "rpc"), options=options)
-    try:
-        # gRPC gives no reason, and for a name settles for any one of its addresses.
-        family, *_, first = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(first[:2], family=family).close()
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UsageError(f"cannot listen on {address}: {reason}; choose another --port or --host") from None
-    try:
-        if file.spec.tls is None:
-            return server, server.add_insecure_port(address)
-        return server, server.add_secure_port(address, grpc.ssl_server_credentials([file.tls_pair()]))
-    except RuntimeError:
-        raise UsageError(f"cannot listen on {address}: the port is in use") from None
 
 
 def _open(

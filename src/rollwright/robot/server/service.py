@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import functools
 import hmac
+import os
+import socket
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from rollwright.errors import UsageError
+from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.errors import RobotError
+from rollwright.robot.protocol.addresses import join_address
 from rollwright.robot.protocol.codec import JPEG_QUALITY
-from rollwright.robot.protocol.v1 import CALLS, SERVICE, grpc, pb, refusal
+from rollwright.robot.protocol.v1 import CALLS, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, SERVICE, grpc, pb, refusal
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.states import PHASES
 from rollwright.robot.server.archive import FrameArchive
@@ -143,3 +149,26 @@ class Service(grpc.GenericRpcHandler):
             used_s=robot.used_s,
             episodes=robot.episodes,
         )
+
+
+def bind(file: RobotFile, host: str, port: int) -> tuple[Any, int]:
+    address = join_address(host, port)
+    options = [
+        ("grpc.so_reuseport", 0),  # or two servers would share the port, and a stop could reach the wrong one
+        ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+        ("grpc.max_send_message_length", MAX_REPLY_BYTES),
+    ]
+    server = grpc.server(ThreadPoolExecutor(WORKERS, "rpc"), options=options)
+    try:
+        # gRPC gives no reason, and for a name settles for any one of its addresses.
+        family, *_, first = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(first[:2], family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UsageError(f"cannot listen on {address}: {reason}; choose another --port or --host") from None
+    try:
+        if file.spec.tls is None:
+            return server, server.add_insecure_port(address)
+        return server, server.add_secure_port(address, grpc.ssl_server_credentials([file.tls_pair()]))
+    except RuntimeError:
+        raise UsageError(f"cannot listen on {address}: the port is in use") from None

@@ -176,7 +176,8 @@ class ClientSession:
         frames = [frame()[0][camera] for frame in earlier if frame and camera is not None]
         leaves, info = capture()
         reply.episode, reply.observation = report.episode, report.observation
-        reply.ticks, reply.motion_s = len(report.executed), report.motion_s
+        reply.ticks = len(report.executed)
+        reply.motion_s, reply.approval_s = report.motion_s, report.approval_s
         if report.reward is not None and self._loop.backend.rewards:  # else even no rows' sum is unknown
             reply.reward = report.reward
         if report.success is not None:
@@ -185,8 +186,6 @@ class ClientSession:
             reply.terminated, reply.truncated = report.terminated, report.truncated
             reply.end_reason, reply.label_pending = report.end_reason, report.label_pending
             reply.fault = report.fault.encode(errors="backslashreplace").decode()
-        if report.approval_s:
-            reply.approval_s = report.approval_s
         if limits is not None:
             reply.clamped = report.clamped
             write_array(reply.executed, np.array(report.executed, limits.dtype).reshape(-1, len(limits.low)))
@@ -197,6 +196,5 @@ class ClientSession:
             if self._archive and (report.executed or is_reset):
                 self._archive.add_frames([*frames, leaves[camera]], self._settings.task, is_reset)
         jpegs = [index for index in self._codec.cameras if index != camera] if self._quality else ()
-        if jpegs:
-            reply.jpegs.extend(jpegs)
+        reply.jpegs.extend(jpegs)
         return self._codec.encode([*leaves, *frames], jpegs, self._quality)

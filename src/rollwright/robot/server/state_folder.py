@@ -70,7 +70,6 @@ class Latch:
             folder / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.stop" for name in names
         ]
         self._writing = threading.Lock()
-        self._claims: list[int] = []
 
     def read(self) -> str | None:
         """Who stopped the robot. A latch that can't be read counts as set."""
@@ -99,8 +98,7 @@ class Latch:
         for path in self._paths:
             with writing(path):
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._claims.append(os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600))
-                if not try_lock(self._claims[-1]):
+                if not try_lock(os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600)):
                     raise UsageError("another `rollwright serve` has this robot open; end it first")
 
     def claimed(self) -> bool:
