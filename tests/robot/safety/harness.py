@@ -43,6 +43,7 @@ class Harness:
         self.now, self.pose, self.target = 0.0, np.zeros(3), np.array([0.9, 0.9, 0])
         self.torque = self.blocked = self.unreadable = False
         self.targets, self.answers, self.notes = [], [], []
+        self.outcome, self.scored = Outcome(1.0), 0
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
         self.transitions = set()
         self._boots = 0
@@ -71,8 +72,8 @@ class Harness:
         self.sequence += 1
         getattr(self.machine, request)(self.now, self.lease, self.sequence, *arguments)
 
-    def reset(self):
-        self.ask("reset", Scene())
+    def reset(self, name=""):
+        self.ask("reset", Scene(name=name))
         self.mark("asked")
 
     def chunk(self, count, prefetch_rows=0, **kwargs):
@@ -125,7 +126,8 @@ class Harness:
     def finish(self, command):
         if command is not None:
             self.perform(command)
-            self.machine.done(self.now, Outcome(1.0) if command.source is Source.POLICY else None)
+            self.scored += command.scored
+            self.machine.done(self.now, self.outcome if command.scored else None)
         self.collect()
 
     def perform(self, command):
@@ -148,6 +150,10 @@ class Harness:
             if isinstance(item, Answer):
                 self.answers.append(item.content)
                 self.report = item.content if isinstance(item.content, Report) else self.report
+
+    def said(self, event):
+        self.collect()
+        return [note.details for note in self.notes if note.event == event]
 
     def stands_still(self, seconds=5):
         before = len(self.targets), self.torque

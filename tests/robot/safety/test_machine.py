@@ -4,14 +4,7 @@ import pytest
 from rollwright.robot import RobotError
 from rollwright.robot.safety.messages import ClientSettings, Source
 from tests.robot.logged_arm import HZ, STEP
-from tests.robot.safety.harness import Harness, limits
-
-
-@pytest.fixture
-def harness():
-    made = []
-    yield lambda **rules: made.append(Harness(**rules)) or made[-1]
-    assert [one.judge.broken for one in made] == [[]] * len(made)
+from tests.robot.safety.harness import limits
 
 
 def test_starting_connecting_and_leaving_move_nothing(harness):

@@ -238,7 +238,7 @@ class Promises(RuleBasedStateMachine):
         for answer in h.answers:
             self.owed -= 1
             if isinstance(answer, Report):
-                assert answer.reward in (len(answer.executed), None)
+                assert answer.reward is None or answer.reward >= len(answer.executed)
                 assert bool(answer.end_reason) == answer.truncated
         h.answers = []
         assert self.owed == bool(h.snapshot.request)

@@ -18,7 +18,8 @@ class Driver(Protocol):
 
     - `joint_names: list[str]`, and `units: str | list[str]`, for the console and the handshake.
     - `reset(seed: int | None)`: set the scene for an episode. Called before torque comes on.
-    - `outcome() -> (reward, success)`: called after each tick of a chunk. Success ends the episode.
+    - `outcome() -> (reward, success)`: called once in each tick of an episode's clock, also while the arm
+      waits for the policy. Success ends the episode.
     - `held_target() -> np.ndarray | None`: the target that motors still hold for an earlier server, or
       None if they are limp. Motion resumes from it, so that a sagging arm does not dip.
     - `advance(dt: float)`: let `dt` seconds pass. Having it makes the driver a simulator.

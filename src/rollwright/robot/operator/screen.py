@@ -24,7 +24,7 @@ _NOTES = {
     "resume": "runs resumed by {by}: keep clear",
     "approve": "approved",
     "reject": "rejected",
-    "label": "episode {episode} labelled: success {success}",
+    "label": "episode {name} labelled: success {success}",
     "refusal": "refused: {message}",
     "warning": "warning: {message}",
     "shutdown": "shutting down",
@@ -43,7 +43,7 @@ def note_line(note: Note, is_arm: bool) -> str | None:
     if note.event == "state":
         return details["state"] if details["state"] in ("homing", "parking") else None
     if note.event == "episode_end":
-        return "episode {episode} ended after {used_s:.1f} s: {reason}".format(**details) if is_arm else None
+        return "episode {name} ended after {used_s:.1f} s: {reason}".format(**details) if is_arm else None
     return _NOTES[note.event].format(**details) if note.event in _NOTES else None
 
 
@@ -51,12 +51,12 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
     """The last line is the question."""
     limits, start, task = robot.rules.limits, prompt.start, f"task: {robot.client.task or '--'}"
     if prompt.kind == "label":
-        return [task, f"Did episode {robot.episodes} succeed? y or n"]
+        return [task, f"Did episode {robot.episode_name} succeed? y or n"]
     if prompt.chunk:
         rows, duration_s = prompt.chunk.rows, robot.duration_s
         left = "no limit" if duration_s is None else f"{max(0.0, duration_s - robot.used_s):.1f} s left"
         return [
-            f"-- chunk {robot.chunks} of episode {robot.episodes + 1}: {len(rows)} rows --",
+            f"-- chunk {robot.chunks} of episode {robot.episode_name}: {len(rows)} rows --",
             f"time: {robot.used_s:.1f} s used, {left}",
             task,
             *_status_lines(robot),
@@ -65,7 +65,7 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
         ]
     begin = "Set the scene. " + ("Turn torque on and move home?" if limits else "Start?")
     return [
-        f"-- before episode {robot.episodes + 1} --",
+        f"-- before episode {robot.episode_name} --",
         task,
         *(_motion_lines(limits, start, limits.way_home(start)) if limits and start is not None else ()),
         f"{'Move the arm home?' if prompt.kind == 'park' else begin} Enter approves, x rejects",

@@ -11,6 +11,8 @@ from rollwright.robot.safety.messages import Chunk, Command, Outcome, Report, Sa
 
 DEFAULT_DURATION_S = 120.0
 HARDWARE_COOLDOWN_S = 60.0
+LEAST_RATE = 0.9  # of control_hz
+RATE_KNOWN_S = 2.0  # before this, one late tick says little of the episode's rate
 
 
 class Clock:
@@ -62,14 +64,29 @@ class Stage(Enum):
 
 
 class EpisodeProgress:
-    def __init__(self, number: int) -> None:
-        self.number = number
+    """Each tick of the episode's clock earns a reward, or a slow policy would dodge its share of the cost."""
+
+    def __init__(self, number: int, name: str, rules: SafetyRules) -> None:
+        self.number, self.name = number, name
         self.stage = Stage.READY
-        self.report = Report(number)
+        self.report = Report(number, name)
         self.used_s = 0.0
-        self.chunks = self.prefetch_rows = 0
+        self.ticks = self.chunks = self.prefetch_rows = 0
         self.rows: deque[Any] = deque()  # what is left of the running chunk
+        self.warned: set[str] = set()
+        self._paced, self._dt = rules.paced and rules.limits is not None, 1 / rules.control_hz
         self._observation, self._observed_at = 0, 0.0
+        self._reward: float | None = 0.0  # not yet given to a row
+        self._ticked_s = self._moved_s = -self._dt  # on the episode's clock, the last tick and the last row
+
+    @property
+    def slow_rate_hz(self) -> float | None:
+        """The rate so far, if it is too low. A missed tick earns nothing: `outcome()` may count events, so
+        its value cannot be scaled to the time lost."""
+        if not (self._paced and self.ticks) or (self.stage is Stage.STARTED and self.used_s < RATE_KNOWN_S):
+            return None
+        rate = self.ticks / (self._ticked_s + self._dt)
+        return rate if rate * self._dt < LEAST_RATE else None
 
     def admit(self, now: float, chunk: Chunk, max_age_s: float) -> None:
         if chunk.observation != self._observation:
@@ -96,10 +113,19 @@ class EpisodeProgress:
 
     def count(self, command: Command, outcome: Outcome) -> None:
         report = self.report
-        report.executed.append(command.target)
-        report.clamped += command.clamped
-        so_far, reward = report.reward, outcome.reward
-        report.reward = None if so_far is None or reward is None else so_far + reward
+        self.ticks += 1
+        self._reward = _sum(self._reward, outcome.reward)
+        self._count_time(self.used_s)
+        if command.waiting:
+            report.waiting_ticks += 1
+        else:
+            report.executed.append(command.target)
+            report.clamped += command.clamped
+            if self._paced:
+                report.longest_gap_s = max(report.longest_gap_s, self.used_s - self._moved_s)
+            self._moved_s = self.used_s
+        if not command.waiting or self.stage is Stage.OVER:
+            self._give_reward()
         report.success = outcome.success
         report.terminated |= outcome.terminated
         report.truncated |= outcome.truncated
@@ -107,11 +133,13 @@ class EpisodeProgress:
     def end(self, reason: str, fault: str) -> None:
         self.stage = Stage.OVER
         self.rows.clear()
+        self._give_reward()
+        self._count_time(self.used_s - self._dt)  # ticks that were due at the end, and never came
         self.report.truncated |= not self.report.terminated
         self.report.end_reason, self.report.fault = reason, fault
 
     def take_report(self, now: float) -> Report:
-        report, self.report = self.report, Report(self.number, success=self.report.success)
+        report, self.report = self.report, Report(self.number, self.name, success=self.report.success)
         self._observation, self._observed_at = self._observation + 1, now
         report.observation = self._observation
         if self.stage is Stage.OVER:
@@ -119,3 +147,15 @@ class EpisodeProgress:
         if report.end_reason not in ("", "success", "time_limit"):
             report.success = False
         return report
+
+    def _give_reward(self) -> None:
+        self.report.reward, self._reward = _sum(self.report.reward, self._reward), 0.0
+
+    def _count_time(self, until_s: float) -> None:
+        if self._paced and until_s > self._ticked_s:
+            self.report.clock_s += until_s - self._ticked_s
+            self._ticked_s = until_s
+
+
+def _sum(so_far: float | None, reward: float | None) -> float | None:
+    return None if so_far is None or reward is None else so_far + reward

@@ -29,7 +29,7 @@ class Lease:
     unattended: bool  # it resets and closes by itself, as a run does, so neither is a person's decision
     sequence: int = 0
     request: Literal["reset", "chunk", "label"] | None = None  # the one that has not been answered yet
-    scene: Scene | None = None  # of its latest reset
+    scene: Scene = field(default_factory=Scene)  # of its latest reset
     settings: ClientSettings = field(default_factory=ClientSettings)
     learning: bool = False
     approved: Approved = Approved.NOTHING

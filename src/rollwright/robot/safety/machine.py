@@ -34,7 +34,7 @@ from rollwright.robot.safety.messages import (
     Source,
 )
 from rollwright.robot.safety.snapshot import Snapshot
-from rollwright.robot.safety.states import ACTIVE, PARKS, PHASES, Event, State, transition
+from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, Event, State, transition
 
 
 class _Runs(Enum):
@@ -87,6 +87,7 @@ class Machine:
             cooldown_s=self._clock.cooldown_s,
             cooldown_left_s=self._clock.cooldown_left(now),
             episodes=self._episodes,
+            episode_name=episode.name if episode else self._next_name,
             stage=episode.stage if episode else None,
             used_s=episode.used_s if episode else 0.0,
             chunks=episode.chunks if episode else 0,
@@ -128,7 +129,7 @@ class Machine:
         return self._under_way
 
     def done(self, now: float, outcome: Outcome | None = None) -> None:
-        """The command has been carried out. A row of a chunk has an outcome."""
+        """The command has been carried out. A scored one has an outcome."""
         self.poll(now)
         command, self._under_way = self._under_way, None
         episode, lease = self._episode, self._lease
@@ -139,12 +140,18 @@ class Machine:
         episode.count(command, outcome)
         if self._arm and not self._rules.paced:
             episode.used_s += 1 / self._rules.control_hz
-        if self._state is State.RUNNING and (outcome.terminated or outcome.truncated):
+        if self._state in EPISODE and (outcome.terminated or outcome.truncated):
             self._finish(now, episode, "success" if self._arm else "")
         self._check_clock(now, episode)
+        self._check_rate(episode)
         self._report_if_due(now)
         ran = len(episode.report.executed)  # 0 after a report, whose observation is the last frame
-        if ran and (interval := lease.settings.frame_interval) and ran % interval == 0:
+        if (
+            ran
+            and not command.waiting
+            and (interval := lease.settings.frame_interval)
+            and ran % interval == 0
+        ):
             self._outputs.append(FrameDue(lease.id))
 
     def failed(self, now: float, message: str) -> None:
@@ -299,7 +306,7 @@ class Machine:
         self._prompt = None
         if prompt.kind == "label":
             self._label = yes
-            self._note("label", episode=self._episodes, success=yes)
+            self._note("label", episode=self._episodes, name=self.snapshot(now).episode_name, success=yes)
             if lease.request == "label":
                 self._answer(yes)
         elif yes:
@@ -370,8 +377,11 @@ class Machine:
         return None
 
     def _tick_running(self, now: float) -> Command | None:
-        if (row := self._open_episode().next_row()) is None:
-            return None
+        assert self._lease
+        episode = self._open_episode()
+        if (row := episode.next_row()) is None:
+            clock_runs = self._rules.paced and episode.stage is Stage.STARTED and not self._lease.learning
+            return Command(waiting=True) if self._arm and clock_runs else None
         return self._arm.follow(row, Source.POLICY) if self._arm else Command(row, Source.POLICY)
 
     def _tick_parking(self, now: float) -> Command:
@@ -414,6 +424,10 @@ class Machine:
     def _row_under_way(self) -> bool:
         return self._under_way is not None and self._under_way.source is Source.POLICY
 
+    @property
+    def _next_name(self) -> str:
+        return (self._lease and self._lease.scene.name) or str(self._episodes + 1)
+
     def _holder(self, now: float, lease_id: str) -> Lease:
         self.poll(now)
         if self._lease is None or self._lease.id != lease_id:
@@ -442,13 +456,23 @@ class Machine:
     def _begin_episode(self, now: float, event: Event) -> None:
         self._fire(event)
         self._resets += 1
-        self._episode = EpisodeProgress(self._resets)
+        self._episode = EpisodeProgress(self._resets, self._next_name, self._rules)
         self._answer(self._episode.take_report(now))
 
     def _check_clock(self, now: float, episode: EpisodeProgress) -> None:
-        if self._state is State.RUNNING and self._clock.has_run_out(episode.used_s):
+        ticks_s = episode.ticks / self._rules.control_hz if self._arm else 0.0  # so jitter adds no tick
+        if self._state is State.RUNNING and self._clock.has_run_out(max(episode.used_s, ticks_s)):
             self._clock.start_cooldown(now)
             self._finish(now, episode, "time_limit")
+
+    def _check_rate(self, episode: EpisodeProgress) -> None:
+        if "rate" not in episode.warned and (rate := episode.slow_rate_hz):
+            episode.warned.add("rate")
+            message = (
+                f"episode {episode.name} runs at {rate:.1f} Hz in place of {self._rules.control_hz:g}, "
+                "so its score is not comparable: the driver or this machine is too slow"
+            )
+            self._note("warning", message=message)
 
     def _finish(self, now: float, episode: EpisodeProgress, reason: str) -> None:
         """The episode has run its course."""
@@ -474,12 +498,15 @@ class Machine:
             self._end_episode(now, reason, event)
 
     def _end_episode(self, now: float, reason: str, event: Event = Event.END) -> None:
-        if (episode := self._episode) and self._state in (State.RUNNING, State.ASKING_CHUNK):
-            if episode.stage is Stage.STARTED:
-                self._episodes += 1
-                cause = reason or "done"
-                self._note("episode_end", episode=self._episodes, reason=cause, used_s=episode.used_s)
+        if (episode := self._episode) and self._state in EPISODE:
+            started = episode.stage is Stage.STARTED
+            self._episodes += started
+            self._prompt = None
             episode.end(reason, (self._halt and self._halt.fault) or "")
+            self._check_rate(episode)
+            if started or reason not in ("reset", "closed"):  # else its client never played it
+                details = {"name": episode.name, "reason": reason or "done", "used_s": episode.used_s}
+                self._note("episode_end", episode=self._episodes, **details)
         self._fire(event)
         self._report_if_due(now)
 
@@ -523,9 +550,9 @@ class Machine:
         lease, episode = self._lease, self._episode
         if not (lease and episode) or lease.request != "chunk" or self._state is State.ASKING_CHUNK:
             return
-        if self._row_under_way:
+        if self._under_way and self._under_way.scored:
             if self._halt is None or self._halt.fault is None:
-                return  # `done` will count that row, and come back here
+                return  # `done` will count that tick, and come back here
             episode.report.reward = None  # the driver hangs in it
         if len(episode.rows) <= episode.prefetch_rows:
             self._answer(episode.take_report(now))

@@ -49,6 +49,7 @@ class Scene(NamedTuple):
 
     seed: int | None = None
     options: dict[str, Any] | None = None
+    name: str = ""  # the episode's number in the client's files, for the console to show
 
 
 class Chunk(NamedTuple):
@@ -93,10 +94,16 @@ class Command(NamedTuple):
     clamped: bool = False
     torque: bool | None = None  # set after the target
     scene: Scene | None = None
+    waiting: bool = False  # the episode's clock runs, and there is no row
+
+    @property
+    def scored(self) -> bool:
+        """Whether the tick is one of an episode's, and so has an outcome."""
+        return self.waiting or self.source is Source.POLICY
 
 
 class Outcome(NamedTuple):
-    """What one row of a chunk brought about."""
+    """What one tick of an episode brought about."""
 
     reward: float | None = None
     success: bool | None = None
@@ -117,7 +124,9 @@ class Report:
     """All that happened in an episode since the last report. It goes out with a new observation."""
 
     episode: int
+    name: str = ""  # the episode's, as the console shows it
     observation: int = 0
+    observation_age_s: float = 0.0  # how long before this report a slow camera began that observation
     executed: list[Any] = field(default_factory=list)
     clamped: int = 0
     reward: float | None = 0.0
@@ -129,6 +138,10 @@ class Report:
     label_pending: bool = False
     approval_s: float = 0.0
     motion_s: float = 0.0
+    waiting_ticks: int = 0  # this and the next two are on the episode's clock, and 0 unless it is paced
+    clock_s: float = 0.0  # what the rows and the waiting ticks took
+    longest_gap_s: float = 0.0  # from one row to the next
+    warnings: list[str] = field(default_factory=list)
 
 
 class Answer(NamedTuple):

@@ -27,7 +27,8 @@ class Snapshot(NamedTuple):
     cooldown_s: float
     cooldown_left_s: float
     episodes: int  # how many have ended after at least one action
-    stage: Stage | None  # this and the rest are of the latest episode
+    episode_name: str  # this and the rest are of the latest episode, or of the one that a reset asks for
+    stage: Stage | None
     used_s: float
     chunks: int
     rows_left: int

@@ -38,6 +38,7 @@ class Event(Enum):
     RELEASE = auto()
 
 
+EPISODE = (State.RUNNING, State.ASKING_CHUNK)
 PARKS = (State.POWERING_TO_PARK, State.PARKING)
 HALTS = (State.FAULT, State.STOPPING, State.STOPPED, State.CUTTING_TORQUE)
 ACTIVE = tuple(state for state in State if state not in HALTS)

@@ -15,7 +15,7 @@ import numpy as np
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
 from rollwright.robot.safety.limits import JointLimits
-from rollwright.robot.safety.messages import Command, Outcome, Reading, Source
+from rollwright.robot.safety.messages import Command, Outcome, Reading
 
 OBSERVE_TIMEOUT_S = 5.0
 
@@ -67,7 +67,7 @@ class DriverBackend:
             driver.set_torque(command.torque)
         if self.simulated:
             driver.advance(self._dt)
-        if command.source is not Source.POLICY:
+        if not command.scored:
             return None
         reward, success = driver.outcome() if self.rewards else (None, None)
         if success is not None and success not in (0, 1):  # NaN would count as true
