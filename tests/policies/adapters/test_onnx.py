@@ -248,3 +248,139 @@ def test_a_continuous_policy_is_refused_on_a_discrete_env(build):
     graph = "(float[N,1] obs) => (float[N,1] actions) { actions = Sigmoid(obs) }"
     with pytest.raises(UsageError, match=r"policy: actions: float32\(1,\)\n  env:    Discrete\(2\)"):
         build(graph, box(1), spaces.Discrete(2))
+
+
+def adding(*names, output="actions"):
+    ports = ", ".join(f'float[N,2] "{name}"' for name in names)
+    quoted = ", ".join(f'"{name}"' for name in names)
+    return f'({ports}) => (float[N,2] "{output}") {{ "{output}" = Sum({quoted}) }}'
+
+
+def leaves(*paths):
+    return spaces.Dict({path: box(2) for path in paths})
+
+
+@pytest.mark.parametrize("others", [[], ["top"]], ids=["alone", "by elimination"])
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("wrist", "side"), ("observation.images.wrist", "images/side"), ("leftWrist", "right_wrist"),
+     ("cam_0", "cam_1"), ("camera1", "camera10"), ("joint_pos", "joint_vel"), ("qpos", "qvel"),
+     ("front_depth", "front_rgb"), ("achieved_goal", "desired_goal"), ("obs_2", "1"), ("hidden", "state"),
+     ("h_in", "state"), ("goal", "observation"), ("privileged_obs", "policy"), ("obs", "critic"),
+     ("poignée", "côté"), ("cam_a", "cam_b"), ("hand_l", "hand_r")],
+)  # fmt: skip
+def test_an_input_never_gets_a_leaf_whose_name_contradicts_its_own(build, name, path, others):
+    graph, space = adding(name, *others), leaves(path, *others)
+    with pytest.raises(UsageError, match=rf"what feeds '{name}': the leaf '{path}' is left"):
+        build(graph, space, box(2))
+    assert (
+        build(graph, space, box(2), inputs={name: path})
+        .act(dict.fromkeys(space, rows(1, 2)), context(1))
+        .any()
+    )
+
+
+@pytest.mark.parametrize("others", [[], ["top"]], ids=["alone", "by elimination"])
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("obs", "lidar"), ("input.1", "camera0"), ("onnx::Gemm_0", "wrist"), ("x", "goal"),
+     ("image", "wrist"), ("wrist", "pixels"), ("observation.images.wrist", "cameras/wrist_rgb"),
+     ("proprio", "agent_pos"), ("qpos", "joint_positions"), ("depth", "cameras/front"), ("obs_0", "state"),
+     ("observation.state", "joints"), ("command", "goal"), ("actor_obs", "policy"),
+     ("input_1:0", "arm_2")],
+)  # fmt: skip
+def test_an_input_gets_the_last_leaf_where_their_names_can_agree(build, name, path, others):
+    policy = build(adding(name, *others), leaves(path, *others), box(2))
+    observation = {path: rows(1, 2)} | dict.fromkeys(others, np.zeros((1, 2), np.float32))
+    np.testing.assert_array_equal(policy.act(observation, context(1)), rows(1, 2))
+
+
+@pytest.mark.parametrize(("path", "warned"), [("images/wrist", False), ("image", True)])
+def test_a_match_that_rests_on_elimination_alone_is_warned_of(build, caplog, path, warned):
+    build(adding("top", "wrist"), leaves("top", path), box(2))
+    assert ("only because that is left" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("name", ["critic_obs", "height_scan"])
+def test_the_policy_group_does_not_feed_an_input_that_is_named_after_another(build, name):
+    with pytest.raises(UsageError, match=f"can't tell what feeds '{name}'"):
+        build(adding(name), leaves("policy", "critic", "height"), box(2))
+
+
+@pytest.mark.parametrize(
+    ("output", "action_space"),
+    [("value", box(2)), ("log_std", box(2)), ("actions/left", leaves("right")), ("gripper", leaves("arm"))],
+)
+def test_an_only_output_that_is_named_as_something_else_is_no_action(build, output, action_space):
+    with pytest.raises(UsageError, match=r"policy\.actions"):
+        build(adding("obs", output=output), box(2), action_space)
+    build(adding("obs", output=output), box(2), action_space, actions=output)
+
+
+@pytest.mark.parametrize(
+    ("output", "action_space"),
+    [("q_values", spaces.Discrete(2)), ("tanh_1", leaves("arm")), ("23", leaves("arm")), ("torque", box(2))],
+)
+def test_any_other_only_output_is_the_action(build, output, action_space):
+    assert build(adding("obs", output=output), box(2), action_space).act(rows(1, 2), context(1)) is not None
+
+
+@pytest.mark.parametrize(
+    ("action_space", "shape"),
+    [(spaces.Discrete(3, start=-1), (1,)), (spaces.MultiDiscrete([3], start=[-1]), (1, 1))],
+)
+@pytest.mark.parametrize(("choices", "action"), [("indices", 0), ("values", 1), (None, 1)])
+def test_choices_that_do_not_start_at_zero_are_shifted_or_not_as_told(
+    build, caplog, action_space, shape, choices, action
+):
+    graph = "(float[N,3] obs) => (int64[N,1] actions) { actions = ArgMax <axis = 1> (obs) }"
+    policy = build(graph, box(3), action_space, choices=choices)
+    assert policy.act(np.eye(3)[[1]], context(1)).tolist() == np.full(shape, action).tolist()
+    assert ("policy.choices" in caplog.text) == (choices is None)
+
+
+def test_ml_agents_counts_its_choices_from_zero(build):
+    observation_space = spaces.Tuple([box(6, 8, 3, dtype=np.uint8), box(3)])
+    policy = build(ML_AGENTS, observation_space, spaces.Discrete(2, start=1))
+    assert policy.act((np.zeros((1, 6, 8, 3), np.uint8), rows(1, 3)), context(1)).tolist() == [2]
+
+
+TRACKING = """(float[1,2] obs, float[1,1] time_step) => (float[1,2] actions, float[1,1] joint_pos,
+    float[1,1] joint_vel, float[1,1] body_pos_w, float[1,1] body_quat_w) {
+    actions = Neg(obs)
+    joint_pos = Abs(time_step) joint_vel = Abs(time_step)
+    body_pos_w = Abs(time_step) body_quat_w = Abs(time_step)
+}"""
+
+
+def test_mjlabs_tracking_export_needs_no_keys_and_any_other_clock_does(build):
+    space, observation = leaves("actor", "critic"), {"actor": rows(3, 2), "critic": rows(3, 2) + 1}
+    np.testing.assert_array_equal(build(TRACKING, space, box(2)).act(observation, context(3)), -rows(3, 2))
+    with pytest.raises(UsageError, match=r"(?s)'time_step'.*policy\.constants"):
+        build(TRACKING.replace("body_pos_w", "phase"), space, box(2))
+
+
+@pytest.mark.parametrize(
+    ("port", "value"),
+    [("[N,2]", 2), ("[N,2]", [2, 3]), ("[1,1]", 2), ("", 2), ("[2]", [2, 3]), ("[N,?]", [2, 3])],
+)
+def test_a_constant_feeds_an_input_at_every_step(build, port, value):
+    graph = f"(float[N,2] obs, float{port} gain) => (float[N,2] actions) {{ actions = Mul(obs, gain) }}"
+    policy = build(graph, box(2), box(2), constants={"gain": value})
+    np.testing.assert_array_equal(policy.act(rows(3, 2), context(3)), rows(3, 2) * np.float32(value))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"constants": {"gain": [1, 2, 3]}}, "does not fit the input gain"),
+        ({"constants": {"gain": 0.5}}, "does not fit the input gain: int64"),
+        ({"constants": {"gian": 1}}, "did you mean 'gain'"),
+        ({"constants": {"gain": 1}, "inputs": {"gain": ""}}, "under both"),
+        ({"constants": {"gain": 1, "obs": 1}}, "reads no observation"),
+    ],
+)
+def test_a_wrong_constant_is_refused(build, keys, message):
+    graph = "(float[N,2] obs, int64[N,2] gain) => (float[N,2] actions) { actions = Neg(obs) }"
+    with pytest.raises(UsageError, match=message):
+        build(graph, box(2), box(2), **keys)

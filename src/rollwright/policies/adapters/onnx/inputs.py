@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 from collections.abc import Callable
@@ -16,14 +17,18 @@ from rollwright.data.trees import named_leaves
 from rollwright.errors import RollwrightError, UsageError, did_you_mean
 from rollwright.policies.adapters.host import actor_group, join_leaves, misfit
 from rollwright.policies.adapters.onnx.model import OnnxModel, Port, describe_ports
+from rollwright.policies.adapters.onnx.names import contradict, telling_words
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 
 EXPORT_MARK = "rollwright_version"
 """The metadata key by which our own exports are known."""
 LAST_REWARD = "last_reward"
 """The input of our own exports that takes the reward of the step before."""
+_REFERENCE_MOTION = {"joint_pos", "joint_vel", "body_pos_w", "body_quat_w"}
+"""Outputs of mjlab's tracking exports. Their input `time_step` picks a row of these, and no action."""
 
 Leaves = dict[str, np.ndarray]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def pair_state(model: OnnxModel, spec: OnnxSpec) -> dict[str, str]:
     found = {
         name: output
         for name, output in by_name.items()
-        if output != name and output in model.outputs and name not in spec.inputs
+        if output != name and output in model.outputs and name not in {*spec.inputs, *spec.constants}
     }
     return found | spec.state
 
@@ -65,28 +70,39 @@ class Inputs:
         self._model, self._space = model, space
         self._leaves: dict[str, Any] = dict(named_leaves(space))
         self._ports = [port for name, port in model.inputs.items() if name not in state]
-        from_ml_agents = "version_number" in model.outputs
-        self._pixel_max = spec.pixel_max or (1 if from_ml_agents else None)
-        for name in spec.inputs:
-            check_name(model, "inputs", name, "input")
-            if name in state:
-                raise UsageError(f"policy: {name!r} is under both `inputs` and `state`")
-        sources = {port.name: spec.inputs.get(port.name, self._by_name(port.name)) for port in self._ports}
+        self._pixel_max = spec.pixel_max or (1 if model.from_ml_agents else None)
+        for key, names in (("inputs", spec.inputs), ("constants", spec.constants)):
+            for name in names:
+                check_name(model, key, name, "input")
+                if name in state or (key == "inputs" and name in spec.constants):
+                    other = "state" if name in state else "constants"
+                    raise UsageError(f"policy: {name!r} is under both `{key}` and `{other}`")
+        sources = {
+            port.name: spec.inputs.get(port.name, self._by_name(port.name))
+            for port in self._ports
+            if port.name not in spec.constants
+        }
         self.feeds: list[Feed] = []
         self.reads_reward = self._scales_pixels = False
         unmatched = []
         for port in self._ports:
-            if (source := sources[port.name]) is not None:
+            if port.name in spec.constants:
+                self.feeds.append(self._constant(port, spec.constants[port.name]))
+            elif (source := sources[port.name]) is not None:
                 self.feeds.append(self._feed(port, source))
             elif port.name == LAST_REWARD and EXPORT_MARK in model.metadata:
                 self.reads_reward = True
             elif port.name == "action_masks" or 0 in port.shape:
-                self.feeds.append(self._ones(port))
+                self.feeds.append(self._constant(port, 1))  # in ML-Agents' mask, 1 allows an action
+            elif port.name == "time_step" and _REFERENCE_MOTION.issubset(model.outputs):
+                self.feeds.append(self._constant(port, 0))
             else:
                 unmatched.append(port)
         if unmatched:
             taken = [path for source in sources.values() if source is not None for path in _listed(source)]
             self.feeds.append(self._feed(unmatched[0], self._only_choice(unmatched, taken)))
+        if spec.constants and not sources:
+            raise self._misfit("with these policy.constants it reads no observation")
         if spec.pixel_max and not self._scales_pixels:
             raise self._misfit("policy.pixel_max is set, but no uint8 picture feeds a float input")
 
@@ -97,21 +113,41 @@ class Inputs:
 
     def _only_choice(self, unmatched: list[Port], taken: list[str]) -> str:
         free = [path for path in self._leaves if path not in taken]
+        name, choice = unmatched[0].name, None
         # `obs/PATH` names its leaf, so no leaf of another name may stand in for it.
-        if len(unmatched) == 1 and (free == [""] or not unmatched[0].name.startswith("obs/")):
-            if (group := actor_group(self._space)) in free:
-                return str(group)
+        if len(unmatched) == 1 and (free == [""] or not name.startswith("obs/")):
+            akin = [path for path in free if telling_words(name) & telling_words(path)]
             if len(free) == 1:
-                return free[0]
+                choice = free[0]
+            elif (group := actor_group(self._space)) in free and not akin:
+                choice = group
+        problem = f"can't tell what feeds {', '.join(repr(port.name) for port in unmatched)}"
+        if choice is not None and contradict(name, choice):
+            problem += f": the leaf {choice!r} is left, but its name says that it is something else"
+        elif choice is not None:
+            if taken and telling_words(name) != telling_words(choice):
+                _log.warning(
+                    "%s: the input %r gets the leaf %r only because that is left; if that is right, say so "
+                    "under policy.inputs",
+                    *(self._model.name, name, choice),
+                )
+            return choice
         raise self._misfit(
-            f"can't tell what feeds {', '.join(repr(port.name) for port in unmatched)}; name observation "
-            "leaves under policy.inputs, or for a recurrent input its output under policy.state"
+            f"{problem}; name observation leaves under policy.inputs, a fixed value under policy.constants, "
+            "or for a recurrent input its output under policy.state"
         )
 
-    def _ones(self, port: Port) -> Feed:
-        """ML-Agents' action mask, where 1 allows an action; or an empty input."""
-        row = [size or 0 for size in port.shape[1:]]
-        return Feed(port, lambda leaves: np.ones((len(next(iter(leaves.values()))), *row), port.dtype))
+    def _constant(self, port: Port, value: float | list[float]) -> Feed:
+        batched = bool(port.shape) and not (len(port.shape) == 1 and isinstance(value, list))
+        shape = port.shape[1:] if batched else port.shape
+        row = np.array(value)
+        if row.ndim == 0 and (None not in shape or 0 in shape):
+            row = np.full([size or 0 for size in shape], value)
+        with np.errstate(invalid="ignore"):
+            cast = row.astype(port.dtype)
+        if not _fits(row.shape, shape) or (port.dtype.kind != "f" and (cast != row).any()):
+            raise UsageError(f"policy.constants: {value} does not fit the input {port}")
+        return Feed(port, lambda leaves: np.repeat(cast[None], len(next(iter(leaves.values()))), 0), batched)
 
     def _feed(self, port: Port, source: str | list[str]) -> Feed:
         paths = _listed(source)

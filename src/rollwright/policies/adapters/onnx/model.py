@@ -63,6 +63,7 @@ class OnnxModel:
         self.inputs = {port.name: self._port(port) for port in self._session.get_inputs()}
         self.outputs: list[str] = [port.name for port in self._session.get_outputs()]
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.from_ml_agents = "version_number" in self.outputs
 
     def run(self, outputs: list[str], feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         try:

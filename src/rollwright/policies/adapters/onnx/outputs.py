@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,14 @@ from rollwright.errors import RollwrightError, did_you_mean
 from rollwright.policies.adapters.host import misfit
 from rollwright.policies.adapters.onnx.inputs import check_name
 from rollwright.policies.adapters.onnx.model import OnnxModel
+from rollwright.policies.adapters.onnx.names import contradict
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
+
+# For a discrete action the like of these can be right: the best value, or log-probability, is chosen.
+_NO_ACTION = re.compile(
+    r"(state_|q_?)?values?|vf|critic(_\w+)?|(action_)?(log_?)?(std|sigma|probs?)", re.IGNORECASE
+)
+_log = logging.getLogger(__name__)
 
 
 def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[str, str]) -> list[str]:
@@ -38,7 +47,11 @@ def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[s
             f"{kind}_actions",
         ]
         if len(layout.paths) == 1:
-            usual += ["actions", "action", *(offered if len(offered) == 1 else ())]
+            usual += [
+                "actions",
+                "action",
+                *(name for name in offered if len(offered) == 1 and _may_be(name, path, leaf)),
+            ]
         names.append(next((name for name in usual if name in offered), ""))
     if "" in names or len(set(names)) < len(names):
         problem = f"can't tell which output of {model.name} is the action; name it under policy.actions"
@@ -46,7 +59,12 @@ def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[s
     return names
 
 
-def decoder(leaf: Any, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray] | None:
+def _may_be(name: str, path: str, leaf: Space) -> bool:
+    """Whether nothing in the name of a model's only output says that it is not this leaf."""
+    return not contradict(name, path) and not (isinstance(leaf, spaces.Box) and _NO_ACTION.fullmatch(name))
+
+
+def decoder(leaf: Any, sample: np.ndarray, choices: str | None) -> Callable[[np.ndarray], np.ndarray] | None:
     """A function from an output's column to the leaf's, given one row of the output. None if it can't fit."""
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) and sample.dtype.kind == "f":
         counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
@@ -61,7 +79,15 @@ def decoder(leaf: Any, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]
         return (lambda column: column.reshape(-1, *leaf.shape)) if sample.dtype.kind == "f" else None
     if sample.dtype.kind == "f" and (sample != sample.round()).any():
         return None
-    return lambda column: _possible_choices(column.reshape(-1, *leaf.shape), leaf)
+    start = getattr(leaf, "start", 0)
+    if choices is None and np.any(start):
+        _log.warning(
+            "the env's %s does not start at 0, and the ONNX policy's choices are played as they are; set "
+            "policy.choices to `indices` if it counts from 0, as an argmax does, or else to `values`",
+            leaf,
+        )
+    shift = start if choices == "indices" else 0
+    return lambda column: _possible_choices(column.reshape(-1, *leaf.shape) + shift, leaf)
 
 
 def _possible_choices(column: np.ndarray, leaf: Any) -> np.ndarray:

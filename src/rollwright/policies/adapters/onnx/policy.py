@@ -50,9 +50,10 @@ class OnnxPolicy(HostPolicy):
         self._state: Columns = {}
 
         rows = self._try_out()
+        known = "values" if EXPORT_MARK in model.metadata else "indices" if model.from_ml_agents else None
         self._decoders = []
         for name, leaf in zip(self._action_names, self._actions.spaces, strict=True):
-            if (decode := decoder(leaf, rows[name])) is None:
+            if (decode := decoder(leaf, rows[name], spec.choices or known)) is None:
                 gives = ", ".join(
                     f"{name}: {rows[name].dtype}{rows[name].shape}" for name in self._action_names
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from rollwright.config.schema import Schema
 
@@ -20,8 +20,12 @@ class OnnxSpec(Schema):
 
     Needed only where the names don't say.
     """
+    constants: dict[str, FiniteFloat | list[FiniteFloat]] = Field(default_factory=dict)
+    """Model input to what it gets at every step: one number for all its entries, or a list of them."""
     actions: str | dict[str, str] | None = None
     """The model output that holds the action; for a nested action, each leaf's output."""
+    choices: Literal["values", "indices"] | None = None
+    """For a discrete action that doesn't start at 0: the model gives the env's values, or counts from 0."""
     state: dict[str, str] = Field(default_factory=dict)
     """Recurrent input to the output that holds its next value. `x_in` and `x_out` pair up without this."""
     pixel_max: Literal[1, 255] | None = None
