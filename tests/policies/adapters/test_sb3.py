@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from rollwright.data.layout import Layout
-from rollwright.errors import UsageError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.sb3.spec import Sb3Spec
 from tests.policies.playing import REACH, Reach, assert_same_episodes, context, play, run
@@ -222,3 +222,20 @@ def test_an_option_of_another_version_is_named(tmp_path):
     model.policy_kwargs["sde_net_arch"] = None
     with pytest.raises(UsageError, match=r"another version.*sde_net_arch"):
         make_adapter(Sb3Spec(**save(model, tmp_path)), VECTOR, TORQUE, tmp_path)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([3], start=[-1])])
+def test_choices_that_do_not_start_at_zero_are_played_as_in_training_and_never_outside_the_env(
+    tmp_path, caplog, space
+):
+    from stable_baselines3 import A2C
+
+    def choosing(index):
+        model = A2C("MlpPolicy", Noise(VECTOR, space))
+        model.policy.action_net.bias.data[index] = 9
+        return make_adapter(Sb3Spec(**save(model, tmp_path)), VECTOR, space, tmp_path)
+
+    assert choosing(1).act(VECTOR.low[None], context(1)).item() == 1
+    assert "counts choices from 0" in caplog.text
+    with pytest.raises(RollwrightError, match=r"chose \[?2.*start=\[?-1"):
+        choosing(2).act(VECTOR.low[None], context(1))

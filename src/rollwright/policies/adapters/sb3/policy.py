@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from gymnasium import Space, spaces
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe, map_space, space_tree
 from rollwright.data.trees import Tree, map_tree, named_leaves
-from rollwright.errors import UsageError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.imports import find_modules_in, require
 from rollwright.policies.adapters.host import HostPolicy, actor_group, find_file, misfit
 from rollwright.policies.adapters.sb3.files import load_model, load_vec_normalize
 from rollwright.policies.adapters.sb3.spec import Sb3Spec
+
+_log = logging.getLogger(__name__)
 
 
 class Sb3Policy(HostPolicy):
@@ -58,12 +61,20 @@ class Sb3Policy(HostPolicy):
             space = self._stack(spec.frame_stack, space)
         _check_observations(path.name, self._policy.observation_space, space)
         _check_actions(path.name, self._policy.action_space, action_space)
+        self._shifted = action_space if np.any(getattr(action_space, "start", 0)) else None
+        if self._shifted is not None:
+            _log.warning("%s: %s; its choices are played as they are", path.name, _from_zero(action_space))
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         for wrapper in self._wrappers:
             observations = wrapper(observations, starts)
         actions, self._memory = self._policy.predict(observations, self._memory, starts, deterministic=True)
-        return self._actions.conform(actions, len(starts))
+        actions = self._actions.conform(actions, len(starts))
+        if self._shifted is not None:  # the env got them unshifted in training, so a shift is another policy
+            for action in actions[live]:
+                if action not in self._shifted:
+                    raise RollwrightError(f"the model chose {action}: {_from_zero(self._shifted)}")
+        return actions
 
     def _stack(self, count: int, space: Space) -> Space:
         stack = _FrameStack(count, space)
@@ -94,9 +105,20 @@ class _FrameStack:
         return map_tree(lambda axis, *frames: np.concatenate(frames, axis), self._axes, *self._frames)
 
 
+def _from_zero(space: Space) -> str:
+    return (
+        f"Stable-Baselines3 counts choices from 0, and the env's {space} does not; "
+        "train behind a wrapper that shifts them, and evaluate behind it too"
+    )
+
+
 def _same_form(trained: Space, leaf: Space) -> bool:
-    boxes = isinstance(trained, spaces.Box) and isinstance(leaf, spaces.Box)
-    return trained.shape == leaf.shape if boxes else trained == leaf
+    if isinstance(trained, spaces.Box | spaces.MultiBinary):
+        return isinstance(leaf, type(trained)) and trained.shape == leaf.shape
+    if isinstance(trained, spaces.Discrete | spaces.MultiDiscrete):  # their dtype is nothing to the network
+        keys = ("n" if isinstance(trained, spaces.Discrete) else "nvec", "start")
+        return all(np.array_equal(getattr(trained, key), getattr(leaf, key, ())) for key in keys)
+    return trained == leaf
 
 
 def _same_leaves(trained: Space, space: Space, same: Callable[[Any, Any], bool] = _same_form) -> bool:
