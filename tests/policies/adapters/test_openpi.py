@@ -91,6 +91,17 @@ def test_keys_are_mapped_and_pictures_are_padded(connect):
     np.testing.assert_array_equal(request["images"]["cam_high"], expected, strict=True)
 
 
+@pytest.mark.parametrize("rotate", [True, False, None])
+def test_liberos_pictures_are_turned_before_they_are_padded_or_else_warned_of(connect, caplog, rotate):
+    space = spaces.Dict(agentview_image=spaces.Box(0, 255, (5, 8, 3), np.uint8))
+    keys = {"inputs": {"image": "agentview_image"}, "image_size": 8, "rotate_180": rotate}
+    policy, requests = connect(lambda _: {"actions": np.zeros((1, 2))}, space, **keys)
+    picture = np.arange(120, dtype=np.uint8).reshape(5, 8, 3)
+    policy.act({"agentview_image": picture[None]}, context(1))
+    np.testing.assert_array_equal(requests[0]["image"][1:6], np.rot90(picture, 2) if rotate else picture)
+    assert ("policy.rotate_180" in caplog.text) == (rotate is None)
+
+
 def test_the_servers_time_and_the_networks_show_apart(connect):
     reported = iter([{"infer_ms": 1}, {"infer_ms": 0.002}, {"infer_ms": float("nan")}])
     policy, _ = connect(lambda _: {"actions": np.zeros((1, 2)), "server_timing": next(reported)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from rollwright.imports import require
 from rollwright.policies.adapters.host import join_leaves, misfit
 from rollwright.policies.adapters.openpi.spec import OpenPiSpec
 
+_log = logging.getLogger(__name__)
+
 
 class Requests:
     def __init__(self, spec: OpenPiSpec, space: Space) -> None:
         self._layout = layout = Layout(space, "observation")
         self._cameras = {path for path, leaf in named_leaves(space) if is_camera(leaf)}
         self._size = (spec.image_size,) * 2 if isinstance(spec.image_size, int) else spec.image_size
-        self._channels_first = spec.channels_first
+        self._channels_first, self._rotate = spec.channels_first, spec.rotate_180
         if spec.inputs is not None:
             self._sources: dict[str, Any] = spec.inputs
         elif isinstance(space_tree(space), dict):
@@ -40,9 +43,14 @@ class Requests:
                     f"policy.inputs: the observation has no leaf {path!r}{did_you_mean(path, layout.paths)}"
                 )
                 raise misfit(problem, ", ".join(used), space)
-        if (self._size or self._channels_first) and not self._cameras.intersection(used):
-            problem = "policy.image_size and channels_first need a camera, a uint8 leaf of shape (H, W, C)"
+        if (self._size or self._channels_first or self._rotate) and not self._cameras.intersection(used):
+            problem = "policy.image_size, rotate_180 and channels_first need a camera, a uint8 leaf (H, W, C)"
             raise misfit(problem, ", ".join(used), space)
+        if self._rotate is None and any(path.endswith("agentview_image") for path in used):
+            _log.warning(
+                "openpi's LIBERO policies learnt from LIBERO's pictures turned by 180 degrees; "
+                "set policy.rotate_180 to true, or to false if yours need no turn"
+            )
 
     def blank(self, task: str) -> dict[str, Any]:
         return self.build(self._layout.zeros(1), 0, task)
@@ -62,6 +70,8 @@ class Requests:
         return fill(self._sources) | ({} if task is None else {"prompt": task})
 
     def _picture(self, frame: np.ndarray) -> np.ndarray:
+        if self._rotate:
+            frame = frame[..., ::-1, ::-1, :]
         if self._size:
             frame = resize_with_padding(frame, *self._size)
         return np.moveaxis(frame, -1, -3) if self._channels_first else frame

@@ -27,6 +27,8 @@ class OpenPiSpec(Schema):
     """
     image_size: _Side | tuple[_Side, _Side] | None = None
     """Cameras are resized to this side, or [height, width], and padded with black to keep their aspect."""
+    rotate_180: bool | None = None
+    """Turn cameras upside down before they are resized, as the LIBERO policies expect of LIBERO's own."""
     channels_first: bool = False
     """Send cameras as (C, H, W), as the ALOHA policies expect."""
     replan_steps: int | None = Field(default=None, ge=1)
