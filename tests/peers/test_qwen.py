@@ -1,5 +1,6 @@
 """The video path, on transformers' Qwen3-VL with random weights and a byte tokenizer."""
 
+import shutil
 from contextlib import closing
 
 import numpy as np
@@ -95,3 +96,17 @@ def test_it_scores_from_a_repeated_first_frame_and_plans_in_between(qwen, tmp_pa
         start(env)
         assert all(reward_of(move(env, 9)) for _ in range(3))
         assert env.metrics()["scores_failed"] == 0
+
+
+def test_a_clip_is_full_before_its_frames_would_shrink(qwen, tmp_path):
+    folder, _, processor = qwen
+    config = shutil.copytree(folder, tmp_path / "long") / "config.json"
+    config.write_text(config.read_text().replace('embeddings": 600', 'embeddings": 60000'))
+    frame = np.zeros((256, 352, 3), np.uint8)
+    backend = LocalBackend(str(config.parent), "cpu")
+    backend.prepare(frame.shape, 600)
+    full = backend.capacity("So:")
+    sizes = [
+        encode(processor, [frame] * n, "So:")["video_grid_thw"][0, 1:].tolist() for n in (2, full, full + 1)
+    ]
+    assert (full, sizes) == (10, [[16, 22], [16, 22], [14, 20]])

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,13 +67,17 @@ class Request(Strict):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """A clip scores its last frame's shade, less 255, over 10. `ignores` makes it an older server."""
+    """A clip scores its last frame's shade, less 255, over 10. `ignores` makes it an older server.
 
-    def __init__(self, ignores=(), context=None, key=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    `refuses` gives the reply to a request that it won't take, and `busy` the statuses of the next replies.
+    """
+
+    def __init__(self, ignores=(), context=None, key=None, refuses=lambda request: None, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.ignores, self.context, self.key = ignores, context, key
         self.requests, self.canned, self.location = [], None, None
+        self.refuses, self.busy, self.retry_after, self.most_bytes = refuses, [], None, math.inf
         self.connections = 0
         self.says, self.finish_reason = "lift the cup", "stop"
 
@@ -83,6 +88,7 @@ class ChatServer(ThreadingHTTPServer):
     def complete(self, request):
         frames = request.frames
         used = 5 + TOKENS_A_FRAME * len(frames) + len(request.text.split())
+        used += 2 * (not request.continue_final_message) + 3 * request.add_generation_prompt
         if self.context is not None and used + request.max_tokens > self.context:
             return 400, {
                 "error": {"message": "the prompt is longer than the maximum model length", "code": 400}
@@ -117,6 +123,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         assert self.path == "/v1/chat/completions"
+        if int(self.headers["Content-Length"]) > self.server.most_bytes:
+            return None  # it hangs up with the body unread
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
             request = Request(**{key: value for key, value in body.items() if key not in self.server.ignores})
@@ -125,16 +133,22 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         if request.model != "tiny":
             return self.answer(404, {"error": {"message": f"The model `{request.model}` does not exist."}})
-        return self.answer(*(self.server.canned or self.server.complete(request)))
+        return self.answer(
+            *(self.server.canned or self.server.refuses(request) or self.server.complete(request))
+        )
 
     def answer(self, status, reply):
         if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
             status, reply = 401, {"error": "Unauthorized"}
+        if self.server.busy:
+            status, reply = self.server.busy.pop(), {"error": "try again"}
         content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
         if self.server.location:
             self.send_header("Location", self.server.location)
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(content)
 

@@ -86,6 +86,15 @@ def test_more_frames_than_the_model_holds_are_refused(score):
         assert score(None, *flags, "--frames", "5")[0] == 0
 
 
+def test_a_limit_that_shows_only_in_a_refusal_gives_no_thinned_curve(score):
+    with chat_server(
+        refuses=lambda request: (400, b"too many") if len(request.frames) > 4 else None
+    ) as server:
+        code, out, err = score(None, "--url", server.url, "--frames", "6")
+    assert (code, out) == (2, "")
+    assert "holds only 4" in err
+
+
 def test_a_phones_video_is_turned_upright(tmp_path):
     picture = np.zeros((16, 32, 3), np.uint8)
     picture[:, :8] = 255

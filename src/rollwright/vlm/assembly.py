@@ -7,9 +7,12 @@ from pathlib import Path
 
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError
-from rollwright.imports import find_modules_in, import_target
+from rollwright.imports import find_modules_in, import_target, require
 from rollwright.vlm.backend import Backend, FunctionBackend
 from rollwright.vlm.camera import Camera
+from rollwright.vlm.chat import ChatBackend
+from rollwright.vlm.endpoint import Endpoint, Refused
+from rollwright.vlm.llama import LlamaCppBackend
 from rollwright.vlm.planner import SubtaskPlanner
 from rollwright.vlm.progress import ProgressReward
 from rollwright.vlm.spec import DEFAULT_MODEL, ModelSpec, PlannerSpec, RewardSpec
@@ -61,9 +64,7 @@ def open_backend(spec: ModelSpec, target: str | None, source_dir: Path) -> Backe
             pass  # compiled functions have no signature
         return FunctionBackend(function)
     if spec.url is not None:
-        from rollwright.vlm.server import ServerBackend
-
-        return ServerBackend(spec.url, spec.model, spec.timeout_s)
+        return open_server(spec.url, spec.model, spec.timeout_s)
     from rollwright.vlm.local import LocalBackend
 
     name = spec.model or DEFAULT_MODEL
@@ -71,6 +72,29 @@ def open_backend(spec: ModelSpec, target: str | None, source_dir: Path) -> Backe
     if name.startswith((".", "/", "~")) and not folder.is_dir():
         raise UsageError(f"the model's folder {folder} does not exist")
     return LocalBackend(str(folder) if folder.is_dir() else name, spec.device)
+
+
+def open_server(url: str, model: str | None, timeout_s: float) -> Backend:
+    """The back end for this kind of server, which its list of models tells."""
+    require("PIL.Image", "vlm")
+    endpoint = Endpoint(url)
+    try:
+        listing = endpoint.ask(f"{endpoint.url}/models", None, timeout_s)
+    except Refused as error:
+        if error.status not in (404, 405, 501):
+            raise
+        return ChatBackend(endpoint, model, None)
+    with endpoint.reading():
+        cards = {card["id"]: card for card in listing["data"]}
+        if model is None and len(cards) != 1:
+            raise UsageError(f"{endpoint.url} serves {list(cards)}; name one with `model`")
+        model = model or next(iter(cards))
+        # llama.cpp with one model answers to any name.
+        is_llama = any(card.get("owned_by") == "llamacpp" for card in cards.values())
+        card = cards.get(model, {})
+        context = (card.get("meta") or {}).get("n_ctx") if is_llama else card.get("max_model_len")
+    kind = LlamaCppBackend if is_llama else ChatBackend
+    return kind(endpoint, model, context if type(context) is int else None)
 
 
 def _source(spec: ModelSpec) -> tuple[str | None, ...]:

@@ -34,7 +34,7 @@ class Backend(ABC):
         return
 
     def capacity(self, text: str) -> int | None:
-        """How many frames fit in the model's context beside `text`. None if that isn't known."""
+        """How many frames the model takes beside `text`, or None if unknown. A failed score may lower it."""
         return None
 
     def score_prompt(self, count: int, text: str) -> str:

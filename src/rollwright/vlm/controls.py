@@ -104,12 +104,17 @@ def score_with_controls(
         backend.prepare(frames[0].shape, spec.timeout_s)
         for name, (clip, instruction) in clips.items():
             curve = ProgressCurve(backend, call, spec, instruction)
-            if len(clip) > curve.limit:  # a thinned clip's scores would not continue the curve
-                raise UsageError(f"--frames: the model's context holds only {max(0, curve.limit)} of them")
+            _require_room(curve, len(clip))
             progress(f"scoring {name}: {len(clip)} frames")
             for count, frame in enumerate(clip, 1):
-                ((point, _),) = curve.extend([frame])
+                point, _ = next(curve.extend([frame]))
+                _require_room(curve, len(clip))  # a server's limit may show only now
                 if point.score is None:
                     raise RollwrightError(f"score {count} of the {name} curve failed: {point.error}")
                 scores[name].append(point.score)
     return ControlCurves(task, wrong_task, list(video), scores)
+
+
+def _require_room(curve: ProgressCurve, count: int) -> None:
+    if count > curve.limit:  # a thinned clip's scores would not continue the curve
+        raise UsageError(f"--frames: the model's context holds only {max(0, curve.limit)} of them")

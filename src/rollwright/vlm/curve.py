@@ -82,33 +82,41 @@ class ProgressCurve:
         The first score is the baseline. So is that of a clip that was thinned to make room: scores depend on
         a clip's length, and the frames that went must not count for or against those that come.
         """
-        limit = max(2, self.limit)
-        old, new = self._kept, [(next(self._next_number), frame) for frame in frames]
-        while len(old) + len(new) > limit and (len(old) > 2 or len(new) > 1):
-            if len(old) > max(2, len(new)):
-                old = [*old[:-1:2], old[-1]]
-            else:
-                new = [*new[1:-1:2], new[-1]]
-        if old is not self._kept:
-            _log.info("the clip is full at %d frames: dropping every other one", limit)
-            self._kept = old
-            yield self._add_point(baseline=True), ()
-        self._kept = old[: limit - len(new)] + new  # in a clip of two, the newest frame gives way
-        yield self._add_point(baseline=not self.points), frames
+        new = [(next(self._next_number), frame) for frame in frames]
+        while True:
+            limit, old = max(2, self.limit), self._kept
+            while len(old) + len(new) > limit and (len(old) > 2 or len(new) > 1):
+                if len(old) > max(2, len(new)):
+                    old = [*old[:-1:2], old[-1]]
+                else:
+                    new = [*new[1:-1:2], new[-1]]
+            if old is not self._kept:
+                _log.info("the clip is full at %d frames: dropping every other one", limit)
+                self._kept = old
+                yield self._add_point(*self._try_score(), baseline=True), ()
+            self._kept = old[: limit - len(new)] + new  # in a clip of two, the newest frame gives way
+            score, error = self._try_score()
+            if error is None or len(self._kept) <= max(2, self.limit):
+                break
+            self._kept = old  # the failure showed a lower limit, so make room for these frames again
+        yield self._add_point(score, error, baseline=not self.points), frames
 
-    def _add_point(self, baseline: bool) -> ScorePoint:
-        try:
-            with _SCORE:
-                score, error = self._score(), None
-        except CancelledError:
-            raise
-        except Exception as failure:
-            score, error = None, explain(failure)
-            _log.debug("the score failed", exc_info=True)
+    def _add_point(self, score: float | None, error: str | None, baseline: bool) -> ScorePoint:
         previous = None if baseline else self.points[-1].score
         delta = None if score is None or previous is None else score - previous
         self.points.append(ScorePoint(score, delta, baseline, error))
         return self.points[-1]
+
+    def _try_score(self) -> tuple[float | None, str | None]:
+        """The score, or why there is none."""
+        try:
+            with _SCORE:
+                return self._score(), None
+        except CancelledError:
+            raise
+        except Exception as failure:
+            _log.debug("the score failed", exc_info=True)
+            return None, explain(failure)
 
     def _score(self) -> float:
         if self.limit < 2:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from rollwright.imports import require
 from rollwright.vlm.pictures import CLIP_FPS
+from rollwright.vlm.spec import LONGEST_CLIP
 
 
 class Encoder:
@@ -45,6 +47,20 @@ class Encoder:
     def images(self, frames: Sequence[np.ndarray], prompt: str) -> dict[str, Any]:
         pictures = [require("PIL.Image", "vlm").fromarray(frame) for frame in frames]
         return self._encode(prompt, images=pictures, **self._image_options)
+
+    def frames_at_one_size(self, shape: tuple[int, ...]) -> int | None:
+        """The longest clip whose frames the model gets as large as those of the shortest. None if unknown.
+
+        Qwen3-VL has one budget of pixels for a whole video, and shrinks the frames of a longer one.
+        """
+        patches = getattr(self._processor.video_processor, "get_num_of_video_patches", None)
+        if patches is None:
+            return None
+
+        def shrinks(count: int) -> bool:
+            return 2 * patches(count, *shape[:2], {}) != count * patches(2, *shape[:2], {})
+
+        return 2 * bisect_left(range(2, LONGEST_CLIP + 1, 2), True, key=shrinks)  # frames go in pairs
 
     def count(self, text: str) -> int:
         with self._lock:

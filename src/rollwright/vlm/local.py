@@ -39,6 +39,7 @@ class LocalBackend(Backend):
         self._parameters = inspect.signature(self._model.forward).parameters
         self._layout: TokenLayout | None = None
         self._free_tokens = self._frame_tokens = 0
+        self._frame_limit: int | None = None
         self._lock = threading.Lock()
         self._deadline = math.inf
         self._closed = False
@@ -54,7 +55,13 @@ class LocalBackend(Backend):
         if self._encoder.decode(tokens[0][-1:]).strip() != ANSWER.strip():
             raise UsageError(f"{self._name} can't score: its prompt doesn't end in the one token {ANSWER!r}")
         if self._encoder.takes_video:
-            self._frame_tokens = len(tokens[0]) // 2  # an upper bound: frames shrink as a video grows
+            self._frame_tokens = len(tokens[0]) // 2  # an upper bound: it has the text's tokens in it
+            self._frame_limit = self._encoder.frames_at_one_size(shape)
+            if self._frame_limit is None:
+                _log.warning(
+                    "%s may shrink the frames as a clip grows, which moves its score; upgrade transformers",
+                    self._name,
+                )
         else:
             self._frame_tokens = len(tokens[2]) - len(tokens[1])
             self._layout = self._reusable_layout(TokenLayout.find(*tokens), shape)
@@ -66,7 +73,8 @@ class LocalBackend(Backend):
         self._free_tokens = context - max(0, len(tokens[0]) - counts[0] * self._frame_tokens)
 
     def capacity(self, text: str) -> int | None:
-        return (self._free_tokens - self._encoder.count(text)) // self._frame_tokens
+        fit = (self._free_tokens - self._encoder.count(text)) // self._frame_tokens
+        return min(fit, self._frame_limit or fit)
 
     def score_prompt(self, count: int, text: str) -> str:
         return self._encoder.open_turn(count, text + ANSWER)

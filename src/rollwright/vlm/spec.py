@@ -11,6 +11,7 @@ from rollwright.config.schema import Schema
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-8B-Instruct"
 MAX_FRAMES = 1000
+LONGEST_CLIP = 100_000
 MAX_TIMEOUT_S = 86_400
 
 
@@ -68,7 +69,7 @@ class RewardSpec(ModelSpec):
     """Your own `module:function`, called as `score(frames, instruction) -> float`, in place of a model."""
     frame_interval: int = Field(default=5, ge=1)
     """Ticks between the frames that are kept. A chunk's last frame is always kept."""
-    max_frames: int = Field(default=MAX_FRAMES, ge=2, le=100_000)
+    max_frames: int = Field(default=MAX_FRAMES, ge=2, le=LONGEST_CLIP)
     """When the clip has this many frames, or all that the model's context holds, every other one goes."""
     overlap: bool = False
     """Score beside the next chunk's motion, instead of before it."""
