@@ -51,9 +51,13 @@ def write_folder(path, runs, specs=None, name="demo"):
 
 
 def write_log(folder, curves):
-    writer = EventWriter(folder)
-    for step, values in enumerate(zip(*curves.values(), strict=True)):
-        writer.add_scalars(dict(zip(curves, values, strict=True)), step * 100)
+    """The points are 100 steps apart, unless `curves` has their `steps`."""
+    writer, curves = EventWriter(folder), dict(curves)
+    steps = curves.pop("steps", None)
+    for k, values in enumerate(zip(*curves.values(), strict=True)):
+        writer.add_scalars(
+            dict(zip(curves, values, strict=True)), k * 100 if steps is None else int(steps[k])
+        )
     writer.close()
     return folder
 

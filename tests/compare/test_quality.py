@@ -199,11 +199,6 @@ def test_a_log_that_died_or_diverged_is_worse(tmp_path, broken):
     assert compare_paths(before, sb3_logs(tmp_path / "after", **broken)).verdict == "worse"
 
 
-def test_our_folder_is_not_compared_with_a_trainers_logs(tmp_path):
-    with pytest.raises(UsageError, match="two of a kind"):
-        compare_paths(write_folder(tmp_path / "a", {"a": [[]]}), sb3_logs(tmp_path / "b", [1]))
-
-
 def test_a_deleted_run_folder_is_worse(tmp_path):
     before = write_folder(tmp_path / "a", {"a": [episodes(noisy(100))]})
     after = shutil.copytree(before, tmp_path / "b")
@@ -213,7 +208,7 @@ def test_a_deleted_run_folder_is_worse(tmp_path):
 
 def test_an_evaluation_is_not_compared_with_the_end_of_training(compared):
     trained_only = [{"curves": {"Rollout/Reward": [500, 500]}}] * 3
-    quality = compared([episodes(noisy(100))] * 3, trained_only, TRAINED)
+    quality = compared([episodes(noisy(100, seed=k)) for k in range(3)], trained_only, TRAINED)
     assert (quality.verdict, quality.reasons) == ("inconclusive", ["only the baseline was evaluated"])
 
 
@@ -314,3 +309,16 @@ def test_a_streak_that_stopped_an_evaluation_needs_stronger_evidence(compared):
 def test_episodes_that_pairing_leaves_out_are_counted(compared):
     played = episodes(noisy(100))
     assert "left out: 30 episodes that only one side played" in compared([played], [played[:20]]).reasons
+
+
+def test_a_checkpoints_connectors_are_not_called_unset(tmp_path):
+    connectors = {"connectors": {"observation": [{"type": "stack"}], "action": []}}
+    loaded = {"policy": {"type": "checkpoint", "path": "x"}, "connectors": {"observation": [], "action": []}}
+    sides = (
+        write_folder(tmp_path / str(k), {"a": [[]]}, {"a": s}) for k, s in enumerate([connectors, loaded])
+    )
+    found = {setting.key: setting.candidate for setting in compare_paths(*sides).differences}
+    assert (found["connectors.observation"], "connectors.action" in found) == (
+        "those of the checkpoint",
+        False,
+    )

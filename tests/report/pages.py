@@ -18,6 +18,7 @@ SCORES = [
 def full_folder(path, mean=100.0):
     def seed(k):
         played = episodes(noisy(mean + k, 12, seed=k), np.arange(12) != 7)
+        played = [episode | {"slot": episode["index"] % 2} for episode in played]
         played[7] |= {"video": "videos/fell #7.mp4", "scores": SCORES, "end_reason": f"</script>{MARKUP}"}
         played[7]["subtasks"] = [{"tick": 0, "text": "grasp the cup"}, {"tick": 90, "text": MARKUP}]
         played[2] |= {"video": "../../../plan.json"}
@@ -26,6 +27,16 @@ def full_folder(path, mean=100.0):
         return {
             "played": played,
             "timers": own,
+            "interruptions": [
+                {"cause": "fault", "text": MARKUP, "count": 2},
+                {"cause": "stopped", "count": 1},
+            ],
+            "slots": [
+                {"slot": slot, "episodes": 6, "reward": mean + k, "episode_length": 10, "success_rate": rate}
+                for slot, rate in enumerate([1, 5 / 6])
+            ],
+            "metrics": {"reward": mean + k, "control_rate_hz": 0.3 * mean, "longest_gap_s": 0.25}
+            | {"idle_share": 0.125, "clamped_share": None},
             "curves": {"Rollout/Reward": reward, f"</script>{MARKUP}": reward},
         }
 

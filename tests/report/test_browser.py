@@ -68,7 +68,7 @@ def test_all_charts_draw_offline_within_a_narrow_screen_and_text_stays_text(
     assert tab.locator(".chart").count() >= 6
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
     assert tab.locator("img").count() == 0
-    for section in ("header", "#verdicts", "#curves", "#time", "#episodes", "#progress", "#setup"):
+    for section in ("header", "#verdicts", "#curves", "#robot", "#time", "#episodes", "#progress", "#setup"):
         assert MARKUP in tab.locator(section).text_content() or (kind, section) == ("comparison", "header")
     assert MARKUP in tab.locator(".icicle").first.text_content()
 

@@ -15,7 +15,8 @@ from rollwright.files import write_json
 from rollwright.report import curves
 from rollwright.report.page import write_report
 from tests.compare.folders import TRAINED, episodes, noisy, timers, write_folder, write_log
-from tests.report.pages import full_folder
+from tests.compare.learners import ours, sb3
+from tests.report.pages import MARKUP, full_folder
 
 
 def body(page):
@@ -44,7 +45,7 @@ def test_failures_and_their_reasons_come_first(page):
     text = words(page)
     assert "Failed 1 of 4 jobs failed" in text
     assert text.index("the run failed") < text.index("reward 100 ≥ 90") < text.index("Learning curves")
-    assert text.index("seed-2 #7 failure") < text.index(" success ")
+    assert text.index("seed-2 #7 1 failure") < text.index(" success ")
 
 
 def test_a_curve_has_its_seeds_as_a_band_and_its_bound(page):
@@ -139,3 +140,74 @@ def test_a_few_runs_of_another_trainer_get_a_line_each(tmp_path):
         write_log(tmp_path / run, {"rollout/ep_rew_mean": [1, len(run)]})
     (chart,) = charts(write_report(tmp_path, tmp_path / "page.html"))
     assert {line["name"]: line["y"] for line in chart["lines"]} == {"lr-high": [1, 7], "lr-low": [1, 6]}
+
+
+def test_the_robots_pace_and_its_interruptions_are_shown(page):
+    text = words(page)
+    assert "The robot had 9 interruptions" in text
+    assert "Control rate Longest gap Idle Clamped seed-0 30.0 Hz 0.25 s 12.5% -" in text
+    assert f"fault: {MARKUP} 6 stopped 3" in text
+
+
+def test_each_slot_has_its_score_over_all_seeds(page):
+    assert "0 18 101 100% 10 1 18 101 83.3% 10" in words(page)
+
+
+def test_of_many_slots_the_worst_are_shown_and_a_missing_score_is_no_zero(tmp_path):
+    slots = [{"slot": k, "episodes": 1, "reward": 1000 - k if k else None} for k in range(1000)]
+    text = words(write_report(write_folder(tmp_path, {"a": [{"played": episodes([1, 2]), "slots": slots}]})))
+    assert "0 1 - - - 801 1 199 - -" in text
+    assert "These are the worst 200" in text
+
+
+@pytest.mark.parametrize(
+    "odd", ["x", [1, None, {}], [{"slot": 0, "episodes": "x", "count": [], "cause": {}}]]
+)
+def test_odd_slots_and_interruptions_do_not_break_the_page(tmp_path, odd):
+    seed = {"played": episodes([1, 2], slot=odd), "slots": odd, "interruptions": odd}
+    folder = write_folder(tmp_path, {"a": [seed | {"metrics": {"idle_share": odd}}]})
+    assert "2 episodes" in words(write_report(folder, baseline=folder))
+
+
+def test_the_results_say_what_their_means_leave_out(tmp_path):
+    cut = episodes([5, 7, None]) + episodes([None], [False], end_reason="fault")
+    runs = {
+        "dead": [episodes(noisy(20 if k == 3 else 500, seed=k)) for k in range(8)],
+        "copied": [episodes(noisy(100, 10))] * 3,
+        "robot": [cut],
+    }
+    text = words(write_report(write_folder(tmp_path, runs, {"dead": TRAINED})))
+    assert "dead: 1 of 8 seeds failed, ending far below the rest: seed-3" in text
+    assert "copied 10 episodes 100" in text
+    assert "copied: seed-0, seed-1, seed-2 are copies" in text
+    assert "robot: 1 of 4 episodes cut short from outside (1 fault)" in text
+
+
+def test_the_mean_line_ends_with_the_first_seed_and_says_so(tmp_path):
+    seeds = [
+        {"curves": {"Rollout/Reward": [level] * n}} for level, n in ((500, 7), (500, 7), (20, 10), (0, 1))
+    ]
+    page = write_report(write_folder(tmp_path, {"a": seeds}, {"a": TRAINED}))
+    assert charts(page)[0]["lines"][0]["y"] == [340] * 7 + [None] * 3
+    assert "only in the band: seed-3 the mean ends at step 600" in words(page)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_two_trainers_share_a_chart_and_are_scored_at_equal_steps(tmp_path, swapped):
+    sides = [sb3(tmp_path / "logs"), ours(tmp_path / "out", steps=40_000)]
+    baseline, candidate = sides[::-1] if swapped else sides
+    page = write_report(candidate, tmp_path / "page.html", baseline)
+    chart = charts(page)[0]
+    assert chart["unit"] == "env steps"
+    at_the_end = [line["y"][line["x"].index(20_000)] for line in chart["lines"]]
+    assert at_the_end == pytest.approx([150.5] * 2, abs=0.5)
+    assert words(page).count("3 seeds, training, at step 20,000 140.") == 2
+
+
+def test_iterations_and_env_steps_get_a_chart_each(tmp_path):
+    write_log(tmp_path / "logs", {"Train/mean_reward": [1, 2, 3]})
+    page = write_report(ours(tmp_path / "out"), baseline=tmp_path / "logs")
+    assert [(chart["unit"], len(chart["lines"])) for chart in charts(page)[:2]] == [
+        ("iterations", 1),
+        ("env steps", 1),
+    ]

@@ -18,8 +18,10 @@ def test_the_extremes_of_any_seeds_survive(seeds, points):
     values = [value for curve in seeds for _, value in curve]
     assert len(merged.steps) <= points
     assert np.allclose([merged.low.min(), merged.high.max()], [min(values), max(values)])
-    assert (merged.low <= merged.middle + 1e-3).all()
-    assert (merged.middle <= merged.high + 1e-3).all()
+    drawn = ~np.isnan(merged.middle)
+    assert drawn.any()
+    assert (merged.low <= merged.middle + 1e-3)[drawn].all()
+    assert (merged.middle <= merged.high + 1e-3)[drawn].all()
 
 
 def test_a_spike_stays_where_it_was():
@@ -35,6 +37,13 @@ def test_a_short_curve_is_kept_whole_and_has_no_band():
     assert band([(0, 1.5), (10, 2.5)], 600).to_json() == {"x": [0, 10], "y": [1.5, 2.5]}
 
 
-def test_a_seed_that_ended_early_does_not_count_after_its_end():
-    merged = across([band([(0, 0), (10, 0)], 9), band([(0, 4), (10, 4), (20, 4)], 9)], 9)
-    assert merged.middle.tolist() == [2, 2, 4]
+def test_the_mean_does_not_jump_to_the_seed_that_starts_first_or_ends_last():
+    good, poor = band([(5, 500), (10, 500)], 9), band([(0, 20), (10, 20), (11, 20)], 9)
+    drawn = across([good, good, good, poor], 9).to_json()
+    assert (drawn["x"], drawn["y"]) == ([0, 5, 10, 11], [None, 380, 380, None])
+    assert drawn["low"] == [20] * 4
+
+
+def test_a_seed_that_died_at_once_leaves_the_mean_of_the_others():
+    seeds = [band([(0, level), (100, level)], 9) for level in (4, 6)] + [band([(0, 0), (1, 0)], 9)]
+    assert across(seeds, 9).middle.tolist() == [5, 5, 5]

@@ -7,18 +7,27 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rollwright.compare.folders import read_folder
+from rollwright.compare.matching import logs_by_our_names
 from rollwright.compare.measures import Verdict
 from rollwright.compare.quality import QualityComparison, compare_quality, overall
+from rollwright.compare.rig import rig_warnings
 from rollwright.compare.runs import METRICS, Folder, Run
 from rollwright.compare.settings import SettingChange, differing_settings
 from rollwright.compare.slowdowns import TimeComparison, compare_time
+from rollwright.compare.trainers import (
+    Aligned,
+    at_equal_steps,
+    differ_in_trainer,
+    speeds,
+    without_dead_logs,
+)
 from rollwright.errors import UsageError
+from rollwright.evidence.copies import copies_warning
 from rollwright.files import FORMAT_VERSION
 
 # The promise is 5%. The intervals are approximate for small or lopsided samples, so they aim lower.
 FALSE_ALARMS = 0.03
 MARGIN = 0.05
-LEAST_PROGRESS = 0.5  # of the baseline's steps: a log that ends sooner is from a run that died
 
 
 @dataclass(frozen=True)
@@ -26,8 +35,11 @@ class RunComparison:
     name: str
     baseline: Run | None
     candidate: Run | None
+    """As they were judged: between two trainers, without what only one of them has."""
     quality: QualityComparison
     time: TimeComparison
+    warnings: list[str]
+    """About copies, the rig and time."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,10 @@ class Comparison:
             "candidate": str(self.candidate.path.resolve()),
             "confidence": self.confidence,
             "margin": self.margin,
-            "runs": [{"name": run.name, **asdict(run.quality), **asdict(run.time)} for run in self.runs],
+            "runs": [
+                {"name": run.name, **asdict(run.quality), **asdict(run.time), "warnings": run.warnings}
+                for run in self.runs
+            ],
             "added": self.added,
             "differences": [asdict(setting) for setting in self.differences],
         }
@@ -83,14 +98,12 @@ def corrected_confidence(runs: int) -> float:
 def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comparison:
     if not 0 <= margin < 1:
         raise UsageError(f"the margin is a share from 0 to below 1, such as 0.05; got {margin:g}")
-    if baseline.ours != candidate.ours:
-        ours, other = (baseline, candidate) if baseline.ours else (candidate, baseline)
-        raise UsageError(
-            f"{ours.path} is an output folder of Rollwright and {other.path} holds a trainer's logs; "
-            "an evaluation can't be compared with a training curve, so give two of a kind"
-        )
-    before, after = baseline.runs, candidate.runs
-    if (baseline.lone or candidate.lone) and len(before) == len(after) == 1:
+    before, after, mixed = baseline.runs, candidate.runs, baseline.ours != candidate.ours
+    if mixed and baseline.ours:
+        after = logs_by_our_names(baseline, candidate)
+    elif mixed:
+        before = logs_by_our_names(candidate, baseline)
+    elif (baseline.lone or candidate.lone) and len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
     shared = [name for name in before if name in after]
     added = [name for name, run in after.items() if name not in before and run.completed == run.seeds]
@@ -98,14 +111,14 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
     runs = []
     for name in sorted((before.keys() | after.keys()) - set(added)):
         old, new = before.get(name), after.get(name)
-        sides = old, new
-        if old and new and not baseline.ours:
-            sides = old, new = _without_dead_logs(old, new)
-        elif old and new and _same_weights(old, new):
-            sides = replace(old, trained=False), replace(new, trained=False)
-        time = compare_time(old, new) if old and new else TimeComparison()
-        runs.append(RunComparison(name, old, new, compare_quality(*sides, confidence, margin), time))
-    differences = differing_settings(((before[name], after[name]) for name in shared), baseline.ours)
+        if old and new:
+            runs.append(_compare_runs(name, old, new, confidence, margin))
+            continue
+        quality = compare_quality(old, new, confidence, margin)
+        if mixed and not new:  # it did not vanish: the two folders never had the same plan
+            quality = QualityComparison("inconclusive", ["nothing in the candidate has its name or its env"])
+        runs.append(RunComparison(name, old, new, quality, TimeComparison(), []))
+    differences = differing_settings({name: (before[name], after[name]) for name in shared})
     return Comparison(baseline, candidate, confidence, margin, runs, added, differences)
 
 
@@ -113,22 +126,27 @@ def compare_paths(baseline: Path, candidate: Path, margin: float = MARGIN) -> Co
     return compare(read_folder(baseline), read_folder(candidate), margin)
 
 
-def _without_dead_logs(baseline: Run, candidate: Run) -> tuple[Run, Run]:
-    """Logs have no status, so a run that died shows only by ending early, or by logging no reward."""
-    if len({seed.facts.get("trainer") for seed in baseline.completed + candidate.completed} - {None}) > 1:
-        return baseline, candidate  # each trainer counts steps its own way
-    usual = baseline.usual_steps
-
-    def marked(run: Run) -> Run:
-        seeds = [
-            replace(seed, failure=f"ended at step {seed.steps:,.0f}, and the baseline at {usual:,.0f}")
-            if seed.failure is None and seed.steps < LEAST_PROGRESS * usual
-            else seed
-            for seed in run.seeds
-        ]
-        return replace(run, seeds=seeds)
-
-    return marked(baseline), marked(candidate)
+def _compare_runs(name: str, old: Run, new: Run, confidence: float, margin: float) -> RunComparison:
+    sides = {"baseline": old, "candidate": new}
+    warnings = [
+        f"in the {side}, {copies_warning(group)}" for side, run in sides.items() for group in run.copies
+    ]
+    warnings += rig_warnings(old, new)
+    aligned = Aligned(old, new)
+    if differ_in_trainer(old, new):
+        aligned = at_equal_steps(old, new)
+    elif old.trained and not old.ours:
+        before, after = (without_dead_logs(run, old.usual_steps, "the baseline") for run in (old, new))
+        aligned = Aligned(before, after)
+    judged = old, new = aligned.baseline, aligned.candidate
+    if _same_weights(old, new):
+        judged = replace(old, trained=False), replace(new, trained=False)
+    quality = compare_quality(*judged, confidence, margin)
+    if aligned.obstacle and quality.counts:  # without counts, a side has failed, and that stands
+        quality = QualityComparison("inconclusive", [aligned.obstacle])
+    time = compare_time(old, new)
+    quality = replace(quality, reasons=quality.reasons + aligned.notes + speeds(old, new))
+    return RunComparison(name, old, new, quality, time, warnings + time.warnings)
 
 
 def _same_weights(old: Run, new: Run) -> bool:

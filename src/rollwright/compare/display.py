@@ -14,7 +14,8 @@ from rollwright.compare.wording import ABSENT, LABELS, change, confidence, count
 from rollwright.text import printable
 from rollwright.timing.tree import format_duration
 
-MOST_CHARACTERS = 300  # in one cell or reason
+MOST_CHARACTERS = 1_000  # in one cell or reason
+MOST_SETTING_CHARACTERS = 100
 MOST_MARKDOWN = 60_000  # characters; GitHub refuses a comment over 65,536
 
 
@@ -106,7 +107,7 @@ def _sections(comparison: Comparison) -> list[Section]:
         ),
         Section("Reasons", [], reasons),
         Section("Slower, by self time per step", ["run", "timer", "baseline", "candidate", "change"], slower),
-        Section("Warnings", [], [[run.name, warning] for run in runs for warning in run.time.warnings]),
+        Section("Warnings", [], [[run.name, warning] for run in runs for warning in run.warnings]),
         Section(
             "What differs", [], [_setting_row(setting, comparison) for setting in comparison.differences]
         ),
@@ -116,7 +117,9 @@ def _sections(comparison: Comparison) -> list[Section]:
 
 def _setting_row(setting: SettingChange, comparison: Comparison) -> list[str]:
     runs = touched_runs(setting, comparison)
-    before, after = (_short(value, MOST_CHARACTERS // 3) for value in (setting.baseline, setting.candidate))
+    before, after = (
+        _short(value, MOST_SETTING_CHARACTERS) for value in (setting.baseline, setting.candidate)
+    )
     return [setting.key if runs == "all" else f"{setting.key} in {runs}", f"{before} -> {after}"]
 
 

@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.compare.runs import METRICS, Folder, Run, Seed, grouped
+from rollwright.compare.curves import FINAL_SHARE, episodes_behind, training_curve
+from rollwright.compare.rig import without_score_if_cut
+from rollwright.compare.runs import METRICS, Folder, Run, Seed, grouped, usable_number
 from rollwright.errors import UsageError
 from rollwright.events.files import event_files, is_event_name
+from rollwright.evidence.copies import find_copies
 from rollwright.gate.confidence import episode_value
 from rollwright.gate.discovery import discover
 from rollwright.gate.health import health_warnings
@@ -22,7 +25,7 @@ from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import RunResults, is_experiment, read_experiment, read_plan
 from rollwright.results.records import DamagedError
 
-FINAL_SHARE = 0.1  # of a curve's points: their mean is where training ended
+COMPARED_POINTS = 1_000  # at the end of a curve, to tell a copy
 
 
 def read_folder(path: Path) -> Folder:
@@ -37,10 +40,10 @@ def read_folder(path: Path) -> Folder:
         return Folder(root.name, path, _our_runs(found.own), ours=True, lone=lone)
     for job in found.jobs:
         name = f"{job.workflow}:{job.task}" if job.workflow else job.task
-        seeds = [_logged_seed(run) for run in job.runs]
+        seeds = list(map(_logged_seed, job.runs, _labels(job.runs)))
         if unlogged := job.newer_unlogged():
             seeds.append(Seed(unlogged.name, unlogged, "logged nothing"))
-        runs[name] = Run(name, seeds, trained=True)
+        runs[name] = Run(name, seeds, trained=True, copies=_copies(seeds))
     if not runs:
         cause = "holds neither Rollwright's runs nor event files" if path.exists() else "does not exist"
         raise UsageError(f"{path} {cause}")
@@ -53,7 +56,8 @@ def _our_runs(stored: list[RunResults]) -> dict[str, Run]:
     for name, own in grouped(stored, lambda results: results.name).items():
         flags = {key for results in own for key, value in (results.result or {}).items() if value}
         trained = bool(own[0].spec.get("train")) or "trained" in flags
-        run = Run(name, [_our_seed(results) for results in own], trained, "on_hardware" in flags, own[0].spec)
+        seeds = [_our_seed(results) for results in own]
+        run = Run(name, seeds, trained, "on_hardware" in flags, own[0].spec, _copies(seeds))
         if not trained and isinstance(source := run.key("policy", "run"), str):
             # It differs from seed to seed as its source does. A seed that the source lacks plays the first.
             plan = plan_of(own[0].folder.path.parent.parent.parent) or {"runs": {}}
@@ -88,27 +92,54 @@ def _our_seed(run: RunResults) -> Seed:
     train_steps = steps if result.get("trained") else 0
     if train_steps:  # its timers also cover the evaluation
         steps += sum(episode_value(episode, "episode_length") or 0 for episode in episodes)
-    finals = (
-        _finals(read_run(path, is_watched)) if failure is None and not episodes and event_files(path) else {}
-    )
+    env = run.spec.get("env")
+    if result.get("on_hardware") or (isinstance(env, dict) and env.get("remote")):
+        episodes = list(map(without_score_if_cut, episodes))
+    logged = None
+    if failure is None and (train_steps or not episodes) and event_files(path):
+        logged = read_run(path, is_watched)
     return seed(
         failure,
         episodes,
-        finals,
+        _finals(logged) if logged and not episodes else {},
         timers,
         steps,
         facts=facts,
         stopped_early=bool(result.get("stopped_early")),
         train_steps=train_steps,
         pace_us=max(0, _number(result.get("pace_us"))),
+        train_episodes=_train_episodes(logged) if logged else 0,
+        last_returns=_last_returns(logged) if logged else (),
     )
 
 
 def _number(value: Any) -> float:
-    return value if isinstance(value, int | float) and abs(value) < 1e150 else 0
+    return usable_number(value) or 0
 
 
-def _logged_seed(path: Path) -> Seed:
+def _copies(seeds: list[Seed]) -> list[list[str]]:
+    """By their evaluation, or by their training."""
+    done = [seed for seed in seeds if seed.failure is None]
+    groups = {seed.label: [seed.label] for seed in done}
+    for labels in (
+        *find_copies({seed.label: seed.episodes for seed in done}),
+        *find_copies({seed.label: ({"reward": value} for value in seed.last_returns) for seed in done}),
+    ):
+        joined = {member for label in labels for member in groups[label]}
+        groups |= {member: [label for label in groups if label in joined] for member in joined}
+    return [group for label, group in groups.items() if len(group) > 1 and label == group[0]]
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """As much of each path's end as tells them apart: every seed's folder may hold a `PPO_1`."""
+    runs = [path.parent if path.name == "summaries" else path for path in paths]
+    depth = 1
+    while len({run.parts[-depth:] for run in runs}) < len(set(runs)):
+        depth += 1
+    return ["/".join(run.parts[-depth:]) for run in runs]
+
+
+def _logged_seed(path: Path, label: str) -> Seed:
     logged = read_run(path, is_watched)
     finals, reward, speed = _finals(logged), logged.curve("reward"), logged.curve("steps_per_second")
     faults = list(logged.faults)
@@ -116,7 +147,7 @@ def _logged_seed(path: Path) -> Seed:
         faults = ["its last rewards are not finite"]
     rates = speed.values[np.isfinite(speed.values) & (speed.values > 0)] if speed is not None else []
     return Seed(
-        path.resolve().parent.name if path.resolve().name == "summaries" else path.resolve().name,
+        label,
         path,
         f"failed: {'; '.join(faults)}" if faults else None,
         finals=finals,
@@ -124,7 +155,19 @@ def _logged_seed(path: Path) -> Seed:
         speed=float(np.median(rates)) if len(rates) else None,
         facts={"trainer": logged.trainer_name},
         warnings=health_warnings(logged.log, logged.trainer),
+        train_episodes=_train_episodes(logged),
+        last_returns=_last_returns(logged),
     )
+
+
+def _train_episodes(logged: LoggedRun) -> float:
+    lengths = training_curve(logged, "episode_length")
+    return 0 if lengths is None else float(episodes_behind(lengths).sum())
+
+
+def _last_returns(logged: LoggedRun) -> list[float]:
+    curve = training_curve(logged, "reward")
+    return [] if curve is None else curve.values[-COMPARED_POINTS:].tolist()
 
 
 def _finals(logged: LoggedRun) -> dict[str, float]:

@@ -92,13 +92,19 @@ def by_seeds(
 
 def across_seeds(criterion: Criterion, seeds: Sequence[np.ndarray]) -> Sample:
     """Sum up each training seed's episodes. Seeds can't agree more closely than their episodes allow."""
+    means = np.array([seed.mean() for seed in seeds])
+    return interquartile_mean_of(means, episode_noise(criterion.metric, seeds))
+
+
+def episode_noise(metric: str, seeds: Sequence[np.ndarray]) -> float:
+    """The variance that a seed's mean has from the luck of its episodes alone."""
     pooled = np.concatenate(seeds)
-    if criterion.is_rate or is_binary(pooled):
+    if metric == "success_rate" or is_binary(pooled):
         rate = (float(pooled.sum()) + 2) / (len(pooled) + 4)  # never 0 or 1
         noise = [rate * (1 - rate) / len(seed) for seed in seeds]
     else:
         noise = [mean_of(seed).variance / len(seed) for seed in seeds]
-    return interquartile_mean_of(np.array([seed.mean() for seed in seeds]), sum(noise) / len(seeds))
+    return sum(noise) / len(seeds)
 
 
 def _decide(

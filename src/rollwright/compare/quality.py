@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from rollwright.compare.dead_seeds import FailedSeeds, compare_failed, describe_failed
 from rollwright.compare.measures import (
     LEAST_EPISODES_FOR_SAME,
     Criterion,
     MetricComparison,
     Unit,
     Verdict,
-    across_seeds,
     by_episodes,
     by_seeds,
 )
-from rollwright.compare.runs import METRICS, Run, Seed
+from rollwright.compare.rig import cut_episodes
+from rollwright.compare.runs import METRICS, Run
+from rollwright.compare.samples import Episodes, column, summarise, values_by_seed
 from rollwright.compare.wording import LABELS, count, describe
-from rollwright.evidence.differences import Sample, interquartile_mean_of, mean_of
 from rollwright.gate.confidence import episode_value
-
-Episodes = Sequence[Mapping[str, Any]]
 
 # Pairing drops the episodes without a partner, so it must keep most of the smaller side.
 LEAST_PAIRED_SHARE = 0.8
@@ -43,6 +42,7 @@ class QualityComparison:
     counts: tuple[int, int] | None = None
     """The baseline's and the candidate's number of units."""
     metrics: dict[str, MetricComparison] = field(default_factory=dict)
+    failed_seeds: FailedSeeds | None = None
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -56,7 +56,8 @@ def compare_quality(
         return QualityComparison("worse", ["the run is missing from the candidate"])
     if failures := _failures(candidate):
         again = ["the baseline has a failure too"] if baseline and _failures(baseline) else []
-        return QualityComparison("worse", failures + again)
+        share = f"{len(failures)} of {count(len(candidate.seeds), 'seed')} did not complete"
+        return QualityComparison("worse", [share] * (len(failures) > 1) + failures + again)
     if baseline is None or not baseline.completed:
         why = _failures(baseline) if baseline else []
         return QualityComparison("inconclusive", ["the baseline has no completed run to compare with", *why])
@@ -68,6 +69,7 @@ def compare_quality(
     found = compare(baseline, candidate, criteria)
     assert found.unit is not None and found.counts is not None
     identical = _identical(baseline, candidate) and min(found.counts) > 1
+    cuts = {"baseline": cut_episodes(baseline), "candidate": cut_episodes(candidate)}
     metrics, reasons = {}, []
     for metric in METRICS:
         measure = found.metrics.get(metric)
@@ -76,14 +78,23 @@ def compare_quality(
             continue
         if measure is None:
             measure = MetricComparison("inconclusive", None, None)
-        elif any(gaps) and measure.verdict != "worse":
+        elif (any(gaps) or any(cuts.values())) and measure.verdict != "worse":
             measure = replace(measure, verdict="inconclusive", margin=None, more_needed=None)
         elif identical:
             measure = replace(measure, verdict="same", difference=0.0, interval=(0.0, 0.0), more_needed=None)
         metrics[metric] = measure
         reasons += [gap for gap in gaps if gap]
-        if measure.verdict == "worse" or not (identical or any(gaps) or measure.difference is None):
+        unjudged = identical or any(gaps) or any(cuts.values()) or measure.difference is None
+        if measure.verdict == "worse" or not unjudged:
             reasons.append(describe(metric, measure, found.unit))
+    reasons += [f"the {side} had {cut}, which count as failures" for side, cut in cuts.items() if cut]
+    verdict, failed = run_verdict(list(metrics.values())), None
+    if baseline.trained and candidate.trained and bool(baseline.episodes) == bool(candidate.episodes):
+        failed = compare_failed(baseline, candidate, confidence, margin)
+    if failed:
+        verdict = run_verdict([*metrics.values(), MetricComparison(failed.verdict, None, None)])
+        words = describe_failed(failed, found.counts)
+        reasons = reasons + words if failed.verdict == "same" else words + reasons
     if not metrics:
         reasons.append("neither side has a return or a success rate")
     if identical:
@@ -98,7 +109,7 @@ def compare_quality(
         reasons.append(
             "an evaluation stopped early, which favours extreme results, so the intervals are wider"
         )
-    return replace(found, verdict=run_verdict(list(metrics.values())), reasons=reasons, metrics=metrics)
+    return replace(found, verdict=verdict, reasons=reasons, metrics=metrics, failed_seeds=failed)
 
 
 def run_verdict(measures: list[MetricComparison]) -> Verdict:
@@ -124,7 +135,7 @@ def _compare_episodes(baseline: Run, candidate: Run, criteria: list[Criterion]) 
         before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     metrics = {}
     for criterion in criteria:
-        old, new = _column(before, criterion.metric), _column(after, criterion.metric)
+        old, new = column(before, criterion.metric), column(after, criterion.metric)
         if paired:
             old[np.isnan(new)], new[np.isnan(old)] = np.nan, np.nan
         old, new = old[~np.isnan(old)], new[~np.isnan(new)]
@@ -147,32 +158,6 @@ def _compare_seeds(baseline: Run, candidate: Run, criteria: list[Criterion]) -> 
     return QualityComparison("inconclusive", [], "seeds", False, counts, metrics)
 
 
-def summarise(criterion: Criterion, run: Run) -> Sample | None:
-    """One side's centre and spread: over its seeds if it was trained, else over its episodes."""
-    if not (seeds := values_by_seed(run, criterion.metric)):
-        return None
-    if not run.trained:
-        return mean_of(np.concatenate(seeds))
-    return across_seeds(criterion, seeds) if run.episodes else interquartile_mean_of(np.concatenate(seeds))
-
-
-def values_by_seed(run: Run, metric: str) -> list[np.ndarray]:
-    policies = (np.concatenate([_known_values(seed, metric) for seed in seeds]) for seeds in run.policies)
-    return [values for values in policies if len(values)]
-
-
-def _column(episodes: Episodes, metric: str) -> np.ndarray:
-    """NaN where an episode lacks the metric."""
-    return np.array([episode_value(episode, metric) for episode in episodes], dtype=float)
-
-
-def _known_values(seed: Seed, metric: str) -> np.ndarray:
-    if metric in seed.finals:
-        return np.array([seed.finals[metric]])
-    values = _column(seed.episodes, metric)
-    return values[~np.isnan(values)]
-
-
 def _pairs(baseline: Run, candidate: Run) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
     """The episodes that started alike. A seed can't set up a real scene, so hardware has none."""
     if baseline.on_hardware or candidate.on_hardware:
@@ -180,7 +165,7 @@ def _pairs(baseline: Run, candidate: Run) -> list[tuple[Mapping[str, Any], Mappi
     before, after = (
         {
             (seed.label, episode["seed"]): episode
-            for seed in run.completed
+            for seed in run.counted
             for episode in seed.episodes
             if isinstance(episode.get("seed"), int)
         }
@@ -205,7 +190,7 @@ def _identical(baseline: Run, candidate: Run) -> bool:
 
 def _gap(metric: str, side: str, run: Run) -> str | None:
     """What `run` lacks of the metric, in words."""
-    total = sum(len(seed.episodes) or 1 for seed in run.completed)
+    total = sum(len(seed.episodes) or 1 for seed in run.counted)
     missing = total - sum(map(len, values_by_seed(run, metric)))
     if missing == total:
         return f"the {side} has no {LABELS[metric]}"

@@ -12,6 +12,7 @@ from rollwright.results.experiment import RunResults
 from rollwright.timing.summary import TimerStats
 
 METRICS = ("reward", "success_rate")
+OURS = "rollwright"
 Item = TypeVar("Item")
 
 
@@ -44,6 +45,23 @@ class Seed:
     """Of the checkpoint that it played, where another run trained that."""
     pace_us: float = 0
     """How long its machine took for a fixed piece of work; 0 where that is unknown."""
+    train_episodes: float = 0
+    """About how many ended in training, going by its curve of lengths; 0 where that is unknown."""
+    last_returns: Sequence[float] = ()
+    """The end of its training curve, by which a copy is told."""
+
+    @property
+    def result(self) -> Mapping[str, Any]:
+        """Empty for another trainer's log."""
+        return (self.stored and self.stored.result) or {}
+
+    def metric(self, name: str) -> float | None:
+        return usable_number(self.result.get("metrics", {}).get(name))
+
+    def records(self, key: str) -> list[dict[str, Any]]:
+        """A list in result.json, which older folders lack."""
+        entries = self.result.get(key)
+        return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
 @dataclass(frozen=True)
@@ -54,19 +72,43 @@ class Run:
     """Whether each seed stands for a policy that was trained anew."""
     on_hardware: bool = False
     spec: Mapping[str, Any] = field(default_factory=dict)
+    copies: Sequence[Sequence[str]] = ()
+    """Groups of seeds that are copies of each other, by label."""
+    horizon: float | None = None
+    """The env step at which its `finals` were read, where that is not the end of training."""
 
     @property
     def completed(self) -> list[Seed]:
         return [seed for seed in self.seeds if seed.failure is None]
 
     @property
+    def repeats(self) -> set[str]:
+        """The labels of the copies that don't count."""
+        return {label for group in self.copies for label in group[1:]}
+
+    @property
+    def counted(self) -> list[Seed]:
+        """The seeds that are evidence: the completed ones, with copies once."""
+        repeats = self.repeats
+        return [seed for seed in self.completed if seed.label not in repeats]
+
+    @property
+    def ours(self) -> bool:
+        return any(seed.stored for seed in self.seeds)
+
+    @property
+    def trainers(self) -> set[str]:
+        """The names of those that made its seeds, as far as they are known."""
+        return {OURS} if self.ours else {name for seed in self.seeds if (name := seed.facts.get("trainer"))}
+
+    @property
     def episodes(self) -> list[dict[str, Any]]:
-        return [episode for seed in self.completed for episode in seed.episodes]
+        return [episode for seed in self.counted for episode in seed.episodes]
 
     @property
     def policies(self) -> list[list[Seed]]:
-        """The completed seeds, with those that played the same checkpoint together."""
-        shared = grouped(self.completed, lambda seed: seed.training_seed)
+        """The counted seeds, with those that played the same checkpoint together."""
+        shared = grouped(self.counted, lambda seed: seed.training_seed)
         return [[seed] for seed in shared.pop(None, [])] + list(shared.values())
 
     @property
@@ -87,6 +129,10 @@ class Folder:
     ours: bool
     lone: bool = False
     """Whether the path is that of one run or task, which is then named after it."""
+
+
+def usable_number(value: Any) -> float | None:
+    return value if isinstance(value, int | float) and abs(value) < 1e150 else None
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:

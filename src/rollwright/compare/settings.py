@@ -22,23 +22,27 @@ class SettingChange:
     runs: list[str]
 
 
-def differing_settings(pairs: Iterable[tuple[Run, Run]], ours: bool) -> list[SettingChange]:
+def differing_settings(pairs: Mapping[str, tuple[Run, Run]]) -> list[SettingChange]:
     """One entry for each change, with the runs that it touches."""
     found: dict[tuple[str, str, str], list[str]] = {}
-    for baseline, candidate in pairs:
-        sections = [(_keys(baseline.spec, candidate.spec), _keys(candidate.spec, baseline.spec))]
+    for name, (baseline, candidate) in pairs.items():
+        sections = [(_keys(baseline, candidate), _keys(candidate, baseline))]
         before, after = facts([baseline]), facts([candidate])
-        if before and after:  # a run that never started has none, which is no change
+        if baseline.ours != candidate.ours:  # logs record nothing else
+            old, new = (
+                {"trainer": ", ".join(sorted(run.trainers)) or "unknown"} for run in (baseline, candidate)
+            )
+            sections = [(old, new)]
+        elif before and after:  # a run that never started has none, which is no change
             sections.append((before, after))
         steps = baseline.usual_steps, candidate.usual_steps
-        if not ours and all(steps) and not math.isclose(*steps, rel_tol=0.1):  # logs have no file to say so
+        logs = not (baseline.ours or candidate.ours)  # they have no file to say so
+        if logs and all(steps) and not math.isclose(*steps, rel_tol=0.1):
             sections.append(({"last step": f"{steps[0]:,.0f}"}, {"last step": f"{steps[1]:,.0f}"}))
         for old, new in sections:
             for key in sorted(old.keys() | new.keys()):
                 if old.get(key) != new.get(key):
-                    found.setdefault((key, old.get(key, UNSET), new.get(key, UNSET)), []).append(
-                        candidate.name
-                    )
+                    found.setdefault((key, old.get(key, UNSET), new.get(key, UNSET)), []).append(name)
     return [SettingChange(*change, runs) for change, runs in found.items()]
 
 
@@ -62,10 +66,16 @@ def flatten(tree: Mapping[str, Any], parents: tuple[str, ...] = ()) -> Iterator[
             yield ".".join((*parents, key)), text
 
 
-def _keys(spec: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, str]:
+def _keys(run: Run, other: Run) -> dict[str, str]:
     """A section that the other side lacks altogether is one change, not one for each of its keys."""
-    alone = {key for key, value in spec.items() if isinstance(value, Mapping) and other.get(key) is None}
-    return dict(flatten({key: json.dumps(value) if key in alone else value for key, value in spec.items()}))
+    spec = run.spec
+    alone = {key for key, value in spec.items() if isinstance(value, Mapping) and other.spec.get(key) is None}
+    keys = dict(flatten({key: json.dumps(value) if key in alone else value for key, value in spec.items()}))
+    if run.key("policy", "type") == "checkpoint":  # it brings those that the run does not list
+        for kind in ("observation", "action", "training"):
+            if other.key("connectors", kind):
+                keys.setdefault(f"connectors.{kind}", "those of the checkpoint")
+    return keys
 
 
 def _reads_as_text(value: str) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median, stdev
 
-from rollwright.compare.costs import Cost, Costs, lined_up
+from rollwright.compare.costs import Cost, Costs, hides_its_endings, lined_up
 from rollwright.compare.drift import at_usual_pace, drifting_paces
-from rollwright.compare.runs import Run, Seed
+from rollwright.compare.runs import Run
+from rollwright.compare.workload import Workload, episodes
 
 SLOWDOWN = 1.10
 KEPT_PACE = 1.05
@@ -49,11 +50,12 @@ class TimeComparison:
 
 
 def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
-    old_seeds, new_seeds = _timed(baseline), _timed(candidate)
+    load = Workload(baseline, candidate)
+    old_seeds, new_seeds = load.baseline, load.candidate
     if not old_seeds or not new_seeds:
         lacking = "candidate" if old_seeds else "baseline"
         return TimeComparison([], [f"the {lacking} has no timings"] if old_seeds or new_seeds else [])
-    before, after = lined_up(old_seeds, new_seeds)
+    before, after = lined_up(load)
     if paces := drifting_paces(old_seeds, new_seeds):
         before, after = at_usual_pace(before, paces[0]), at_usual_pace(after, paces[1])
     means = _medians(before, after, "mean")
@@ -74,6 +76,9 @@ def compare_time(baseline: Run, candidate: Run) -> TimeComparison:
         changes, warnings = _judge_at_one_pace(changes, before, after, least_ms, one_seed, drift)
     else:
         changes, warnings = _judge(changes, before, after, least_ms, one_seed)
+    excuses = {change.path: why for change in changes if change.slower and (why := _excuse(change, load))}
+    changes = [replace(change, slower=False) if change.path in excuses else change for change in changes]
+    warnings += excuses.values()
     if drift:
         warnings.append(
             f"the machine's speed varied (fixed work took {drift - 1:+.0%} in the candidate), "
@@ -155,13 +160,24 @@ def _baseline_was_paused(changes: list[TimerChange], steady: Times) -> bool:
     return len(major) > 1 and all(c.ratio * KEPT_PACE < steady[c.path][1] / steady[c.path][0] for c in major)
 
 
-def _timed(run: Run) -> list[Seed]:
-    return [seed for seed in run.completed if seed.speed or (seed.timers and seed.steps > 0)]
+def _excuse(change: TimerChange, load: Workload) -> str | None:
+    """Why a timer that slowed down need not be the program's fault."""
+    if change.path.endswith(("sim_step/approval", "reset/approval")):
+        return "the operator took longer to approve and to label, which is not judged"
+    more = load.growth(episodes)
+    if change.ratio <= more and hides_its_endings(change.path, load):
+        return (
+            f"{change.path} takes {change.ratio - 1:.0%} longer, which is not judged: episodes end "
+            f"{more:.1f} times as often, and its work for them can't be told from that for the steps"
+        )
+    return None
 
 
 def _unlike_work(baseline: Run, candidate: Run) -> str | None:
     if baseline.on_hardware != candidate.on_hardware:
         return "ran on hardware"
+    if baseline.ours != candidate.ours:  # logs have no keys, and both sides are their training alone
+        return None
     if bool(baseline.key("env", "remote")) != bool(candidate.key("env", "remote")):
         return "used a remote env"
     return "trained" if bool(baseline.spec.get("train")) != bool(candidate.spec.get("train")) else None

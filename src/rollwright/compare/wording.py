@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from rollwright.compare.measures import MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 
 LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
 ABSENT = "-"
+MOST_NAMES = 20
 
 
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more
 
 
 def number(value: float | None, sign: str = "") -> str:

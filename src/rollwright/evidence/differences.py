@@ -123,3 +123,11 @@ def _wilson_reach(rate: Sample, confidence: float, at_least: int) -> tuple[float
     n = max(rate.n, at_least)
     low, high = wilson_interval(rate.centre * n, n, confidence) or (0.0, 1.0)
     return rate.centre - low, high - rate.centre
+
+
+def chance_of_as_many(marked: int, n: int, other_marked: int, other_n: int) -> float:
+    """Fisher's exact test, one-sided: how often a sample would hold `marked` or more of all the marked units,
+    if they fell on the two samples at random."""
+    both = marked + other_marked
+    ways = sum(math.comb(n, k) * math.comb(other_n, both - k) for k in range(marked, both + 1))
+    return ways / math.comb(n + other_n, both)

@@ -16,6 +16,12 @@ class RunEntry:
     folder: Folder
     side: str = ""
     """`baseline` or `candidate` in a comparison."""
+    compared: Run | None = None
+    """The run as a comparison judged it."""
+
+    @property
+    def judged(self) -> Run:
+        return self.compared or self.run
 
     def bounds(self, name: str) -> list[tuple[str, float]]:
         """The gate's bounds on a metric or a tag, each as a sign and a value."""

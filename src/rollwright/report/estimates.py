@@ -8,16 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollwright.compare.dead_seeds import failed_seeds
 from rollwright.compare.measures import Criterion, MetricComparison
-from rollwright.compare.quality import summarise, values_by_seed
+from rollwright.compare.rig import cut_episodes
 from rollwright.compare.runs import METRICS
-from rollwright.compare.wording import count
+from rollwright.compare.samples import summarise, values_by_seed
+from rollwright.compare.wording import count, listed
+from rollwright.evidence.copies import copies_warning
 from rollwright.evidence.differences import Student
 from rollwright.evidence.intervals import Interval, is_binary, mean_interval, wilson_interval
 from rollwright.report.entries import RunEntry
 
 CONFIDENCE = 0.95
-MOST_DOTS = 20
+MOST_DOTS = 100
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,14 @@ def difference_axis(measure: MetricComparison) -> Axis:
 
 
 def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
-    run = entry.run
+    run = entry.judged
     if not (seeds := values_by_seed(run, metric)):
         return None
     pooled, is_rate = np.concatenate(seeds), metric == "success_rate"
     episodes = len(run.episodes)
     source = count(len(pooled), "episode") if episodes else "end of training"
+    if run.horizon is not None:
+        source = f"training, at step {run.horizon:,.0f}"
     if len(pooled) < episodes:
         source += f" of {episodes:,}"
     interval: Interval | None
@@ -105,4 +110,22 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
         some = f"{len(seeds)} of " if len(seeds) < planned else ""
         source = f"{some}{planned} seeds, {source}"
     dots = [float(seed.mean()) for seed in seeds] if 1 < len(seeds) <= MOST_DOTS else []
-    return Estimate(entry, value, interval, dots, entry.bounds(metric), source)
+    # Our bounds are on the evaluation.
+    bounds = entry.bounds(metric) if len(entry.run.episodes) == episodes else []
+    return Estimate(entry, value, interval, dots, bounds, source)
+
+
+def caveats(entries: list[RunEntry]) -> list[tuple[RunEntry, str]]:
+    """What the means leave out."""
+    found = []
+    for entry in entries:
+        run = entry.judged
+        notes = [copies_warning(group) for group in run.copies]
+        # A comparison names them among its reasons.
+        if run.trained and not entry.side and (failed := failed_seeds([run])[0]):
+            share = f"{len(failed)} of {count(len(run.policies), 'seed')}"
+            notes.append(f"{share} failed, ending far below the rest: {listed(failed)}")
+        if cut := cut_episodes(run):
+            notes.append(f"{cut}: they count as failures, and have no return")
+        found += [(entry, note) for note in notes]
+    return found

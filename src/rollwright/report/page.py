@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -20,7 +21,9 @@ from rollwright.imports import require
 from rollwright.report.curves import curve_panels, overview
 from rollwright.report.entries import RunEntry
 from rollwright.report.episodes import MOST_SUBTASKS, episode_panels
-from rollwright.report.estimates import difference_axis, estimate_plots
+from rollwright.report.estimates import caveats, difference_axis, estimate_plots
+from rollwright.report.rig import rig_panels
+from rollwright.report.slots import slot_panels
 from rollwright.report.timers import timer_panels
 from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
 from rollwright.results.experiment import is_experiment
@@ -41,11 +44,11 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         out = source / name if is_experiment(source) else Path(name)
     if comparison:
         sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
-        pairs = [(run.baseline, run.candidate) for run in comparison.runs]
-        pairs += [(None, comparison.candidate.runs[name]) for name in comparison.added]
+        pairs = {run.name: (run.baseline, run.candidate) for run in comparison.runs}
+        pairs |= {name: (None, comparison.candidate.runs[name]) for name in comparison.added}
         entries = [
-            RunEntry(run, sides[side], side)
-            for pair in pairs
+            RunEntry(replace(sides[side].runs[run.name], name=name), sides[side], side, run)
+            for name, pair in pairs.items()
             for side, run in zip(sides, pair, strict=True)
             if run
         ]
@@ -62,6 +65,9 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         curves=curves,
         overview=None if comparison else overview(curves),
         estimates=estimate_plots(entries),
+        caveats=caveats(entries),
+        slots=slot_panels(entries),
+        rigs=rig_panels(entries),
         timers=timer_panels(entries),
         episodes=episodes,
         timelines=[panel for panel in episodes if panel.timelines],

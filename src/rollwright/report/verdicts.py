@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rollwright.compare.comparison import Comparison
+from rollwright.compare.rig import interruptions
 from rollwright.compare.runs import Folder, Seed
 from rollwright.compare.wording import count
 from rollwright.gate.own import judge_run
@@ -43,13 +44,23 @@ def gate_verdicts(folder: Folder, side: str) -> list[VerdictRow]:
 
 
 def gate_banner(folder: Folder, rows: list[VerdictRow]) -> Banner:
+    banner = _gate_banner(folder, rows)
+    stops = sum(n for run in folder.runs.values() for _, n in interruptions(run.seeds))
+    return (
+        replace(banner, sentence=f"{banner.sentence} The robot had {count(stops, 'interruption')}.")
+        if stops
+        else banner
+    )
+
+
+def _gate_banner(folder: Folder, rows: list[VerdictRow]) -> Banner:
     words, jobs = Counter(row.word for row in rows), count(len(rows), "job" if folder.ours else "run")
     if words["failed"]:
         first = f"{rows[0].name}: {rows[0].reasons[0][1].splitlines()[0][:200]}"
         return Banner("failed", "failed", f"{words['failed']:,} of {jobs} failed. {first}")
     if not words["passed"]:
         hint = "No run has a gate." if folder.ours else "rollwright gate checks logs against bounds."
-        return Banner("completed" if folder.ours else "not gated", "unjudged", f"{jobs}, no failure. {hint}")
+        return Banner("completed" if folder.ours else "not gated", "unjudged", f"{jobs}, no error. {hint}")
     without = f", and {words['completed']:,} had none" if words["completed"] else ""
     return Banner("passed", "passed", f"{words['passed']:,} of {jobs} met every bound{without}.")
 

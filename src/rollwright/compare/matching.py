@@ -1,0 +1,61 @@
+"""Which task in another trainer's logs goes with which run of ours."""
+
+from __future__ import annotations
+
+import re
+
+from rollwright.compare.runs import Folder, Run
+from rollwright.compare.wording import listed
+from rollwright.errors import UsageError
+
+_ENV_ID = re.compile(r"([A-Z][A-Za-z0-9-]*-v\d+)(?:_.*)?")  # RL Zoo and CleanRL start a folder's name with it
+
+
+def logs_by_our_names(ours: Folder, logs: Folder) -> dict[str, Run]:
+    """Each task under the names of our runs that it matches: by name, by env, or as the only one."""
+    runs = [run for run in ours.runs.values() if run.spec.get("train")] or list(ours.runs.values())
+    matched = {run.name: task for run in runs if (task := _task_of(run, logs))}
+    envs = {(run.key("env", "id"), run.key("env", "target")) for run in runs}
+    if not matched and len(logs.runs) == len(envs) == 1:
+        (task,) = logs.runs.values()
+        if ours.lone or not (_envs(task) and runs[0].key("env", "id")):
+            matched = {run.name: task for run in runs}
+    if not matched:
+        theirs = listed([_described(task.name, sorted(_envs(task))) for task in logs.runs.values()])
+        own = listed([_described(run.name, [run.key("env", "id")]) for run in runs])
+        raise UsageError(
+            f"no task in {logs.path} has the name or the env of a run in {ours.path}: there is {theirs} "
+            f"against {own}. To compare two anyway, give the task's folder and DIR/runs/<run>"
+        )
+    used = {task.name for task in matched.values()}
+    return {name: task for name, task in logs.runs.items() if name not in used} | matched
+
+
+def _task_of(run: Run, logs: Folder) -> Run | None:
+    env = _plain(str(run.key("env", "id") or ""))
+    tasks = [task for task in logs.runs.values() if _plain(task.name) == _plain(run.name)] or [
+        task
+        for task in logs.runs.values()
+        if env == _plain(task.name) or {env} == set(map(_plain, _envs(task)))
+    ]
+    if len(tasks) > 1:
+        names = listed([task.name for task in tasks])
+        raise UsageError(
+            f"{logs.path} has several tasks for the run {run.name}: {names}; give the folder of one"
+        )
+    return tasks[0] if tasks else None
+
+
+def _envs(task: Run) -> set[str]:
+    """The ids that the folders of its logs are named after."""
+    names = (name for seed in task.seeds for name in seed.path.parts[-3:])
+    return {found[1] for name in names if (found := _ENV_ID.fullmatch(name))}
+
+
+def _plain(name: str) -> str:
+    """A task may have its workflow in front, and an env's id its module or its namespace."""
+    return re.split("[:/]", name)[-1].casefold()
+
+
+def _described(name: str, envs: list[str]) -> str:
+    return f"{name} ({listed(envs)})" if any(envs) and envs != [name] else name
