@@ -13,10 +13,10 @@ from rollwright.gate.logged import LoggedRun
 FINAL_SHARE = 0.1  # of a curve: its mean is where training ended
 ENV_STEPS = "env steps"
 _AXES = {"rsl_rl": "iterations", "skrl": "steps of all envs at once"} | dict.fromkeys(
-    (OURS, "sb3", "cleanrl", "rllib", "rl_games", "mlagents"), ENV_STEPS
+    (OURS, "sb3", "cleanrl", "rllib", "rl_games", "mlagents", "sample_factory"), ENV_STEPS
 )
 # These log the mean of their last 100 episodes, which lags behind a policy that is still learning.
-SMOOTHING = frozenset({"sb3", "rllib", "rl_games"})
+SMOOTHING = frozenset({"sb3", "rllib", "rl_games", "sample_factory"})
 WINDOW = 100
 
 
@@ -48,10 +48,11 @@ def episodes_behind(lengths: Series) -> np.ndarray:
 def smoothed_curve(logged: LoggedRun, metric: str) -> Series | None:
     """As the mean of the last 100 episodes. A curve stays as it is where their number is unknown."""
     curve, lengths = training_curve(logged, metric), training_curve(logged, "episode_length")
-    if curve is None or logged.trainer_name in SMOOTHING:
+    single = logged.trainer_name == "cleanrl" or (logged.tag(metric) or "").startswith("monitor/")
+    if curve is None or (logged.trainer_name in SMOOTHING and not single):
         return curve
     usable = np.abs(curve.values) < 1e150
-    if logged.trainer_name == "cleanrl":  # a point is an episode
+    if single:  # a point is an episode
         counts = np.ones(len(curve))
     elif lengths is not None:
         counts = np.diff(np.interp(curve.steps, lengths.steps, episodes_behind(lengths).cumsum()), prepend=0)

@@ -16,8 +16,10 @@ def logs_by_our_names(ours: Folder, logs: Folder) -> dict[str, Run]:
     runs = [run for run in ours.runs.values() if run.spec.get("train")] or list(ours.runs.values())
     matched = {run.name: task for run in runs if (task := _task_of(run, logs))}
     envs = {(run.key("env", "id"), run.key("env", "target")) for run in runs}
-    if not matched and len(logs.runs) == len(envs) == 1:
-        (task,) = logs.runs.values()
+    # A folder of one task may hold several algorithms.
+    tasks = [task for name, task in logs.runs.items() if _plain(name) == _algorithm(runs[0])]
+    if not matched and len(tasks := tasks or list(logs.runs.values())) == len(envs) == 1:
+        (task,) = tasks
         if ours.lone or not (_envs(task) and runs[0].key("env", "id")):
             matched = {run.name: task for run in runs}
     if not matched:
@@ -33,17 +35,25 @@ def logs_by_our_names(ours: Folder, logs: Folder) -> dict[str, Run]:
 
 def _task_of(run: Run, logs: Folder) -> Run | None:
     env = _plain(str(run.key("env", "id") or ""))
-    tasks = [task for task in logs.runs.values() if _plain(task.name) == _plain(run.name)] or [
-        task
-        for task in logs.runs.values()
-        if env == _plain(task.name) or {env} == set(map(_plain, _envs(task)))
-    ]
+
+    def fit(task: Run) -> tuple[bool, bool, bool]:
+        name, envs = _plain(task.name), set(map(_plain, _envs(task)))
+        if env and envs and envs != {env}:
+            return False, False, False
+        return name == _plain(run.name), env == name or env in envs, name == _algorithm(run)
+
+    best = max(map(fit, logs.runs.values()))
+    tasks = [task for task in logs.runs.values() if fit(task) == best and any(best[:2])]
     if len(tasks) > 1:
         names = listed([task.name for task in tasks])
         raise UsageError(
             f"{logs.path} has several tasks for the run {run.name}: {names}; give the folder of one"
         )
     return tasks[0] if tasks else None
+
+
+def _algorithm(run: Run) -> str:
+    return str(run.key("train", "algorithm") or "ppo")  # format 1 has no such key
 
 
 def _envs(task: Run) -> set[str]:
