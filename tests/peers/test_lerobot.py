@@ -15,7 +15,7 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.robot import RemoteEnv
 from rollwright.robot.drivers.lerobot.driver import LeRobotDriver
 from tests.peers import light_lerobot
-from tests.peers.feetech_bus import FALLEN, GOAL, MOTORS, P_GAIN, PRESENT, RANGE, TORQUE, FeetechBus
+from tests.peers.servo_bus import FALLEN, GOAL, MOTORS, P_GAIN, PRESENT, RANGE, TORQUE, FeetechBus
 from tests.robot.servers import rollwright, serve, write_robot_file
 
 pytestmark = pytest.mark.peers
@@ -123,7 +123,7 @@ def test_torque_comes_on_where_the_arm_lies_and_not_at_its_old_target(make_bus, 
     bus.set(PRESENT, 985)  # moved by hand since it was opened, past the calibrated range
     driver.set_torque(True)
     assert (bus.torque, bus.get(GOAL), bus.poses) == (ON, [985] * 6, [])
-    assert bus.get(P_GAIN, 1) == [16] * 6
+    assert bus.get(P_GAIN) == [16] * 6
 
 
 def test_torque_stays_off_when_the_new_target_gets_lost(make_bus, open_arm):

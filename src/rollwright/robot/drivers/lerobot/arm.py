@@ -23,7 +23,7 @@ _UNITS = {
 
 
 class _SharedBus:
-    """The bus as the arm's own code gets it: one call at a time, and no way to turn torque on.
+    """The bus as the arm's own code gets it: one call at a time, retried, and no way to turn torque on.
 
     The lock is held for a bus call, not for `get_observation()`, so a camera never delays the motors.
     """
@@ -38,6 +38,8 @@ class _SharedBus:
             return found
 
         def locked(*args: Any, **kwargs: Any) -> Any:
+            if name in ("read", "sync_read", "write"):  # some arms would fail on one bad packet
+                kwargs["num_retry"] = max(kwargs.get("num_retry", 0), _RETRIES)
             with self._lock:
                 return found(*args, **kwargs)
 
@@ -63,6 +65,11 @@ class ServoArm:
         self._robot, self._prefix, self._bus = robot, prefix, robot.bus
         self._lock = threading.RLock()
         self._configured = False
+        # As HopeJR's own code has it: its arm's shoulder is another kind of servo, which may fail the
+        # handshake, and is read alone. So is each servo of its hand, in LeRobot 0.6.
+        shoulder = getattr(robot, "shoulder_pitch", None) if hasattr(robot, "other_motors") else None
+        self._handshake = shoulder is None
+        self._read_alone = self._bus.motors if getattr(self._bus, "protocol_version", 0) == 1 else [shoulder]
         robot.bus = _SharedBus(self._bus, self._lock)
         self.units = {
             prefix + name: _UNITS[motor.norm_mode.value] for name, motor in self._bus.motors.items()
@@ -71,7 +78,7 @@ class ServoArm:
 
     def open(self) -> None:
         """Writes nothing to the servos."""
-        self._bus.connect()
+        self._bus.connect(handshake=self._handshake)
         if not self._robot.is_calibrated:
             raise UsageError(
                 f"lerobot: the arm on {self._bus.port} does not match the calibration in "
@@ -81,14 +88,12 @@ class ServoArm:
             camera.connect()
 
     def read(self, register: str) -> dict[str, float]:
-        with self._lock:
-            values = self._bus.sync_read(register, num_retry=_RETRIES)
-        return {self._prefix + motor: value for motor, value in values.items()}
+        return {self._prefix + motor: value for motor, value in self._read(register).items()}
 
     def power(self) -> None:
         """Make each limp servo hold where it is. One that already holds keeps its target."""
         with self._lock:
-            holding = self._bus.sync_read("Torque_Enable", normalize=False, num_retry=_RETRIES)
+            holding = self._read("Torque_Enable")
             limp = [motor for motor, on in holding.items() if not on]
             if not limp:
                 return
@@ -96,16 +101,24 @@ class ServoArm:
                 self._robot.configure()
                 self._configured = True
             # In raw steps, which LeRobot doesn't clip, and one by one: a lost sync_write goes unnoticed.
-            pose = self._bus.sync_read("Present_Position", limp, normalize=False, num_retry=_RETRIES)
-            for motor, steps in pose.items():
-                self._require_readable(motor, steps)
-            for motor, steps in pose.items():
-                self._bus.write("Goal_Position", motor, steps, normalize=False, num_retry=_RETRIES)
+            steps = self._read("Present_Position", normalize=False)
+            for motor in limp:
+                self._require_readable(motor, steps[motor])
+            for motor in limp:
+                self._bus.write("Goal_Position", motor, steps[motor], normalize=False, num_retry=_RETRIES)
             self._bus.enable_torque(limp, num_retry=_RETRIES)
 
     def unpower(self) -> None:
-        with self._lock:
-            self._bus.disable_torque(num_retry=_RETRIES)
+        """One by one: LeRobot 0.6 gives up at the first servo that fails, and the later ones stay powered."""
+        failures = {}
+        for motor in self._bus.motors:
+            try:
+                self._robot.bus.disable_torque(motor, num_retry=_RETRIES)
+            except (OSError, RuntimeError) as error:
+                failures[self._prefix + motor] = error
+        if failures:
+            cause = next(iter(failures.values()))
+            raise RollwrightError(f"lerobot: {', '.join(failures)} may still have torque: {cause}") from cause
 
     def close(self) -> None:
         """Leaves torque as it is."""
@@ -114,6 +127,13 @@ class ServoArm:
         for camera in getattr(self._robot, "cameras", {}).values():
             if camera.is_connected:
                 camera.disconnect()
+
+    def _read(self, register: str, normalize: bool = True) -> dict[str, Any]:
+        bus, motors = self._robot.bus, self._bus.motors
+        together = [motor for motor in motors if motor not in self._read_alone]
+        values = bus.sync_read(register, together, normalize=normalize) if together else {}
+        alone = [motor for motor in motors if motor not in together]
+        return values | {motor: bus.read(register, motor, normalize=normalize) for motor in alone}
 
     def _require_readable(self, motor: str, steps: int) -> None:
         """In percent, LeRobot reads a joint past its range as at the end, and a command throws it there."""

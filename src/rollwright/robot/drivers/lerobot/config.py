@@ -10,18 +10,20 @@ from typing import Any
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import import_target
+from rollwright.robot.drivers.lerobot.refusals import refuse_type
 
 
 def make_robot(robot: Mapping[str, Any] | str) -> Any:
     """`robot` holds the keys of LeRobot's `--robot.*` flags, or names a function that returns a `Robot`."""
     try:
         import draccus
+        from lerobot.motors.motors_bus import SerialMotorsBus  # noqa: F401 (missing up to LeRobot 0.4.3)
         from lerobot.robots import Robot, RobotConfig, make_robot_from_config
         from lerobot.utils.import_utils import register_third_party_plugins
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise UsageError(
-            f"{error.name} is not installed; with Python 3.12 or later run: pip install 'lerobot[feetech]' "
-            "(or the extra for your motors)"
+            f"LeRobot is not installed, or too old ({error}); with Python 3.12 or later run: "
+            "pip install --upgrade 'lerobot[feetech]' (or the extra for your motors)"
         ) from error
     if isinstance(robot, str):
         if not isinstance(made := import_target(robot)(), Robot):
@@ -29,8 +31,9 @@ def make_robot(robot: Mapping[str, Any] | str) -> Any:
         return made
     if not isinstance(robot, Mapping) or not isinstance(robot.get("type"), str):
         raise UsageError("lerobot: `robot` must have a `type`, such as {type: so101_follower, port: ...}")
-    register_third_party_plugins()
     kind = robot["type"]
+    refuse_type(kind, kind)  # before its libraries are asked for
+    register_third_party_plugins()
     _import_configs("lerobot.cameras", lambda: False)
     failures = _import_configs("lerobot.robots", lambda: kind in RobotConfig.get_known_choices(), like=kind)
     known = sorted(RobotConfig.get_known_choices())

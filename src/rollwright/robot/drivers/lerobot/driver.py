@@ -14,8 +14,9 @@ from gymnasium import spaces
 from rollwright.errors import RollwrightError, UsageError, did_you_mean
 from rollwright.robot.drivers.lerobot.arm import servo_arms
 from rollwright.robot.drivers.lerobot.config import make_robot
+from rollwright.robot.drivers.lerobot.refusals import refuse_unfit
 
-_SAME_POSE, _STILL = 0.05, 0.01  # of a joint's range
+_SAME_POSE, _STILL, _ROUNDING = 0.05, 0.01, 0.001  # of a joint's range
 
 
 class LeRobotDriver:
@@ -23,7 +24,7 @@ class LeRobotDriver:
 
     Feetech and Dynamixel arms are opened without a write to their servos. Any other robot has only its
     own `connect()` and `disconnect()`, and needs `safe_to_connect`: the user's word that it neither
-    moves nor drops when it connects.
+    moves nor drops when it connects, holds its last target, and raises when its link is lost.
     """
 
     def __init__(
@@ -38,11 +39,12 @@ class LeRobotDriver:
             raise UsageError("lerobot: the robot is already connected; return it without calling connect()")
         self.joint_names = _joint_names(self._robot)
         self._arms = servo_arms(self._robot)
+        refuse_unfit(self._robot.name, _parts(self._robot), servos=bool(self._arms))
         if not self._arms and safe_to_connect is not True:
             raise UsageError(
                 f"lerobot: {self._robot.name} has no Feetech or Dynamixel bus, so only its own connect() can "
-                "open it, and that may change torque; if it neither moves nor drops the arm, set "
-                "`safe_to_connect: true`"
+                "open it, and that may change torque; if it neither moves nor drops the arm, and the arm "
+                "holds its last target and raises when its link is lost, set `safe_to_connect: true`"
             )
         known = {name: unit for arm in self._arms for name, unit in arm.units.items()}
         if known:
@@ -78,7 +80,9 @@ class LeRobotDriver:
                 f"{name}.pos": float(value) for name, value in zip(self.joint_names, target, strict=True)
             }
             with self._turn:
-                self._robot.send_action(action)
+                sent = self._robot.send_action(dict(action))  # a copy, since a robot may clip in place
+            if sent is not None:
+                self._check_sent(action, sent)
 
     def set_torque(self, on: bool) -> None:
         if on:
@@ -97,7 +101,7 @@ class LeRobotDriver:
             for arm in self._arms:
                 each.callback(arm.close)
         if not self._arms and self._robot.is_connected:
-            for part in _parts(self._robot):
+            for part in _parts(self._robot).values():
                 del part.disconnect
             self._robot.disconnect()
 
@@ -128,6 +132,16 @@ class LeRobotDriver:
                 f"lerobot: {self.joint_names[moved.argmax()]} moved while torque came on; it now holds there"
             )
 
+    def _check_sent(self, action: Mapping[str, float], sent: Mapping[str, Any]) -> None:
+        """The server's next target starts from this one, so the motors must have been given no other."""
+        rounding = _ROUNDING * (self.action_space.high - self.action_space.low)
+        for (key, target), allowed in zip(action.items(), rounding, strict=True):
+            if not abs(float(sent.get(key, math.nan)) - target) <= allowed:
+                raise RollwrightError(
+                    f"lerobot: {self._robot.name} was given {target:g} for {key} and says that it sent "
+                    f"{sent.get(key, 'nothing')}; turn its own clipping off, or keep `limits` within it"
+                )
+
     def _check_same_units(self) -> None:
         """`position()` reads the bus, and `command()` goes through the robot, which might convert units."""
         reported, measured = self.observe()["position"], self.position()
@@ -150,13 +164,15 @@ class LeRobotDriver:
         return np.array([values[name] for name in self.joint_names], np.float32)
 
 
-def _parts(robot: Any) -> list[Any]:
-    return [robot, *(getattr(robot, side) for side in ("left_arm", "right_arm") if hasattr(robot, side))]
+def _parts(robot: Any) -> dict[str, Any]:
+    """The robot and each of its arms, by the prefix of their keys in a robot file."""
+    sides = [side for side in ("left_arm", "right_arm") if hasattr(robot, side)]
+    return {"": robot, **{f"{side}_config.": getattr(robot, side) for side in sides}}
 
 
 def _disarm_destructors(robot: Any) -> None:
     """A `Robot` disconnects when it is collected, also at exit with the arm raised and holding."""
-    for part in _parts(robot):
+    for part in _parts(robot).values():
         part.disconnect = lambda: None
         if hasattr(getattr(part, "config", None), "disable_torque_on_disconnect"):
             part.config.disable_torque_on_disconnect = False
@@ -175,7 +191,7 @@ def _joint_names(robot: Any) -> list[str]:
 
 def _extra_leaves(robot: Any) -> dict[str, spaces.Box]:
     """RGB cameras and other readings, under LeRobot's names. Depth maps have no stated dtype."""
-    for part in _parts(robot):
+    for part in _parts(robot).values():
         for name, camera in getattr(part, "cameras", {}).items():
             if getattr(camera, "color_mode", "rgb") != "rgb":
                 raise UsageError(f"lerobot: camera {name!r} must have `color_mode: rgb`")
@@ -207,6 +223,9 @@ def _action_space(joints: list[str], limits: Any, units: Mapping[str, tuple]) ->
             raise UsageError(f"lerobot: `limits.{name}` must be finite [low, high], got {pair!r}")
         unit, lowest, highest = units.get(name, ("", -math.inf, math.inf))
         if pair[0] < lowest or pair[1] > highest:
-            raise UsageError(f"lerobot: `limits.{name}` is in {unit}, from {lowest} to {highest}; got {pair}")
+            hint = "; for degrees, set `use_degrees: true` if the robot has that key" if lowest else ""
+            raise UsageError(
+                f"lerobot: `limits.{name}` is in {unit}, from {lowest} to {highest}; got {pair}{hint}"
+            )
     low, high = np.array([limits[name] for name in joints], np.float32).T
     return spaces.Box(low, high)
