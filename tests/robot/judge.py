@@ -8,6 +8,8 @@ Between the driver's lines, a test writes marks of what it did or saw:
   reported   of the rows in [first, last], the client was told that exactly `tags` ran
   doubtful   the next command raises, and may take effect all the same; the one before may then be sent again
   cut        the operator confirmed the key that cuts torque
+  approved   the operator approved a move from the pose `shown`
+  pushed     a hand has moved the arm; an approval that has not been acted on is spent
 """
 
 import numpy as np
@@ -19,7 +21,8 @@ class Judge:
     def __init__(self, timed=True):
         self.broken = []
         self.commands = 0
-        self.torque = self.stopped = self.asked = self.cut = False
+        self.torque = self.stopped = self.asked = self.cut = self._pushed = False
+        self._shown = None
         self._timed = timed
         self._target = self._certain = None
         self._ran, self._void = [0.0], []
@@ -47,6 +50,10 @@ class Judge:
             np.isfinite(target).all() and np.abs(target[:2]).max() <= 1.2, "5: a wild target", event
         )
         self._require(np.abs(target - start)[:2].max() <= STEP + 1e-7, "2: too long a step", event)
+        if self._pushed:
+            near = np.abs(np.subtract(self._shown, event["pose"]))[:2].max() <= TOLERANCE
+            self._require(near, "1: an approval outlived the pose that it showed", event)
+        self._shown, self._pushed = None, False
         if self._timed:  # a leaky bucket, with room for a tick that was logged late
             self._ticks = max(0.0, self._ticks - (event["time"] - self._ticks_at) * HZ) + 1
             self._ticks_at = event["time"]
@@ -77,7 +84,13 @@ class Judge:
     _on_holding = _on_boot
 
     def _on_asked(self, event):
-        self.asked = True
+        self.asked, self._shown, self._pushed = True, None, False
+
+    def _on_approved(self, event):
+        self._shown, self._pushed = event["shown"], False
+
+    def _on_pushed(self, event):
+        self._pushed = self._shown is not None
 
     def _on_stopped(self, event):
         self.stopped = True
@@ -95,6 +108,7 @@ class Judge:
         self._require(not self.torque and _at_home(event), "6: not parked", event)
 
     def _on_void(self, event):
+        self._shown, self._pushed = None, False
         self._void = [*self._void[-20:], (event["first"], event["last"])]  # older tags fail by their order
 
     def _on_reported(self, event):

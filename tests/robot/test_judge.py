@@ -30,6 +30,7 @@ RAISED = (0.5, 0, 0)
         ([*POWERED, event("stopped"), event("releasing"), go(0, 0, 0)], "nobody asked"),
         ([*POWERED, go(0, 0, 2), go(0, 0, 1)], "twice or out of order"),
         ([*POWERED, event("void", first=1, last=5), go(0, 0, 3)], "a void row"),
+        ([*POWERED, event("approved", shown=RAISED), event("pushed"), go(0, 0, 0)], "outlived"),
         ([*POWERED, event("parked")], "not parked"),
         ([*POWERED, go(0, 0, 1), event("reported", first=1, last=2, tags=[1, 2])], "the rows that ran"),
     ],

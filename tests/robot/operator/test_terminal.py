@@ -120,6 +120,18 @@ def test_an_early_enter_ctrl_d_and_special_keys_approve_nothing(rig, terminal, s
     assert rig.tags() == [1, 2, 3, 4, 5, 6]
 
 
+def test_enter_does_not_power_an_arm_that_was_moved_with_the_question_open(rig, terminal, background):
+    reset = background(rig.serve((), os.ttyname(terminal.slave)).env().reset)
+    terminal.sees("Turn torque on and move home?")
+    rig.arm.pose[0] = 0.6
+    terminal.sees("shoulder has moved")
+    shown = terminal.sees("Turn torque on and move home?")
+    assert "withdrawn" in shown and "shoulder 0.600 0.000" in " ".join(shown.split())
+    rig.arm.log("asked")
+    terminal.approves("Enter approves")
+    reset.result()
+
+
 def test_a_chunk_whose_client_is_gone_is_withdrawn(rig, terminal, start, background):
     relay = None
 

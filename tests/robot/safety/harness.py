@@ -106,7 +106,19 @@ class Harness:
         raise AssertionError("no answer")
 
     def decide(self, yes):
-        self.machine.decide(self.now, self.snapshot.prompt.number, yes)
+        prompt = self.snapshot.prompt
+        self.machine.decide(self.now, prompt.number, yes)
+        if yes and prompt.kind != "label":
+            self.mark("approved", shown=prompt.start.tolist())
+
+    def push(self):
+        """A hand moves the shoulder, too little for a powered arm to count as blocked."""
+        self.pose[0] += -0.2 if self.pose[0] > 0 else 0.2
+        self.mark("pushed")
+
+    def let_go(self):
+        if self.torque and not self.blocked:
+            self.pose[:2] = self.target[:2]
 
     def wait(self, seconds):
         for _ in range(round(seconds * HZ)):

@@ -156,7 +156,10 @@ class Promises(RuleBasedStateMachine):
     @rule(yes=st.booleans(), late=st.booleans())
     def the_operator_answers(self, yes, late):
         prompt = self.h.snapshot.prompt
-        self.h.machine.decide(self.h.now, prompt.number - late, yes)
+        if late:
+            self.h.machine.decide(self.h.now, prompt.number - 1, yes)
+        else:
+            self.h.decide(yes)
         assert (self.h.snapshot.prompt is prompt) == late
         if not (yes or late):
             self.void()
@@ -186,6 +189,19 @@ class Promises(RuleBasedStateMachine):
     @rule(blocked=st.booleans(), unreadable=st.sampled_from([False, False, True]))
     def the_arm_changes(self, blocked, unreadable):
         self.h.blocked, self.h.unreadable = blocked, unreadable
+
+    @precondition(lambda self: self.h.snapshot.prompt)
+    @rule(when=st.sampled_from(["asked", "approved", "a tick later"]))
+    def a_hand_moves_the_arm(self, when):
+        h = self.h
+        self.end_tick()
+        if when != "asked":
+            h.decide(True)
+        if when == "a tick later":
+            h.tick()
+        h.push()
+        h.tick()
+        h.let_go()
 
     @rule(killed=st.booleans())
     def the_server_restarts(self, killed):
@@ -224,8 +240,8 @@ class Promises(RuleBasedStateMachine):
         robot = self.h.snapshot
         assert (robot.state in HALTS) == bool(robot.stopped_by or robot.fault)
         kind = robot.prompt and robot.prompt.kind
-        assert (robot.state is State.ASKING_RESET) == (kind in ("park", "start"))
-        assert (robot.state is State.ASKING_CHUNK) == (kind == "chunk")
+        assert robot.state is State.ASKING_RESET or kind not in ("park", "start")
+        assert robot.state is State.ASKING_CHUNK or kind != "chunk"
 
     @invariant()
     def no_promise_is_broken(self):
@@ -257,6 +273,7 @@ MOVES = [
     ("a_tick_begins",), ("time_passes", 30, False), ("a_client_connects", 100, 0, False), ("it_resets",),
     ("it_acts", 20, (0.8, 0.8), 0), ("it_goes", "dies"), ("the_driver_hangs",),
     ("the_operator_answers", True, False), *(("the_operator_presses", key) for key in "srht"),
+    *(("a_hand_moves_the_arm", when) for when in ("asked", "approved", "a tick later")),
 ]  # fmt: skip
 INVARIANTS = [
     name for name, member in vars(Promises).items() if hasattr(member, "hypothesis_stateful_invariant")
@@ -271,7 +288,7 @@ def transitions_of_an_arm():
     while waiting:
         before = waiting.popleft()
         for name, *arguments in MOVES:
-            if name == "the_operator_answers" and not before.h.snapshot.prompt:
+            if name in ("the_operator_answers", "a_hand_moves_the_arm") and not before.h.snapshot.prompt:
                 continue
             after = copy.copy(before)
             after.h, after.sent = copy.deepcopy(before.h), []
@@ -280,7 +297,7 @@ def transitions_of_an_arm():
                 getattr(after, check)()
             taken |= after.h.transitions
             robot = after.h.snapshot
-            client = bool(robot.lease), robot.request, name == "the_operator_answers"
+            client = bool(robot.lease), robot.request, name == "the_operator_answers", bool(robot.prompt)
             situation = robot.state, client, robot.torque, after.h.pose[:2].any()
             if situation not in situations:
                 situations.add(situation)

@@ -25,7 +25,6 @@ class Arm:
         self.target = np.zeros_like(limits.low)
         """The last command. Meaningless unless `torque` is True."""
         self._hz = control_hz
-        self._gripper = np.array([value is None for value in limits.home])
         self._previous = self.target
         self._route: list[np.ndarray] = []
         self._resend = False
@@ -43,7 +42,7 @@ class Arm:
                 f"[{limits.low[joint]:g}, {limits.high[joint]:g}]; check the calibration and the units"
             )
         if held is not None:
-            near = (np.abs(held - position) <= limits.max_tracking_error) | self._gripper
+            near = (np.abs(held - position) <= limits.max_tracking_error) | limits.grippers
             position = np.where(near & ~limits.far_outside(held), held, position)
         self.target = self._previous = limits.as_target(position)
         self.torque = True
@@ -86,7 +85,7 @@ class Arm:
             return
         error = np.abs(self.target - position)
         backing_off = error < np.abs(self._previous - position)
-        blocked = (error > self.limits.max_tracking_error) & ~backing_off & ~self._gripper
+        blocked = (error > self.limits.max_tracking_error) & ~backing_off & ~self.limits.grippers
         self._previous = self.target
         self._blocked_ticks = self._blocked_ticks + 1 if self._watching and blocked.any() else 0
         if self._blocked_ticks > BLOCKED_S * self._hz:

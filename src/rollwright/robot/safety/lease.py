@@ -30,6 +30,7 @@ class Lease:
     sequence: int = 0
     request: Literal["reset", "chunk", "label"] | None = None  # the one that has not been answered yet
     scene: Scene = field(default_factory=Scene)  # of its latest reset
+    scene_is_set: bool = False
     settings: ClientSettings = field(default_factory=ClientSettings)
     learning: bool = False
     approved: Approved = Approved.NOTHING

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ class JointLimits:
     park_path: Sequence[Pose]
     home_tolerance: np.ndarray
     max_tracking_error: np.ndarray
+
+    @cached_property
+    def grippers(self) -> np.ndarray:
+        """(A,) bools."""
+        return np.array([value is None for value in self.home])
 
     def far_outside(self, values: np.ndarray) -> np.ndarray:
         slack = WRONG_UNITS * (self.high - self.low)

@@ -10,6 +10,8 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
+
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.arm import Arm, ArmFault
 from rollwright.robot.safety.episode import Clock, EpisodeProgress, Stage
@@ -33,6 +35,7 @@ from rollwright.robot.safety.messages import (
     Scene,
     Source,
 )
+from rollwright.robot.safety.shown import Shown
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, Event, State, transition
 
@@ -63,6 +66,7 @@ class Machine:
         self._episode: EpisodeProgress | None = None
         self._episodes = 0
         self._prompt: Prompt | None = None
+        self._shown: Shown | None = None
         self._label: bool | None = None
         self._prompts = self._resets = 0
         self._outputs: list[Output] = []
@@ -123,7 +127,10 @@ class Machine:
             in_use = self._powered or self._state is not State.IDLE or self._resetting
             if self._arm and self._state in ACTIVE and in_use:
                 self._arm.watch(reading)
-            self._under_way = _TICKS[self._state](self, now)
+            self._withdraw_if_moved(now)
+            self._under_way = command = _TICKS[self._state](self, now)
+            if command and (command.target is not None or command.torque is not None):
+                self._shown = None
         except ArmFault as fault:
             self.report_fault(now, str(fault))
         return self._under_way
@@ -232,7 +239,7 @@ class Machine:
         if self._state is State.RUNNING:
             self._end_episode(now, "reset")
         self._episode = self._prompt = None
-        lease.request, lease.scene, lease.learning = "reset", scene, False
+        lease.request, lease.scene, lease.scene_is_set, lease.learning = "reset", scene, False, False
 
     def submit(self, now: float, lease_id: str, sequence: int, chunk: Chunk) -> None:
         lease, rules = self._holder(now, lease_id).take_turn(sequence), self._rules
@@ -248,7 +255,7 @@ class Machine:
                 chunk = chunk._replace(prefetch_rows=0)
             if rules.approve == "every" or (rules.approve == "first" and Approved.ACT not in lease.approved):
                 self._fire(Event.ASK)
-                self._ask("chunk", chunk)
+                self._ask(now, "chunk", chunk)
             else:
                 episode.load(chunk, self._row_under_way)
         lease.request, lease.learning = "chunk", False
@@ -351,15 +358,29 @@ class Machine:
             return None
         if question := self._question_before_reset(lease):
             self._fire(Event.ASK)
-            self._ask(question)
+            self._ask(now, question)
             return None
         lease.may_park = True
         if self._powered:
+            self._shown = None
             self._park()
-            return None
+            return self._tick_parking(now)
         lease.approved &= ~Approved.START
         self._fire(Event.SET_SCENE)
+        if lease.scene_is_set:  # and the arm moved meanwhile: setting it again might move it again
+            return None
+        lease.scene_is_set = True
+        if not self._rules.hardware:  # a simulator's scene may include its arm
+            self._shown = None
+        elif self._shown is None and self._rules.approve != "never":  # unasked only if it stays at home
+            self._show(now, "start")
         return Command(scene=lease.scene)
+
+    def _tick_asking(self, now: float) -> None:
+        """A question that was withdrawn comes again, with the new pose, once the arm is left alone."""
+        if self._prompt is None and (shown := self._shown) and shown.is_still(now):
+            self._show(now, shown.kind, shown.chunk)
+            self._put_prompt(shown.kind, self._reading.position, shown.chunk)
 
     def _tick_powering(self, now: float) -> Command | None:
         if self._arm is None:
@@ -481,11 +502,11 @@ class Machine:
         self._park()
         if self._rules.ask_success:
             self._label = None
-            self._ask("label")
+            self._put_prompt("label")
 
     def _interrupt(self, now: float, reason: str, event: Event = Event.END) -> None:
         """Drop every plan, question and approval. The arm holds, unless it is parking and not halted."""
-        self._prompt = None
+        self._prompt = self._shown = None
         if self._halt or reason == "parked":
             self._pause_runs()
         if lease := self._lease:
@@ -501,7 +522,7 @@ class Machine:
         if (episode := self._episode) and self._state in EPISODE:
             started = episode.stage is Stage.STARTED
             self._episodes += started
-            self._prompt = None
+            self._prompt = self._shown = None
             episode.end(reason, (self._halt and self._halt.fault) or "")
             self._check_rate(episode)
             if started or reason not in ("reset", "closed"):  # else its client never played it
@@ -557,11 +578,35 @@ class Machine:
         if len(episode.rows) <= episode.prefetch_rows:
             self._answer(episode.take_report(now))
 
-    def _ask(self, kind: Question, chunk: Chunk | None = None) -> None:
-        start = self._arm.target if self._arm and self._powered else self._reading.position
+    def _ask(self, now: float, kind: Question, chunk: Chunk | None = None) -> None:
+        """Ask whether the arm may move."""
+        self._show(now, kind, chunk)
+        self._put_prompt(
+            kind, self._arm.target if self._arm and self._powered else self._reading.position, chunk
+        )
+
+    def _show(self, now: float, kind: Question, chunk: Chunk | None = None) -> None:
+        if self._arm and (pose := self._reading.position) is not None:
+            self._shown = Shown(now, kind, chunk, pose, self._arm.target if self._powered else None)
+
+    def _put_prompt(
+        self, kind: Question, start: np.ndarray | None = None, chunk: Chunk | None = None
+    ) -> None:
         self._prompts += 1
         self._prompt = Prompt(self._prompts, kind, start, chunk)
         self._note("prompt", number=self._prompts, kind=kind)
+
+    def _withdraw_if_moved(self, now: float) -> None:
+        """Take back the question, or the approval that has not yet been acted on."""
+        shown, pose = self._shown, self._reading.position
+        if not (self._arm and shown and pose is not None and (joint := shown.moved(pose, self._arm.limits))):
+            return
+        if self._prompt or self._state not in (State.ASKING_RESET, State.ASKING_CHUNK):
+            self._note("warning", message=f"{joint} has moved; you are asked again once the arm is still")
+        if shown.chunk:
+            self._open_episode().rows.clear()
+        self._prompt, self._shown = None, Shown(now, shown.kind, shown.chunk, pose, None)
+        self._fire(Event.MOVED)
 
     def _answer(self, content: Report | RobotError | bool | None) -> None:
         if self._lease and self._lease.request:
@@ -574,11 +619,11 @@ class Machine:
 
 _TICKS = {
     State.IDLE: Machine._tick_idle,
-    State.ASKING_RESET: Machine._tick_holding,
+    State.ASKING_RESET: Machine._tick_asking,
     State.POWERING: Machine._tick_powering,
     State.HOMING: Machine._tick_homing,
     State.RUNNING: Machine._tick_running,
-    State.ASKING_CHUNK: Machine._tick_holding,
+    State.ASKING_CHUNK: Machine._tick_asking,
     State.POWERING_TO_PARK: Machine._tick_powering,
     State.PARKING: Machine._tick_parking,
     State.FAULT: Machine._tick_holding,

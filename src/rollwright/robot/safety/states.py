@@ -24,6 +24,7 @@ class State(Enum):
 class Event(Enum):
     ASK = auto()
     APPROVE = auto()
+    MOVED = auto()  # the arm has left the pose that the operator was shown, before its first target
     SET_SCENE = auto()
     POWER = auto()
     NO_ARM = auto()  # a served env has nothing to power or home
@@ -52,6 +53,10 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.HOMING, Event.ARRIVE): State.RUNNING,
     (State.RUNNING, Event.ASK): State.ASKING_CHUNK,
     (State.ASKING_CHUNK, Event.APPROVE): State.RUNNING,
+    **{
+        (state, Event.MOVED): State.ASKING_RESET for state in (State.ASKING_RESET, State.IDLE, State.POWERING)
+    },
+    **{(state, Event.MOVED): State.ASKING_CHUNK for state in EPISODE},
     **{(state, Event.END): State.IDLE for state in ACTIVE if state not in PARKS},
     # Only a halt cuts parking short.
     (State.IDLE, Event.PARK): State.PARKING,
