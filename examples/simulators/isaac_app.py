@@ -1,4 +1,4 @@
-"""Starts Isaac Sim. Checked against Isaac Lab's source, and not run."""
+"""Starts Isaac Sim for Isaac Lab before release 3. Checked against its source, and not run."""
 
 
 def start():

@@ -1,12 +1,11 @@
-# Checked against Isaac Lab's source, and not run. Run it with the Python that has Isaac Lab.
+# For Isaac Lab 3.0.0: its task config was loaded, and no simulator was run. Use the Python that has Isaac Lab.
 name: isaac-lab
 runs:
   anymal:
     env:
-      id: Isaac-Velocity-Flat-Anymal-C-v0
-      setup: "isaac_app:start"
+      id: Isaac-Velocity-Flat-AnymalD
       num_envs: 4096
-      kwargs: {device: "cuda:0"}
+      kwargs: {device: "cuda:0", overrides: [physics=newton_mjwarp]}
     policy: {type: mlp, hidden: [512, 256, 128], activation: elu}
     train:
       steps: 29_491_200 # 300 rollouts
@@ -18,5 +17,6 @@ runs:
       entropy_coef: 0.005
       value_coef: 1
       max_grad_norm: 1
+      tf32: true
     evaluate: {episodes: 4096}
     device_timing: true

@@ -41,6 +41,24 @@ def test_an_infinite_action_is_not_turned_into_a_move(piece):
     assert connected(piece)(column(np.inf), context(observation=column(0))) == np.inf
 
 
+def test_clip_takes_bounds_of_its_own_for_all_joints_or_for_each():
+    free, actions = spaces.Box(-np.inf, np.inf, (2,)), np.float32([[7, -9]])
+    assert connected(Clip(-1, 1), free)(actions, context()).tolist() == [[1, -1]]
+    assert connected(Clip(high=[2, -10]), free)(actions, context()).tolist() == [[2, -10]]
+    assert connected(Clip(-1, 50))(column(30, -30), context()).tolist() == [[10], [-1]]
+    chunked = connected(Clip([0, -3]), repeat_space(free, 3), chunk=3)
+    assert chunked(np.tile(actions, (1, 3, 1)), context()).tolist() == [[[7, -3]] * 3]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message"),
+    [((1, -1), "nothing lies between"), ((11, 12), "nothing lies between"), (([0, 0], 1), "for each joint")],
+)
+def test_clip_refuses_bounds_that_cant_be_meant(bounds, message):
+    with pytest.raises(UsageError, match=message):
+        connected(Clip(*bounds))
+
+
 class Doubles(Connector):
     def __init__(self, in_place):
         self.in_place = in_place

@@ -84,6 +84,14 @@ def test_without_auto_reset_an_episode_ends_on_its_final_observation():
     assert check_conformance(env, 25) == []
 
 
+def test_the_tasks_groups_and_termination_terms_are_read(tmp_path):
+    env = make_envs(EnvSpec(**short()), 0)
+    assert env.signature == {"obs_groups": {"actor": ["actor"], "critic": ["critic"]}}
+    rule = {"info": "termination/time_out"}
+    tally, _ = run(tmp_path, {"env": short(), "policy": {"type": "mlp"}, "success": rule, "evaluate": {}})
+    assert tally.metrics["success_rate"] == 1
+
+
 def test_a_misspelt_task_or_setting_is_named():
     with pytest.raises(UsageError, match=f"did you mean '{TASK}'"):
         make_envs(EnvSpec(id="Mjlab-Cartpole-Balanse"))

@@ -49,8 +49,8 @@ class Cuda:
     def is_current_stream_capturing(self):
         return self.capturing
 
-    def current_stream(self):
-        return self.streams[self.gpu]
+    def current_stream(self, device=None):
+        return self.streams[self.gpu if device is None else int(device.removeprefix("cuda:"))]
 
     def Event(self, enable_timing=False):
         assert enable_timing
@@ -126,6 +126,16 @@ def test_events_stay_with_their_gpu(cuda, clock):
             step(cuda, clock)
             timers = snapshot()
     assert timers["step/env"].device.total_ms == approx(21)
+
+
+@pytest.mark.parametrize("devices", [("cuda:1", "cuda:0"), ("cpu", "cuda:1"), (None, "cuda:1")], ids=str)
+def test_the_runs_gpu_is_timed_though_another_is_current(cuda, clock, devices):
+    with device_timing():
+        device.watch_gpu(*devices)
+        with Timer("env"):
+            cuda.streams[1].queued_ms += 7
+            cuda.launch(100)
+    assert snapshot()["env"].device.total_ms == approx(7)
 
 
 def test_nothing_is_recorded_before_cuda_starts_or_into_a_graph(cuda, clock):

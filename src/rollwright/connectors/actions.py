@@ -15,6 +15,8 @@ from rollwright.data.layout import Layout, describe, tree_space
 from rollwright.data.trees import Array, Tree, leaf_at
 from rollwright.errors import UsageError
 
+_NO_BOUND = 1e30  # some envs write the largest float32 for infinity
+
 
 class BoxConnector(Connector):
     """Applies `change` to each float leaf, whose bounds on the env's side are in `bounds`."""
@@ -57,7 +59,40 @@ def _unless_infinite(actions: Array, bounded: Array) -> Array:
 
 
 class Clip(BoxConnector):
-    """Clips to the space's bounds."""
+    """Clips to the space's bounds, and to `low` and `high`.
+
+    The space that it passes on is unchanged, so a piece nearer the policy keeps its meaning.
+    """
+
+    def __init__(
+        self, low: float | Sequence[float] | None = None, high: float | Sequence[float] | None = None
+    ) -> None:
+        self._low = np.asarray(-np.inf if low is None else low, np.float64)
+        self._high = np.asarray(np.inf if high is None else high, np.float64)
+
+    def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
+        space = super().connect(space, env)
+        for index, (low, high) in self.bounds.items():
+            name = self.layout.names[index]
+            if {self._low.shape, self._high.shape} - {(), low.shape[-1:]}:
+                raise UsageError(
+                    f"clip: low and high need one number, or one for each joint of {name} {low.shape}"
+                )
+            low, high = (
+                bound.astype(low.dtype)
+                for bound in (np.maximum(low, self._low), np.minimum(high, self._high))
+            )
+            if (low > high).any():
+                raise UsageError(f"clip: nothing lies between low and high within the bounds of {name}")
+            self.bounds[index] = low, high
+        return space
+
+    def is_idle(self) -> bool:
+        return all(
+            (np.abs(bound, dtype=np.float64) > _NO_BOUND).all()
+            for bounds in self.bounds.values()
+            for bound in bounds
+        )
 
     def change(self, index: int, actions: Array, low: Array, high: Array, context: Context) -> Array:
         return _unless_infinite(actions, clamp(actions, low, high))

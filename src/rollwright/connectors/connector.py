@@ -91,9 +91,13 @@ class Pipeline:
                 piece.set_state(own)
 
 
+def is_built_in(piece: Connector) -> bool:
+    return type(piece).__module__.startswith("rollwright.")
+
+
 def _guarded(piece: Connector) -> Callable[[Tree, Context], Tree]:
     """A user's piece gets its own dicts and read-only arrays, so that it can't change the raw data."""
-    if type(piece).__module__.startswith("rollwright."):
+    if is_built_in(piece):
         return piece
 
     def call(data: Tree, context: Context) -> Tree:

@@ -10,13 +10,14 @@ from gymnasium import spaces
 from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.data.arrays import cast, to_device
 from rollwright.data.context import Context
-from rollwright.data.layout import Layout, describe, is_camera, tree_space
+from rollwright.data.layout import Layout, describe, tree_space
+from rollwright.data.pictures import Picture, known_picture
 from rollwright.data.trees import Array, Tree
 from rollwright.errors import UsageError
 
 
 class Resize(Connector):
-    """Every camera at `height` by `width`, still uint8. Bilinear, and averaging when it shrinks."""
+    """Every camera at `height` by `width`, in its own layout. Bilinear, and averaging when it shrinks."""
 
     def __init__(self, height: int, width: int) -> None:
         self.height, self.width = height, width
@@ -24,31 +25,36 @@ class Resize(Connector):
     def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
         self.layout = Layout(space, "observation")
         leaves = list(self.layout.spaces)
+        self.pictures = {i: found for i, leaf in enumerate(leaves) if (found := known_picture(leaf))}
+        if not self.pictures:
+            raise UsageError(f"resize: there is no camera in {describe(space)}")
         self.weights: dict[int, tuple[Any, Any]] = {}
-        for index, leaf in enumerate(leaves):
-            if is_camera(leaf):
-                *frames, height, width, channels = leaf.shape
-                self.weights[index] = (_weights(height, self.height), _weights(width, self.width))
-                leaves[index] = spaces.Box(0, 255, (*frames, self.height, self.width, channels), np.uint8)
-        if not self.weights:
-            raise UsageError(f"resize: there is no uint8 (H, W, C) camera in {describe(space)}")
+        for index, picture in self.pictures.items():
+            *frames, height, width, channels = picture.shape_with_channels
+            self.weights[index] = (_weights(height, self.height), _weights(width, self.width))
+            shape = (*frames, self.height, self.width, channels)
+            resized = picture.with_shape(shape[: len(picture.shape)])
+            # Only what came marked leaves marked, or a stored checkpoint might gain a camera.
+            leaves[index] = resized if picture is leaves[index] else spaces.Box(0, 255, shape, np.uint8)
         return tree_space(self.layout.unflatten(leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
         leaves = self.layout.flatten(data)
-        for index, weights in self.weights.items():
-            rows, columns = self.weights[index] = (
-                to_device(weights[0], leaves[index]),
-                to_device(weights[1], leaves[index]),
-            )
-            leaves[index] = _resized(leaves[index], rows, columns)
+        for index, picture in self.pictures.items():
+            rows, columns = (to_device(weights, leaves[index]) for weights in self.weights[index])
+            self.weights[index] = rows, columns
+            leaves[index] = _resized(leaves[index], picture, rows, columns)
         return self.layout.unflatten(leaves)
 
 
-def _resized(pictures: Array, rows: Array, columns: Array) -> Array:
-    *leading, height, width, channels = pictures.shape
-    shorter = rows @ cast(pictures, "float32").reshape(*leading, height, width * channels)
-    return cast(columns @ shorter.reshape(*leading, len(rows), width, channels) + 0.5, "uint8")
+def _resized(pixels: Array, picture: Picture, rows: Array, columns: Array) -> Array:
+    if picture.channels_last:
+        *leading, height, width, channels = pixels.shape
+        shorter = rows @ cast(pixels, "float32").reshape(*leading, height, width * channels)
+        smaller = columns @ shorter.reshape(*leading, len(rows), width, channels)
+    else:
+        smaller = rows @ cast(pixels, "float32") @ columns.T
+    return cast(smaller + 0.5, picture.low.dtype.name)
 
 
 def _weights(source: int, target: int) -> np.ndarray:

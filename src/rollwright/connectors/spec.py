@@ -66,9 +66,12 @@ class ResizeSpec(Schema):
 
 
 class ClipSpec(Schema):
-    """Clip actions to the bounds of their space."""
+    """Clip actions to the bounds of their space, and to `low` and `high`."""
 
     type: Literal["clip"]
+    low: float | list[float] | None = None
+    """For all joints or for each. Simulators that declare no bounds need it."""
+    high: float | list[float] | None = None
 
 
 class RescaleSpec(Schema):

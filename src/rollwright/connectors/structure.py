@@ -12,7 +12,8 @@ from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.data.arrays import cast, namespace, to_device
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, require_finite
-from rollwright.data.layout import Layout, is_camera, space_tree, tree_space
+from rollwright.data.layout import Layout, space_tree, tree_space
+from rollwright.data.pictures import known_picture
 from rollwright.data.trees import Array, Tree, join_path, named_leaves
 from rollwright.errors import UsageError, did_you_mean
 
@@ -29,7 +30,7 @@ class Flatten(Connector):
     def connect(self, space: spaces.Space, env: EnvSpaces) -> spaces.Space:
         self.layout = Layout(space, "observation")
         leaves = self.layout.spaces
-        self.cameras = [i for i, leaf in enumerate(leaves) if self.keeps_cameras and is_camera(leaf)]
+        self.cameras = [i for i, leaf in enumerate(leaves) if self.keeps_cameras and known_picture(leaf)]
         self.parts = [(i, _one_hot(leaf)) for i, leaf in enumerate(leaves) if i not in self.cameras]
         width = sum(int(np.prod(leaves[i].shape)) if hot is None else len(hot[0]) for i, hot in self.parts)
         vector = spaces.Box(-np.inf, np.inf, (width,), np.float32)

@@ -9,6 +9,8 @@ import numpy as np
 import optree
 from gymnasium import spaces
 
+from rollwright.data.pictures import Picture, as_picture
+from rollwright.data.pictures import is_camera as is_camera
 from rollwright.data.trees import Array, Tree, join_path, map_tree, named_leaves
 from rollwright.errors import UsageError
 
@@ -37,6 +39,16 @@ def map_space(function: Callable[[Any], spaces.Space], space: spaces.Space) -> s
     return tree_space(map_tree(function, space_tree(space)))
 
 
+def with_pictures(space: spaces.Space) -> spaces.Space:
+    """The space with each picture, whatever its layout, marked as a `Picture`."""
+
+    def marked(leaf: spaces.Space) -> spaces.Space:
+        picture = as_picture(leaf)
+        return picture if picture is not None and picture == leaf else leaf  # a camera may have other bounds
+
+    return map_space(marked, space) if any(as_picture(leaf) for _, leaf in named_leaves(space)) else space
+
+
 def repeat_space(space: spaces.Space, count: int) -> spaces.Space:
     """The space with a first axis of `count` on each leaf."""
 
@@ -44,6 +56,8 @@ def repeat_space(space: spaces.Space, count: int) -> spaces.Space:
         return np.repeat(np.asarray(values)[None], count, axis=0)
 
     def lengthen(leaf: Any) -> spaces.Space:
+        if isinstance(leaf, Picture):
+            return leaf.with_shape((count, *leaf.shape))
         if isinstance(leaf, spaces.Box):
             return spaces.Box(repeat(leaf.low), repeat(leaf.high), dtype=leaf.low.dtype.type)
         if isinstance(leaf, spaces.MultiBinary):
@@ -52,14 +66,6 @@ def repeat_space(space: spaces.Space, count: int) -> spaces.Space:
         return spaces.MultiDiscrete(repeat(sizes), leaf.dtype, start=repeat(leaf.start))
 
     return map_space(lengthen, space)
-
-
-def is_camera(leaf: spaces.Space) -> bool:
-    """Whether a leaf holds uint8 pictures (H, W, C), or a stack of them (K, H, W, C)."""
-    shape = leaf.shape or ()
-    return (
-        leaf.dtype == np.uint8 and len(shape) in (3, 4) and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) > 4
-    )
 
 
 def describe(space: spaces.Space) -> str:

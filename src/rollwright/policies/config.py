@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from gymnasium import spaces
 from pydantic import Field
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.connector import Connector, EnvSpaces, Pipeline
+from rollwright.connectors.encoder_input import EncoderInput
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.connectors.structure import Flatten, Select
-from rollwright.data.layout import form
+from rollwright.data.layout import form, with_pictures
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.errors import UsageError
-from rollwright.policies.agent import CRITIC_GROUP, LoneGroup, Pipelines, has_critic_group
-from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
-from rollwright.policies.spec import MlpSpec, TorchSpec
+from rollwright.policies.agent import Pipelines
+from rollwright.policies.fit import (
+    require_same_form,
+    require_same_pictures,
+    require_same_signature,
+    require_similar_bounds,
+)
+from rollwright.policies.groups import LoneGroup, groups_in
+from rollwright.policies.spec import GroupsSpec, MlpSpec, TorchSpec
 
 
 class PolicyConfig(Schema):
@@ -30,6 +38,12 @@ class PolicyConfig(Schema):
     action_space: dict[str, Any]
     chunk: int | None
     signature: dict[str, Any]
+    # The defaults below are the wiring of the checkpoints that were stored without these keys.
+    all_pictures: bool = False
+    """Whether pictures of any layout and depth are cameras, or only uint8 ones with their channels last."""
+    groups: GroupsSpec | None = None
+    keeps_dict: bool = False
+    """Whether a user's network gets even the actor's lone group in its dict."""
 
     @classmethod
     def for_env(
@@ -39,15 +53,17 @@ class PolicyConfig(Schema):
         network: MlpSpec | TorchSpec,
         connectors: ConnectorsSpec,
         normalize_observations: bool,
+        groups: GroupsSpec | None = None,
     ) -> Self:
+        """The wiring of a new run."""
         return cls(
             network=network,
             connectors=connectors,
             normalize_observations=normalize_observations,
-            observation_space=space_to_json(env.observation),
-            action_space=space_to_json(env.action),
-            chunk=env.chunk,
-            signature=dict(signature),
+            **_made_for(env, signature),
+            all_pictures=True,
+            groups=groups,
+            keeps_dict=groups is not None and network.groups is None,  # hiding a group changes no nesting
         )
 
     def env_spaces(self) -> EnvSpaces:
@@ -55,21 +71,30 @@ class PolicyConfig(Schema):
             space_from_json(self.observation_space), space_from_json(self.action_space), self.chunk
         )
 
-    def network_input(self) -> list[Connector]:
+    def network_input(self, inputs: spaces.Space) -> list[Connector]:
         """New pieces that turn an observation into what the network takes."""
-        first = Flatten(keep_cameras=True) if isinstance(self.network, MlpSpec) else LoneGroup()
-        return [first, *([Normalize()] if self.normalize_observations else [])]
+        normalize = [Normalize()] if self.normalize_observations else []
+        if isinstance(self.network, TorchSpec):
+            return [LoneGroup(critic_only=self.keeps_dict), *normalize]
+        pictures = [EncoderInput()] if self.all_pictures and EncoderInput.is_needed(inputs) else []
+        return [Flatten(keep_cameras=True), *normalize, *pictures]
 
     def pipelines(self) -> Pipelines:
-        return Pipelines(self.env_spaces(), self.connectors, self.network_input())
+        env = self.env_spaces()
+        actor, _ = groups_in(env.observation, self.groups)
+        return Pipelines(env, self.connectors, self.network_input, actor, self.all_pictures)
 
     def critic_input(self) -> Pipeline | None:
-        """None unless the critic has a group of the observation to itself."""
+        """None unless the critic sees other groups of the observation than the actor."""
         env = self.env_spaces()
-        if not has_critic_group(env.observation):
+        if (critic := groups_in(env.observation, self.groups)[1]) is None:
             return None
-        pipeline = Pipeline("critic_connectors", [Select([CRITIC_GROUP]), *self.network_input()])
-        pipeline.connect(env.observation, env)
+        space, select = (
+            with_pictures(env.observation) if self.all_pictures else env.observation,
+            Select(critic),
+        )
+        pipeline = Pipeline("critic_connectors", [select, *self.network_input(select.connect(space, env))])
+        pipeline.connect(space, env)
         return pipeline
 
     def moved_to(self, env: EnvSpaces, signature: Mapping[str, Any], listed: ConnectorsSpec) -> PolicyConfig:
@@ -84,12 +109,18 @@ class PolicyConfig(Schema):
         if form(home.action) == form(env.action):
             require_similar_bounds(home.action, env.action)
             env = EnvSpaces(env.observation, home.action, env.chunk)  # a rescale must keep its meaning
-        known = {**self.signature, **signature}
-        moved = PolicyConfig.for_env(env, known, self.network, connectors, self.normalize_observations)
+        changes = _made_for(env, {**self.signature, **signature})
+        moved = self.model_copy(update={"connectors": connectors, **changes})
         made, here = self.pipelines(), moved.pipelines()
         require_same_form("observation", made.inputs, here.inputs)
+        require_same_pictures(made.inputs, here.inputs)
         require_same_form("action", made.actions, here.actions)
         return moved
+
+
+def _made_for(env: EnvSpaces, signature: Mapping[str, Any]) -> dict[str, Any]:
+    stored = {"observation_space": space_to_json(env.observation), "action_space": space_to_json(env.action)}
+    return {**stored, "chunk": env.chunk, "signature": dict(signature)}
 
 
 def _extended(name: str, saved: Sequence[Any], listed: Sequence[Any]) -> list[Any]:

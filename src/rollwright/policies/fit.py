@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.data.layout import describe, form
+from rollwright.data.pictures import known_picture
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
 
@@ -22,6 +23,16 @@ def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]
 def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:
     if form(made_for) != form(given):
         raise UsageError(_side_by_side(name, describe(made_for), describe(given)))
+
+
+def require_same_pictures(made_for: spaces.Space, given: spaces.Space) -> None:
+    """Equal shapes are not enough: the network divides by the value of white."""
+    ours, theirs = (
+        {path: f"0 to {found.white}" for path, leaf in named_leaves(space) if (found := known_picture(leaf))}
+        for space in (made_for, given)
+    )
+    if ours != theirs:
+        raise UsageError(_side_by_side("pictures", ours or "none", theirs or "none"))
 
 
 def _side_by_side(what: str, policy: object, env: object) -> str:

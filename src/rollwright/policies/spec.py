@@ -10,6 +10,13 @@ from rollwright.config.schema import Schema
 from rollwright.policies.adapters.making import AdapterSpec
 
 
+class GroupsSpec(Schema):
+    """Which keys of a dict observation each network sees."""
+
+    actor: list[str] = Field(min_length=1)
+    critic: list[str] = Field(min_length=1)
+
+
 class MlpSpec(Schema):
     """The built-in network: an actor and a separate critic, each with an encoder for every camera."""
 
@@ -21,6 +28,8 @@ class MlpSpec(Schema):
     """The deviation of the exploration noise on continuous actions, when training starts."""
     allow_untrained: bool = False
     """Let it move real hardware before it is trained."""
+    groups: GroupsSpec | None = None
+    """What the actor and the critic see. The default is the simulator task's own split."""
 
 
 class TorchSpec(Schema):
@@ -34,9 +43,11 @@ class TorchSpec(Schema):
     weights: str | None = None
     """The actor's state dict, in a .safetensors file or one of `torch.save`."""
     initial_std: float = Field(1.0, gt=0)
-    """The deviation of the exploration noise on continuous actions, when training starts."""
+    """The deviation of the exploration noise at the start. Left out, it is small for weights on hardware."""
     allow_untrained: bool = False
     """Let it move real hardware without `weights`."""
+    groups: GroupsSpec | None = None
+    """What the actor and the critic see. The default is the simulator task's own split."""
 
 
 class CheckpointSpec(Schema):
@@ -48,7 +59,7 @@ class CheckpointSpec(Schema):
     run: str | None = None
     """Another run of this file, whose result to use."""
     initial_std: float | None = Field(None, gt=0)
-    """Set the exploration noise anew for further training."""
+    """Set the exploration noise anew for further training. Left out, it is made small on hardware."""
     allow_untrained: bool = False
     """Let it move real hardware though it was saved before its first update."""
 

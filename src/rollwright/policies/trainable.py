@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.connectors.connector import State, join_states, state_under
-from rollwright.data.layout import describe, is_camera
+from rollwright.data.layout import describe
+from rollwright.data.pictures import known_picture
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import require
@@ -101,10 +102,10 @@ def _require_critic_fits(network: MlpSpec, weights: State, inputs: spaces.Space)
 
 def _warn_of_flattened_pictures(inputs: spaces.Space) -> None:
     for path, leaf in named_leaves(inputs):
-        if len(leaf.shape) >= 3 and sorted(leaf.shape)[-2] >= _PICTURE_SIDE and not is_camera(leaf):
+        if len(leaf.shape) >= 3 and sorted(leaf.shape)[-2] >= _PICTURE_SIDE and not known_picture(leaf):
             _log.warning(
-                "the observation %r, %s, looks like a picture but is flattened: only uint8 (H, W, C) leaves "
-                "get the convolutional encoder",
+                "the observation %r, %s, looks like a picture but is flattened: the convolutional encoder "
+                "takes whole numbers with the bounds 0 and 255, or uint16 from 0",
                 path,
                 describe(leaf),
             )

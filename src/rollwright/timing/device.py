@@ -41,9 +41,17 @@ def device_timing(nvtx: bool = False) -> Iterator[None]:
         warnings.warn("no device time was measured: no timer ran while CUDA was in use", stacklevel=3)
 
 
+def watch_gpu(*devices: str | None) -> None:
+    """Time the first GPU among these torch devices. Naming `cuda:1` doesn't make it torch's current one."""
+    for observer in observers:
+        if isinstance(observer, _DeviceClock):
+            observer.gpu = next((name for name in devices if name and name.startswith("cuda")), None)
+
+
 class _DeviceClock:
     def __init__(self, nvtx: bool) -> None:
         self.cuda: Any = None
+        self.gpu: str | None = None
         self._nvtx = nvtx
         self._lock = threading.RLock()
         self._pools: defaultdict[int, list[Any]] = defaultdict(list)  # an event belongs to one GPU for life
@@ -60,7 +68,7 @@ class _DeviceClock:
             return None
         if self._nvtx:
             self.cuda.nvtx.range_push(node.name)
-        stream = self.cuda.current_stream()
+        stream = self.cuda.current_stream(self.gpu)
         return stream, self._mark(stream)
 
     def end(self, node: TimerNode, begun: tuple[Any, Any] | None, start: float, end: float) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import gymnasium
@@ -315,6 +316,108 @@ def test_a_wrong_change_to_a_tasks_config_is_refused_at_its_key(isaac_task, sim,
     with pytest.raises(UsageError, match=message) as raised:
         isaac_task(sim=sim)
     assert raised.value.keys == ("env", "kwargs", "sim", *sim)
+
+
+@pytest.fixture
+def isaac_lab_3(monkeypatch, tmp_path):
+    """A stand-in with the calls of release 3.0.0. Gives the launches that are open."""
+    task, launches = "IsaacContrib-Velocity-Flat-AnymalC", []
+
+    def resolve_task_config(task_name, agent_cfg_entry_point, play_mode=False, overrides=None):
+        physics = dict(item.split("=") for item in overrides).get("physics", "newton_mjwarp")
+        if physics not in ("newton_mjwarp", "ovphysx"):
+            raise ValueError(f"Unknown preset(s): {physics}")
+        sim = SimpleNamespace(physics=physics, dt=0.01)
+        trainer = SimpleNamespace(obs_groups={"actor": ["policy"], "critic": ["policy", "critic"]})
+        return SimpleNamespace(scene=SimpleNamespace(), sim=sim), trainer
+
+    def parse_env_cfg(task_name, device=None, num_envs=None, use_fabric=None, overrides=()):
+        settings, _ = resolve_task_config(task_name, None, overrides=overrides)
+        settings.sim.device = device
+        return settings
+
+    @contextmanager
+    def launch_simulation(cfg, launcher_args=None):
+        launches.append((cfg.sim.physics, cfg.sim.dt, launcher_args["device"]))
+        try:
+            yield
+        finally:
+            launches.clear()
+
+    def make(cfg, render_mode=None, **kwargs):
+        assert launches, "the runtime must start first"
+        env = IsaacTask(cfg)
+        env.render_mode, env.render = render_mode, lambda: None
+        return env
+
+    entries = {"env_cfg_entry_point": "a:B", "rsl_rl_cfg_entry_point": "a:C"}
+    app = SimpleNamespace(launch_simulation=launch_simulation)
+    app.register = lambda: gymnasium.register(task, make, disable_env_checker=True, kwargs=entries)
+    (tmp_path / "isaaclab_tasks.py").write_text("import sys\nsys.modules['isaaclab.app'].register()")
+    monkeypatch.syspath_prepend(tmp_path)
+    utils = SimpleNamespace(parse_env_cfg=parse_env_cfg, resolve_task_config=resolve_task_config)
+    monkeypatch.setitem(sys.modules, "isaaclab.app", app)
+    monkeypatch.setitem(sys.modules, "isaaclab_tasks.utils", utils)
+    yield launches
+    del gymnasium.registry[task], sys.modules["isaaclab_tasks"]
+
+
+def anymal(task="IsaacContrib-Velocity-Flat-AnymalC", **kwargs):
+    return {"id": task, "num_envs": 4, "kwargs": {"device": "cpu", **kwargs}}
+
+
+def test_isaac_lab_3_starts_from_the_changed_config_with_no_setup(tmp_path, isaac_lab_3):
+    env = anymal(overrides=["physics=ovphysx"], sim={"dt": 0.02})
+    columns = spied(tmp_path / "run", {"env": env, "train": TRAIN})[0]
+    assert isaac_lab_3 == [("ovphysx", 0.02, "cpu")]  # still open: closing Isaac Sim would end the process
+    assert (columns["observation"].shape[-1], columns["critic_observation"].shape[-1]) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (anymal("Isaac-Velocity-Flat-Anymal-C-v0"), "calls it 'IsaacContrib-Velocity-Flat-AnymalC'"),
+        (anymal("IsaacContrib-Velocity-Flat-AnymlC"), "did you mean 'IsaacContrib-Velocity-Flat-AnymalC'"),
+        (anymal(overrides="physics=ovphysx"), "a list such as"),
+        (anymal(overrides=["physics=abacus"]), "Unknown preset"),
+    ],
+)
+def test_an_old_id_or_a_wrong_preset_is_named_before_isaac_lab_starts(isaac_lab_3, env, message):
+    with pytest.raises(UsageError, match=message):
+        make_envs(EnvSpec(**env))
+    assert not isaac_lab_3
+
+
+def test_a_video_of_isaac_lab_3_is_sent_to_a_camera(tmp_path, isaac_lab_3):
+    with pytest.raises(UsageError, match=r"record a camera of the observation with video\.camera"):
+        run(tmp_path / "run", {"env": anymal(), "train": TRAIN, "evaluate": {}, "video": {"episodes": 1}})
+
+
+class Managed(Ticker):
+    """As a stock task: a mean success in its log, and each env's ending only in its termination terms."""
+
+    def __init__(self, goal):
+        super().__init__()
+        terms = {goal: self._terminated, "time_out": self._timed_out}
+        self.termination_manager = SimpleNamespace(active_terms=list(terms), get_term=terms.get)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"log": {"Metrics/success_rate": 0.9}}
+
+
+@pytest.mark.parametrize(
+    ("goal", "rule", "successes"),
+    [
+        ("success", None, [True, False] * 2),
+        ("fell", {"info": "termination/time_out"}, [False, True] * 2),
+        ("fell", None, [None] * 4),
+    ],
+)
+def test_a_termination_term_tells_success_and_a_logged_mean_does_not(tmp_path, caplog, goal, rule, successes):
+    env = {"target": f"{__name__}:Managed", "kwargs": {"goal": goal}}
+    _, folder = run(tmp_path, {"env": env, "success": rule, "train": TRAIN, "evaluate": {"episodes": 4}})
+    assert [episode["success"] for episode in by_index(folder)] == successes
+    assert caplog.text.count("Metrics/success_rate is a mean over envs") == (goal != "success")
 
 
 @pytest.mark.slow

@@ -96,6 +96,62 @@ def test_a_function_that_reads_a_value_is_refused_with_the_way_out(captured):
             graphed(torch.ones(2))
 
 
+def test_a_broken_capture_shows_its_first_error_and_gives_the_stream_back(captured, monkeypatch):
+    streams = ["the caller's"]
+
+    @contextmanager
+    def on_stream(stream):
+        before = streams[-1]
+        streams.append(stream)
+        try:
+            yield
+        finally:
+            streams.append(before)
+
+    @contextmanager
+    def graph(graph, stream, **options):  # as torch's: when ending the capture raises, the stream stays
+        streams.append(stream)
+        try:
+            with graph:
+                yield
+        finally:
+            raise RuntimeError("operation failed due to a previous error during capture")
+
+    monkeypatch.setattr(torch.cuda, "stream", on_stream)
+    monkeypatch.setattr(torch.cuda, "graph", graph)
+    graphed = cuda_graph.Graphed(lambda x: x * float(x.sum()), torch.device("cpu"))
+    with pytest.raises(RollwrightError, match="operation not permitted when stream is capturing"):
+        for _ in range(cuda_graph.WARM_UP_CALLS + 1):
+            graphed(torch.ones(2))
+    assert streams[-1] == "the caller's"
+
+
+def test_a_network_on_a_device_needs_no_float64_which_apples_lacks(tmp_path):
+    dtypes = set()
+
+    class Results(TorchDispatchMode):
+        def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+            result = kernel(*args, **kwargs or {})
+            dtypes.update(leaf.dtype for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
+            return result
+
+    train = {**TRAIN, "device": "cpu", "normalize_observations": True, "normalize_rewards": True}
+    spec = {"env": {"id": "Pendulum-v1", "num_envs": 2}, "train": train}
+    with Results():
+        run(tmp_path, spec)
+        run(tmp_path, {**spec, "train": {**train, "steps": 150}, "evaluate": {"episodes": 1}}, resume=True)
+    assert torch.float32 in dtypes and torch.float64 not in dtypes
+
+
+def test_tf32_holds_for_the_run_that_asks_and_not_for_the_next(tmp_path):
+    matmul, seen = torch.backends.cuda.matmul, []
+    before = matmul.fp32_precision
+    for tf32 in (True, False):
+        run(tmp_path / str(tf32), {**SPEC, "train": {**TRAIN, "steps": 28, "tf32": tf32}})
+        seen.append(matmul.fp32_precision)
+    assert seen == ["tf32", before] and before != "tf32"
+
+
 def test_ever_new_shapes_make_no_more_graphs(captured):
     graphed = cuda_graph.Graphed(lambda x: x * 2, torch.device("cpu"))
     results = [(size, graphed(torch.full((size,), call))) for size in range(1, 9) for call in range(6)]

@@ -20,6 +20,7 @@ from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
+from tests.policies.pictures import picture
 from tests.policies.playing import REACH, assert_same_episodes, context, rollwright, run
 
 JOINTS = spaces.Box(np.float32([-2, 0, 5]), np.float32([2, 1, 9]))
@@ -36,6 +37,7 @@ CAMERA = spaces.Dict(top=spaces.Box(0, 255, (12, 16, 3), np.uint8), joints=JOINT
 STACK, PREVIOUS, SMOOTH = {"type": "frame_stack", "frames": 3}, {"type": "previous"}, {"type": "smooth"}
 DELTA = {"type": "delta_to_absolute", "position": "joints", "scale": [0.1, 0.2, 0.3]}
 RESIZE = {"type": "resize", "height": 5, "width": 6}
+FREE = spaces.Box(-np.inf, np.inf, (3,))
 
 
 def save(folder, env, observation=(), action=(), activation="tanh", normalize=True, trained=True):
@@ -94,6 +96,12 @@ CASES = {
     "chunks-from-the-start": (EnvSpaces(ARM, CHUNK, 4), {"action": [{**DELTA, "cumulative": False}]}),
     "encoder": (EnvSpaces(CAMERA, JOINTS), {"observation": [STACK]}),
     "encoder-alone": (EnvSpaces(spaces.Box(0, 255, (67, 70, 1), np.uint8), JOINTS), {}),
+    "clip": (EnvSpaces(JOINTS, FREE), {"action": [{"type": "clip", "low": -0.2, "high": [0.1, 0.5, 9]}]}),
+    "channels-first": (EnvSpaces(picture(3, 12, 16), JOINTS), {"observation": [RESIZE, STACK]}),
+    "grey": (EnvSpaces(picture(12, 16), JOINTS), {"observation": [STACK, RESIZE, PREVIOUS]}),
+    "many-channels": (EnvSpaces(picture(12, 16, 6), JOINTS), {"observation": [STACK, STACK]}),
+    "depth": (EnvSpaces(picture(12, 16, white=4095), JOINTS), {"observation": [RESIZE, STACK]}),
+    "depth-channels-last": (EnvSpaces(picture(12, 16, 1, white=65535), JOINTS), {}),
     "pixels": (EnvSpaces(CAMERA, JOINTS), {"observation": [STACK, RESIZE, {"type": "flatten"}]}),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError
 from rollwright.timing import Timer
 
+_log = logging.getLogger(__name__)
+
 
 class TensorEnvs(BatchedEnv):
     """Copies what the simulator will overwrite, and never reads a number.
@@ -32,6 +35,11 @@ class TensorEnvs(BatchedEnv):
         settings = getattr(inner, "cfg", None)
         self._env, self._log, self._sim_step = env, TensorLog(), Timer("sim_step")
         self.num_envs, self.device = int(inner.num_envs), str(inner.device)
+        if self.device.startswith("mps"):
+            raise UsageError("a simulator on `mps` is unsupported: returns are summed there in float64")
+        self.signature = _trained_with(inner)
+        self._terminations: Any = getattr(inner, "termination_manager", None)
+        self._warned = False
         self.tasks = [None] * self.num_envs
         self.fps = 1 / inner.step_dt if getattr(inner, "step_dt", None) else None
         self._resets_itself = getattr(settings, "auto_reset", True)  # mjlab
@@ -82,7 +90,7 @@ class TensorEnvs(BatchedEnv):
         if self._time_is_the_task:  # nothing follows the time limit, so nothing is bootstrapped
             terminated, truncated = ended, torch.zeros_like(ended)
         self._log.add(extras)
-        columns = {key: value.flatten().clone() for key, value in extras.items() if self._is_column(value)}
+        columns = self._infos(extras)
         if self._offers_final and "final_obs" in extras:  # it may be an older step's, where nothing ended
             observation = where_trees(ended, self._own(extras["final_obs"]), observation)
         if not self._resets_itself:
@@ -99,13 +107,34 @@ class TensorEnvs(BatchedEnv):
                 "a GPU simulator renders one view; for more slots record an observation's camera"
             )
         if (picture := self._env.render()) is None:
-            raise UsageError("the simulator's render() gave no picture; make it with render_mode='rgb_array'")
+            asked = getattr(self._env, "render_mode", None) == "rgb_array"
+            way_out = "Isaac Lab 3 has none, so record a camera of the observation with video.camera"
+            raise UsageError(
+                "the simulator's render() gave no picture; "
+                + (way_out if asked else "make it with render_mode='rgb_array'")
+            )
         return to_host(picture)
 
     def close(self) -> None:
         env, self._env = self._env, None
         if hasattr(env, "close"):
             env.close()
+
+    def _infos(self, extras: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        """The extras with an entry for each env, and which of the task's termination terms fired."""
+        columns = {key: value.flatten().clone() for key, value in extras.items() if self._is_column(value)}
+        for name in getattr(self._terminations, "active_terms", ()):
+            columns[f"termination/{name}"] = self._terminations.get_term(name).clone()
+        if "is_success" not in columns and "success" not in columns:
+            if "termination/success" in columns:
+                columns["success"] = columns["termination/success"]
+            elif not self._warned and "Metrics/success_rate" in (extras.get("log") or ()):
+                self._warned = True
+                _log.warning(
+                    "the task's Metrics/success_rate is a mean over envs, so it is only a stat; an episode "
+                    f"has a success only by the run's `success` rule, whose `info` may be in {list(columns)}"
+                )
+        return columns
 
     def _restart(self, ended: torch.Tensor) -> None:
         """For mjlab without auto_reset. It takes indices, and finding them waits for the device."""
@@ -153,6 +182,17 @@ class TensorEnvs(BatchedEnv):
             return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
         low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
         return spaces.Box(low, high, shape, dtype.type)
+
+
+def _trained_with(env: Any) -> dict[str, Any]:
+    """The env's `obs_groups` and `clip_actions`, where it has them in the form of rsl_rl's config."""
+    facts: dict[str, Any] = {}
+    groups, limit = getattr(env, "obs_groups", None), getattr(env, "clip_actions", None)
+    if isinstance(groups, Mapping) and (actor := groups.get("actor") or groups.get("policy")):  # its old name
+        facts["obs_groups"] = {"actor": list(actor), "critic": list(groups.get("critic") or actor)}
+    if isinstance(limit, int | float):
+        facts["clip_actions"] = limit
+    return facts
 
 
 def _action_space(declared: Any) -> spaces.Space:

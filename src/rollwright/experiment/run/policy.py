@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rollwright.connectors.connector import EnvSpaces
-from rollwright.envs.interface import BatchedEnv
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
+from rollwright.policies.exploration import with_small_noise
+from rollwright.policies.groups import choose_groups
 from rollwright.policies.interface import Policy
+from rollwright.policies.networks.precision import allow_tf32
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
 from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
 from rollwright.policies.trainable import for_more_training, untrained
+from rollwright.timing.device import watch_gpu
+
+_log = logging.getLogger(__name__)
 
 
 def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
     """A network of ours as its checkpoint, from which training can go on; any other policy ready to act."""
     spec, policy = run.spec, run.spec.policy
     spaces = EnvSpaces(env.observation_space, env.action_space, spec.env.chunk)
+    signature = dict(env.signature)
+    groups, clip_actions = signature.pop("obs_groups", None), signature.pop("clip_actions", None)
+    _prepare_device(run, env)
     if not isinstance(policy, CheckpointSpec):
         with blamed_on("connectors"):
             pipelines = Pipelines(spaces, spec.connectors)
+        pipelines.warn_of_idle_clips()
     with blamed_on("policy"):
         built: Checkpoint | Agent
         if isinstance(policy, MlpSpec | TorchSpec):
-            normalize = spec.train is not None and spec.train.normalize_observations
-            config = PolicyConfig.for_env(spaces, env.signature, policy, spec.connectors, normalize)
+            config = _new_config(run, policy, spaces, signature, groups)
             built = untrained(
                 config,
                 run.seed,
@@ -39,10 +52,23 @@ def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
                 on_device=bool(env.device),
             )
         elif isinstance(policy, CheckpointSpec):
-            built = _loaded(run, policy, env, spaces)
+            built = _loaded(run, policy, spaces, signature)
         else:
             built = Agent(pipelines, _ready_policy(run, pipelines, env.num_envs))
-            built.policy.require_made_for(env.signature)
+            built.policy.require_made_for(signature)
+            if any(entry.type == "normalize" for entry in spec.connectors.observation):
+                _log.warning("the normalize connector has no statistics for this policy, so it only clips")
+        brought = policy.type == "onnx" or (isinstance(policy, TorchSpec) and policy.weights)
+        if clip_actions and brought and not spec.connectors.action:
+            _log.warning(
+                "this task's trainer clips actions, and this run doesn't; for a policy that it trained, "
+                f"add the action connector {{type: clip, low: {-clip_actions}, high: {clip_actions}}}"
+            )
+        if env.hardware and spec.train and isinstance(built, Checkpoint) and built.trained:
+            left_out = (
+                "initial_std" not in policy.model_fields_set or getattr(policy, "initial_std", None) is None
+            )
+            built = with_small_noise(built) if left_out else built
         aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
         if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
             raise UsageError(
@@ -57,16 +83,65 @@ def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
         return built
 
 
-def _loaded(run: RunConfig, policy: CheckpointSpec, env: BatchedEnv, spaces: EnvSpaces) -> Checkpoint:
+def _prepare_device(run: RunConfig, env: BatchedEnv) -> None:
+    train = run.spec.train
+    while isinstance(env, EnvWrapper):  # which may show a simulator's data on the host
+        env = env.env
+    watch_gpu(env.device, train.device if train else None)
+    allow_tf32(train is not None and train.tf32)
+
+
+def _new_config(
+    run: RunConfig,
+    policy: MlpSpec | TorchSpec,
+    spaces: EnvSpaces,
+    signature: Mapping[str, Any],
+    declared_groups: Mapping[str, Sequence[str]] | None,
+) -> PolicyConfig:
+    listed, normalize = run.spec.connectors, bool(run.spec.train and run.spec.train.normalize_observations)
+    if isinstance(policy, TorchSpec) and policy.weights:
+        listed = _without_new_normalizers(listed, saved=())
+        if normalize:
+            _warn_left_out("train.normalize_observations")
+        normalize = False
+    groups = choose_groups(spaces.observation, policy, listed, declared_groups)
+    return PolicyConfig.for_env(spaces, signature, policy, listed, normalize, groups)
+
+
+def _loaded(
+    run: RunConfig, policy: CheckpointSpec, spaces: EnvSpaces, signature: Mapping[str, Any]
+) -> Checkpoint:
     stored = Checkpoint.read(Path(run.source_dir, run.checkpoint or Path(str(policy.path)).expanduser()))
-    moved = replace(stored, config=stored.config.moved_to(spaces, env.signature, run.spec.connectors))
+    config = stored.config
+    listed = _without_new_normalizers(run.spec.connectors, config.connectors.observation)
+    moved = replace(stored, config=config.moved_to(spaces, signature, listed))
+    moved.config.pipelines().warn_of_idle_clips()
     if (train := run.spec.train) is None:
         return moved
-    if train.normalize_observations and not stored.config.normalize_observations:
-        raise UsageError(
-            "the checkpoint was trained without normalize_observations, so it can't be turned on now"
-        )
+    if train.normalize_observations and not config.normalize_observations:
+        if not (isinstance(config.network, TorchSpec) and config.network.weights):
+            raise UsageError(
+                "the checkpoint was trained without normalize_observations, so it can't be turned on now"
+            )
+        _warn_left_out("train.normalize_observations")  # as in the run that made it, which may share the key
     return for_more_training(moved, policy.initial_std)
+
+
+def _without_new_normalizers(listed: ConnectorsSpec, saved: Sequence[Any]) -> ConnectorsSpec:
+    """A normaliser that the weights did not learn with would give them inputs that they never saw."""
+    places = [place for place, entry in enumerate(listed.observation) if entry.type == "normalize"]
+    new = places[: max(len(places) - sum(entry.type == "normalize" for entry in saved), 0)]  # the env's side
+    if new:
+        _warn_left_out("the normalize connector")
+    kept = [entry for place, entry in enumerate(listed.observation) if place not in new]
+    return listed.model_copy(update={"observation": kept})
+
+
+def _warn_left_out(what: str) -> None:
+    _log.warning(
+        f"{what} is left out: new statistics would change what the loaded weights do. "
+        "Weights that need scaled inputs must bring their own statistics"
+    )
 
 
 def _ready_policy(run: RunConfig, pipelines: Pipelines, num_envs: int) -> Policy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from operator import itemgetter
 
@@ -22,11 +23,13 @@ from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.learn.ppo.update import Experience, update
 from rollwright.policies.config import PolicyConfig
+from rollwright.policies.exploration import describe_noise
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.trainable import actor_critic
 from rollwright.timing import Timer
 
+_log = logging.getLogger(__name__)
 _VALUE_BLOCK = 2**21  # numbers that the critic takes at once; bounds the memory for cameras
 
 
@@ -54,8 +57,14 @@ class PpoLearner(Learner[Rollout]):
         self._context = Context(None, [None] * env.num_envs, [None] * env.num_envs, training=True)
         self._waiting: Experience | None = None
         self._waiting_ticks = 0
+        self._env, self._unshown_noise = env, describe_noise(start, env.signature) if env.hardware else None
+        if self._unshown_noise:
+            _log.warning(self._unshown_noise)
 
     def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
+        if self._unshown_noise:  # only now, since a check builds a learner and leaves the robot alone
+            self._env.push_status({}, self._unshown_noise)
+            self._unshown_noise = None
         steps = min(self._spec.rollout_steps, actions_left)
         self.agent.policy = sampler = self._model.network.sampler(steps, random)
         self._buffer.begin(sampler, steps)

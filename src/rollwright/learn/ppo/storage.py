@@ -11,12 +11,13 @@ from gymnasium import spaces
 from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack
 from rollwright.data.arrays import namespace, to_device, zeros
-from rollwright.data.layout import Layout, is_camera
+from rollwright.data.layout import Layout
+from rollwright.data.pictures import Picture, is_camera
 from rollwright.data.trees import Array, Tree
 
 
 class StackedFrames:
-    """Reads like a (T, N, K, H, W, C) array of frame stacks, and holds each frame once."""
+    """Reads like a (T, N, K, ...) array of frame stacks, and holds each frame once."""
 
     def __init__(self, steps: int, first: Array) -> None:
         count, self._depth, *picture = first.shape
@@ -45,7 +46,7 @@ class StackedFrames:
     def reshape(self, *shape: int) -> StackedFrames:
         """Other axes in place of (T, N). Nothing is copied."""
         other = copy.copy(self)
-        other._rows = self._rows.reshape(shape[:-4])
+        other._rows = self._rows.reshape(shape[: 1 - self._frames.ndim])
         return other
 
     def __getitem__(self, rows: Any) -> Array:
@@ -82,6 +83,6 @@ class ObservationColumns:
         return self._layout.unflatten(self._columns)
 
     def _allocate(self, space: spaces.Space, first: Array) -> Array:
-        if self._frames_stacked and is_camera(space) and first.ndim == 5:
+        if self._frames_stacked and (isinstance(space, Picture) or (is_camera(space) and first.ndim == 5)):
             return StackedFrames(self._steps, first)
         return zeros((self._steps, *first.shape), first)

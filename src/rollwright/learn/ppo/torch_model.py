@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import astuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class TorchModel:
         for parameter, view in zip(self._parameters, views, strict=True):
             parameter.data = view.view(parameter.shape)
         self.gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
-        self._steps = torch.zeros((), dtype=torch.float64, device=device)
+        self._steps = torch.zeros((), dtype=torch.int64, device=device)
         self._objective, self._stride = _Scalars(3, device), _Scalars(2, device)
         self._differentiate, self._adam = map(network.graphed, (self._gradient_of_loss, self._adam_step))
         if optimizer:
@@ -49,7 +50,7 @@ class TorchModel:
         self._adam(())
 
     def get_state(self) -> State:
-        optimizer = {"mean": self._mean, "square": self._square, "steps": self._steps.long()}
+        optimizer = {"mean": self._mean, "square": self._square, "steps": self._steps}
         tensors = join_states(network=self.network.module.state_dict(), optimizer=optimizer)  # type: ignore[arg-type]
         return {name: np.array(to_host(tensor)) for name, tensor in tensors.items()}
 
@@ -82,8 +83,10 @@ class TorchModel:
         self._steps += 1
         self._mean.lerp_(gradient, 1 - BETAS[0])
         self._square.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
-        spread = (self._square / (1 - BETAS[1] ** self._steps)).sqrt_().add_(EPSILON)
-        self._flat.addcdiv_(self._mean * (learning_rate / (1 - BETAS[0] ** self._steps)), spread, value=-1)
+        # 1 - beta**steps, in a form that is exact in float32: Apple's GPUs have no float64.
+        first, second = (-torch.expm1(self._steps * math.log(beta)) for beta in BETAS)
+        spread = (self._square / second).sqrt_().add_(EPSILON)
+        self._flat.addcdiv_(self._mean * (learning_rate / first), spread, value=-1)
 
 
 class _Scalars:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollwright.connectors.actions import BoxConnector, Clip, DeltaToAbsolute, Rescale
 from rollwright.connectors.connector import Connector, EnvSpaces
+from rollwright.connectors.encoder_input import EncoderInput
 from rollwright.connectors.history import FrameStack, Previous
 from rollwright.connectors.normalize import Normalize
 from rollwright.connectors.resize import Resize
@@ -39,6 +40,7 @@ class Translation:
             FrameStack: self._frame_stack,
             Previous: self._previous,
             Resize: self._resize,
+            EncoderInput: self._encoder_input,
             Clip: self._each_box(lambda piece, actions, low, high: self._graph.clamp(actions, low, high)),
             Rescale: self._each_box(self._rescale),
             DeltaToAbsolute: self._each_box(self._delta_to_absolute),
@@ -121,12 +123,22 @@ class Translation:
     def _resize(self, piece: Resize, data: Tree) -> Tree:
         graph, leaves = self._graph, piece.layout.flatten(data)
         for index, (rows, columns) in piece.weights.items():
-            *frames, height, width, channels = leaves[index].shape
+            *frames, height, width, channels = piece.pictures[index].shape_with_channels
             pixels = graph.reshape(graph.cast(leaves[index], np.float32), (*frames, height, width * channels))
             pixels = graph.op("MatMul", rows, pixels, shape=(*frames, len(rows), width * channels))
             pixels = graph.reshape(pixels, (*frames, len(rows), width, channels))
             pixels = graph.op("MatMul", columns, pixels, shape=(*frames, len(rows), len(columns), channels))
-            leaves[index] = graph.cast(graph.op("Floor", graph.op("Add", pixels, np.float32(0.5))), np.uint8)
+            pixels = graph.cast(
+                graph.op("Floor", graph.op("Add", pixels, np.float32(0.5))), leaves[index].dtype
+            )
+            leaves[index] = graph.reshape(pixels, pixels.shape[: len(leaves[index].shape)])
+        return piece.layout.unflatten(leaves)
+
+    def _encoder_input(self, piece: EncoderInput, data: Tree) -> Tree:
+        graph, leaves = self._graph, piece.layout.flatten(data)
+        for index, picture in piece.pictures.items():
+            pixels = graph.reshape(graph.cast(leaves[index], np.float32), picture.shape_with_channels)
+            leaves[index] = graph.op("Mul", pixels, np.float32(255 / picture.white))
         return piece.layout.unflatten(leaves)
 
     def _each_box(self, change: Callable[[Any, Value, Any, Any], Value]) -> Callable[[Any, Tree], Tree]:

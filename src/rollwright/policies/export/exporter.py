@@ -64,6 +64,7 @@ def export_policy(source: Path, path: Path) -> Exported:
             f"only the built-in network can be exported, and this one is {config.network.type!r}"
         )
     agent, env = checkpoint.agent(), config.env_spaces()
+    agent.pipelines.warn_of_idle_clips()
     facts = config.model_dump(
         mode="json", include={"observation_space", "action_space", "chunk", "signature"}
     )
@@ -129,7 +130,8 @@ def _network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
 def _encoder(graph: Graph, layers: Layers, pictures: Value) -> Value:
     *frames, height, width, channels = pictures.shape
     x = graph.op("Div", graph.cast(pictures, np.float32), np.float32(255))
-    order = [0, 1, 4, 2, 3] if frames else [0, 3, 1, 2]
+    last = len(pictures.shape)  # the axis of the channels, with that of the envs in front
+    order = [*range(last - 2), last, last - 2, last - 1]
     x = graph.op("Transpose", x, shape=(*frames, channels, height, width), perm=order)
     x = graph.reshape(x, (layers[0][0].shape[1], height, width))
     for weight, bias in layers[:-1]:

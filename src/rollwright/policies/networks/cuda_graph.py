@@ -54,12 +54,22 @@ class Graphed:
     def _capture(self, inputs: Tree) -> tuple[Any, Tree, Any]:
         """Records the kernels and runs none."""
         graph, fixed_inputs = torch.cuda.CUDAGraph(), map_tree(torch.clone, inputs)
+        faults: list[Exception] = []
         try:
-            # thread_local: a simulator's own threads go on using CUDA meanwhile.
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                output = self._function(fixed_inputs)
+            # Ending a broken capture raises too. That hides the first error, and skips torch's own return
+            # to the stream before. thread_local: a simulator's own threads go on using CUDA meanwhile.
+            with (
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                try:
+                    output = self._function(fixed_inputs)
+                except Exception as error:
+                    faults.append(error)
+                    raise
         except RuntimeError as error:
+            first = (*faults, error)[0]
             raise RollwrightError(
-                f"the network can't be captured as a CUDA graph; turn off train.cuda_graph: {error!s:.300}"
-            ) from error
+                f"the network can't be captured as a CUDA graph; turn off train.cuda_graph: {first!s:.300}"
+            ) from first
         return graph, fixed_inputs, output

@@ -26,7 +26,7 @@ def convolved_size(size: int, kernel: int) -> int:
 
 
 def encoder_shapes(camera: Sequence[int]) -> list[tuple[int, ...]]:
-    """Each layer's weight shape, for a camera of (H, W, C) or (K, H, W, C)."""
+    """Each layer's weight shape, for a camera of (..., H, W, C)."""
     *frames, height, width, channels = camera
     channels *= math.prod(frames)
     shapes: list[tuple[int, ...]] = []
@@ -38,7 +38,7 @@ def encoder_shapes(camera: Sequence[int]) -> list[tuple[int, ...]]:
 
 
 def encode(layers: Sequence[tuple[np.ndarray, np.ndarray]], picture: np.ndarray) -> np.ndarray:
-    """(FEATURES,) for one row's uint8 picture or stack."""
+    """(FEATURES,) for one row's picture or stack."""
     x = np.moveaxis(picture, -1, -3).reshape(-1, *picture.shape[-3:-1]).astype(np.float32) / np.float32(255)
     for weight, bias in layers[:-1]:
         stride, padding = stride_and_padding(weight.shape[-1])
