@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rollwright import load_policy
+from rollwright import UsageError, load_policy
+from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.run.assembly import open_env
+from rollwright.experiment.run.policy import build_policy
 from rollwright.policies.export.exporter import export_policy
 from rollwright.policies.saved import LAST, Checkpoint
 from tests.policies.earlier.task import Task
@@ -57,3 +60,17 @@ def test_it_trains_on_as_it_was_wired(tmp_path, kind, resume):
         name: array.shape for name, array in before.state.items()
     }
     assert tally.metrics["reward"] == pytest.approx(RETURNS[kind], rel=1e-3)
+
+
+def test_a_resume_takes_its_checkpoint_unchanged_and_refuses_another_env(kind, caplog):
+    def built(env_kind):
+        spec = {**as_written(kind), "env": as_written(env_kind)["env"]}
+        config = RunConfig(
+            experiment="test", name="run", seed=0, spec={**spec, "connectors": {}}, source_dir="."
+        )
+        return build_policy(config, open_env(config), stored)
+
+    stored = Checkpoint.read(EARLIER / f"{kind}.safetensors")
+    assert built(kind) is stored and not caplog.text
+    with pytest.raises(UsageError):
+        built("vector" if kind != "vector" else "planes")

@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 
 from rollwright.connectors import Connector
+from rollwright.envs import BatchedEnv
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.run.checks import check_run
 from rollwright.policies.saved import Checkpoint
@@ -158,6 +159,14 @@ def test_noise_that_cant_be_followed_is_still_small_and_called_unknown(tmp_path,
     run(tmp_path / "run", on_arm(still(tmp_path), {"target": f"{__name__}:Picky"}))
     assert "one robot only" in caplog.text
     assert "up to 0.05 at the network's output, and unknown at the joints" in caplog.text
+
+
+def test_the_console_is_told_once_and_before_the_first_reset(tmp_path, monkeypatch):
+    events = []
+    monkeypatch.setattr(BatchedEnv, "push_status", lambda env, values, text: events.append(text))
+    monkeypatch.setattr(Arm, "reset", lambda arm, **_: events.append("reset") or (np.float32([0, 50]), {}))
+    run(tmp_path / "run", on_arm(still(tmp_path), RESCALE))
+    assert "shoulder 0.45 deg" in events[0] and set(events[1:]) == {"reset"}
 
 
 def test_check_shows_the_noise_and_moves_nothing(tmp_path, caplog):

@@ -129,6 +129,14 @@ def test_a_policy_learns_from_them_and_plays_without_torch(tmp_path, shape, whit
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_new_encoder_sees_dark_and_bright_with_different_features(on_device):
+    state = untrained(config(picture(3, 16, 16)), 0, on_device=on_device).state
+    weight, bias = (state[f"network.actor.camera_0.0.{name}"] for name in ("weight", "bias"))
+    dark, bright = (weight.sum((1, 2, 3)) * level + bias > 0 for level in (0.2, 0.8))
+    assert (dark != bright).all()
+
+
 def test_a_policy_is_not_moved_to_pictures_with_another_white():
     made = config(picture(12, 12, white=4095))
     for other in (picture(12, 12, white=65535), spaces.Box(0, 1, (12, 12))):

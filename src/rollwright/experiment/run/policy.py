@@ -29,8 +29,11 @@ from rollwright.timing.device import watch_gpu
 _log = logging.getLogger(__name__)
 
 
-def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
-    """A network of ours as its checkpoint, from which training can go on; any other policy ready to act."""
+def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = None) -> Checkpoint | Agent:
+    """A network of ours as its checkpoint, from which training can go on; any other policy ready to act.
+
+    `resumed` is this run's own checkpoint. It is kept as it is, however a new run would be wired.
+    """
     spec, policy = run.spec, run.spec.policy
     spaces = EnvSpaces(env.observation_space, env.action_space, spec.env.chunk)
     signature = dict(env.signature)
@@ -42,10 +45,12 @@ def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
         pipelines.warn_of_idle_clips()
     with blamed_on("policy"):
         built: Checkpoint | Agent
-        if isinstance(policy, MlpSpec | TorchSpec):
-            config = _new_config(run, policy, spaces, signature, groups)
+        if resumed:
+            resumed.config.moved_to(spaces, signature, ConnectorsSpec())  # refuses an env that has changed
+            built = resumed
+        elif isinstance(policy, MlpSpec | TorchSpec):
             built = untrained(
-                config,
+                _new_config(run, policy, spaces, signature, groups),
                 run.seed,
                 source_dir=Path(run.source_dir),
                 to_train=bool(spec.train),
@@ -64,23 +69,28 @@ def build_policy(run: RunConfig, env: BatchedEnv) -> Checkpoint | Agent:
                 "this task's trainer clips actions, and this run doesn't; for a policy that it trained, "
                 f"add the action connector {{type: clip, low: {-clip_actions}, high: {clip_actions}}}"
             )
-        if env.hardware and spec.train and isinstance(built, Checkpoint) and built.trained:
-            left_out = (
-                "initial_std" not in policy.model_fields_set or getattr(policy, "initial_std", None) is None
-            )
-            built = with_small_noise(built) if left_out else built
-        aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
-        if env.hardware and aimless and not getattr(policy, "allow_untrained", False):
-            raise UsageError(
-                "this would let a random or untrained policy move real hardware; "
-                "if you mean it, set `allow_untrained: true` in the policy"
-            )
-        if env.hardware and policy.type == "openpi" and spec.env.chunk is None:
-            raise UsageError(
-                "on hardware an openpi policy needs env.chunk: the robot can judge a reply's age, "
-                "and show it for approval, only when it gets the reply whole"
-            )
+        if not env.hardware:
+            return built
+        _require_fit_for_hardware(run, built)
+        sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
+        if isinstance(built, Checkpoint) and built.trained and spec.train and not (resumed or sets_noise):
+            return with_small_noise(built)
         return built
+
+
+def _require_fit_for_hardware(run: RunConfig, built: Checkpoint | Agent) -> None:
+    policy = run.spec.policy
+    aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
+    if aimless and not getattr(policy, "allow_untrained", False):
+        raise UsageError(
+            "this would let a random or untrained policy move real hardware; "
+            "if you mean it, set `allow_untrained: true` in the policy"
+        )
+    if policy.type == "openpi" and run.spec.env.chunk is None:
+        raise UsageError(
+            "on hardware an openpi policy needs env.chunk: the robot can judge a reply's age, "
+            "and show it for approval, only when it gets the reply whole"
+        )
 
 
 def _prepare_device(run: RunConfig, env: BatchedEnv) -> None:

@@ -87,7 +87,7 @@ def initial_weights(
             weight = gain * _orthogonal((shape[0], math.prod(shape[1:])), random).reshape(shape)
             weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
             weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
-    return weights
+    return _centred_on_grey(weights)
 
 
 def redrawn_as_torch_does(weights: Weights, seed: int) -> Weights:
@@ -98,7 +98,19 @@ def redrawn_as_torch_does(weights: Weights, seed: int) -> Weights:
             layer = name.rpartition(".")[0]
             bound = math.sqrt(weights[f"{layer}.bias"].size / weights[f"{layer}.weight"].size)
             redrawn[name] = random.uniform(-bound, bound, weights[name].shape).astype(np.float32)
-    return redrawn
+    return _centred_on_grey(redrawn)
+
+
+def _centred_on_grey(weights: Weights) -> Weights:
+    """Give each encoder's first layer the bias at which a mid-grey picture gives zeros.
+
+    Pixels are all positive. With no bias, a dark and a bright picture give the same features but for
+    their scale, and PPO often unlearns what tells them apart.
+    """
+    for tower in ("actor", "critic"):
+        for (weight, bias), *_ in encoders_of(weights, tower).values():
+            bias[:] = -0.5 * weight.sum((1, 2, 3))
+    return weights
 
 
 def _orthogonal(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
