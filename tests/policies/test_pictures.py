@@ -86,10 +86,11 @@ def test_a_network_sees_one_picture_alike_in_every_layout_and_depth(connectors, 
         return agent.act(context(2, observation=rows, training=True))[1]
 
     expected, planes = actions(pixels), np.moveaxis(pixels, -1, 1)
-    assert np.abs(expected[0] - expected[1]).max() > 1e-4
+    rounding = 1e-4 if connectors else 1e-6  # resizing rounds bytes more coarsely than 16 bits
+    assert np.abs(expected[0] - expected[1]).max() > 5e-4
     np.testing.assert_allclose(actions(planes), expected, atol=1e-5)
-    np.testing.assert_allclose(actions(planes * np.uint16(257), 65535), expected, atol=3e-5)
-    np.testing.assert_allclose(actions(pixels * np.uint16(16), 4080), expected, atol=3e-5)
+    np.testing.assert_allclose(actions(planes * np.uint16(257), 65535), expected, atol=rounding)
+    np.testing.assert_allclose(actions(pixels * np.uint16(16), 4080), expected, atol=rounding)
     np.testing.assert_allclose(actions(pixels[..., 0]), actions(pixels[..., :1]), atol=1e-5)
 
 
