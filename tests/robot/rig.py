@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from rollwright.robot import RemoteEnv
+from rollwright.robot import RemoteEnv, RobotError
 from rollwright.robot.client.connection import Connection, Session
 from rollwright.robot.client.slot import RemoteSlot
 from rollwright.robot.protocol.v1 import pb
 from tests.robot.judge import Judge
-from tests.robot.logged_arm import SETTINGS, Mechanism, rows
+from tests.robot.logged_arm import HZ, SETTINGS, Mechanism, rows
 from tests.robot.servers import wait_until, write_robot_file
 
 TOKEN = "a token for tests"
@@ -47,7 +47,7 @@ class Rig:
         return child.wait(), child.output()
 
     def write(self, sag=0.0, **settings):
-        self._paced = settings.get("realtime", True)
+        self._paced = settings.get("realtime", True) and settings.get("control_hz", HZ) <= HZ  # the judge's
         arm = {**SETTINGS, "options": {"folder": str(self.folder), "sag": sag}}
         return write_robot_file(self.folder, settings if "env" in settings else {**arm, **settings})
 
@@ -144,6 +144,19 @@ class Rig:
             child.wait()
         self.close_clients()
         return Judge(self._paced).read(self.arm.events())
+
+
+def once_free(connect):
+    """The lease of a client that has just gone takes a moment to be free."""
+
+    def attempt():
+        try:
+            return connect()
+        except RobotError as error:
+            if error.code != "busy":
+                raise
+
+    return wait_until(attempt, timeout_s=15)
 
 
 def exchange(session, **request):

@@ -7,7 +7,7 @@ import hmac
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -24,9 +24,16 @@ from rollwright.robot.server.control_loop import ControlLoop
 from rollwright.robot.server.session import ClientSession, shown_name
 
 MAX_SESSIONS = 8
-WORKERS = 32  # well above MAX_SESSIONS, so that a stop always finds a thread
+WORKERS = 8  # for each kind of call
 MAX_PROBE_BYTES = 8 << 20
 _LINGER_S = 5.0  # how long a session may stay open without the lease
+
+
+def _on_own_threads(count: int, handle: Callable[..., Any], *arguments: Any) -> Any:
+    """So that no kind of call can keep another waiting, least of all a stop or a heartbeat."""
+    handler: Any = functools.partial(handle, *arguments)
+    handler.experimental_thread_pool = ThreadPoolExecutor(count, "rpc")
+    return handler
 
 
 class Service(grpc.GenericRpcHandler):
@@ -40,12 +47,13 @@ class Service(grpc.GenericRpcHandler):
         self._sessions: dict[str, tuple[ClientSession, Any]] = {}
         self._handlers = {
             f"/{SERVICE}/{name}": grpc.unary_unary_rpc_method_handler(
-                functools.partial(self._call, name), request.FromString, reply.SerializeToString
+                _on_own_threads(WORKERS, self._call, name), request.FromString, reply.SerializeToString
             )
             for name, (request, reply) in CALLS.items()
         }
-        session = grpc.stream_stream_rpc_method_handler(self._session, pb.Request.FromString)
-        self._handlers[f"/{SERVICE}/Session"] = session
+        self._handlers[f"/{SERVICE}/Session"] = grpc.stream_stream_rpc_method_handler(
+            _on_own_threads(MAX_SESSIONS + WORKERS, self._session), pb.Request.FromString
+        )
 
     def service(self, details: Any) -> Any:
         """Without the token, a call is turned away before any message of it is read."""
@@ -157,8 +165,14 @@ def bind(file: RobotFile, host: str, port: int) -> tuple[Any, int]:
         ("grpc.so_reuseport", 0),  # or two servers would share the port, and a stop could reach the wrong one
         ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
         ("grpc.max_send_message_length", MAX_REPLY_BYTES),
+        # A client that loses its power or its network closes nothing. Pings free its sockets and threads.
+        ("grpc.keepalive_time_ms", 5000),
+        ("grpc.keepalive_timeout_ms", 15000),
+        ("grpc.http2.ping_timeout_ms", 15000),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
     ]
-    server = grpc.server(ThreadPoolExecutor(WORKERS, "rpc"), options=options)
+    server = grpc.server(ThreadPoolExecutor(1, "refusal"), options=options)  # for calls without the token
     try:
         # gRPC gives no reason, and for a name settles for any one of its addresses.
         family, *_, first = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
