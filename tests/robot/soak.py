@@ -11,17 +11,38 @@ from rollwright.robot import RobotError
 from rollwright.robot.protocol.codec import ActionCodec
 from rollwright.robot.protocol.v1 import pb
 from tests.robot.logged_arm import HZ, LoggedArm
-from tests.robot.rig import Relay, Repeater, exchange
+from tests.robot.rig import Relay, Repeater, exchange, once_free
 from tests.robot.servers import wait_until
 
-MAX_AGE_S = 1.0
+MAX_AGE_S = 2.1  # beyond the lease, so that a slow client shows that heartbeats keep it
 LONG = 600  # rows: a chunk that outlasts whatever is done to it
 STATES = ["unpowered", "homing", "ready", "moving", "holding", "parking", "cooling", "stopped", "fault"]
 SIGNALS = ["SIGINT", "SIGINT twice", "SIGTERM", "SIGHUP", "SIGKILL"]
 
 
-def plan(seed):
-    """Every kind of fault, with the slow and costly ones rarer."""
+RESTARTING = ("signal", "parking_fails")
+WAITING = ("frozen_client", "slow_client", "delayed_chunk", "silent_link", "frozen_server")
+
+
+def plan(seed, lasting, lanes):
+    """The faults of each lane. The first has `lasting`, of every kind that a server outlives."""
+    faults = every_fault(seed)
+    outlived = [fault for fault in faults if fault[0] not in RESTARTING]
+    quick = [f for f in outlived if f[0] not in WAITING and "hangs" not in f[-1] and f[-1] != "blocked"]
+    kinds = list(dict.fromkeys(outlived))
+    first = kinds + shuffled(Counter(quick) - Counter(kinds), seed)[: lasting - len(kinds)]
+    rest = shuffled(Counter(faults) - Counter(first), seed)
+    return [first, *(rest[lane :: lanes - 1] for lane in range(lanes - 1))]
+
+
+def shuffled(shares, seed):
+    faults = list(Counter(shares).elements())
+    random.Random(seed).shuffle(faults)
+    return faults
+
+
+def every_fault(seed):
+    """The slow and costly kinds are rarer."""
     shares = {
         ("killed_client",): 20, ("frozen_client",): 20, ("doubled_client",): 70, ("slow_client",): 30,
         ("cut_link",): 70, ("delayed_chunk",): 20, ("delayed_reply",): 30, ("silent_link",): 20,
@@ -34,34 +55,28 @@ def plan(seed):
         **{("stop", state): 10 for state in STATES},
         **{("signal", state, name): 2 for state in STATES for name in SIGNALS},
     }  # fmt: skip
-    faults = [fault for fault, share in shares.items() for _ in range(share)]
-    random.Random(seed).shuffle(faults)
-    return faults
+    return shuffled(shares, seed)
 
 
 class Lane:
     def __init__(self, rig, seed):
         self.rig, self.arm, self.random = rig, rig.arm, random.Random(seed)
         self.parks = seed % 2 == 1
-        self.dealt, self.spoilt = Counter(), []
+        self.dealt = Counter()
         self.pool = ThreadPoolExecutor(2)
         self.env = self.relay = None
         rig.serve(max_chunk_age_s=MAX_AGE_S, on_disconnect="park" if self.parks else "hold")
 
     def deal(self, faults):
+        """Each once: whatever goes wrong fails the soak."""
         for name, *arguments in faults:
-            for attempt in range(5):  # on a loaded machine a lease can lapse before the fault is dealt
-                try:
-                    getattr(self, name)(*arguments)
-                    self.dealt[name] += 1
-                    break
-                except (RobotError, Spoilt) as error:
-                    self.spoilt.append((name, *arguments, str(error)))
-                    assert attempt < 4, self.spoilt[-5:]
-                    self.forget()
-                finally:
-                    self.recover()
-        self.pool.shutdown()
+            try:
+                getattr(self, name)(*arguments)
+                self.recover()
+            except BaseException as error:
+                error.add_note(f"in fault {self.dealt.total() + 1}, {name}{arguments}, at {self.rig.folder}")
+                raise
+            self.dealt[name] += 1
 
     def recover(self):
         rig = self.rig
@@ -119,12 +134,12 @@ class Lane:
         self.running(raised=False, **kwargs)
         chunk = self.rows(LONG)
         step = self.pool.submit(self.step, chunk)
-        self.reached(chunk[self.random.randrange(1, 5), 2], step.done)
+        assert self.reached(chunk[self.random.randrange(1, 5), 2], step.done), step.result()
         return step
 
     def reached(self, tag, gave_up):
         wait_until(lambda: self.arm.target[2] >= tag or gave_up())
-        expect(self.arm.target[2] >= tag)
+        return self.arm.target[2] >= tag
 
     def client_is_lost(self):
         """Within the lease's 2 s the rows stop, and then the arm holds or parks as the file says."""
@@ -145,7 +160,7 @@ class Lane:
             self.arm.log("asked")
             self.forget()
             self.arm.pose[0] = 1.0  # someone has moved the limp arm
-            expect(not self.arm.torque)
+            assert not self.arm.torque
             reset = self.pool.submit(self.connected().reset)
             wait_until(lambda: self.arm.torque or reset.done())
             return reset
@@ -176,7 +191,7 @@ class Lane:
         client = self.rig.spawn(
             self.rig.address, int(first), LONG, target="tests.robot.logged_arm:run_client"
         )
-        self.reached(first + 2, client.ended)
+        assert self.reached(first + 2, client.ended), client.output()
         return client
 
     def killed_client(self):
@@ -194,14 +209,10 @@ class Lane:
 
     def doubled_client(self):
         step = self.moving()
-        try:
+        with refused("busy"):
             self.rig.env()
-        except RobotError as error:
-            assert error.code == "busy"
-        else:
-            assert step.exception(), "two clients held the robot"
         self.env.set_episode_timing(1e-3)
-        step.result()
+        assert step.result()["end_reason"] == "time_limit"
 
     def stranger(self):
         self.running()
@@ -213,7 +224,7 @@ class Lane:
 
     def slow_client(self):
         self.running()
-        time.sleep(self.random.choice([MAX_AGE_S + 0.1, 2.2]))
+        time.sleep(MAX_AGE_S + 0.1)
         chunk = self.rows(3)
         self.void()
         with refused("stale"):
@@ -234,7 +245,7 @@ class Lane:
 
     def clock_runs_out(self):
         self.running(raised=False).set_episode_timing(self.random.uniform(0.01, 0.1), 0.05)
-        expect(self.step(self.rows(LONG))["end_reason"] == "time_limit")
+        assert self.step(self.rows(LONG))["end_reason"] == "time_limit"
         self.rig.until("idle", "cooling")
         self.arm.log("parked")
 
@@ -251,7 +262,7 @@ class Lane:
         self.relay.hold(gate for gates in self.relay.gates for gate in gates)
         self.client_is_lost()
         self.relay.resume()
-        step.exception()
+        settled(step, "lost")
         self.pause()
 
     def _delayed(self, direction, seconds):
@@ -318,9 +329,7 @@ class Lane:
         self.arm.trouble = trouble
         self.arm.log("asked")
         self.rig.server.signal(signal.SIGINT)
-        code = self.rig.server.wait()
-        expect(code == 1 or not self.parks)
-        assert code == 1 and self.arm.torque
+        assert self.rig.server.wait() == 1 and self.arm.torque
         self.arm.pose[:] = self.arm.target
 
     def broken_camera(self):
@@ -338,8 +347,7 @@ class Lane:
     def stop(self, state):
         call = self.in_state(state)
         self.rig.stop()
-        if call:
-            call.exception()
+        settled(call, "halted")
         if self.random.random() < 0.3:
             self.rig.close_clients()
             self.env = None
@@ -353,7 +361,7 @@ class Lane:
         self.arm.log("void", first=tag + 2, last=self.rig.next_tag)  # but for a row that was under way
         self.rig.next_tag += 1
         self.rig.server.signal(signal.SIGCONT)
-        step.exception()
+        settled(step, "lost")
         self.rig.until("idle")
         self.forget()
 
@@ -366,8 +374,7 @@ class Lane:
             server.signal(getattr(signal, name.split()[0]))
             self.pause()
         code = server.wait()
-        if call:
-            call.exception()
+        settled(call, "shutdown", "lost")
         if name != "SIGKILL":
             assert code == (1 if halted and self.arm.torque else code if halted else 130), server.output()
             if not halted:
@@ -378,24 +385,13 @@ class Lane:
         assert (self.rig.status().state == "stopped") == (state == "stopped")
 
 
-def once_free(connect):
-    def attempt():
-        try:
-            return connect()
-        except RobotError as error:
-            if error.code != "busy":
-                raise
-
-    return wait_until(attempt)
-
-
-class Spoilt(Exception):
-    """The fault did not meet the state that it was meant for."""
-
-
-def expect(condition):
-    if not condition:
-        raise Spoilt
+def settled(call, *codes):
+    """A call that a fault met may have been answered first. If not, its refusal is one of these."""
+    try:
+        return call and call.result()
+    except RobotError as error:
+        if error.code not in codes:
+            raise
 
 
 def span(chunk):
