@@ -29,7 +29,9 @@ def test_a_slot_describes_the_robot_without_taking_it(rig):
         "control_hz": 50,
     }
     assert (slot.hardware, slot.seedable, slot.action_space.shape) == (True, False, (4, 3))
-    assert slot.metrics() == {"clamped_share": None}
+    assert slot.metrics() == dict.fromkeys(
+        ["clamped_share", "control_rate_hz", "longest_gap_s", "idle_share"]
+    )
 
 
 @pytest.mark.parametrize(

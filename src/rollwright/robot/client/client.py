@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import os
 import time
@@ -17,13 +18,16 @@ import numpy as np
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
+from rollwright.robot.client.pace import PaceMeter
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ActionCodec, ObservationCodec
 from rollwright.robot.protocol.v1 import pb
 from rollwright.robot.protocol.wire import read_array, read_mapping, read_space, write_mapping
 from rollwright.timing.timer import record
 
+_log = logging.getLogger("rollwright.robot")
 _SAME_ROBOT = ("observation_space", "action_space", "joint_names", "units", "control_hz", "hardware")
+_PLAYED_OUT = ("", "success", "time_limit")  # any other ending is the rig's or the operator's doing
 
 
 @dataclass(slots=True)
@@ -72,6 +76,7 @@ class Client:
         self._quality = jpeg_quality
         self._settings = pb.Change(timing=_timing(episode_duration_s, episode_cooldown_s, "episode_"))
         self._session: Session | None = None
+        self._finalizer: weakref.finalize
         self.description = self.call("Describe")
         self.observation_space = read_space(self.description.observation_space)
         self.action_space = read_space(self.description.action_space)
@@ -83,6 +88,9 @@ class Client:
         self._episode = self._observation = 0
         self._sent: list[np.ndarray] | None = None
         self._sent_at = 0.0
+        self._early_statuses: list[tuple[Mapping[str, float], str]] = []
+        self._warned: set[str] = set()
+        self.pace = PaceMeter(self._hz)
 
     @property
     def connected(self) -> bool:
@@ -97,6 +105,7 @@ class Client:
         old, self._session = self._session, None
         if old is not None:
             old.close()
+            self._finalizer.detach()
         session = Session(Connection(*self._link), Connection(*self._link))
         connect = pb.Request.Connect(
             name=own_name(),
@@ -118,10 +127,12 @@ class Client:
             session.close()
             raise
         self._session, self._boot_id = session, reply.description.boot_id
-        weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
+        self._finalizer = weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
+        while self._early_statuses:
+            self.push_status(*self._early_statuses.pop(0))
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None = None) -> Result:
-        request = pb.Request()
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None = None, name: str = "") -> Result:
+        request = pb.Request(reset={"name": name})
         request.reset.seed = "" if seed is None else str(int(seed))
         request.reset.options = "" if options is None else write_mapping(options) or "{}"
         if self._session is not None and self.connected and not self._session.expecting:
@@ -162,6 +173,11 @@ class Client:
             record("approval", reply.approval_s)
         observation = self.codec.decode(blobs, reply.jpegs)
         self._episode, self._observation = reply.episode, reply.observation
+        if self._has_joints:
+            self.pace.add(reply)
+            for warning in set(reply.warnings) - self._warned:
+                self._warned.add(warning)
+                _log.warning("%s", warning)
         info = self._info(reply, blobs)
         if reply.label_pending:
             self._send(pb.Request(label=pb.Request.Empty()))
@@ -204,16 +220,22 @@ class Client:
         self.change(True, frames={"camera": camera, "interval": interval})
 
     def push_status(self, values: Mapping[str, float], text: str) -> None:
+        if not self._boot_id:  # the first connection brings it, before any move
+            self._early_statuses.append((dict(values), text))
+            return
         try:
             self.change(False, status={"values": {str(k): float(v) for k, v in values.items()}, "text": text})
         except (RobotError, TypeError, ValueError) as error:
             warnings.warn(f"the status did not reach the robot's console: {error}", stacklevel=3)
 
-    def close(self) -> None:
-        """Give the robot up, and wait until it is parked. A link that is lost leaves that to the server."""
+    def close(self) -> Any:
+        """Give the robot up, wait until it is parked, and return its status.
+
+        A link that is lost leaves parking to the server, and gives None.
+        """
         session, self._session = self._session, None
         if session is None:
-            return
+            return None
         with contextlib.closing(session):
             try:
                 if session.lost:
@@ -225,9 +247,11 @@ class Client:
                     status = session.control.call("Describe", timeout_s=self._call_s).status
                 if parking and status.detail:
                     warnings.warn(f"the arm is not parked ({status.state}: {status.detail})", stacklevel=3)
+                return status
             except RobotError as error:
                 if self.description.hardware:
                     warnings.warn(f"the arm may not be parked: {error}", stacklevel=3)
+                return None
 
     def _live(self) -> Session:
         if self._session is None:
@@ -255,6 +279,8 @@ class Client:
 
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
         info = read_mapping(reply.info) if reply.info else {}
+        if reply.observation_age_s:
+            info["observation_age_s"] = reply.observation_age_s
         if self._sent is None and not reply.ticks and not reply.end_reason:
             return info
         if self._has_joints:
@@ -268,6 +294,8 @@ class Client:
             info["is_success"] = reply.success
         if reply.end_reason:
             info["end_reason"] = reply.end_reason
+        if reply.end_reason not in _PLAYED_OUT:
+            info["cut_short"] = True
         if reply.fault:
             info["fault"] = reply.fault
         if (path := self._camera) is not None and reply.ticks:

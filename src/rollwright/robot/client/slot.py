@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import logging
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +18,9 @@ from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.robot.client.client import Client, Result, seconds
+from rollwright.robot.client.pace import Pace, chunk_advice
 from rollwright.robot.errors import RobotError
+from rollwright.text import printable
 from rollwright.timing import Timer
 
 _log = logging.getLogger("rollwright.robot")
@@ -29,6 +33,16 @@ _PAUSES_S = {
     "rejected": 1.0,  # so that an Enter typed after `x`, out of habit, meets no new question
     "observation": 5.0,  # each try turns torque off and on
 }
+_CAUSES = {"lost": "disconnected", "observation": "no_observation"}  # of refusals, as `end_reason` names them
+_STATS = {
+    "clamped_share": "Robot/Clamped Share",
+    "control_rate_hz": "Robot/Control Rate",
+    "longest_gap_s": "Robot/Longest Gap",
+    "idle_share": "Robot/Idle Share",
+}
+
+Interruption = tuple[str, str]
+"""A cause, and the text of a fault."""
 
 
 class RemoteSlot(BatchedEnv):
@@ -67,6 +81,7 @@ class RemoteSlot(BatchedEnv):
         self._reconnect_s = seconds("reconnect_s", reconnect_s, zero_allowed=True) or 0.0
         self._client = client = Client(address, **kwargs)
         client.unattended = True
+        client.pace.advise = functools.partial(chunk_advice, training, self._prefetch_rows)
         self._chunk, self._training = chunk, training
         description = client.description
         self.observation_space, self.action_space = client.observation_space, client.action_space
@@ -81,18 +96,20 @@ class RemoteSlot(BatchedEnv):
         if description.units:
             self.signature["units"] = list(description.units)
         self._observation: Tree = None
-        self._running, self._end_reason = False, ""
+        self._running, self._name = False, ""
         self._unsent: RobotError | None = None
-        self._stale = self._rows = self._clamped = self._cooldowns = self._reconnects = 0
-        self._counted = (0, 0)  # rows and clamped rows at the last `take_stats`
+        self._stale = self._cooldowns = self._reconnects = 0
+        self._interruptions: Counter[Interruption] = Counter()
+        self._lasting: Interruption | None = None
+        """The latest one, for as long as it may keep the robot from a reset."""
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
         if slots[0]:
-            if self._end_reason == "rejected":
+            if self._lasting == ("rejected", ""):
                 time.sleep(_PAUSES_S["rejected"])
             self._running = False
             self._observation = self._reset_patiently(seeds[0] if seeds else None).observation
-            self._running, self._stale = True, 0
+            self._running, self._stale, self._name, self._lasting = True, 0, "", None
         return _batch(self._observation)
 
     def send(self, actions: Tree) -> None:
@@ -110,10 +127,12 @@ class RemoteSlot(BatchedEnv):
             result = self._receive() if self._running else Result(self._observation, 0.0, False, False, {}, 0)
         ended = result.terminated or result.truncated
         self._observation, self._running = result.observation, self._running and not ended
-        self._rows += result.ticks
-        self._clamped += result.info.get("clamped", 0)
-        self._end_reason = result.info.get("end_reason", "")
-        self._cooldowns += self._end_reason == "time_limit"
+        self._cooldowns += result.info.get("end_reason") == "time_limit"
+        if result.info.get("cut_short") and "end_reason" in result.info:
+            cause = result.info["end_reason"]
+            self._count(
+                (cause, result.info.get("fault", "") if cause == "fault" else ""), "the episode is cut short"
+            )
         return Step(
             observation=_batch(result.observation),
             reward=np.array([result.reward]),
@@ -127,7 +146,8 @@ class RemoteSlot(BatchedEnv):
 
     def close(self) -> None:
         self._running = False
-        self._client.close()
+        if (status := self._client.close()) and (halt := _halt_in(status)):  # as on the last way home
+            self._count_once(halt)
 
     def set_task(self, slot: int, task: str) -> None:
         try:
@@ -137,6 +157,9 @@ class RemoteSlot(BatchedEnv):
             if not (self._training and error.code == "lost"):
                 raise
         self.tasks[slot] = task
+
+    def name_episode(self, slot: int, name: str) -> None:
+        self._name = name
 
     def request_frames(self, camera: str, interval: int) -> None:
         self._client.request_frames(camera, interval)
@@ -149,13 +172,21 @@ class RemoteSlot(BatchedEnv):
             self._client.change(False, learning=learning)
 
     def take_stats(self) -> Mapping[str, float]:
-        rows, clamped = self._rows - self._counted[0], self._clamped - self._counted[1]
-        self._counted = self._rows, self._clamped
-        stats = {"Robot/Cooldowns": float(self._cooldowns), "Robot/Reconnects": float(self._reconnects)}
-        return {**stats, "Robot/Clamped Share": clamped / rows} if rows and self.signature else stats
+        meter = self._client.pace
+        recent, meter.recent = meter.recent.metrics(), Pace()
+        stats = {_STATS[name]: value for name, value in recent.items() if value is not None}
+        return {
+            "Robot/Cooldowns": float(self._cooldowns),
+            "Robot/Reconnects": float(self._reconnects),
+            **stats,
+        }
 
     def metrics(self) -> Mapping[str, float | None]:
-        return {"clamped_share": self._clamped / self._rows if self._rows else None} if self.signature else {}
+        return self._client.pace.whole.metrics() if self.signature else {}
+
+    def interruptions(self) -> list[dict[str, Any]]:
+        counts = self._interruptions.items()
+        return [{"cause": cause, "text": text, "count": count} for (cause, text), count in counts]
 
     def render(self, slot: int) -> np.ndarray:
         codec = self._client.codec
@@ -167,13 +198,13 @@ class RemoteSlot(BatchedEnv):
         try:
             return self._receive_fresh()
         except RobotError as error:
-            blind = error.code == "observation"
-            halt = self._halt() if blind else None
+            halt = self._halt() if error.code == "observation" else None  # one cause may have done both
+            cause, text = halt or (_CAUSES.get(error.code, error.code), "")
             if not (halt or (self._training and error.code in _PASSING)):
                 raise
-            _log.warning("the episode is cut: %s", error)
-            info = halt or {"end_reason": "no_observation" if blind else "disconnected"}
-            return Result(self._observation, 0.0, False, True, {**info, "reward_missing": True}, 0)
+            _log.warning("%s", error)
+            info = {"end_reason": cause, "cut_short": True, "is_success": False, "reward_missing": True}
+            return Result(self._observation, 0.0, False, True, {**info, "fault": text} if text else info, 0)
 
     def _receive_fresh(self) -> Result:
         """A stale chunk, as after a slow first inference, runs no row; the policy gets a new observation."""
@@ -196,38 +227,68 @@ class RemoteSlot(BatchedEnv):
         return result
 
     def _reset_patiently(self, seed: int | None) -> Result:
-        first, began, told = self._observation is None, time.monotonic(), ""
-        passing = ("busy",) if first else ("busy", "halted", *(_PASSING if self._training else ()))
-        was_connected = self._client.connected
+        first, was_connected, told = self._observation is None, self._client.connected, ""
+        outlasted = ("busy", "halted", *(_PASSING if self._training else ()))
+        passing = ("busy",) if first else outlasted
+        deadline = time.monotonic() + (_BUSY_S if first else self._reconnect_s)
         while True:
             try:
-                result = self._client.reset(seed)
+                result = self._client.reset(seed, name=self._name)
             except RobotError as error:
                 was_connected &= self._client.connected
-                if self._training and error.code in ("rejected", "parked"):
-                    began = time.monotonic()  # the operator is there, and is asked again
-                elif error.code not in passing or time.monotonic() - began > (
-                    _BUSY_S if first else self._reconnect_s
-                ):
+                self._count_refusal(error, told)
+                if error.code in ("rejected", "parked"):  # the operator is there, and is asked again
+                    passing, deadline = outlasted, time.monotonic() + self._reconnect_s
+                elif error.code not in passing or time.monotonic() > deadline:
                     raise
                 if (reason := str(error) if error.code == "halted" else error.code) != told:
                     _log.warning("waiting for the robot: %s", error)
                 told = reason
                 time.sleep(_PAUSES_S.get(error.code, _RETRY_S))
+                if error.code == "halted":
+                    self._await_release(deadline)
             else:
                 self._reconnects += not (first or was_connected)
                 return result
 
-    def _halt(self) -> dict[str, Any] | None:
-        """What broke the observation may have halted the arm too, and that is a failed episode."""
+    def _await_release(self, deadline: float) -> None:
+        """Seeing one halt end is what tells the next from it."""
+        while halt := self._halt():
+            self._count_once(halt)
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_RETRY_S)
+        self._lasting = None
+
+    def _count_refusal(self, error: RobotError, told: str) -> None:
+        if error.code in ("rejected", "parked"):
+            self._count((error.code, ""), "between episodes")
+        elif error.code in _PASSING:
+            self._count_once((_CAUSES.get(error.code, error.code), ""))
+        elif error.code == "halted" and (halt := self._halt()):
+            self._count_once(halt)
+        elif error.code == "halted" and not (told or self._lasting):  # it was lifted before we could look
+            self._count_once(("halted", ""))
+
+    def _count_once(self, interruption: Interruption) -> None:
+        """For what goes on, and meets each new try."""
+        if interruption != self._lasting:
+            self._count(interruption, "between episodes")
+
+    def _count(self, interruption: Interruption, effect: str) -> None:
+        self._interruptions[interruption] += 1
+        self._lasting = interruption
+        _log.warning("%s: %s", effect, printable(": ".join(filter(None, interruption))))
+
+    def _halt(self) -> Interruption | None:
         try:
-            status = self._client.call("Describe").status
-        except RobotError:  # the caller reports the first error
+            return _halt_in(self._client.call("Describe").status)
+        except RobotError:  # the caller has an error of its own, or meets this one next
             return None
-        if status.state not in ("stopped", "fault"):
-            return None
-        fault = {"fault": status.detail} if status.state == "fault" else {}
-        return {"end_reason": status.state, "is_success": False, **fault}
+
+
+def _halt_in(status: Any) -> Interruption | None:
+    return {"stopped": ("stopped", ""), "fault": ("fault", status.detail)}.get(status.state)
 
 
 def _batch(observation: Tree) -> Tree:

@@ -152,7 +152,8 @@ class ClientSession:
                     f"the seed must be a whole number of at least 0, got {seed!r:.50}", "invalid"
                 )
             options = read_mapping(request.reset.options) if request.reset.options else None
-            loop.send(Machine.reset, *turn, Scene(int(seed) if seed else None, options))
+            name = printable(request.reset.name[:MAX_NAME])
+            loop.send(Machine.reset, *turn, Scene(int(seed) if seed else None, options, name))
         elif kind == "observe":
             loop.send(Machine.observe, *turn)
         elif kind == "label":
@@ -187,7 +188,10 @@ class ClientSession:
             reply.end_reason, reply.label_pending = report.end_reason, report.label_pending
             reply.fault = report.fault.encode(errors="backslashreplace").decode()
         if limits is not None:
-            reply.clamped = report.clamped
+            reply.clamped, reply.waiting_ticks = report.clamped, report.waiting_ticks
+            reply.clock_s, reply.longest_gap_s = report.clock_s, report.longest_gap_s
+            reply.observation_age_s = report.observation_age_s
+            reply.warnings.extend(map(printable, report.warnings))
             write_array(reply.executed, np.array(report.executed, limits.dtype).reshape(-1, len(limits.low)))
         elif info and (report.executed or is_reset):
             reply.info = write_mapping(info)

@@ -1,0 +1,84 @@
+"""How well the robot kept its rate, and how much of the time it waited for the policy."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_log = logging.getLogger("rollwright.robot")
+_SLOW = 0.9  # of the robot's rate
+_IDLE = 0.1  # of its ticks
+_WINDOW_S, _MIN_TICKS = 2.0, 10  # less than this is too little to warn of
+
+
+@dataclass(slots=True)
+class Pace:
+    """A sum of replies."""
+
+    waits: int = 0
+    """The replies before which the arm waited."""
+    rows: int = 0
+    clamped: int = 0
+    ticks: int = 0
+    """Rows and waiting ticks, where the server timed them."""
+    waiting_ticks: int = 0
+    clock_s: float = 0.0
+    longest_gap_s: float = 0.0
+
+    def add(self, reply: Any) -> None:
+        self.rows += reply.ticks
+        self.clamped += reply.clamped
+        self.longest_gap_s = max(self.longest_gap_s, reply.longest_gap_s)
+        if reply.clock_s:
+            self.ticks += reply.ticks + reply.waiting_ticks
+            self.waiting_ticks += reply.waiting_ticks
+            self.waits += reply.waiting_ticks > 0
+            self.clock_s += reply.clock_s
+
+    def metrics(self) -> dict[str, float | None]:
+        return {
+            "clamped_share": self.clamped / self.rows if self.rows else None,
+            "control_rate_hz": self.ticks / self.clock_s if self.ticks else None,
+            "longest_gap_s": self.longest_gap_s or None,
+            "idle_share": self.waiting_ticks / self.ticks if self.ticks else None,
+        }
+
+
+class PaceMeter:
+    """Judges a few seconds at a time, so that a long good stretch hides no bad one. Warns once of each."""
+
+    def __init__(self, control_hz: float) -> None:
+        self.whole, self.recent = Pace(), Pace()
+        self.advise: Callable[[float], str] | None = None
+        """Given the ticks that the arm waits for each chunk, says what would help."""
+        self._hz = control_hz
+        self._window = Pace()
+        self._warned_of_rate = False
+
+    def add(self, reply: Any) -> None:
+        window = self._window
+        for pace in (self.whole, self.recent, window):
+            pace.add(reply)
+        if window.ticks < _MIN_TICKS or (window.clock_s < _WINDOW_S and not reply.end_reason):
+            return
+        self._window = Pace()
+        if (rate := window.ticks / window.clock_s) < _SLOW * self._hz and not self._warned_of_rate:
+            self._warned_of_rate = True
+            _log.warning(
+                f"the robot's control loop runs at {rate:.1f} Hz, not {self._hz:g}: its driver or its "
+                "machine is too slow, which changes the motion and the score"
+            )
+        if (idle := window.waiting_ticks / window.ticks) > _IDLE and self.advise:
+            advice, self.advise = self.advise(window.waiting_ticks / window.waits), None
+            _log.warning(f"the arm waits for the policy and the link in {idle:.0%} of its ticks; {advice}")
+
+
+def chunk_advice(training: bool, prefetch_rows: int, waiting_ticks: float) -> str:
+    if training:
+        return f"set `env.chunk: {math.ceil(waiting_ticks / _IDLE)}` or more (training cannot prefetch)"
+    # A chunk loses the rows that ran while it was computed, and needs as many again to hide the next.
+    rows = math.ceil(1.25 * (prefetch_rows + waiting_ticks + 1))  # with a quarter to spare
+    return f"set `env.chunk: {2 * rows}` or more, and `env.kwargs.prefetch: true`"

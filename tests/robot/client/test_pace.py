@@ -1,0 +1,81 @@
+import re
+import time
+
+import numpy as np
+import pytest
+
+from rollwright.robot.client.pace import PaceMeter, chunk_advice
+from rollwright.robot.protocol.v1 import pb
+from tests.robot.logged_arm import LoggedSim
+from tests.robot.rig import SIMULATOR
+from tests.robot.servers import wait_until
+
+ONE = np.array([True])
+
+
+def test_replies_add_up_and_an_older_servers_give_no_number():
+    meter = PaceMeter(30)
+    meter.add(pb.Reply(ticks=10))
+    assert meter.whole.metrics() == {
+        "clamped_share": 0,
+        "control_rate_hz": None,
+        "longest_gap_s": None,
+        "idle_share": None,
+    }
+    meter.add(pb.Reply(ticks=10, clamped=6, waiting_ticks=5, clock_s=0.5, longest_gap_s=0.2))
+    meter.add(pb.Reply(ticks=10, clock_s=0.5, longest_gap_s=0.1))
+    assert list(meter.whole.metrics().values()) == [0.2, 25, 0.2, 0.2]
+
+
+def test_a_slow_stretch_warns_once_however_long_the_good_one_was(caplog):
+    meter = PaceMeter(30)
+    for _ in range(100):
+        meter.add(pb.Reply(ticks=28, clock_s=1))
+    assert not caplog.records
+    for _ in range(4):
+        meter.add(pb.Reply(ticks=26, clock_s=1))
+    (warning,) = caplog.messages
+    assert "26.0 Hz, not 30" in warning
+
+
+def test_an_episode_shorter_than_the_window_is_judged_too(caplog):
+    PaceMeter(30).add(pb.Reply(ticks=12, clock_s=1, end_reason="time_limit"))
+    assert "12.0 Hz" in caplog.text
+
+
+@pytest.mark.parametrize("delay", [2, 3, 11, 40])
+@pytest.mark.parametrize("prefetch_rows", [0, 1])
+def test_the_advised_chunk_hides_the_delay_that_was_measured(delay, prefetch_rows):
+    waiting_ticks = max(1, delay - 1 - prefetch_rows)
+    chunk = int(re.search(r"env.chunk: (\d+)", chunk_advice(False, prefetch_rows, waiting_ticks))[1])
+    assert delay <= min(chunk // 2, chunk - delay - 1) and chunk <= 4 * delay + 2
+    assert chunk_advice(True, 0, delay).startswith(f"set `env.chunk: {10 * delay}`")
+
+
+def test_a_run_of_slow_single_steps_is_measured_and_told_what_to_set(rig, caplog):
+    slot = rig.serve(driver=SIMULATOR).slot()
+    slot.reset(ONE)
+    deadline = time.monotonic() + 60
+    while "env.chunk" not in caplog.text and time.monotonic() < deadline:
+        slot.send(rig.rows(1))
+        slot.receive()
+        used_s = rig.status().used_s
+        wait_until(lambda until=used_s + 0.2: rig.status().used_s > until)
+    assert "`env.kwargs.prefetch: true`" in caplog.text
+    metrics, stats = slot.metrics(), slot.take_stats()
+    assert metrics["idle_share"] == stats["Robot/Idle Share"] > 0.3
+    assert 0 < metrics["control_rate_hz"] == stats["Robot/Control Rate"] < 60
+    assert metrics["longest_gap_s"] == stats["Robot/Longest Gap"] > 0.01
+    assert "Robot/Idle Share" not in slot.take_stats()
+
+
+class DraggingArm(LoggedSim):
+    def command(self, target):
+        super().command(target)
+        time.sleep(0.04)
+
+
+def test_a_driver_that_drags_the_rate_down_warns_a_script_too(rig, caplog):
+    env = rig.serve(driver=f"{__name__}:DraggingArm").running(raised=False, episode_duration_s=3)
+    env.step_chunk(rig.rows(500))
+    assert float(re.search(r"runs at (\S+) Hz, not 50", caplog.text)[1]) <= 26
