@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rollwright.robot.client.pace import PaceMeter, chunk_advice
-from rollwright.robot.protocol.v1 import pb
-from tests.robot.logged_arm import LoggedSim
+from rollwright.robot.protocol.v1 import pb, unpack_reply
+from tests.robot.logged_arm import LoggedArm, LoggedSim
 from tests.robot.rig import SIMULATOR
 from tests.robot.servers import wait_until
 
@@ -79,3 +79,23 @@ def test_a_driver_that_drags_the_rate_down_warns_a_script_too(rig, caplog):
     env = rig.serve(driver=f"{__name__}:DraggingArm").running(raised=False, episode_duration_s=3)
     env.step_chunk(rig.rows(500))
     assert float(re.search(r"runs at (\S+) Hz, not 50", caplog.text)[1]) <= 26
+
+
+class RewardedArm(LoggedArm):
+    def outcome(self):
+        return 1.0, False
+
+
+def test_a_server_that_counts_no_waiting_is_named_once(rig, caplog, monkeypatch):
+    env = rig.serve(driver=f"{__name__}:RewardedArm").running()
+    assert "upgrade" not in caplog.text
+
+    def as_released(data):
+        reply, blobs = unpack_reply(data)
+        reply.ClearField("clock_s")
+        return reply, blobs
+
+    monkeypatch.setattr("rollwright.robot.client.connection.unpack_reply", as_released)
+    for _ in range(2):
+        env.step_chunk(rig.rows(2))
+    assert caplog.text.count("upgrade it") == 1

@@ -80,7 +80,9 @@ def test_a_stop_gets_through_while_every_other_thread_is_busy(rig, background):
 
 def test_a_client_keeps_nothing_of_the_sessions_that_it_has_replaced(rig):
     client, sessions = Client(rig.serve().address, token=TOKEN), weakref.WeakSet()
-    for _ in range(10):
+    for turn in range(10):
+        if turn % 2:
+            client.close()
         client.connect()
         sessions.add(client._session)
     wait_until(lambda: gc.collect() >= 0 and len(sessions) == 1)

@@ -76,7 +76,7 @@ class Client:
         self._quality = jpeg_quality
         self._settings = pb.Change(timing=_timing(episode_duration_s, episode_cooldown_s, "episode_"))
         self._session: Session | None = None
-        self._finalizer: weakref.finalize
+        self._finalizer: weakref.finalize | None = None
         self.description = self.call("Describe")
         self.observation_space = read_space(self.description.observation_space)
         self.action_space = read_space(self.description.action_space)
@@ -105,7 +105,6 @@ class Client:
         old, self._session = self._session, None
         if old is not None:
             old.close()
-            self._finalizer.detach()
         session = Session(Connection(*self._link), Connection(*self._link))
         connect = pb.Request.Connect(
             name=own_name(),
@@ -127,6 +126,8 @@ class Client:
             session.close()
             raise
         self._session, self._boot_id = session, reply.description.boot_id
+        if self._finalizer:
+            self._finalizer.detach()
         self._finalizer = weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
         while self._early_statuses:
             self.push_status(*self._early_statuses.pop(0))
@@ -175,9 +176,7 @@ class Client:
         self._episode, self._observation = reply.episode, reply.observation
         if self._has_joints:
             self.pace.add(reply)
-            for warning in set(reply.warnings) - self._warned:
-                self._warned.add(warning)
-                _log.warning("%s", warning)
+            self._pass_on_warnings(reply)
         info = self._info(reply, blobs)
         if reply.label_pending:
             self._send(pb.Request(label=pb.Request.Empty()))
@@ -307,6 +306,14 @@ class Client:
                     "the robot's camera is too slow for the frame interval, and skips some", stacklevel=4
                 )
         return info
+
+    def _pass_on_warnings(self, reply: Any) -> None:
+        texts = set(reply.warnings)
+        if self.description.hardware and reply.ticks and reply.HasField("reward") and not reply.clock_s:
+            texts.add("this server counts no reward while the arm waits for the policy; upgrade it")
+        for text in sorted(texts - self._warned):
+            _log.warning("%s", text)
+        self._warned |= texts
 
     def _warn_of_caps(self, asked: Any, status: Any) -> None:
         for field in ("duration_s", "cooldown_s"):
