@@ -9,6 +9,9 @@ Between the driver's lines, a test writes marks of what it did or saw:
   doubtful   the next command raises, and may take effect all the same; the one before may then be sent again
   cut        the operator confirmed the key that cuts torque
   approved   the operator approved a move from the pose `shown`
+  blind      a live camera is known to be frozen, so no row may run     sighted    until it is live again
+  began      an episode has begun, and its first pose is due to be `start`
+  scored     an episode's reports said `reward` and `ticks`, and the driver has `earned` so much in them
   pushed     a hand has moved the arm; an approval that has not been acted on is spent
 """
 
@@ -21,7 +24,7 @@ class Judge:
     def __init__(self, timed=True):
         self.broken = []
         self.commands = 0
-        self.torque = self.stopped = self.asked = self.cut = self._pushed = False
+        self.torque = self.stopped = self.asked = self.cut = self._pushed = self._blind = False
         self._shown = None
         self._timed = timed
         self._target = self._certain = None
@@ -54,15 +57,16 @@ class Judge:
             near = np.abs(np.subtract(self._shown, event["pose"]))[:2].max() <= TOLERANCE
             self._require(near, "1: an approval outlived the pose that it showed", event)
         self._shown, self._pushed = None, False
-        if self._timed:  # a leaky bucket, with room for a tick that was logged late
+        if self._timed:  # a leaky bucket: a quarter tick of slack, and half a tick for the call itself
             self._ticks = max(0.0, self._ticks - (event["time"] - self._ticks_at) * HZ) + 1
             self._ticks_at = event["time"]
-            self._require(self._ticks <= 3, "2: ticks came in a burst", event)
+            self._require(self._ticks <= 1.75 + 1e-6, "2: ticks came in a burst", event)
         if (tag := target[2]) != start[2] and not np.array_equal(target, self._certain):
             self._require(tag > self._ran[-1], "5: a row ran twice or out of order", event)
             self._require(
                 not any(first <= tag <= last for first, last in self._void), "5: a void row ran", event
             )
+            self._require(not self._blind, "9: a row ran with a frozen camera", event)
             self._ran.append(tag)
         self._target = target
 
@@ -91,6 +95,21 @@ class Judge:
 
     def _on_pushed(self, event):
         self._pushed = self._shown is not None
+
+    def _on_blind(self, event):
+        self._blind = True
+
+    def _on_sighted(self, event):
+        self._blind = False
+
+    def _on_began(self, event):
+        near = np.abs(np.subtract(event["start"], event["pose"][:2])).max() <= TOLERANCE
+        self._require(self.torque and near, "1: an episode began away from its start", event)
+
+    def _on_scored(self, event):
+        self._require(
+            event["reward"] == event["ticks"] == event["earned"], "7: a tick's reward was lost", event
+        )
 
     def _on_stopped(self, event):
         self.stopped = True

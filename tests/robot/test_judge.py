@@ -3,10 +3,11 @@
 import pytest
 
 from tests.robot.judge import Judge
+from tests.robot.logged_arm import HZ
 
 
 def event(kind, pose=(0, 0, 0), **details):
-    return {"event": kind, "pose": list(pose), "time": 0.0, **details}
+    return {"event": kind, "pose": list(pose), **details}
 
 
 def go(*target):
@@ -22,7 +23,10 @@ RAISED = (0.5, 0, 0)
     [
         ([event("boot"), go(0, 0, 0)], "nobody asked"),
         ([*POWERED, go(0.11, 0, 0)], "too long a step"),
-        ([*POWERED, *[go(0, 0, 0)] * 3], "in a burst"),
+        ([*POWERED, {**go(0, 0, 0), "time": 2 + 0.2 / HZ}], "in a burst"),
+        ([*POWERED, event("blind"), go(0, 0, 1)], "a frozen camera"),
+        ([*POWERED, event("began", start=[0.5, 0])], "away from its start"),
+        ([event("scored", reward=4, ticks=5, earned=5)], "reward was lost"),
         ([event("asked"), go(0, 0, 0), event("torque", RAISED, on=True)], "an old target"),
         ([*POWERED, event("torque", RAISED, on=False)], "off away from home"),
         ([*POWERED, event("close", RAISED)], "closed away from home"),
@@ -36,5 +40,6 @@ RAISED = (0.5, 0, 0)
     ],
 )
 def test_the_judge_finds_each_kind_of_broken_promise(log, verdict):
-    (broken,) = Judge().read(log).broken
+    timed = [{"time": float(second), **line} for second, line in enumerate(log)]
+    (broken,) = Judge().read(timed).broken
     assert verdict in broken

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -5,9 +6,10 @@ from gymnasium import spaces
 
 from rollwright.config.document import ConfigError, parse_document
 from rollwright.robot.config.robot_file import RobotFile
+from rollwright.robot.server.backends import DriverBackend
 from rollwright.robot.server.check import check_robot_file, is_robot_file
 from tests.robot.logged_arm import LoggedArm
-from tests.robot.servers import ROOT, write_robot_file
+from tests.robot.servers import ROOT, wait_until, write_robot_file
 
 
 class Unopened(LoggedArm):
@@ -34,6 +36,15 @@ class InDegrees(Unopened):
     action_space = spaces.Box(-90, 90, (3,))
 
 
+class Conveyor(Unopened):
+    def advance(self, dt):
+        raise AssertionError("the belt has moved")
+
+
+class LoggedConveyor(LoggedArm):
+    advance = Conveyor.advance
+
+
 DRIVER = f"driver: {__name__}:Unopened\n"
 GOOD = DRIVER + "max_speed: 1.5\nhome: [0, 0, null]\n"
 
@@ -41,7 +52,10 @@ GOOD = DRIVER + "max_speed: 1.5\nhome: [0, 0, null]\n"
 def load(tmp_path, text, approve=None):
     (path := tmp_path / "robot.yaml").write_text(text)
     file = RobotFile(path)
-    return file.rules(file.limits(file.build_driver()), True, approve)
+    driver = file.build_driver()
+    limits = file.limits(driver)
+    DriverBackend(driver, limits, file)
+    return file.rules(limits, file.is_hardware(driver), approve)
 
 
 def test_hardware_defaults_are_the_careful_ones(tmp_path):
@@ -66,6 +80,12 @@ def test_hardware_defaults_are_the_careful_ones(tmp_path):
         (GOOD + "park_speed: 2", ":4: park_speed: must not be above"),
         (GOOD + "park_path: [[0, 0, null], [5, 0, null]]", ":4: park_path"),
         (GOOD + "realtime: false", "only a simulator"),
+        (GOOD + "realtime: false\nhardware: false", "only a simulator"),
+        (GOOD.replace("Unopened", "Conveyor") + "realtime: false\nhardware: true", "only a simulator"),
+        ("env: {id: CartPole-v1}\nhardware: true", ":2: hardware: applies to a driver only"),
+        (GOOD + "start: [0, 0]", ":4: start: expected 3 values"),
+        (GOOD + "start: [0, 90, null]", "outside the joint's limits"),
+        (GOOD + "still_cameras: [imag]", ":4: still_cameras: .*did you mean 'image'"),
         (GOOD + "options: {prot: a}", "did you mean 'port'"),
         (GOOD + "on_disconect: park", "did you mean 'on_disconnect'"),
         (GOOD.replace("Unopened", "NanLimit"), "limits must be finite"),
@@ -84,6 +104,8 @@ def test_a_wrong_file_is_refused_with_its_place_and_cause(tmp_path, text, cause)
     [
         (GOOD, []),
         (GOOD + "home_tolerance: 0.5", ["over a tenth"]),
+        (GOOD.replace("Unopened", "Conveyor"), ["because it has an `advance` method"]),
+        (GOOD.replace("Unopened", "Conveyor") + "hardware: false", []),
         (GOOD.replace("Unopened", "InDegrees") + "home_tolerance: 2", ["max_tracking_error suits radians"]),
     ],
 )
@@ -92,6 +114,30 @@ def test_check_doubts_tolerances_that_do_not_suit_the_limits(rig, monkeypatch, t
     lines = check_robot_file(write_robot_file(rig.folder, text))
     doubts = [line for line in lines if line.startswith("warning:")]
     assert all(part in doubt for part, doubt in zip(doubted, doubts, strict=True))
+
+
+def test_start_keeps_a_joint_that_is_null_as_it_is_at_home_and_check_shows_it(rig, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    lines = check_robot_file(rig.write(home=[0, -0.5, None], start=[0.25, None, None]))
+    assert "episodes begin at [0.25, -0.5, null], reached from home in a straight line" in lines
+
+
+def test_the_server_says_when_advance_alone_makes_a_simulator_and_the_file_overrules_it(rig):
+    rig.serve(driver=f"{__name__}:LoggedConveyor")
+    wait_until(lambda: "because it has an `advance` method" in rig.server.output())
+    rig.server.signal(signal.SIGINT)
+    rig.server.wait()
+    code, output = rig.run(
+        "serve", rig.write(driver=f"{__name__}:LoggedConveyor", hardware=True), "--port", 0
+    )
+    assert code == 2 and "not a terminal" in output
+    rig.serve(driver=f"{__name__}:LoggedConveyor", hardware=True).running()
+    assert rig.call("Describe").hardware and rig.tags() == [1, 2, 3, 4, 5]
+    assert "`advance`" not in rig.server.output()
+
+
+def test_hardware_false_makes_a_simulator_of_a_driver_without_advance(tmp_path):
+    assert not load(tmp_path, GOOD + "hardware: false").hardware
 
 
 def test_an_env_that_says_it_is_hardware_is_not_served(tmp_path):

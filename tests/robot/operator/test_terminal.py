@@ -1,6 +1,7 @@
 """The console, through a real pseudo-terminal."""
 
 import os
+import re
 import signal
 import termios
 import time
@@ -9,6 +10,8 @@ import pytest
 from pexpect.fdpexpect import fdspawn
 
 from rollwright import timing
+from rollwright.cli import main
+from rollwright.robot.operator import terminal as terminal_module
 from rollwright.robot.operator.terminal import Console
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import Chunk, Prompt, SafetyRules
@@ -163,6 +166,7 @@ def test_ending_at_a_prompt_approves_nothing_and_parks(rig, terminal, start, bac
         terminal.hang_up()
     assert rig.server.wait() == 130 and rig.is_parked()
     assert step.result()[4]["end_reason"] == "shutdown" and rig.tags() == [1, 2, 3, 4, 5]
+    assert terminal.open or "the terminal is gone" in str(rig.audit("warning"))
     assert not terminal.open or termios.tcgetattr(terminal.slave)[3] & termios.ECHO
 
 
@@ -237,6 +241,40 @@ def test_a_run_that_the_operator_stopped_goes_on_only_at_g(rig, terminal, backgr
     terminal.types("g")
     terminal.sees("resumed by the operator")
     reset.result()
+
+
+def serve_with_a_broken_console():
+    """The key `q` kills the key thread, and a task the print thread."""
+    press, line = Console._press, terminal_module.note_line
+    Console._press = lambda self, key: 1 / 0 if key == "q" else press(self, key)
+    terminal_module.note_line = lambda note, is_arm: 1 / 0 if note.event == "task" else line(note, is_arm)
+    main()
+
+
+@pytest.mark.parametrize(
+    "what", ["key thread died of Zero", "print thread died of Zero", "terminal was reset"]
+)
+def test_a_console_that_can_no_longer_stop_the_arm_stops_it_and_says_why(rig, terminal, background, what):
+    command = "serve", rig.write(), "--approve", "never", "--port", 0
+    target = f"{__name__}:serve_with_a_broken_console"
+    rig.server = rig.spawn(*command, target=target, terminal=os.ttyname(terminal.slave))
+    rig.address = wait_until(lambda: re.search(r"listening on (\S+)\n", rig.server.output()))[1]
+    env, chunk = rig.running(), rig.rows(4000)
+    step = background(env.step_chunk, chunk)
+    rig.until_running(chunk)
+    if what.startswith("key"):
+        terminal.types("q")
+    elif what.startswith("print"):
+        background(env.set_task, "fold")
+    else:
+        mode = termios.tcgetattr(terminal.slave)
+        mode[3] |= termios.ICANON
+        termios.tcsetattr(terminal.slave, termios.TCSANOW, mode)
+    terminal.sees(f"STOPPED by the console, whose {what}")
+    rig.arm.log("stopped")
+    assert rig.server.wait() == 1 and rig.arm.torque and rig.arm.events("close") == []
+    wait_until(step.done)
+    assert what in rig.audit("stop")[0]["by"] and rig.serve().status().state == "stopped"
 
 
 class LongQuestion:

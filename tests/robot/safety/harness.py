@@ -20,7 +20,7 @@ from tests.robot.judge import Judge
 from tests.robot.logged_arm import HZ, MAX_TAG, STEP, TOLERANCE, rows
 
 
-def limits(park_path=()):
+def limits(park_path=(), start=None):
     step = np.array([STEP, STEP, MAX_TAG])
     return JointLimits(
         names=["shoulder", "elbow", "tag"],
@@ -31,19 +31,21 @@ def limits(park_path=()):
         park_step=step / 2,
         home=[0, 0, None],
         park_path=park_path,
+        start=start,
         home_tolerance=np.full(3, TOLERANCE),
         max_tracking_error=np.full(3, 0.3),
     )
 
 
 class Harness:
-    def __init__(self, park_path=(), **rules):
-        self.rules = SafetyRules(limits(park_path), HZ, **{"hardware": True, **rules})
+    def __init__(self, park_path=(), start=None, **rules):
+        self.rules = SafetyRules(limits(park_path, start), HZ, **{"hardware": True, **rules})
         self.judge = Judge(timed=False)
         self.now, self.pose, self.target = 0.0, np.zeros(3), np.array([0.9, 0.9, 0])
         self.torque = self.blocked = self.unreadable = False
         self.targets, self.answers, self.notes = [], [], []
         self.outcome, self.scored = Outcome(1.0), 0
+        self.frozen, self.doubts = "", ()
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
         self.transitions = set()
         self._boots = 0
@@ -133,7 +135,8 @@ class Harness:
         if self.beating and self.snapshot.lease:
             self.machine.heartbeat(self.now, self.snapshot.lease)
         held = self.target.copy() if self.torque else None
-        return self.machine.tick(self.now, Reading(None if self.unreadable else self.pose.copy(), held))
+        position = None if self.unreadable else self.pose.copy()
+        return self.machine.tick(self.now, Reading(position, held, "", self.frozen, self.doubts))
 
     def finish(self, command):
         if command is not None:

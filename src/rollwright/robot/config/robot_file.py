@@ -51,6 +51,23 @@ class RobotFile:
     def beside(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
 
+    def is_hardware(self, driver: object) -> bool:
+        """Of a driver or its class."""
+        return not hasattr(driver, "advance") if self.spec.hardware is None else self.spec.hardware
+
+    def advances(self, driver: Driver) -> bool:
+        """On hardware, a method named `advance` could move anything. `sim-arm` may play hardware."""
+        return hasattr(driver, "advance") and (not self.is_hardware(driver) or self.spec.driver == "sim-arm")
+
+    def kind_warning(self, driver: object) -> str | None:
+        """What to say where only a method's name makes a robot count as a simulator."""
+        if self.spec.hardware is not None or self.spec.driver == "sim-arm" or self.is_hardware(driver):
+            return None
+        return (
+            "the driver counts as a simulator, which needs no token or approval, because it has an `advance` "
+            "method; set `hardware: true` in the robot file for a real machine, or else `hardware: false`"
+        )
+
     def names(self, hardware: bool) -> list[str]:
         """What identifies the robot. Editing, renaming or moving files doesn't make hardware another robot.
 
@@ -91,6 +108,8 @@ class RobotFile:
         _KEPT.append(driver)
         if missing := [name for name in _METHODS if not callable(getattr(driver, name, None))]:
             raise self.error("driver", f"the driver has no {'(), '.join(missing)}()")
+        if not self.spec.realtime and (self.is_hardware(driver) or not self.advances(driver)):
+            raise self.error("realtime", "only a simulator (a driver with `advance`) can turn it off")
         if not isinstance(getattr(driver, "observation_space", None), spaces.Dict):
             raise self.error("driver", "the driver's observation_space must be a Dict")
         Layout(driver.observation_space, "observation")
@@ -165,9 +184,12 @@ class RobotFile:
             raise self.error("park_speed", "must not be above max_speed")
         home = [None] * count if spec.home is None else pose(("home",), spec.home)
         park_path = [pose(("park_path", index), point) for index, point in enumerate(spec.park_path)]
-        parked = np.array([[value is not None for value in point] for point in [home, *park_path]]).any(
-            axis=0
-        )
+        start: Pose | None = None
+        if spec.start is not None:
+            given = zip(pose(("start",), spec.start), home, strict=True)
+            start = [at_home if value is None else value for value, at_home in given]
+        points = [home, start or home, *park_path]
+        parked = np.array([[value is not None for value in point] for point in points]).any(axis=0)
         grain = np.spacing(np.maximum(np.abs(box.low), np.abs(box.high)))
         if (park_speed / spec.control_hz < 2 * grain)[parked].any():  # parking would never end
             key = "max_speed" if spec.park_speed is None else "park_speed"
@@ -187,6 +209,7 @@ class RobotFile:
             step=speed / spec.control_hz,
             park_step=park_speed / spec.control_hz,
             home=home,
+            start=start,
             park_path=park_path,
             home_tolerance=tolerance,
             max_tracking_error=per_joint("max_tracking_error"),
@@ -194,8 +217,6 @@ class RobotFile:
 
     def rules(self, limits: JointLimits | None, hardware: bool, approve: Approve | None) -> SafetyRules:
         spec = self.spec
-        if hardware and not spec.realtime:
-            raise self.error("realtime", "only a simulator (a driver with `advance`) can turn it off")
         approve = approve or ("first" if hardware else "never")
         return SafetyRules(
             limits=limits,

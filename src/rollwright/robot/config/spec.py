@@ -13,7 +13,7 @@ PerJoint = Positive | list[Positive]
 
 MOTION_KEYS = (
     "options", "realtime", "max_speed", "home", "park_path", "park_speed", "home_tolerance",
-    "max_tracking_error",
+    "max_tracking_error", "start", "hardware", "still_cameras", "max_observation_age_s",
 )  # fmt: skip
 
 
@@ -52,6 +52,8 @@ class RobotSpec(Schema):
     """A Gymnasium env, in place of `driver`."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The driver's keyword arguments."""
+    hardware: bool | None = None
+    """Whether the driver moves a real machine. Default: true, unless it has an `advance` method."""
     control_hz: float = Field(default=30.0, ge=1, le=1000)
     """Ticks a second. One row of a chunk runs each tick."""
     realtime: bool = True
@@ -60,16 +62,22 @@ class RobotSpec(Schema):
     """Action units a second, for all joints or for each. Required for a driver."""
     home: list[float | None] | None = None
     """A pose that is safe without torque. `null` marks a gripper, which keeps its command."""
+    start: list[float | None] | None = None
+    """The pose where episodes begin. `null` keeps a joint as it is at home. Default: `home`."""
     park_path: list[list[float | None]] = Field(default_factory=list)
-    """Waypoints on the way home. `null` leaves that joint as it is."""
+    """Waypoints on the way home, and backwards to `start`. `null` leaves that joint as it is."""
     park_speed: PerJoint | None = None
-    """The speed on the way home. Default: a third of `max_speed`."""
+    """The speed on the way home, and to `start`. Default: a third of `max_speed`."""
     home_tolerance: PerJoint = 0.05
-    """How near `home` each joint must be measured before torque goes off."""
+    """How near `home` each joint must be measured before torque goes off, and `start` before an episode."""
     max_tracking_error: PerJoint = 0.3
     """A joint this far from its target for half a second is blocked: the arm holds, with a fault."""
     max_chunk_age_s: Positive = 10.0
     """The longest time from an observation to the arrival of the chunk made from it."""
+    max_observation_age_s: float = Field(default=0.1, ge=0, le=1)
+    """How old an observation may be that was made ready ahead, so that a slow camera costs no tick."""
+    still_cameras: list[str] = Field(default_factory=list)
+    """Cameras whose picture may stay the same, byte for byte, without counting as frozen."""
     on_disconnect: Literal["hold", "park"] | None = None
     """What the arm does when its client is lost. Default: `hold` for hardware, `park` for a simulator."""
     between_episodes: Literal["wait", "auto"] | None = None

@@ -11,8 +11,8 @@ import numpy as np
 class Driver(Protocol):
     """Built with the robot file's `options`. Building one must move nothing and leave torque as it is.
 
-    `observe` is always called on one thread of its own, maybe while another method runs. All the
-    others are called on the control thread, and must return within a tick.
+    `observe` is always called on one thread of its own, maybe while another method runs, and in an
+    episode also unasked. All the others are called on the control thread, and must return within a tick.
 
     Optional members:
 
@@ -22,7 +22,8 @@ class Driver(Protocol):
       waits for the policy. Success ends the episode.
     - `held_target() -> np.ndarray | None`: the target that motors still hold for an earlier server, or
       None if they are limp. Motion resumes from it, so that a sagging arm does not dip.
-    - `advance(dt: float)`: let `dt` seconds pass. Having it makes the driver a simulator.
+    - `advance(dt: float)`: let `dt` seconds pass. Having it makes the driver a simulator, unless the
+      robot file says `hardware: true`; it is then never called.
     """
 
     observation_space: gymnasium.spaces.Dict

@@ -63,12 +63,17 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
             *(_motion_lines(limits, start, rows) if limits and start is not None else ()),
             f"Run chunk {robot.chunks}? Enter approves, x rejects, a shows all actions",
         ]
-    begin = "Set the scene. " + ("Turn torque on and move home?" if limits else "Start?")
+    parks, question, table = prompt.kind == "park", "Set the scene. Start?", []
+    if limits:
+        goal = "home" if limits.start is None else "to the start pose"
+        question = "Move the arm home?" if parks else f"Set the scene. Turn torque on and move {goal}?"
+    if limits and start is not None:
+        table = _motion_lines(limits, start, (limits.way_home if parks else limits.way_to_start)(start))
     return [
         f"-- before episode {robot.episode_name} --",
         task,
-        *(_motion_lines(limits, start, limits.way_home(start)) if limits and start is not None else ()),
-        f"{'Move the arm home?' if prompt.kind == 'park' else begin} Enter approves, x rejects",
+        *table,
+        f"{question} Enter approves, x rejects",
     ]
 
 

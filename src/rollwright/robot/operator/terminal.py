@@ -38,6 +38,7 @@ class Console:
         self._closing = False
         self._idle_enter = self._cut_asked = -math.inf
         self._printer: threading.Thread | None = None
+        self._failure: str | None = None
 
     def say(self, line: str | Note) -> None:
         self._lines.append(line)
@@ -53,18 +54,44 @@ class Console:
             mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
             termios.tcsetattr(0, termios.TCSAFLUSH, mode)
             self.say(KEYS)
-            threading.Thread(target=self._read, name="keys", daemon=True).start()
-        self._printer = threading.Thread(target=self._print, name="screen", daemon=True)
-        self._printer.start()
+            self._start_thread("key", self._read)
+        self._printer = self._start_thread("print", self._print)
+
+    def trouble(self, quitting: bool) -> str | None:
+        """Why `s` would no longer stop the arm, or the operator no longer be told. While the server is
+        `quitting`, a shell may well take its terminal back."""
+        if self._failure or quitting or self._saved is None:
+            return self._failure
+        with contextlib.suppress(OSError, termios.error):  # the key thread meets a terminal that is gone
+            if termios.tcgetattr(0)[3] & termios.ICANON:
+                return "terminal was reset, and holds keys back until Enter"
+            if os.tcgetpgrp(0) != os.getpgrp():
+                return "keys now go to another job"
+        return None
 
     def close(self) -> None:
         self._closing = True
         self._changed.set()
         if self._printer is not None:
             self._printer.join(2)
+            if self._failure and not self._printer.is_alive():  # what a dead one left says why we stopped
+                self._changed.set()
+                self._start_thread("print", self._print).join(2)
         if self._saved is not None:
             with contextlib.suppress(termios.error):
                 termios.tcsetattr(0, termios.TCSANOW, self._saved)
+
+    def _start_thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = self._failure or f"{name} thread died of {error!r:.200}"
+                raise
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        return thread
 
     def _print(self) -> None:
         while True:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from rollwright.robot.safety.limits import JointLimits
+from rollwright.robot.safety.limits import JointLimits, Pose
 from rollwright.robot.safety.messages import Command, Reading, Source
 
 BLOCKED_S = 0.5  # how long a joint may stay beyond max_tracking_error
-SETTLE_S = 3.0  # how long the arm may take to be measured at home, once its target is there
+SETTLE_S = 3.0  # how long the arm may take to be measured at its goal, once its target is there
 
 
 class ArmFault(Exception):
-    """The arm is not where it should be, and must hold."""
+    """The arm is not where it should be, or would move blind, and must hold."""
 
 
 class Arm:
@@ -27,13 +27,14 @@ class Arm:
         self._hz = control_hz
         self._previous = self.target
         self._route: list[np.ndarray] = []
+        self._goal = "home", limits.home
         self._resend = False
         self._watching = False
         self._blocked_ticks = self._settling_ticks = 0
 
     def power(self, reading: Reading) -> Command:
         """The target to set before torque comes on, so that nothing jumps: the measured pose, or the
-        one that the motors already hold, if they are near it. From there the arm heads home."""
+        one that the motors already hold, if they are near it."""
         limits, position, held = self.limits, _measured(reading), reading.held
         if (outside := limits.far_outside(position)).any():
             joint = int(outside.argmax())
@@ -46,7 +47,6 @@ class Arm:
             position = np.where(near & ~limits.far_outside(held), held, position)
         self.target = self._previous = limits.as_target(position)
         self.torque = True
-        self.head_home()
         return Command(self.target, Source.HOMING, torque=True)
 
     def unpower(self) -> Command:
@@ -61,11 +61,16 @@ class Arm:
         return Command(target, source, clamped=bool((np.abs(target - row) > rounding).any()))
 
     def head_home(self) -> None:
-        self._route = [self.limits.as_target(pose) for pose in self.limits.way_home(self.target)]
-        self._settling_ticks = 0
+        self._head(self.limits.way_home(self.target), "home", self.limits.home)
 
-    def step_home(self, reading: Reading) -> Command | None:
-        """One step on a straight line to the next waypoint. None once the arm is measured at home."""
+    def head_to_start(self) -> None:
+        if (start := self.limits.start) is None:
+            self.head_home()
+        else:
+            self._head(self.limits.way_to_start(self.target), "start", start)
+
+    def step_on(self, reading: Reading) -> Command | None:
+        """One step on a straight line to the next waypoint. None once the arm is measured at the last."""
         if self._resend:
             self._resend = False
             return Command(self.target, Source.HOMING)
@@ -104,15 +109,20 @@ class Arm:
         elif command.target is not None:
             self.target, self._resend = self._previous, True
 
+    def _head(self, route: list[np.ndarray], name: str, goal: Pose) -> None:
+        self._route, self._goal = [self.limits.as_target(pose) for pose in route], (name, goal)
+        self._settling_ticks = 0
+
     def _arrived(self, position: np.ndarray) -> bool:
-        away = self.limits.away_from_home(position)
+        name, goal = self._goal
+        away = self.limits.away_from(goal, position)
         self._settling_ticks += 1
         if away.any() and self._settling_ticks > SETTLE_S * self._hz:
             joint = int(away.argmax())
             raise ArmFault(
-                f"the arm did not reach home: {self.limits.names[joint]} is at {position[joint]:g}, "
+                f"the arm did not reach {name}: {self.limits.names[joint]} is at {position[joint]:g}, "
                 f"further than home_tolerance ({self.limits.home_tolerance[joint]:g}) from "
-                f"{self.limits.home[joint]:g}"
+                f"{goal[joint]:g}"
             )
         return not away.any()
 

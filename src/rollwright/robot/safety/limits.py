@@ -33,6 +33,8 @@ class JointLimits:
     park_path: Sequence[Pose]
     home_tolerance: np.ndarray
     max_tracking_error: np.ndarray
+    start: Pose | None = None
+    """Where episodes begin, if not at home. It has None only for grippers."""
 
     @cached_property
     def grippers(self) -> np.ndarray:
@@ -43,17 +45,25 @@ class JointLimits:
         slack = WRONG_UNITS * (self.high - self.low)
         return (values < self.low - slack) | (values > self.high + slack)
 
-    def away_from_home(self, pose: np.ndarray) -> np.ndarray:
+    def away_from(self, goal: Pose, pose: np.ndarray) -> np.ndarray:
         """(A,) bools. A gripper is never away."""
-        return np.abs(_fill(self.home, pose) - pose) > self.home_tolerance
+        return (np.abs(_fill(goal, pose) - pose) > self.home_tolerance) & ~self.grippers
 
     def at_home(self, pose: np.ndarray | None) -> bool:
-        return pose is not None and not self.away_from_home(pose).any()
+        return pose is not None and not self.away_from(self.home, pose).any()
 
     def way_home(self, pose: np.ndarray) -> list[np.ndarray]:
         """The waypoints from `pose`. The last is home."""
         waypoints = [*([] if self.at_home(pose) else self.park_path), self.home]
         return [pose := _fill(waypoint, pose) for waypoint in waypoints]
+
+    def way_to_start(self, pose: np.ndarray) -> list[np.ndarray]:
+        """Home first, then the start pose's way home, backwards: no other way is known to be clear."""
+        way = self.way_home(pose)
+        if self.start is None:
+            return way
+        start = _fill(self.start, way[-1])
+        return [*way, *self.way_home(start)[-2::-1], start]
 
     def as_target(self, pose: np.ndarray) -> np.ndarray:
         """Rounded as the driver would get it."""

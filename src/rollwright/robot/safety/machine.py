@@ -388,11 +388,15 @@ class Machine:
             return None
         command = self._arm.power(self._reading)
         self._fire(Event.POWER)
+        if self._state is State.PARKING:
+            self._arm.head_home()
+        else:
+            self._arm.head_to_start()
         return command
 
     def _tick_homing(self, now: float) -> Command | None:
         assert self._arm
-        if command := self._arm.step_home(self._reading):
+        if command := self._arm.step_on(self._reading):
             return command
         self._begin_episode(now, Event.ARRIVE)
         return None
@@ -400,6 +404,13 @@ class Machine:
     def _tick_running(self, now: float) -> Command | None:
         assert self._lease
         episode = self._open_episode()
+        if episode.rows and self._reading.frozen:
+            raise ArmFault(self._reading.frozen)
+        for doubt in self._reading.doubts if episode.rows else ():
+            if doubt not in episode.warned:
+                episode.warned.add(doubt)
+                episode.report.warnings.append(doubt)
+                self._note("warning", message=doubt)
         if (row := episode.next_row()) is None:
             clock_runs = self._rules.paced and episode.stage is Stage.STARTED and not self._lease.learning
             return Command(waiting=True) if self._arm and clock_runs else None
@@ -407,7 +418,7 @@ class Machine:
 
     def _tick_parking(self, now: float) -> Command:
         assert self._arm
-        if command := self._arm.step_home(self._reading):
+        if command := self._arm.step_on(self._reading):
             return command
         self._fire(Event.ARRIVE)
         return self._arm.unpower()

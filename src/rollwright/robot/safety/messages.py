@@ -77,6 +77,8 @@ class Reading(NamedTuple):
     position: np.ndarray | None = None
     held: np.ndarray | None = None  # what motors that we have not powered say that they hold
     error: str = ""  # why there is no position
+    frozen: str = ""  # what is wrong with the cameras that were live, and have frozen
+    doubts: tuple[str, ...] = ()  # and with each one that has never changed
 
 
 class Source(Enum):

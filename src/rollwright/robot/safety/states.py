@@ -28,7 +28,7 @@ class Event(Enum):
     SET_SCENE = auto()
     POWER = auto()
     NO_ARM = auto()  # a served env has nothing to power or home
-    ARRIVE = auto()  # the arm is measured at home
+    ARRIVE = auto()  # the arm is measured at the end of its way
     END = auto()  # the episode, or the way to one, is over or given up
     PARK = auto()
     PARK_LIMP = auto()

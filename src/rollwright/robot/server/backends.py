@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
+from rollwright.robot.safety.freeze import FreezeWatch
 from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Command, Outcome, Reading
-
-OBSERVE_TIMEOUT_S = 5.0
+from rollwright.robot.server.observer import OBSERVE_TIMEOUT_S, Observer
+from rollwright.robot.server.pace import Pace
 
 Observation = tuple[list[np.ndarray], dict[str, Any]]
 """An observation's leaves, and its info."""
@@ -35,25 +36,36 @@ def _known(reward: Any) -> float | None:
 
 
 class DriverBackend:
-    def __init__(self, driver: Any, limits: JointLimits, control_hz: float) -> None:
+    def __init__(self, driver: Any, limits: JointLimits, file: RobotFile) -> None:
+        spec = file.spec
         self.device = driver
         self.codec = ObservationCodec(driver.observation_space)
-        self.simulated = hasattr(driver, "advance")
+        self.simulated = file.advances(driver)
         self.seedable = self.simulated and hasattr(driver, "reset")
         self.rewards = hasattr(driver, "outcome")
+        self.pace = Pace(spec.control_hz)
         self._limits = limits
-        self._dt = 1 / control_hz
-        self._camera = ThreadPoolExecutor(1, "camera")
-        self._asked: deque[tuple[float, Future[Observation]]] = deque(maxlen=3)
+        self._dt = 1 / spec.control_hz
+        try:
+            still = [self.codec.camera(name) for name in spec.still_cameras]
+        except RobotError as error:
+            raise file.error("still_cameras", str(error)) from None
+        real = self.codec.cameras if file.is_hardware(driver) and not self.simulated else []
+        watches = {index: FreezeWatch(self.codec.layout.paths[index]) for index in real if index not in still}
+        self._observer = Observer(self._observe, spec.control_hz, spec.max_observation_age_s, watches)
+        self.backlog, self.row_ran = self._observer.backlog, self._observer.row_ran
 
     def read(self, ask_held: bool) -> Reading:
         driver, valid, held = self.device, self._limits.valid_pose, None
         try:
             if ask_held and hasattr(driver, "held_target") and (target := driver.held_target()) is not None:
                 held = valid(target)
-            return Reading(valid(driver.position()), held)
+            position = valid(driver.position())
         except Exception as error:
             return Reading(None, held, explain(error))
+        watches = self._observer.watches.values()
+        frozen = "; ".join(filter(None, (watch.fault for watch in watches)))
+        return Reading(position, held, "", frozen, tuple(filter(None, (watch.warning for watch in watches))))
 
     def perform(self, command: Command) -> Outcome | None:
         driver = self.device
@@ -62,7 +74,8 @@ class DriverBackend:
                 driver.reset(command.scene.seed)
             return None
         if command.target is not None:
-            driver.command(command.target.astype(self._limits.dtype))
+            with self.pace.commanding(powered=command.torque is None):
+                driver.command(command.target.astype(self._limits.dtype))
         if command.torque is not None:
             driver.set_torque(command.torque)
         if self.simulated:
@@ -74,32 +87,31 @@ class DriverBackend:
             raise ValueError(f"outcome() gave the success {success!r}, expected True, False or None")
         return Outcome(_known(reward), None if success is None else bool(success), terminated=bool(success))
 
-    def backlog(self) -> int:
-        """Observations under way, up to 3, leaving out those that hang."""
-        recent = time.monotonic() - OBSERVE_TIMEOUT_S
-        return sum(asked > recent and not future.done() for asked, future in list(self._asked))
-
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
-        future = self._camera.submit(self._observe)
-        self._asked.append((time.monotonic(), future))
+        future = self._observer.ask().leaves
         if then is not None:
             future.add_done_callback(lambda _: then())
+        return lambda: _wait_for(future)
 
-        def wait() -> Observation:
-            try:
-                error = future.exception(OBSERVE_TIMEOUT_S)
-            except TimeoutError:
-                future.cancel()
-                message = f"the driver's observe() did not return within {OBSERVE_TIMEOUT_S:g} s"
-                raise RobotError(message, "observation") from None
-            if error is not None:
-                raise RobotError(f"the driver's observe() failed: {explain(error)}", "observation")
-            return future.result()
+    def capture_ready(self) -> tuple[Capture, float]:
+        """An observation that costs no tick where that can be, and how long ago it was begun."""
+        now, look = time.monotonic(), self._observer.ask(ready=True)
+        return lambda: _wait_for(look.leaves), max(0.0, now - look.asked_at)
 
-        return wait
+    def _observe(self) -> list[np.ndarray]:
+        return [leaf.copy() for leaf in self.codec.leaves(self.device.observe())]
 
-    def _observe(self) -> Observation:
-        return [leaf.copy() for leaf in self.codec.leaves(self.device.observe())], {}
+
+def _wait_for(leaves: Future[list[np.ndarray]]) -> Observation:
+    try:
+        error = leaves.exception(OBSERVE_TIMEOUT_S)
+    except TimeoutError:
+        leaves.cancel()
+        message = f"the driver's observe() did not return within {OBSERVE_TIMEOUT_S:g} s"
+        raise RobotError(message, "observation") from None
+    if error is not None:
+        raise RobotError(f"the driver's observe() failed: {explain(error)}", "observation")
+    return leaves.result(), {}
 
 
 class EnvBackend:

@@ -68,16 +68,16 @@ def _inspect_driver(file: RobotFile) -> list[str]:
     from rollwright.robot.server.state_folder import Latch
 
     spec = file.spec
-    if not hasattr(file.driver_factory(), "advance") and Latch(file.names(True)).claimed():
+    if file.is_hardware(file.driver_factory()) and Latch(file.names(True)).claimed():
         raise UsageError("a `rollwright serve` has this robot open; end it first")
     driver = file.build_driver()
-    hardware, limits = not hasattr(driver, "advance"), file.limits(driver)
+    hardware, limits = file.is_hardware(driver), file.limits(driver)
     rules = file.rules(limits, hardware, None)
     try:
         pose = limits.valid_pose(driver.position())
     except Exception as error:
         raise RollwrightError(f"the driver's position() is invalid: {explain(error)}") from None
-    DriverBackend(driver, limits, rules.control_hz).capture()()
+    DriverBackend(driver, limits, file).capture()()
     names, units = file.joints(driver)
     width = max(5, *map(len, names))
     lines = [
@@ -92,6 +92,12 @@ def _inspect_driver(file: RobotFile) -> list[str]:
         lines.append(f"{name:<{width}} {pose[joint]:>10.4g} {shown:>10} {bounds}")
     measured = ", ".join(f"{value:.4f}".rstrip("0").rstrip(".") for value in pose.round(4) + 0.0)
     lines.append(f"measured pose: [{measured}]")
+    if limits.start is not None:
+        start = ", ".join("null" if value is None else f"{value:g}" for value in limits.start)
+        way = "by park_path, backwards" if limits.park_path else "in a straight line"
+        lines.append(f"episodes begin at [{start}], reached from home {way}")
+    if warning := file.kind_warning(driver):
+        lines.append(f"warning: {warning}")
     if limits.far_outside(pose).any():
         lines.append("warning: that is far outside the limits, so the server will not turn torque on")
     if spec.home is None:
@@ -106,7 +112,7 @@ def _inspect_driver(file: RobotFile) -> list[str]:
 
 
 def _doubts(limits: JointLimits, given: set[str]) -> Iterator[str]:
-    joints = [value is not None for value in limits.home]  # not the grippers
+    joints = ~limits.grippers
     ranges = (limits.high - limits.low)[joints]
     if (limits.max_tracking_error < limits.step)[joints].any():
         yield "max_tracking_error is below one tick's step, so fast motion will count as blocked"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -14,10 +15,10 @@ from rollwright.errors import RollwrightError
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.episode import Stage
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Answer, Command, FrameDue, Note, Output, Report
+from rollwright.robot.safety.messages import Answer, Command, FrameDue, Note, Output, Report, Source
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import State
-from rollwright.robot.server.backends import Backend, Capture, explain
+from rollwright.robot.server.backends import Backend, Capture, DriverBackend, explain
 from rollwright.robot.server.state_folder import Latch
 
 WATCH_S = 0.05  # how often `supervise` is called
@@ -53,6 +54,7 @@ class ControlLoop:
         self._ticks = 0
         self._watched = (0, 0)  # a tick, and how many times running `supervise` has seen it
         self.rules = self.snapshot().rules
+        self._paced = backend if self.rules.paced and isinstance(backend, DriverBackend) else None
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -116,21 +118,13 @@ class ControlLoop:
 
     def run(self) -> None:
         """Tick until the end, on the one thread that touches the motors or steps the env."""
-        dt, due = 1 / self.rules.control_hz, time.monotonic()
         while not self._ended:
-            busy = self._guarded_tick()
-            if self.rules.paced:
-                now = time.monotonic()
-                due = max(due + dt, now)
-                time.sleep(due - now)
-                if (now := time.monotonic()) > due + dt / 4:
-                    due = now  # a late tick is not made up for: that would exceed max_speed
-            elif not busy:
+            if not self._guarded_tick() and not self._paced:
                 with contextlib.suppress(Empty):
                     self._wakeups.get(timeout=WATCH_S)
 
     def _wake(self) -> None:
-        if not self.rules.paced:
+        if not self._paced:
             self._wakeups.put(None)
 
     def _guarded_tick(self) -> bool:
@@ -144,10 +138,11 @@ class ControlLoop:
 
     def _tick(self) -> bool:
         """Whether another tick may have work at once."""
-        backend, paced, robot = self.backend, self.rules.paced, self.snapshot()
+        backend, paced, robot = self.backend, self._paced, self.snapshot()
         if not paced and backend.backlog() and not robot.halt:
             return False  # simulated time stands still for the camera, so that runs repeat exactly
-        reading = backend.read(ask_held=robot.torque is None)
+        read = functools.partial(backend.read, ask_held=robot.torque is None)
+        reading = paced.pace.next_tick(read) if paced else read()
         with self._lock:
             if self._ended:
                 return False
@@ -157,7 +152,10 @@ class ControlLoop:
             if drifts and not backend.backlog():
                 backend.perform(Command())  # as in the world, time passes in a simulator between actions
             return False
-        self.apply(Machine.done, backend.perform(command))
+        outcome = backend.perform(command)
+        if paced and command.source is Source.POLICY:
+            paced.row_ran(self.snapshot().rows_left)
+        self.apply(Machine.done, outcome)
         robot = self.snapshot()
         return robot.state is not State.RUNNING or robot.rows_left > 0
 
@@ -168,5 +166,12 @@ class ControlLoop:
             mailbox.frames.append(self.backend.capture(self._wake) if self.backend.backlog() < 2 else None)
         elif isinstance(output, Answer) and (mailbox := self.mailboxes.get(output.lease)):
             frames, mailbox.frames = mailbox.frames, []
-            capture = self.backend.capture() if isinstance(output.content, Report) else None
+            capture = self._capture(output.content) if isinstance(output.content, Report) else None
             mailbox.answers.put((output.content, capture, frames))
+
+    def _capture(self, report: Report) -> Capture:
+        """Only an arm that would stand still for it gets an observation that was begun ahead."""
+        if not (self._paced and report.executed) or report.end_reason or self.snapshot().rows_left:
+            return self.backend.capture()
+        capture, report.observation_age_s = self._paced.capture_ready()
+        return capture

@@ -34,7 +34,7 @@ _CLOSE_S = 10.0
 
 
 def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
-    """Serve until a signal comes. Returns 130, or 1 if the arm is left holding.
+    """Serve until a signal comes. Returns 130, or 1 if the arm is left holding or the console failed.
 
     End the process with `os._exit`: a driver's exit hooks may cut torque.
     """
@@ -77,13 +77,19 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     for number in _SUSPEND_SIGNALS:
         signal.signal(getattr(signal, number), signal.SIG_IGN)
     sys.setswitchinterval(0.001)  # Python's 5 ms, spent waiting for a busy thread, is a good part of a tick
-    console.start(Operator(loop), hang_up=lambda: signals.append(signal.SIGHUP))
+
+    def hang_up() -> None:
+        loop.note("warning", message="the terminal is gone, and with it the stop key")
+        signals.append(signal.SIGHUP)
+
+    console.start(Operator(loop), hang_up)
     try:
         control.submit(loop.run)
         server.start()
         print(f"listening on {join_address(host, port)}", flush=True)
-        _supervise(loop, service, signals, console)
-        return _take_down(loop, control, server, console)
+        trouble = _supervise(loop, service, signals, console)
+        code = _take_down(loop, control, server, console)
+        return 1 if trouble else code
     finally:
         if archive:
             archive.close()
@@ -135,17 +141,22 @@ def _open(
     if file.spec.home is None:
         raise file.error("home", "required to serve a driver; `rollwright check` prints the arm's pose")
     factory, latch = file.driver_factory(), None
-    if isinstance(factory, type) and not hasattr(factory, "advance"):  # refuse before the device is opened
+    known = isinstance(factory, type) or file.spec.hardware  # a function does not show what it will make
+    if known and file.is_hardware(factory):  # refuse before the device is opened
         checked(file.rules(None, True, approve))
         latch = claimed(True)
     driver = file.build_driver()
-    hardware, limits = not hasattr(driver, "advance"), file.limits(driver)
+    hardware, limits = file.is_hardware(driver), file.limits(driver)
+    if warning := file.kind_warning(driver):
+        console.say(f"warning: {warning}")
     rules = checked(file.rules(limits, hardware, approve))
-    return DriverBackend(driver, limits, rules.control_hz), rules, latch or claimed(hardware)
+    return DriverBackend(driver, limits, file), rules, latch or claimed(hardware)
 
 
-def _supervise(loop: ControlLoop, service: Service, signals: list[int], console: Console) -> None:
-    handled = 0
+def _supervise(loop: ControlLoop, service: Service, signals: list[int], console: Console) -> str | None:
+    """Returns what went wrong with the console. That stops the arm and ends the server: after a release, the
+    arm would move with nobody able to stop it."""
+    handled, trouble = 0, None
     while not loop.end_if_finished():
         time.sleep(WATCH_S)
         loop.supervise()
@@ -155,6 +166,10 @@ def _supervise(loop: ControlLoop, service: Service, signals: list[int], console:
                 console.say("still parking; press s to stop the arm where it is")
             handled = len(signals)
             loop.send(Machine.shut_down)
+        if not trouble and (trouble := console.trouble(quitting=bool(signals))):
+            loop.send(Machine.stop, f"the console, whose {trouble}")
+            loop.send(Machine.shut_down)
+    return trouble
 
 
 def _take_down(loop: ControlLoop, control: ThreadPoolExecutor, server: Any, console: Console) -> int:

@@ -97,7 +97,7 @@ class SimArm:
         """
         away = np.abs(self.position().reshape(-1, len(JOINTS))[:, :-1]).max()  # grippers aside
         if not self._powered and away < _NEAR_HOME:
-            self.teleport_home()
+            self.teleport()
         with self._lock:
             if seed is not None:
                 self._random = np.random.default_rng(seed)
@@ -130,12 +130,12 @@ class SimArm:
             ends = self._capsule_ends()
         return self._draw(ends)
 
-    def teleport_home(self) -> None:
-        """Put the arms at home, at rest, in no time."""
+    def teleport(self, pose: np.ndarray | float = 0.0) -> None:
+        """Put the arms in a pose, by default home, at rest and in no time."""
         with self._lock:
             balls, targets = self._data.mocap_pos.copy(), self._data.ctrl.copy()
             self._mujoco.mj_resetData(self._model, self._data)
-            self._data.mocap_pos[:], self._data.ctrl[:] = balls, targets
+            self._data.qpos[:], self._data.mocap_pos[:], self._data.ctrl[:] = pose, balls, targets
             self._mujoco.mj_kinematics(self._model, self._data)
 
     def _offsets(self) -> np.ndarray:

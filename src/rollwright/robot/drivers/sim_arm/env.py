@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -28,6 +29,7 @@ class SimArmEnv(gymnasium.Env):
         max_speed: float = 2.0,
         episode_duration_s: float = 2.0,
         render_mode: str | None = "rgb_array",
+        start: Sequence[float | None] | None = None,
     ) -> None:
         timing = {"control_hz": control_hz, "max_speed": max_speed, "episode_duration_s": episode_duration_s}
         for name, value in timing.items():
@@ -42,11 +44,12 @@ class SimArmEnv(gymnasium.Env):
         self._max_step = max_speed / control_hz
         self._episode_ticks = max(1, round(episode_duration_s * control_hz))
         self._target = self._arm.position()
+        self._start = self._target if start is None else _start_pose(start, self._arm.action_space)
         self._ticks = 0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._arm.teleport_home()
+        self._arm.teleport(self._start)
         self._arm.reset(seed)
         self._target, self._ticks = self._arm.position(), 0
         return self._arm.observe(), {}
@@ -65,3 +68,10 @@ class SimArmEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self._arm.render()
+
+
+def _start_pose(start: Any, box: gymnasium.spaces.Box) -> np.ndarray:
+    values = [0 if value is None else value for value in start] if isinstance(start, Iterable) else []
+    if all(isinstance(value, Real) for value in values) and (pose := np.array(values, np.float32)) in box:
+        return pose
+    raise UsageError(f"sim-arm: `start` must have a number within its limits for each joint, got {start!r}")
