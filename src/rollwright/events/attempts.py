@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from rollwright.events.scan import FileScan, Span
+from rollwright.events.clock import is_plausible
+from rollwright.events.scan import FileScan, Span, is_clock
 
 
 @dataclass
@@ -32,7 +33,7 @@ class FileGroup:
             self.steps[tag] = known | span
 
     def is_concurrent_with(self, file: FileScan) -> bool:
-        if file.opened >= self.scalar_times.high:
+        if file.opened >= self.scalar_times.high or any(file.path == other.path for other in self.files):
             return False
         # A new attempt can open its file while the old one is still dying.
         return file.scalar_times.low < self.scalar_times.high or not self.steps.keys() & file.steps.keys()
@@ -73,9 +74,10 @@ class Attempt:
             self.parts.setdefault(tag, []).append(points)
 
 
-def latest_attempt(files: Iterable[FileScan]) -> Attempt:
+def latest_attempt(files: list[FileScan]) -> Attempt:
     attempt = Attempt()
-    ordered = sorted(files, key=lambda file: (file.opened, file.scalar_times.low, file.path.name))
+    first = {file.path: file.scalar_times.low for file in reversed(files)}  # a file's parts keep their order
+    ordered = sorted(files, key=lambda file: (file.opened, first[file.path], file.path.name))
     for group in _groups(ordered):
         starts = [file.start for file in group.files if file.start is not None]
         if starts:
@@ -93,6 +95,20 @@ def latest_attempt(files: Iterable[FileScan]) -> Attempt:
         if not file.steps and (file.opened > last if file.event_times else file.opened + 1 > last):
             attempt.silent = file.path
     return attempt
+
+
+def without_wrong_times(files: list[FileScan]) -> list[FileScan]:
+    """Beside sound files, one with a wrong clock must neither come last nor seem to outlast them."""
+
+    def is_wrong(file: FileScan) -> bool:
+        return not all(map(is_plausible, filter(None, (file.opened, max(file.scalar_times.high, 0)))))
+
+    def undated(file: FileScan) -> FileScan:
+        doubt = f"{file.path.name} was written with a wrong clock, so its place among the files is unknown"
+        opened = file.opened if is_plausible(file.opened) else 0
+        return replace(file, opened=opened, event_times=Span(), scalar_times=Span(), doubts=[doubt])
+
+    return files if all(map(is_wrong, files)) else [undated(f) if is_wrong(f) else f for f in files]
 
 
 def _groups(files: list[FileScan]) -> list[FileGroup]:
@@ -116,7 +132,7 @@ def _resume_steps(old: dict[str, Span], new: dict[str, Span], announced: bool) -
         from_the_top = new and min(s.low for s in new.values()) <= min(s.low for s in old.values())
         return None if from_the_top and not announced else {}
     # A clock restarts at a resume too, and so does a setting that is logged once, at step 0.
-    voters = [tag for tag in shared if not _is_clock(tag) and old[tag].high > 0] or shared
+    voters = [tag for tag in shared if not is_clock(tag) and old[tag].high > 0] or shared
     resumed = [tag for tag in voters if not _starts_over(old[tag], new[tag])]
     if 2 * len(resumed) <= len(voters) and not announced:
         return None
@@ -125,7 +141,7 @@ def _resume_steps(old: dict[str, Span], new: dict[str, Span], announced: bool) -
     cuts = {}
     for tag, span in old.items():
         cuts[tag] = new[tag].low if tag in new else math.inf
-        if not _is_clock(tag):
+        if not is_clock(tag):
             # A reward comes only once an episode has ended, so the tags on its axis tell the step better.
             same_axis = (reached <= 2 * span.high) & (span.high <= 2 * reached)
             cuts[tag] = min(cuts[tag], float(resumed_at[same_axis].min(initial=math.inf)))
@@ -135,10 +151,6 @@ def _resume_steps(old: dict[str, Span], new: dict[str, Span], announced: bool) -
 def _starts_over(old: Span, new: Span) -> bool:
     """The first episode ends at a slightly different step in each attempt."""
     return new.low <= old.low or new.low - old.low < min(old.low, (old.high - old.low) / 100)
-
-
-def _is_clock(tag: str) -> bool:
-    return tag.endswith("/time")
 
 
 def _in_time_order(points: np.ndarray) -> np.ndarray:

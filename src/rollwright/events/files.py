@@ -10,7 +10,8 @@ _OPENED = re.compile(r"tfevents\.([0-9]{1,12})(?![0-9])")
 
 
 def is_event_name(name: str) -> bool:
-    return "tfevents" in name and not name.endswith(".profile-empty")
+    # macOS keeps a file's attributes in `._<name>` on other file systems.
+    return "tfevents" in name and not name.endswith(".profile-empty") and not name.startswith("._")
 
 
 def opened_at(path: Path) -> int | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rollwright.events.bulk import Column, decode_columns
+from rollwright.events.clock import is_plausible
 from rollwright.events.files import opened_at
 from rollwright.events.records import Block, DamagedLogError, read_blocks
 from rollwright.events.wire import Event, WireError, decode_event
@@ -52,6 +53,10 @@ class FileScan:
     scalar_times: Span = field(default_factory=Span)
     start: int | None = None
     """The lowest step of a START."""
+    goes_back: bool = False
+    """Whether some tag's steps do."""
+    doubts: list[str] = field(default_factory=list)
+    """What may make its numbers mislead."""
 
 
 @dataclass
@@ -59,6 +64,34 @@ class _Tag:
     points: bytearray | None
     steps: Span = field(default_factory=Span)
     times: Span = field(default_factory=Span)
+    last: tuple[int, int] = (-1, -(1 << 63))
+    """The offset and the step of its last point."""
+
+
+def is_clock(tag: str) -> bool:
+    """Whether the tag's steps are seconds, which start again at a resume."""
+    return tag.endswith("/time")
+
+
+def time_span(times: np.ndarray) -> Span:
+    times = times[(times > 0) & (times < _YEAR_9000)]
+    return Span(float(times.min(initial=math.inf)), float(times.max(initial=-math.inf)))
+
+
+def as_points(values: dict[int, float], steps: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """From a table's values, steps and times by row."""
+    points, rows = np.empty(len(values), POINT), list(values)
+    points["offset"], points["value"] = rows, list(values.values())
+    points["step"], points["wall_time"] = steps[rows], times[rows]
+    return points
+
+
+def scan_of(path: Path, points: dict[str, np.ndarray], doubts: list[str]) -> FileScan:
+    """Describe points that are already read."""
+    steps = {tag: Span(int(each["step"].min()), int(each["step"].max())) for tag, each in points.items()}
+    times = time_span(np.concatenate([[], *(each["wall_time"] for each in points.values())]))
+    goes_back = any((np.diff(each["step"]) < 0).any() for each in points.values())
+    return FileScan(path, times.low if times else 0, points, steps, times, times, None, goes_back, doubts)
 
 
 def first_time(path: Path) -> float | None:
@@ -71,7 +104,8 @@ def first_time(path: Path) -> float | None:
 
 
 def opening_time(path: Path) -> float:
-    return max(opened_at(path) or 0, first_time(path) or 0)
+    """By the file's name and its first event. One that can be true goes before one that can't."""
+    return max(opened_at(path) or 0, first_time(path) or 0, key=lambda time: (is_plausible(time), time))
 
 
 def scan_file(path: Path, wanted: Callable[[str], bool]) -> FileScan:
@@ -126,11 +160,21 @@ class _Scanner:
             self._tags[name, declared] = _Tag(bytearray() if self._wanted(name) else None)
         return self._tags[name, declared]
 
+    def _follow(self, tag: _Tag, offset: int, step: int) -> None:
+        """Points come by their form, not in the order written."""
+        if (offset - tag.last[0]) * (step - tag.last[1]) < 0:
+            self._scan.goes_back = True
+        if offset > tag.last[0]:
+            tag.last = offset, step
+
     def _add_column(self, column: Column, block: Block) -> None:
         tag = self._tag(column.scalar.tag, column.scalar.declared)
         tag.steps.include(int(column.steps.min()), int(column.steps.max()))
-        times = column.wall_times[(column.wall_times > 0) & (column.wall_times < _YEAR_9000)]
-        tag.times.include(float(times.min(initial=math.inf)), float(times.max(initial=-math.inf)))
+        tag.times |= time_span(column.wall_times)
+        first, last = (block.offset + block.starts[column.rows[[0, -1]]]).tolist()
+        self._follow(tag, first, int(column.steps[0]))
+        self._follow(tag, last, int(column.steps[-1]))
+        self._scan.goes_back |= bool((column.steps[1:] < column.steps[:-1]).any())
         if tag.points is not None:
             points = np.empty(len(column.rows), POINT)
             points["offset"] = block.starts[column.rows] + block.offset
@@ -149,6 +193,7 @@ class _Scanner:
         for scalar in event.scalars:
             tag = self._tag(scalar.tag, scalar.declared)
             tag.steps.include(step, step)
+            self._follow(tag, offset, step)
             if timed:
                 tag.times.include(wall_time, wall_time)
             if tag.points is not None:
