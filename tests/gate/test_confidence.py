@@ -1,6 +1,10 @@
+from statistics import NormalDist
+
+import numpy as np
 import pytest
 
-from rollwright.gate.confidence import judge_confident, settled
+from rollwright.evidence.sequential import anytime_lower_bound
+from rollwright.gate.confidence import doubt_in_shape, judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
 SURE = {"value": 0.7, "confidence": 0.95}
@@ -96,3 +100,84 @@ def test_a_return_of_0_or_1_is_bounded_as_a_rate():
 def test_a_confident_rate_in_percent_is_refused_before_any_episode(side):
     with pytest.raises(ValueError, match="from 0 to 1"):
         GateSpec.model_validate({f"{side}_thresholds": {"success_rate": SURE | {"value": 80}}})
+
+
+def returns(values):
+    return [{"index": k, "reward": float(value)} for k, value in enumerate(values)]
+
+
+@pytest.mark.parametrize("side", ["lower", "upper"])
+@pytest.mark.parametrize("values", [[100] * 10, [0] * 500, [0.1 + 0.2, 0.3] * 20])
+def test_equal_returns_are_no_proof_without_a_range(side, values):
+    bound = -5 if side == "lower" else 500
+    passed, shown, message = judge_confident(returns(values), "reward", side, bound, 0.95, False)
+    assert (passed, shown) == (False, None) and "range: [low, high]" in message
+
+
+def test_with_a_range_equal_returns_show_what_a_streak_of_wins_does():
+    rate = anytime_lower_bound(100, 0, 0.95)
+    lower = judge_confident(returns([500] * 100), "reward", "lower", 450, 0.95, False, (-100, 500))
+    upper = judge_confident(returns([-100] * 100), "reward", "upper", -90, 0.95, False, (-100, 500))
+    assert lower[:2] == (True, pytest.approx(-100 + 600 * rate))
+    assert upper[:2] == (False, pytest.approx(500 - 600 * rate))
+    assert rate < 0.05 ** (1 / 100)  # no valid bound can show more
+
+
+def test_with_a_range_a_rare_disaster_fools_the_bound_no_more_often_than_it_states():
+    rng = np.random.default_rng(5)
+    samples = [returns(np.where(rng.random(30) < 0.02, -1000, rng.uniform(90, 110, 30))) for _ in range(100)]
+    ranged, plain = (
+        sum(judge_confident(sample, "reward", "lower", 78, 0.95, False, limits)[0] for sample in samples)
+        for limits in ((-1000, 110), None)
+    )
+    assert ranged <= 5 < 40 < plain
+
+
+def test_a_return_outside_the_range_fails_and_is_named():
+    result = judge_confident(returns([5, 5, 11.5]), "reward", "lower", 0, 0.95, False, (0, 10))
+    assert result == (False, None, "reward is 11.5 in episode 2, outside its declared range [0, 10]")
+
+
+@pytest.mark.parametrize(
+    ("name", "bound", "words"),
+    [
+        ("reward", {"value": 1, "range": [0, 9]}, "with a confidence"),
+        ("reward", SURE | {"range": [9, 0]}, "lower number first"),
+        ("reward", SURE | {"range": [1, 9]}, "outside the range"),
+        ("reward", SURE | {"range": [0, float("inf")]}, "finite"),
+        ("success_rate", SURE | {"range": [0, 100]}, "0 or 1"),
+    ],
+)
+def test_a_range_that_cannot_serve_is_refused(name, bound, words):
+    with pytest.raises(ValueError, match=words):
+        GateSpec.model_validate({"lower_thresholds": {name: bound}})
+
+
+def test_only_lumpy_or_skewed_returns_are_doubted():
+    quantiles = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
+    assert doubt_in_shape(returns(quantiles), "reward") is None
+    assert doubt_in_shape(returns([0, 1] * 20), "reward") is None
+    assert "skewed" in doubt_in_shape(returns(np.exp(quantiles)), "reward")
+    assert "lumpy" in doubt_in_shape(returns([100] * 36 + [0] * 4), "reward")
+    assert "lumpy" in doubt_in_shape(returns(quantiles + 100 * (np.arange(40) % 2)), "reward")
+
+
+def on_slots(outcomes, slots):
+    return [episode | {"slot": episode["index"] % slots} for episode in played(outcomes)]
+
+
+def test_slots_with_different_tasks_are_looked_at_only_in_whole_rounds():
+    episodes = on_slots(([True] * 20 + [False] * 20) * 3, 40)
+    feed = settled(GateSpec.model_validate({"stop_early": True, "lower_thresholds": {"success_rate": SURE}}))
+    assert next(k + 1 for k, episode in enumerate(episodes) if feed(episode)) == 80
+    passed, _, message = judge_confident(episodes[:80], "success_rate", "lower", 0.7, 0.95, True, slots=40)
+    assert not passed and "is below 0.7" in message
+    assert (
+        "each of the 40 slots"
+        in judge_confident(episodes[:20], "success_rate", "lower", 0.7, 0.95, False, slots=40)[2]
+    )
+
+
+def test_one_success_over_unlike_slots_shows_no_rate():
+    episodes = on_slots([True] + [False] * 9, 10)  # one slot at 5.1% would pass a binomial's bound too often
+    assert judge_confident(episodes, "success_rate", "lower", 0.0051, 0.95, False, slots=10)[:2] == (False, 0)

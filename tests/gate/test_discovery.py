@@ -103,3 +103,15 @@ def test_rllibs_result_json_is_not_taken_for_ours(tmp_path):
     lay_out(tmp_path, [("trial", "ray/tune/episode_reward_mean")])
     (tmp_path / "trial/result.json").write_text('{"done": false}\n{"done": true}\n')
     assert rewards(tmp_path / "trial") == {"rllib:trial": 0}
+
+
+@pytest.mark.parametrize("path", ["train_dir/walk", "train_dir/walk/.summary", "train_dir/walk/.summary/0"])
+def test_sample_factorys_logs_are_found_in_their_dot_folder(tmp_path, path):
+    lay_out(tmp_path, [("train_dir/walk/.summary/0", "reward/reward")])
+    assert rewards(tmp_path / path) == {"sample_factory:walk": 0}
+
+
+def test_dot_folders_hold_runs_but_for_those_of_tools(tmp_path):
+    folders = ("old", ".new", ".git/x", ".Trash-1000/x", ".venv/lib/site-packages/x", ".ipynb_checkpoints")
+    lay_out(tmp_path / "task", [(folder, RSL) for folder in folders])
+    assert rewards(tmp_path / "task") == {"rsl_rl:task": 1}

@@ -72,3 +72,65 @@ def test_runs_whose_file_names_tell_nothing_are_ordered_by_their_events(gate, tm
         path = rsl_rl(tmp_path / "task" / name, [opened - T0], opened=opened)
         path.rename(path.with_name("events.out.tfevents.1800000000.host"))
     assert gate("task", *ANY).job["reward"] == 99
+
+
+def sb3(folder, reward, place):
+    write_log(folder, {"rollout/ep_rew_mean": [reward]}, opened=T0 + 100 * place)
+
+
+def outcomes(call):
+    return {name: job["success"] for name, job in call.kpi.items() if name != "overall"}
+
+
+def test_each_algorithm_is_a_job_and_all_judges_each_run(gate, tmp_path):
+    for place, (name, reward) in enumerate([("PPO_1", 0), ("PPO_2", 5), ("PPO_3", 5), ("A2C_1", 5)]):
+        sb3(tmp_path / "tb" / name, reward, place)
+    config = "m: {tb: {lower_thresholds: {reward: 1}}}"
+    call = gate("tb", "--expect", "tb", config=config)
+    assert outcomes(call) == {"sb3:A2C": True, "sb3:PPO": True}
+    assert call.kpi["sb3:PPO"]["not_judged"] == call.kpi["overall"]["not_judged"] == ["tb/PPO_2", "tb/PPO_1"]
+    call = gate("tb", "--all", "--expect", "tb", config=config)
+    assert outcomes(call) == {
+        "sb3:A2C/A2C_1": True,
+        "sb3:PPO/PPO_1": False,
+        "sb3:PPO/PPO_2": True,
+        "sb3:PPO/PPO_3": True,
+    }
+    assert call.code == 1 and "not_judged" not in call.kpi["overall"]
+    assert outcomes(gate("tb", *ANY, "--task", "cart")) == {"sb3:cart/A2C": True, "sb3:cart/PPO": True}
+    assert outcomes(gate("tb", *ANY, "--task", "PPO")) == {"sb3:PPO": True}
+
+
+def test_all_counts_a_run_that_logged_nothing_and_keeps_the_tasks_key(gate, tmp_path):
+    rsl_rl(tmp_path / "logs/rsl_rl/ant/2026-01-02_00-00-00")
+    (tmp_path / "logs/rsl_rl/ant/2026-01-01_00-00-00").mkdir()
+    call = gate(
+        "logs",
+        "--all",
+        config="m: {ant: {lower_thresholds: {reward: 1}}, '.*': {lower_thresholds: {reward: 99}}}",
+    )
+    assert outcomes(call) == {"rsl_rl:ant/2026-01-02_00-00-00": True, "rsl_rl:ant/2026-01-01_00-00-00": False}
+
+
+def test_cleanrl_runs_of_different_envs_are_different_jobs(gate, tmp_path):
+    for place, env in enumerate(("Ant-v5", "Hopper-v5")):
+        folder = tmp_path / f"runs/{env}__ppo__1__{T0 + place}"
+        write_log(folder, {"charts/episodic_return": [place]}, opened=T0 + 99 * place)
+    assert outcomes(gate("runs", *ANY)) == {"cleanrl:Ant-v5__ppo": False, "cleanrl:Hopper-v5__ppo": True}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "2026-01-0{day}_10-00-00_seed{seed}",
+        "seed_{seed}_2026010{day}-1000",
+        "Ant__ppo__{seed}__170000000{day}",
+    ],
+)
+def test_dated_seed_folders_are_a_batch_in_which_a_rerun_replaces_its_seed(gate, tmp_path, form):
+    for day, (seed, reward) in enumerate([(1, 0), (2, 5), (3, 5)], 1):
+        sb3(tmp_path / "task" / form.format(day=day, seed=seed), reward, day)
+    assert "is of the same batch, and would fail" in gate("task", *ANY, "--strict").job["msg"]
+    sb3(tmp_path / "task" / form.format(day=4, seed=1), 5, 4)
+    sb3(tmp_path / "task" / form.format(day=5, seed=3), 5, 5)
+    assert gate("task", *ANY, "--strict").code == 0

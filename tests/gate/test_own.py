@@ -187,3 +187,84 @@ def test_the_command_fails_our_run_on_a_loss_that_ends_nan(gate, tmp_path):
     folder = experiment(tmp_path / "out")
     write_log(folder.path, {"Losses/Value": [1, float("nan")]}, suffix="learner")
     assert "Losses/Value ends NaN" in gate("out", "--min", "reward=1").job["msg"]
+
+
+def with_episodes(path, gate, lines, **changes):
+    folder = experiment(path, gate, episodes=len(lines), **changes)
+    for index, line in enumerate(lines):
+        folder.append_episode({"index": index, **line})
+
+
+@pytest.mark.parametrize("own_gate", [None, {"lower_thresholds": {"reward": 1}}])
+@pytest.mark.parametrize("key", ["pop2", "PPO", "ppo:sed-1", "ppo_"])
+def test_a_misspelt_key_does_not_pass_our_run_under_strict(gate, tmp_path, own_gate, key):
+    experiment(tmp_path / "out", own_gate)
+    config = f"m: {{'{key}': {{lower_thresholds: {{reward: 9999}}}}}}"
+    options = ("--max", "duration=99", "--strict", *(("--expect", "ppo") if key == "pop2" else ()))
+    call = gate("out", *options, config=config)
+    assert call.code == 1 and "thresholds file matches" in call.job["msg"]
+    assert gate("out", *options, config="m: {ppo: {}, 'ppo:seed-2': {}, walk: {}}").code == 0
+
+
+def test_our_run_without_a_threshold_is_skipped_and_warns_if_it_is_expected(gate, tmp_path):
+    experiment(tmp_path / "all/a")
+    experiment(tmp_path / "all/b")
+    config = "m: {a/ppo: {lower_thresholds: {reward: 1}}}"
+    assert gate("all", config=config).kpi["overall"]["skipped"] == ["b/ppo:seed-1"]
+    assert gate("all", "--expect", "b/ppo", "--strict", config=config).code == 1
+    assert (
+        gate("all", config="m: {ppo: {lower_thresholds: {reward: 9999}}}").kpi["b/ppo:seed-1"][
+            "reward_threshold"
+        ]
+        == 9999
+    )
+
+
+def test_a_range_works_in_the_runs_gate_and_in_a_thresholds_file(gate, tmp_path):
+    bound = {"value": 400, "confidence": 0.95}
+    lines = [{"reward": 500}] * 57 + [{"reward": 100}] * 3
+    with_episodes(tmp_path / "out", {"lower_thresholds": {"reward": bound}}, lines)
+    assert "lumpy" in gate_experiment(tmp_path / "out").jobs[0].warnings[0]
+    assert gate("out", "--strict").code == 1
+    ranged = {"lower_thresholds": {"reward": bound | {"range": [0, 500]}}}
+    job = gate("out", "--strict", config=json.dumps({"m": {"ppo": ranged}})).job
+    assert job["success"] and 400 < job["reward_shown"] < 480
+    with_episodes(tmp_path / "ranged", ranged, lines)
+    assert gate("ranged", "--strict").job["reward_shown"] == job["reward_shown"]
+
+
+def test_the_slots_of_the_result_decide_when_a_stopped_run_is_looked_at(tmp_path):
+    gate = {"lower_thresholds": {"success_rate": {"value": 0.7, "confidence": 0.95}}, "stop_early": True}
+    lines = [{"success": slot < 20, "slot": slot} for slot in range(40)]
+    with_episodes(tmp_path, gate, lines, slots=[{"slot": slot} for slot in range(40)])
+    assert "20 successes in 40 episodes" in reasons(tmp_path)[0]
+
+
+@pytest.mark.parametrize("status", ["completed", "failed"])
+def test_a_robots_interruptions_are_kept_and_are_a_warning(gate, tmp_path, status):
+    stops = [{"cause": "fault", "text": "servo 3 overheated", "count": 2}]
+    metrics = {"control_rate_hz": 29.5, "longest_gap_s": 0.2, "idle_share": 0.1}
+    experiment(tmp_path / "out", status=status, interruptions=stops, metrics=metrics)
+    job = gate("out", "--min", "control_rate_hz=29", "--max", "longest_gap_s=0.5").job
+    assert (job["interruptions"], job["success"]) == (stops, status == "completed")
+    assert job["warnings"] == ["interrupted 2 times by fault: servo 3 overheated"]
+    assert status == "failed" or metrics.items() <= job.items()
+    assert (
+        gate("out", "--max", "idle_share=0.05").code
+        == gate("out", "--max", "idle_share=1", "--strict").code
+        == 1
+    )
+
+
+@pytest.mark.parametrize("bound", [0, {"value": 0, "confidence": 0.95}])
+def test_a_bound_on_reward_names_what_cut_an_episode_short(tmp_path, bound):
+    lines = [{"reward": 1, "end_reason": "terminated"}, {"reward": None, "end_reason": "fault"}]
+    with_episodes(tmp_path, {"lower_thresholds": {"reward": bound}}, lines, metrics={"reward": None})
+    assert "1 ended by fault" in reasons(tmp_path)[0]
+
+
+def test_every_element_of_the_junit_file_has_a_time(tmp_path):
+    experiment(tmp_path, seeds=(1, 2))
+    gate_experiment(tmp_path)
+    elements = [e for e in ElementTree.parse(tmp_path / "junit.xml").iter() if e.tag.startswith("test")]
+    assert [float(element.get("time")) for element in elements] == [12, 12, 12, 0]

@@ -77,3 +77,28 @@ def test_torchs_summary_writer_passes_with_all_that_it_writes_beside_scalars(gat
     assert read_scalars("run")["charts/episodic_return"].values.tolist() == [*np.arange(30) / 2, 20, 20]
     call = gate("run", "--min", "reward=14", "--strict")
     assert (call.code, call.kpi["cleanrl:run"]["reward"]) == (0, (40 + sum(range(24, 30)) / 2) / 8)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_stable_baselines3s_tables_give_what_its_event_file_does(gate, tmp_path, algorithm):
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.logger import configure
+
+    env = make_vec_env("CartPole-v1", 2, seed=0, monitor_dir="monitors")
+    options = {"n_steps": 32, "n_epochs": 1} if algorithm == "PPO" else {}
+    model = getattr(sb3, algorithm)("MlpPolicy", env, seed=0, **options)
+    model.set_logger(configure("run", ["csv", "json", "tensorboard"]))
+    model.learn(640, log_interval=2)
+    model.logger.close()
+    best = best_8_by_tensorboard("run", "rollout/ep_rew_mean")
+    for path in ("run", "run/progress.csv", "run/progress.json"):
+        call = gate(path, config=thresholds(10, 5))
+        assert (call.code, call.kpi["sb3:run"]["reward"]) == (0, best) and "stopped short" not in call.out
+    short = "11 of 20 iterations" in gate("run/progress.csv", config=thresholds(20, 5)).out
+    assert short == (algorithm == "PPO")
+    returns = np.concatenate(
+        [np.loadtxt(f"monitors/{k}.monitor.csv", delimiter=",", skiprows=2)[:, 0] for k in (0, 1)]
+    )
+    job = gate("monitors", "--min", "reward=5", "--max-age", "1h", "--strict").kpi["sb3:monitors"]
+    assert (job["success"], job["reward"]) == (True, np.sort(returns)[-8:].mean())

@@ -17,7 +17,7 @@ _KPI = Path("kpi.json")
 
 def gate(
     logs: Annotated[
-        Path, typer.Argument(metavar="LOGS", help="An event file, a run, a tree of runs or an output folder.")
+        Path, typer.Argument(metavar="LOGS", help="A log file, a run, a tree of runs or an output folder.")
     ],
     config: Annotated[Path | None, Option(metavar="FILE", help="A thresholds file.")] = None,
     mode: Annotated[
@@ -42,6 +42,9 @@ def gate(
         float | None, Option(metavar="S", help="The run's seconds, timed from outside.")
     ] = None,
     strict: Annotated[bool, Option("--strict", help="Make warnings failures.")] = False,
+    all_runs: Annotated[
+        bool, Option("--all", help="Judge every run of a task, not only its newest.")
+    ] = False,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the KPIs.")] = _KPI,
     tag: Annotated[str, Option(metavar="TEXT", help="A label for kpi.json, such as the commit.")] = "",
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
@@ -50,12 +53,12 @@ def gate(
         bool, Option("--suggest", help="Print a thresholds file from these known-good runs; judge nothing.")
     ] = False,
 ) -> None:
-    """Judge any trainer's TensorBoard logs against thresholds."""
+    """Judge any trainer's TensorBoard, CSV or JSON-lines logs against thresholds."""
     if suggest:
         from rollwright.gate.suggest import suggest_thresholds
 
         # Exit 0 from a call that names bounds would read as a pass.
-        judging = (config, lower, upper, expect, since, max_age, duration, strict)
+        judging = (config, lower, upper, expect, since, max_age, duration, strict, all_runs)
         if any((*judging, out != _KPI, tag, junit, markdown)):
             raise UsageError("--suggest judges nothing and only prints; it goes only with --mode and --task")
         print(suggest_thresholds(logs, mode or "default", task, _warn), end="")
@@ -84,6 +87,7 @@ def gate(
         since=None if since is None else parse_time(since),
         max_age=None if max_age is None else parse_age(max_age),
         strict=strict,
+        all_runs=all_runs,
     )
     try:
         write_kpi(verdict, out, tag)

@@ -41,6 +41,24 @@ def is_binary(values: Sequence[float] | np.ndarray) -> bool:
     return bool(sample.any() and ((sample == 0) | (sample == 1)).all())
 
 
+def is_constant(values: Sequence[float] | np.ndarray) -> bool:
+    """Whether these are equal but for rounding. They then say nothing of how often another value comes."""
+    sample = np.asarray(values, dtype=float)
+    return bool(np.ptp(sample) <= 1e-6 * np.abs(sample).max())
+
+
+def unlike_normal(values: Sequence[float] | np.ndarray) -> str | None:
+    """Says "lumpy" or "skewed" where Student's interval is too sure of itself. The values must differ."""
+    sample = np.sort(np.asarray(values, dtype=float))
+    n, scaled = len(sample), (sample - sample[0]) / np.ptp(sample)
+    if np.unique(sample, return_counts=True)[1].max() >= 0.4 * n or np.diff(scaled).max() > 0.7:
+        return "lumpy"
+    skewness = np.mean((scaled - scaled.mean()) ** 3) / scaled.std() ** 3
+    by_chance = 2.5 * math.sqrt(6 * (n - 2) / (n + 1) / (n + 3))  # in standard errors of a normal sample's
+    # The mean of n values has the skewness of one over the root of n.
+    return "skewed" if abs(skewness) > max(by_chance, 0.1 * math.sqrt(n)) else None
+
+
 def wilson_interval(successes: float, n: float, confidence: float = 0.95) -> Interval | None:
     """Wilson's score interval for a rate."""
     if not 0 <= successes <= n:

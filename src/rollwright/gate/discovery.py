@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import math
 import os
 import re
@@ -12,17 +14,26 @@ from pathlib import Path
 
 from rollwright.errors import RollwrightError
 from rollwright.events.files import event_files, is_event_name
-from rollwright.events.scan import first_time, opening_time
+from rollwright.events.formats import TEXT, format_of
+from rollwright.events.scan import opening_time
+from rollwright.events.tables.files import PROGRESS, SUFFIXES, is_one_run, table_files
+from rollwright.gate.ages import age_order, is_past
 from rollwright.gate.logged import LoggedRun, read_run
+from rollwright.gate.names import DATED, declared_task, family
 from rollwright.gate.trainers import TRAINERS
 from rollwright.results.experiment import RunResults, is_experiment, read_experiment
 from rollwright.results.folder import RunFolder
 
 _WORKFLOWS = frozenset(trainer.name for trainer in TRAINERS)
 _CONTAINERS = ("logs", "log", "runs", "results", "outputs")  # names of no task
-DATED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")  # how Isaac Lab starts a run's name
 _SB3_LOG = re.compile(r"[A-Z]\w*_\d+")
 _HPARAMS = re.compile(r"\d+\.\d+")  # the subfolder of torch's add_hparams
+# Tools' folders. Their logs are copies, samples or deleted.
+_NO_LOGS = re.compile(
+    r"\.(git|hg|svn|dvc|tox|nox|zfs|snapshots?|ipynb_checkpoints|stversions|trash.*|.*cache)"
+    r"|site-packages|node_modules|__macosx",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class LogJob:
     """None where no folder names it."""
     task: str
     runs: list[Path] = field(default_factory=list)
-    """Folders that hold event files, or one file; oldest first."""
+    """Folders that hold logs, or single files; oldest first. Those of unknown age come before the rest."""
     unlogged: list[Path] = field(default_factory=list)
     """Dated run folders without event files."""
     side_folders: list[Path] = field(default_factory=list)
@@ -41,13 +52,19 @@ class LogJob:
     lone: bool = False
     """The path is one run. `task` is then its own name, and `outer_task` that of the folder it lies in."""
     outer_task: str | None = None
+    whole_task: str | None = None
+    """Where one folder holds several algorithms or tasks, its name. `task` then names this part."""
+    declared_task: str | None = None
+    """The task that Isaac Lab wrote into the runs' run.json."""
 
     def newer_unlogged(self) -> Path | None:
         """A run that is dated after all that logged something."""
-        newest = max(self.unlogged, key=lambda path: path.name, default=None)
+        newest = max(filter(is_past, self.unlogged), key=lambda path: path.name, default=None)
         if newest is None or not self.runs:
-            return newest
+            return newest or (None if self.runs else max(self.unlogged))
         dates = [found[0] for part in self.runs[-1].parts[-2:] if (found := DATED.match(part))]
+        if dates and not is_past(Path(dates[-1])):
+            return newest
         return newest if dates and newest.name[: len(dates[-1])] > dates[-1] else None
 
 
@@ -55,12 +72,15 @@ class LogJob:
 class Discovery:
     jobs: list[LogJob] = field(default_factory=list)
     own: list[RunResults] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
+    """Folders of tables that lie among other logs, and are not taken for runs."""
 
 
 def discover(path: Path) -> Discovery:
     root = Path(os.path.abspath(path))
     if root.is_file():
-        return Discovery([replace(_job_of(root.parent, root.parent)[1], runs=[root])])
+        job = _job_of(root.parent, root.parent)[1]
+        return Discovery([replace(job, runs=[root], declared_task=declared_task(root.parent))])
     if not root.is_dir():
         return Discovery()
     if own := _own_part(root):
@@ -68,6 +88,7 @@ def discover(path: Path) -> Discovery:
     found = Discovery()
     jobs: dict[Path, LogJob] = {}
     dated: list[Path] = []
+    tabled: dict[Path, list[Path]] = {}
     logged: dict[Path, LogJob] = {}
     read_tags = functools.cache(lambda folder: read_run(folder, lambda tag: False))
     workflows = _WORKFLOWS
@@ -86,31 +107,89 @@ def discover(path: Path) -> Discovery:
                 key, job = _job_of(folder, root, workflows)
                 logged[folder] = jobs.setdefault(key, job)
                 logged[folder].runs.append(folder)
-        elif DATED.match(folder.name) and folder != root:
+        elif any(name.lower().endswith(SUFFIXES) for name in files) and (tables := table_files(folder)):
+            tabled[folder] = tables
+        if DATED.match(folder.name) and folder != root and not own:
             dated.append(folder)
-    holding = {parent for folder in logged for parent in folder.parents}
+    # Beside other logs, a table is as likely an export or a summary as a run.
+    with_events, holding = set(logged), {parent for folder in logged for parent in folder.parents}
+    for folder, tables in tabled.items():
+        if not with_events.isdisjoint(folder.parents):
+            continue
+        key, job = _job_of(folder, root, workflows)
+        is_alone = not with_events and not found.own and (folder != root or len(tabled) == 1)
+        is_a_run = is_alone or tables[0].name in PROGRESS or job.workflow in workflows
+        if is_a_run and folder not in holding and logged.keys().isdisjoint(folder.parents):
+            logged[folder] = jobs.setdefault(key, job)
+            logged[folder].runs.extend([folder] if is_one_run(tables) else tables)
+        else:
+            found.passed_over.append(folder)
+    holding = {inside for folder in logged for inside in (folder, *folder.parents)}
     for folder in dated:
         key, job = _job_of(folder, root, workflows)
         if folder not in holding and (key in jobs or job.workflow in _WORKFLOWS):
             jobs.setdefault(key, job).unlogged.append(folder)
     for job in jobs.values():
-        job.runs.sort(key=lambda run: (max(map(_age_order, event_files(run)), default=(0, 0)), run))
-    found.jobs = [jobs[key] for key in sorted(jobs)]
+        job.runs.sort(key=age_order)
+    found.jobs = [part for key in sorted(jobs) for part in _parts(jobs[key], key == root, read_tags)]
     return found
 
 
-def _age_order(file: Path) -> tuple[float, float]:
-    return opening_time(file), first_time(file) or 0
+def lack_of_logs(path: Path) -> str:
+    """Why nothing was found there, with the formats of a few files that are."""
+    if not path.is_dir():
+        return "is no file or folder" if path.exists() else "does not exist"
+    kinds: dict[str, str] = {}
+    files = (folder / name for folder, _, names in _walk(path) for name in sorted(names))
+    for file in itertools.islice(files, 200):
+        with contextlib.suppress(OSError):
+            if file.is_file() and (kind := format_of(file)) and (kind != TEXT or file.suffix in SUFFIXES):
+                kinds.setdefault("a table without a step column" if kind == TEXT else kind, file.name)
+    named = "".join(f"; {name} is {kind}" for kind, name in list(kinds.items())[:5])
+    return f"holds no event files, and no CSV or JSON-lines log{named}"
+
+
+def _parts(job: LogJob, is_root: bool, read_tags: Callable[[Path], LoggedRun]) -> list[LogJob]:
+    """One job for each task or algorithm among a folder's runs, so that none supersedes another."""
+    declared = {run: declared_task(run) for run in (*job.runs, *job.unlogged)}
+    tasks = set(declared.values()) - {None}
+    job = replace(job, declared_task=next(iter(tasks)) if len(tasks) == 1 else None)
+    names = declared if len(tasks) > 1 else {run: family(run) for run in job.runs}
+    if len(set(names.values()) - {None}) < 2:
+        return [job]
+    trainers = (read_tags(run).trainer_name for run in job.runs)
+    if len(tasks) < 2 and next(filter(None, trainers), None) not in ("sb3", "cleanrl"):
+        return [job]
+    names = dict.fromkeys(job.unlogged, names[job.runs[-1]] if job.runs else None) | names
+    return [
+        replace(
+            job,
+            task=job.task if name is None else name if is_root or name in tasks else f"{job.task}/{name}",
+            runs=[run for run in job.runs if names[run] == name],
+            unlogged=[run for run in job.unlogged if names[run] == name],
+            whole_task=job.task,
+            declared_task=name if name in tasks else job.declared_task,
+        )
+        for name in sorted(set(names.values()), key=str)
+    ]
 
 
 def _job_of(folder: Path, root: Path, workflows: Set[str] = _WORKFLOWS) -> tuple[Path, LogJob]:
     """Read `<workflow>/<task>/<run>` from the bottom up. Return the job's folder, and the job."""
+    if folder.parent.name == ".summary":  # Sample Factory's `<run>/.summary/<policy>`
+        folder = folder.parent.parent
     run = folder.parent if _is_inside_a_run(folder) else folder
     task = run if run.parent.name in workflows and not DATED.match(run.name) else run.parent
     workflow = task.parent.name if task.parent.name in workflows or root in task.parent.parents else None
     if task.is_relative_to(root) and run != root:
         return task, LogJob(workflow, task.name)
-    name = root.parent.name if root.name == "summaries" else root.name
+    name = (
+        folder.name
+        if ".summary" in root.parts[-2:]
+        else root.parent.name
+        if root.name == "summaries"
+        else root.name
+    )
     return root, LogJob(workflow, name, lone=True, outer_task=task.name if workflow else None)
 
 
@@ -147,7 +226,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
         folder, fresh = Path(name), []
         for child in sorted(subfolders, key=lambda child: ((folder / child).is_symlink(), child)):
             real = (folder / child).resolve()
-            if not child.startswith(".") and real not in seen and real not in folder.resolve().parents:
+            if not _NO_LOGS.fullmatch(child) and real not in seen and real not in folder.resolve().parents:
                 seen.add(real)
                 fresh.append(child)
         subfolders[:] = fresh

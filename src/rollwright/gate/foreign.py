@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rollwright.gate.health import collapse, health_warnings, iterations
+import numpy as np
+
+from rollwright.gate.freshness import clock_jumped
+from rollwright.gate.health import health_warnings
+from rollwright.gate.iterations import iterations
 from rollwright.gate.logged import LoggedRun
 from rollwright.gate.newest import NamedRun
 from rollwright.gate.reducers import Side, split_reducer
-from rollwright.gate.spec import Bound
+from rollwright.gate.spec import METRICS, Bound
 from rollwright.gate.thresholds import TaskThresholds
-from rollwright.gate.trainers import looks_like_reward
+from rollwright.gate.trainers import common_tag, looks_like_score
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
 
 
@@ -22,14 +26,17 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
     if not run.log.tags or run.log.silent:
         return without_data(named.workflow, named.task, run.faults[0], source)
     checks = [_check(run, name, side, bound, duration) for name, side, bound in thresholds.bounds()]
-    warnings, notes = health_warnings(run.log, run.trainer), list(named.notes)
-    if run.trainer is None or run.curve("reward") is None:
-        warnings += _collapsed_scores(run, thresholds)
-    if run.trainer and run.curve("reward") is None and not any(check.name == "reward" for check in checks):
+    warnings, notes = (
+        health_warnings(run.log, run.trainer, _scores(run, thresholds)),
+        [*named.notes, *run.log.notes],
+    )
+    is_reward_expected = run.trainer and run.trainer.metrics["reward"] and run.curve("reward") is None
+    bounded = [split_reducer(check.name)[0] for check in checks]
+    if is_reward_expected and all(name in METRICS and name != "reward" for name in bounded):
         warnings.append("no reward was logged: no episode seems to have ended")
-    for other in named.siblings:
+    for other, relation in named.siblings:
         if reasons := judge_logged(NamedRun(named.workflow, named.task, other), thresholds).reasons:
-            warnings.append(f"{shown_path(other.path)} is of the same batch, and would fail: {reasons[0]}")
+            warnings.append(f"{shown_path(other.path)} {relation}, and would fail: {reasons[0]}")
     if planned := thresholds.max_iterations:
         made = iterations(run.log, run.trainer, run.path if run.path.is_dir() else run.path.parent)
         if made is None:
@@ -57,20 +64,30 @@ def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _collapsed_scores(run: LoggedRun, thresholds: TaskThresholds) -> list[str]:
-    """Where no reward is known, a tag stands for it by its name, or by being judged at its best."""
+def _scores(run: LoggedRun, thresholds: TaskThresholds) -> dict[str, str]:
+    """The tags that should rise, by name. One with a lower bound stands in for the trainer's reward if it
+    is named like a score, or judged at its best."""
     found = {}
     for name, bound in thresholds.lower_thresholds.items():
         metric, reducer = split_reducer(name)
-        is_score = reducer in ("best8", "max") or bound.consecutive_samples or looks_like_reward(metric)
-        if is_score and (curve := run.curve(metric)):
-            found[metric] = collapse(metric, curve.values)
-    return [warning for warning in found.values() if warning]
+        is_score = reducer in ("best8", "max") or bound.consecutive_samples or looks_like_score(metric)
+        if (
+            is_score
+            and (metric == "reward" or metric not in METRICS or not run.tag("reward"))
+            and (tag := run.tag(metric))
+        ):
+            found["the reward" if metric == "reward" else metric] = tag
+    is_a_cost = any(split_reducer(name)[0] == "reward" for name in thresholds.upper_thresholds)
+    reward = run.tag("reward")
+    return found or ({"the reward": reward} if reward and not is_a_cost else {})
 
 
 def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float | None) -> Check:
     if bound.confidence:
         return unmeasured(name, side, bound.value, "confidence needs the episodes of a Rollwright evaluation")
+    if name == "steps" and name not in run.log.tags:
+        tag = run.tag("reward") or max(run.log.tags, key=run.log.tags.__getitem__)
+        return compared(name, side, bound.value, run.log.tags[tag], f"last step of {tag}")
     if name not in ("duration", "training_time"):
         return run.check(name, side, bound)
     log = run.log
@@ -80,7 +97,16 @@ def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float 
         seconds = float(log.scalars["rewards/time"].steps[-1])
         return compared(name, side, bound.value, seconds, "last step of rewards/time")
     if log.started is None or log.ended is None or log.active_s is None:
-        return unmeasured(name, side, bound.value, "the log's events carry no times")
+        if (clock := common_tag("duration", log.scalars)) and np.isfinite(
+            times := log.scalars[clock].values
+        ).all():
+            rises = np.diff(times, prepend=0)  # it starts again at a resume
+            return compared(name, side, bound.value, float(np.where(rises < 0, times, rises).sum()), clock)
+        return unmeasured(name, side, bound.value, "the log has no Unix or ISO times; see --duration")
+    if clock_jumped(log):
+        return unmeasured(
+            name, side, bound.value, "the clock was set during the run; --duration gives the time"
+        )
     if name == "duration":
         how = "first event to last" + (", with the pauses before resumes" if log.resumed else "")
         return compared(name, side, bound.value, log.ended - log.started, how)

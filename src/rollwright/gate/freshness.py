@@ -7,6 +7,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from rollwright.errors import UsageError
+from rollwright.events.clock import SLACK_S, is_plausible
+from rollwright.events.reader import Log
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -36,11 +38,33 @@ def earliest_time(since: datetime | None, max_age: timedelta | None) -> float | 
     return max(limits, default=None)
 
 
+def clock_jumped(log: Log) -> bool:
+    """Whether the clock was set while the log was written: back, or from a date that can't be."""
+    if log.started and log.ended and is_plausible(log.started) != is_plausible(log.ended):
+        return True
+    times = (series.wall_times[series.wall_times > 0] for series in log.scalars.values())
+    return any((each[1:] < each[:-1] - SLACK_S).any() for each in times)
+
+
+def last_written(log: Log) -> float | None:
+    """After a jump the greatest time means nothing, and that of the last points counts."""
+    if log.scalars and clock_jumped(log):
+        return (
+            min(max(float(series.wall_times[-1]) for series in log.scalars.values()), log.last_scalar or 0)
+            or None
+        )
+    return log.last_scalar
+
+
 def staleness(written: float | None, earliest: float | None, what: str = "the logs") -> list[str]:
-    if earliest is None or (written is not None and written >= earliest):
+    if earliest is None:
         return []
     if written is None:
         return [f"{what} hold no times, so their age is unknown"]
+    if not is_plausible(written):
+        return [f"{what} end at {_shown(written)}: a clock is wrong, so their age is unknown"]
+    if written >= earliest:
+        return []
     return [f"{what} are too old: they end at {_shown(written)}, before {_shown(earliest)}"]
 
 

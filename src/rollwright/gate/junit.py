@@ -18,6 +18,7 @@ def write_junit(verdict: Verdict, path: Path) -> None:
         "failures": str(sum(not job.passed for job in jobs)),
         "errors": "0",
         "skipped": str(sum(job.skipped for job in jobs)),
+        "time": f"{sum(job.metrics.get('duration', 0) for job in jobs):.3f}",
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", {"name": "rollwright gate", **counts})
@@ -25,8 +26,7 @@ def write_junit(verdict: Verdict, path: Path) -> None:
         case = ElementTree.SubElement(
             suite, "testcase", classname=printable(job.workflow), name=printable(job.name)
         )
-        if "duration" in job.metrics:
-            case.set("time", f"{job.metrics['duration']:.3f}")
+        case.set("time", f"{job.metrics.get('duration', 0):.3f}")  # CI pages show NaN where it is absent
         if not job.passed:
             failure = ElementTree.SubElement(case, "failure", message=printable("; ".join(job.reasons)))
             failure.text = "\n".join(map(printable, job.reasons))

@@ -10,7 +10,8 @@ from rollwright.files import write_json
 from rollwright.gate.verdict import Check, JobVerdict, Verdict
 
 DID_NOT_FINISH = "error: training did not finish!"
-_RESERVED = ("success", "msg", "reasons", "warnings", "max_iterations", "reward_normalized")
+_LISTS = ("reasons", "warnings", "not_judged", "interruptions")
+_RESERVED = ("success", "msg", "max_iterations", "reward_normalized", *_LISTS)
 _COUNTS = ("totals", "successes", "failures_did_not_finish", "failures_did_not_pass_thresholds")
 
 
@@ -24,6 +25,8 @@ def write_kpi(verdict: Verdict, path: Path, tag: str = "") -> None:
     overall |= {"timestamp": datetime.now().astimezone().isoformat(), "tag": tag}
     if skipped := [job.name for job in verdict.jobs if job.skipped]:
         overall["skipped"] = skipped
+    if not_judged := [*(run for job in verdict.jobs for run in job.not_judged), *verdict.passed_over]:
+        overall["not_judged"] = list(dict.fromkeys(not_judged))
     write_json(path, {**{job.name: _entry(job) for job in jobs}, "overall": overall})
 
 
@@ -49,10 +52,7 @@ def _entry(job: JobVerdict) -> dict[str, Any]:
         entry["reward_normalized"] = min(reward for reward in rewards if reward is not None)
     if job.max_iterations is not None:
         entry["max_iterations"] = job.max_iterations
-    for key, texts in (("reasons", job.reasons), ("warnings", job.warnings)):
-        if texts:
-            entry[key] = list(texts)
-    return entry
+    return entry | {key: list(items) for key in _LISTS if (items := getattr(job, key))}
 
 
 def _key(name: str) -> str:

@@ -1,4 +1,4 @@
-"""One run of any trainer, as its event files show it."""
+"""One run of any trainer, as its logs show it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,14 @@ from rollwright.events.reader import Log, Series, read_log
 from rollwright.gate.health import broken_endings
 from rollwright.gate.reducers import NotFinite, Side, default_reducer, held, reduce, split_reducer
 from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
-from rollwright.gate.trainers import KnownTrainer, is_watched, looks_like_reward, metric_tags, recognise
+from rollwright.gate.trainers import (
+    KnownTrainer,
+    common_tag,
+    is_watched,
+    looks_like_reward,
+    metric_tags,
+    recognise,
+)
 from rollwright.gate.verdict import Check, compared, downsample, unmeasured
 
 _NEAREST = 5
@@ -35,7 +42,8 @@ class LoggedRun:
 
     def tag(self, name: str) -> str | None:
         """The logged tag that a metric, or a tag's own name, stands for."""
-        return self.log.first_of(*metric_tags(self.trainer, name), name)
+        known = self.log.first_of(*metric_tags(self.trainer, name), name, f"monitor/{name}")
+        return known or (None if self.trainer else common_tag(name, self.log.scalars))
 
     def curve(self, name: str) -> Series | None:
         tag = self.tag(name)
@@ -113,4 +121,4 @@ def read_run(path: Path, wanted: Callable[[str], bool] = lambda tag: True) -> Lo
 def needed_for(names: Iterable[str]) -> Callable[[str], bool]:
     """Picks the tags that bounds of these names, and the checks of every run, look at."""
     named = {form for name in names for form in (name, split_reducer(name)[0])}
-    return lambda tag: tag in named or is_watched(tag)
+    return lambda tag: tag in named or tag.removeprefix("monitor/") in named or is_watched(tag)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rollwright.gate.discovery import DATED, LogJob
+from rollwright.events.clock import is_plausible
+from rollwright.gate.ages import age_order
+from rollwright.gate.discovery import LogJob
 from rollwright.gate.logged import LoggedRun, read_run
+from rollwright.gate.names import DATED, batch_and_member
 
 _NAMED_RUNS = 5
-_TUNE_TRIAL = re.compile(r"(?<=_[0-9a-f]{5})_[0-9]{5}_[^/]*")  # PPO_Pong_<batch>_<trial>_<settings>
-_SEED = re.compile(r"(?<=seed)[-_=]?[0-9]+", re.IGNORECASE)
 
 Wanted = Callable[[str], bool]
 
@@ -23,8 +24,31 @@ class NamedRun:
     task: str
     run: LoggedRun
     notes: Sequence[str] = ()
-    siblings: Sequence[LoggedRun] = ()
-    """The other seeds or trials of its batch, which it does not supersede."""
+    siblings: Sequence[tuple[LoggedRun, str]] = ()
+    """The runs that it does not supersede, each with the words for why."""
+    others: Sequence[Path] = ()
+    """All the task's runs that are not judged."""
+
+
+def each_run(job: LogJob, wanted: Wanted) -> list[NamedRun]:
+    """Each run by itself, named by where it lies in the task's folder."""
+    alone = [replace(job, runs=[path], unlogged=[]) for path in job.runs]
+    alone += [replace(job, runs=[], unlogged=[path]) for path in job.unlogged]
+    named = [one for part in alone for one in newest_runs(part, wanted)]
+    top = Path(os.path.commonpath([one.run.path.parent for one in named]))
+    if job.lone and len(named) == 1:
+        return named
+    if len(named) == 1 and top.name != job.task and top.parent.name == job.task:  # as in `<run>/summaries`
+        top = top.parent
+    workflow = next((one.workflow for one in named if one.run.log.tags), named[0].workflow)
+    return [
+        NamedRun(
+            one.workflow if one.run.log.tags else workflow,
+            f"{job.task}/{one.run.path.relative_to(top).as_posix()}",
+            one.run,
+        )
+        for one in named
+    ]
 
 
 def newest_runs(job: LogJob, wanted: Wanted) -> list[NamedRun]:
@@ -39,13 +63,22 @@ def newest_runs(job: LogJob, wanted: Wanted) -> list[NamedRun]:
     trainer = newest.trainer_name or (None if newest.log.tags else next(filter(None, earlier), None))
     workflow = (trainer or job.workflow if job.lone else job.workflow or trainer) or "unknown"
     if trainer == "mlagents" and len(paths := behaviours(job, newest.path)) > 1:
-        notes = _left_out([path for path in others if path not in paths], newest.path)
+        others = [path for path in others if path not in paths]
+        notes = _left_out(others, newest.path)
         return [
-            NamedRun(workflow, f"{job.task}/{path.name}", _read_whole(job, path, wanted), notes)
+            NamedRun(
+                workflow, f"{job.task}/{path.name}", _read_whole(job, path, wanted), notes, others=others
+            )
             for path in paths
         ]
-    siblings = _same_batch(job, newest, others, wanted)
-    return [NamedRun(workflow, job.task, newest, _left_out(others, newest.path), siblings)]
+    batch = _same_batch(job, newest, others, wanted)
+    siblings = [(run, "is of the same batch") for run in batch]
+    undated = [path for path in others if all(path != run.path for run in batch) and not age_order(path)[0]]
+    siblings += [
+        (_read_whole(job, path, wanted), "has no times or a wrong clock, so it may be the newest")
+        for path in undated
+    ]
+    return [NamedRun(workflow, job.task, newest, _left_out(others, newest.path), siblings, others)]
 
 
 def behaviours(job: LogJob, path: Path) -> list[Path]:
@@ -70,21 +103,22 @@ def _read_whole(job: LogJob, path: Path, wanted: Wanted) -> LoggedRun:
 
 def _same_batch(job: LogJob, newest: LoggedRun, others: list[Path], wanted: Wanted) -> list[LoggedRun]:
     """The runs whose names differ only in a seed or a trial, and those that ran at the same time."""
-    found, began = [], newest.log.started
+    found, began = [], newest.log.started if is_plausible(newest.log.started or 0) else None
+    batch, member = batch_and_member(newest.path)
+    members = {member}  # a later run of a seed replaces the earlier
     for path in others:  # newest first, so that the first gap in time ends the reading
-        is_sibling = _batch_name(path) == _batch_name(newest.path)
+        its_batch, member = batch_and_member(path)
+        if is_sibling := its_batch == batch and member not in members:
+            members.add(member)
         if began is None and not is_sibling:
             continue
         run = _read_whole(job, path, wanted)
-        if began is not None and run.log.started is not None:
+        is_dated = is_plausible(run.log.started or 0) and is_plausible(run.log.last_scalar or 0)
+        if began is not None and run.log.started is not None and is_dated:
             began = min(began, run.log.started) if (run.log.last_scalar or 0) > began else None
-        if is_sibling or (began is not None and run.log.started is not None):
+        if is_sibling or (began is not None and is_dated):
             found.append(run)
     return found
-
-
-def _batch_name(path: Path) -> str:
-    return _SEED.sub("", _TUNE_TRIAL.sub("", path.as_posix()))
 
 
 def _left_out(others: list[Path], judged: Path) -> list[str]:
@@ -93,4 +127,4 @@ def _left_out(others: list[Path], judged: Path) -> list[str]:
     top = next(parent for parent in judged.parents if all(parent in path.parents for path in others))
     names = ", ".join(path.relative_to(top).as_posix() for path in others[:_NAMED_RUNS])
     more = f" and {len(others) - _NAMED_RUNS} more" if len(others) > _NAMED_RUNS else ""
-    return [f"only the newest run is judged, and not {names}{more}; gate a run's own folder to judge it"]
+    return [f"only the newest run is judged, and not {names}{more}; --all judges each"]

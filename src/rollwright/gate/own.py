@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.events.files import event_files
-from rollwright.gate.confidence import judge_confident
+from rollwright.gate.confidence import cut_short, doubt_in_shape, judge_confident
 from rollwright.gate.junit import write_junit
 from rollwright.gate.kpi import write_kpi
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
@@ -34,6 +34,7 @@ _WHY_NULL = {
     "episode_length": "the run has no evaluation",
     "success_rate": "the run has no evaluation, or its env does not report success",
     "training_time": "the run did not train",
+    **dict.fromkeys(("control_rate_hz", "longest_gap_s", "idle_share"), "the run did not drive a robot"),
 }
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 
@@ -67,7 +68,13 @@ class OwnRun:
             return without_data(
                 run.name, task, run.damage or "the run has no result: it never started", source
             )
-        job = JobVerdict(run.name, task, source=source)
+        stops = _interruptions(run.result)
+        warnings = [
+            f"interrupted {stop['count']} time{'s' * (stop['count'] != 1)} by {stop['cause']}"
+            + (stop["text"] and f": {stop['text']}")
+            for stop in stops
+        ]
+        job = JobVerdict(run.name, task, warnings=warnings, source=source, interruptions=stops)
         if not run.completed:
             error = f": {run.result['error']}" if run.result.get("error") else ""
             return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
@@ -79,7 +86,14 @@ class OwnRun:
         self._names = [name for name, _ in bounds]
         checks = [self._check(name, side, bound, gate.stop_early) for (name, side), bound in bounds.items()]
         numbers = {name: _number(self._values[name]) for name in (*run.result["metrics"], "duration")}
-        return replace(job, checks=checks, metrics={k: v for k, v in numbers.items() if v is not None})
+        metrics = {name: number for name, number in numbers.items() if number is not None}
+        by_student = {
+            c.name
+            for c in checks
+            if c.confidence and c.name != "success_rate" and not bounds[c.name, c.side].range
+        }
+        doubts = filter(None, (doubt_in_shape(self._episodes, name) for name in sorted(by_student)))
+        return replace(job, checks=checks, warnings=[*warnings, *doubts], metrics=metrics)
 
     @cached_property
     def logged(self) -> LoggedRun | None:
@@ -95,28 +109,36 @@ class OwnRun:
     def _timers(self) -> dict[str, TimerStats]:
         return self._run.folder.read_timings()
 
+    @cached_property
+    def _episodes(self) -> list[dict[str, Any]]:
+        return sorted(self._run.folder.read_episodes(), key=lambda line: _number(line.get("index")) or 0)
+
     def _check(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
         try:
             if bound.confidence:
-                return self._check_confident(name, side, bound.value, bound.confidence, stop_early)
+                return self._check_confident(name, side, bound, stop_early)
             if bound.consecutive_samples or split_reducer(name)[1]:
                 return self._check_curve(name, side, bound)
             if name.startswith("timing/"):
                 return self._check_timer(name, side, bound.value)
+            if name not in self._values and name not in _WHY_NULL:
+                return self._check_curve(name, side, bound)
+            if (value := _number(self._values.get(name))) is None:
+                return unmeasured(name, side, bound.value, self._why_null(name))
         except UsageError as error:  # a damaged file fails its own run, not the whole verdict
             return unmeasured(name, side, bound.value, str(error))
-        if name not in self._values and name not in _WHY_NULL:
-            return self._check_curve(name, side, bound)
-        value = _number(self._values.get(name))
-        if value is None:
-            why = _WHY_NULL.get(name, "result.json has no number for it")
-            failed = _number(self._values.get("scores_failed"))
-            if name == "reward" and self._result.get("episodes") and failed:
-                why = f"part of an episode's reward is missing, as {failed:g} of the scores failed"
-            return unmeasured(name, side, bound.value, why)
         return compared(
             name, side, bound.value, value, "evaluation" if name in EPISODE_METRICS else "result.json"
         )
+
+    def _why_null(self, name: str) -> str:
+        causes = []
+        if name == "reward" and self._result.get("episodes"):
+            if ended := cut_short(self._episodes, name):
+                causes.append(f"episodes that were cut short have no reward: {ended}")
+            if failed := _number(self._values.get("scores_failed")):
+                causes.append(f"part of an episode's reward is missing, as {failed:g} of the scores failed")
+        return "; ".join(causes) or _WHY_NULL.get(name, "result.json has no number for it")
 
     def _check_curve(self, name: str, side: Side, bound: Bound) -> Check:
         if self.logged is None:
@@ -135,21 +157,34 @@ class OwnRun:
         timer = self._timers[path]
         return compared(name, side, bound, float(getattr(timer, field)), f"{timer.count:,} calls")
 
-    def _check_confident(
-        self, name: str, side: Side, bound: float, confidence: float, stop_early: bool
-    ) -> Check:
+    def _check_confident(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
+        value, confidence = bound.value, bound.confidence or 0
         if name not in EPISODE_METRICS:
-            return unmeasured(name, side, bound, f"confidence applies to {', '.join(EPISODE_METRICS)}")
-        episodes = sorted(
-            self._run.folder.read_episodes(), key=lambda episode: _number(episode.get("index")) or 0
-        )
+            return unmeasured(name, side, value, f"confidence applies to {', '.join(EPISODE_METRICS)}")
+        episodes, slots = self._episodes, self._result.get("slots")
         if len(episodes) < (count := _number(self._result.get("episodes")) or 0):
             return unmeasured(
-                name, side, bound, f"episodes.jsonl holds {len(episodes)} of {count:g} episodes"
+                name, side, value, f"episodes.jsonl holds {len(episodes)} of {count:g} episodes"
             )
-        passed, shown, message = judge_confident(episodes, name, side, bound, confidence, stop_early)
+        per_round = len(slots) if slots and isinstance(slots, list) else 1
+        passed, shown, message = judge_confident(
+            episodes, name, side, value, confidence, stop_early, bound.range, per_round
+        )
         how = f"shown at {confidence * 100:g}% confidence"
-        return Check(name, side, bound, shown, None if passed else message, how, confidence=confidence)
+        return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
+
+
+def _interruptions(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    stored = result.get("interruptions")
+    return [
+        {
+            "cause": str(one.get("cause")),
+            "text": str(one.get("text") or ""),
+            "count": int(_number(one.get("count")) or 1),
+        }
+        for one in (stored if isinstance(stored, list) else [])
+        if isinstance(one, dict)
+    ]
 
 
 def _number(value: Any) -> float | None:

@@ -56,4 +56,9 @@ def headline(verdict: Verdict) -> str:
         parts.append(f"{statuses.count('WARN')} passed with a warning")
     if "SKIP" in statuses:
         parts.append(f"{statuses.count('SKIP')} skipped without a threshold")
+    if verdict.passed_over:
+        parts.append(
+            f"not judged: the tables in {printable(', '.join(verdict.passed_over[:3]))}"
+            + " and more" * (len(verdict.passed_over) > 3)
+        )
     return "; ".join(parts)

@@ -64,6 +64,8 @@ class Bound(Schema):
     """The least (lower) or the greatest (upper) value that passes."""
     confidence: float | None = Field(None, ge=0.5, lt=1)
     """The evaluation's episodes must show the bound at this confidence, such as 0.95."""
+    range: tuple[float, float] | None = None
+    """The least and the most that one episode can give. With it, `confidence` holds for any distribution."""
     consecutive_samples: int | None = Field(None, ge=1)
     """This many points in a row of the logged curve must meet the bound."""
 
@@ -81,6 +83,12 @@ class Bound(Schema):
     def _one_way(self) -> Self:
         if self.confidence and self.consecutive_samples:
             raise ValueError("give confidence or consecutive_samples, not both")
+        if self.range and not self.confidence:
+            raise ValueError("range only serves a bound with a confidence, such as confidence: 0.95")
+        if self.range and not -1e150 < self.range[0] < self.range[1] < 1e150:
+            raise ValueError("range is [low, high], with the lower number first")
+        if self.range and not self.range[0] <= self.value <= self.range[1]:
+            raise ValueError(f"the value {self.value:g} lies outside the range, where no mean can be")
         return self
 
     @classmethod
@@ -103,6 +111,8 @@ class Thresholds(Schema):
                 split_reducer(name)[1] or name in ("duration", "training_time")
             ):
                 raise ValueError(f"consecutive_samples needs a curve, and {name!r} is one number")
+            if bound.range and name == "success_rate" and bound.range != (0, 1):
+                raise ValueError("a success is 0 or 1, so success_rate takes no other range")
         return self
 
     def bounds(self) -> Iterator[tuple[str, Side, Bound]]:

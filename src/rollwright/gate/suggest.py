@@ -16,9 +16,9 @@ import yaml
 from rollwright.errors import RollwrightError
 from rollwright.gate.discovery import LogJob, discover
 from rollwright.gate.foreign import judge_logged
-from rollwright.gate.health import iterations
-from rollwright.gate.judge import with_task
+from rollwright.gate.iterations import iterations
 from rollwright.gate.logged import needed_for
+from rollwright.gate.matching import with_task
 from rollwright.gate.newest import behaviours, newest_runs
 from rollwright.gate.own import OwnRun
 from rollwright.gate.spec import EPISODE_METRICS, Bound

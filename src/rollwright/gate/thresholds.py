@@ -38,6 +38,9 @@ class ThresholdTable:
         exact = [name for name in names if name in self.entries]
         return next(iter(exact or (key for name in names for key in patterns if re.match(key, name))), None)
 
+    def has_own_key(self, workflow: str, task: str) -> bool:
+        return task in self.entries or f"{workflow}:{task}" in self.entries
+
     def thresholds(self, key: str | None) -> TaskThresholds:
         entry = TaskThresholds() if key is None else self.entries[key]
         sides = ("lower_thresholds", "upper_thresholds")

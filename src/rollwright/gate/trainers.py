@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rollwright.events.tables.columns import plain
+
 
 @dataclass(frozen=True)
 class KnownTrainer:
@@ -41,6 +43,12 @@ TRAINERS = (
         iteration_tags=(*_RSL_RL_SPEED, "Train/mean_reward", "Training/mean_reward"),
         iterations_by="step",
     ),
+    KnownTrainer(  # Isaac Lab's. It logs the mean reward of a step, which is no return.
+        "torchrl",
+        {"reward": (), "steps_per_second": ("Perf/total_fps",)},
+        marks=("Loss/loss_objective", "Loss/loss_critic"),
+        iteration_tags=("Train/mean_step_reward",),
+    ),
     KnownTrainer(
         "rl_games",
         {
@@ -64,12 +72,12 @@ TRAINERS = (
     KnownTrainer(
         "sb3",
         {
-            "reward": ("rollout/ep_rew_mean",),
-            "episode_length": ("rollout/ep_len_mean",),
-            "success_rate": ("rollout/success_rate",),
+            "reward": ("rollout/ep_rew_mean", "monitor/r"),
+            "episode_length": ("rollout/ep_len_mean", "monitor/l"),
+            "success_rate": ("rollout/success_rate", "monitor/success_rate"),
             "steps_per_second": ("time/fps",),
         },
-        marks=("train/policy_gradient_loss",),
+        marks=("train/policy_gradient_loss", "time/iterations", "time/time_elapsed"),
         iteration_tags=("time/fps", "rollout/ep_rew_mean"),
     ),
     KnownTrainer(
@@ -96,6 +104,10 @@ TRAINERS = (
         marks=("Policy/Extrinsic Value Estimate",),
     ),
     KnownTrainer(
+        "sample_factory",
+        {"reward": ("reward/reward",), "episode_length": ("len/len",), "steps_per_second": ("perf/_fps",)},
+    ),
+    KnownTrainer(
         "rollwright",
         {
             "reward": ("Rollout/Reward", "Evaluation/Reward"),
@@ -109,6 +121,22 @@ TRAINERS = (
 # CleanRL's `losses/explained_variance` may rightly be NaN.
 _LOSS = re.compile(r"(?!.*(explained_var|learning_rate)).*loss", re.IGNORECASE)
 _REWARD = re.compile("reward|return", re.IGNORECASE)
+_SCORE = re.compile("reward|return|score|success|win_?rate", re.IGNORECASE)
+# What people call a metric in a log of their own, as `plain` spells it.
+_MEAN = r"(env_runners/)?((mean|avg|average|total)_)?((episode|episodic|ep)_)?{}(_mean)?"
+_COMMON = {
+    "reward": re.compile(_MEAN.format("(rewards?|returns?|rew)")),
+    "episode_length": re.compile(_MEAN.format("(length|len)")),
+    "success_rate": re.compile("success_rate"),
+    "steps_per_second": re.compile("fps|sps|steps_per_second"),
+    "duration": re.compile("(time/)?time_elapsed|elapsed(_s|_time)?|runtime|time_total_s"),
+}
+
+
+def common_tag(metric: str, tags: Iterable[str]) -> str | None:
+    """The one tag that has a usual name of this metric, such as `Episode Return`. Among several, none."""
+    found = [tag for tag in tags if metric in _COMMON and _COMMON[metric].fullmatch(plain(tag))]
+    return found[0] if len(found) == 1 else None
 
 
 def metric_tags(trainer: KnownTrainer | None, metric: str) -> tuple[str, ...]:
@@ -142,6 +170,15 @@ def looks_like_reward(tag: str) -> bool:
     return bool(_REWARD.search(tag))
 
 
+def looks_like_score(tag: str) -> bool:
+    return bool(_SCORE.search(tag))
+
+
 def is_watched(tag: str) -> bool:
     """Whether the gate needs this tag's points even where no bound names it."""
-    return tag in _KNOWN_TAGS or is_loss(tag) or looks_like_reward(tag)
+    return (
+        tag in _KNOWN_TAGS
+        or is_loss(tag)
+        or looks_like_reward(tag)
+        or any(common_tag(name, [tag]) for name in _COMMON)
+    )

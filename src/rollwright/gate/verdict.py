@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,10 @@ class JobVerdict:
     skipped: bool = False
     """Nothing is wrong with it, but no threshold applies."""
     max_iterations: int | None = None
+    not_judged: Sequence[str] = ()
+    """The task's other runs."""
+    interruptions: Sequence[Mapping[str, Any]] = ()
+    """A robot's faults, stops and rejections, each with its `cause`, `text` and `count`."""
 
     @property
     def name(self) -> str:
@@ -76,6 +81,8 @@ class JobVerdict:
 @dataclass(frozen=True)
 class Verdict:
     jobs: Sequence[JobVerdict]
+    passed_over: Sequence[str] = ()
+    """Folders of tables that belong to no job."""
 
     @property
     def passed(self) -> bool:
