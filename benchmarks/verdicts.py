@@ -1,14 +1,17 @@
-"""How often `compare` and early stopping are wrong, in a seeded simulation through their own code.
+"""How often `compare` and the gate are wrong, in a seeded simulation through their own code.
 
-python -m benchmarks.verdicts [TRIES]
+python -m benchmarks.verdicts [TRIES [compare|bounds|curves]]
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 
@@ -16,8 +19,10 @@ from rollwright.compare.comparison import MARGIN, compare, corrected_confidence
 from rollwright.compare.measures import Criterion, across_seeds, by_episodes, by_seeds
 from rollwright.compare.quality import run_verdict
 from rollwright.compare.runs import METRICS, Folder, Run, Seed
+from rollwright.events.writer import VERSION, event, simple_value, summary
 from rollwright.evidence.sequential import RateTest
-from rollwright.gate.confidence import judge_confident, settled
+from rollwright.gate import gate_logs
+from rollwright.gate.confidence import doubt_in_shape, judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
 CRITERIA = [Criterion(metric, corrected_confidence(1), MARGIN) for metric in METRICS]
@@ -32,6 +37,35 @@ RETURNS: dict[str, Callable[[Rng, np.ndarray, tuple[int, int]], np.ndarray]] = {
     "two-peaked": lambda rng, luck, shape: 10.0 * (luck + 0.3 * rng.normal(size=shape) > 0) - 5,
     "rare failures": lambda rng, luck, shape: 1 - 10.0 * (luck + rng.normal(size=shape) > 1.3),
 }
+
+# Returns with a known mean, and the range that a user would declare. The first two are clipped to it.
+_CDF = NormalDist().cdf
+BOUNDED: dict[str, tuple[Callable[[Rng, int], np.ndarray], float, tuple[float, float]]] = {
+    "normal": (lambda rng, n: rng.normal(100, 20, n).clip(0, 200), 100, (0, 200)),
+    "lognormal": (
+        lambda rng, n: rng.lognormal(0, 1, n).clip(0, math.exp(4)),
+        math.exp(0.5) * _CDF(3) + math.exp(4) * _CDF(-4),
+        (0, math.exp(4)),
+    ),
+    "0/1": (lambda rng, n: 1.0 * (rng.random(n) < 0.8), 0.8, (0, 1)),
+    "two-valued": (lambda rng, n: 100.0 * (rng.random(n) < 0.85), 85, (0, 100)),
+    "rare disaster": (
+        lambda rng, n: np.where(rng.random(n) < 0.02, -1000, rng.uniform(90, 110, n)),
+        78,
+        (-1000, 110),
+    ),
+}
+# The return of each episode of a training run, given its skill from 0 to 1.
+LEARNING: dict[str, Callable[[Rng, np.ndarray], np.ndarray]] = {
+    "normal": lambda rng, skill: rng.normal(100 * skill, 20),
+    "lognormal": lambda rng, skill: skill * rng.lognormal(5, 1, len(skill)),
+    "0/1 at 80%": lambda rng, skill: 1.0 * (rng.random(len(skill)) < 0.8 * skill),
+    "0/1 at 10%": lambda rng, skill: 1.0 * (rng.random(len(skill)) < 0.1 * skill),
+    "two-valued": lambda rng, skill: np.where(rng.random(len(skill)) < 0.85 * skill, 100.0, -20.0),
+    "rare disaster": lambda rng, skill: rng.normal(100 * skill, 5) - 1000 * (rng.random(len(skill)) < 0.02),
+}
+# A curve's points, and the episodes between two points of a running mean of 100 (0: single episodes).
+CURVES = ((30, 0), (200, 0), (2000, 0), (1000, 1), (200, 20))
 
 
 def play(rng: Rng, returns: str, rate: float, shape: tuple[int, int], lucky: bool) -> list[np.ndarray]:
@@ -105,7 +139,7 @@ def show(label: str, value: float, sign: str, target: float, form: str = ".1%") 
     return met
 
 
-def main(tries: int = 1000) -> bool:
+def compare_and_stopping(tries: int) -> bool:
     rng, met = np.random.default_rng(0), []
     print(
         f"False verdicts on equal policies: the worst of {len(RETURNS)} kinds of return, {tries} tries each"
@@ -155,5 +189,83 @@ def main(tries: int = 1000) -> bool:
     return all(met)
 
 
+def ranged_bounds(tries: int) -> bool:
+    rng, met = np.random.default_rng(1), []
+    print(
+        "A 95% bound on reward at the true mean passes: the worst of both sides and 10, 30 and 200 episodes"
+    )
+    for name, (draw, mean, limits) in BOUNDED.items():
+        shares = []
+        for n, side in itertools.product((10, 30, 200), ("lower", "upper")):
+            outcomes = []
+            for _ in range(tries):
+                episodes = [{"reward": reward} for reward in draw(rng, n).tolist()]
+                ranged, plain = (
+                    judge_confident(episodes, "reward", side, mean, 0.95, False, given)[0]
+                    for given in (limits, None)
+                )
+                outcomes.append((ranged, plain, plain and not doubt_in_shape(episodes, "reward")))
+            shares.append(np.mean(outcomes, axis=0))
+        ranged, plain, silent = np.max(shares, axis=0)
+        met.append(show(f"  {name}, with a declared range", ranged, "<=", 0.05))
+        print(f"    without one (no target): {plain:.1%}, and {silent:.1%} with no warning")
+    wrong = np.mean([stop_on_slots(rng) for _ in range(tries)])
+    met.append(
+        show("Early stopping on 10 slots at 0.9 and 0.1 shows success above their mean", wrong, "<=", 0.05)
+    )
+    return all(met)
+
+
+def stop_on_slots(rng: Rng) -> bool:
+    """The easy tasks come first in each round, which would fool a test that looked within rounds."""
+    wins = (rng.random((30, 10)) < np.repeat([0.9, 0.1], 5)).ravel().tolist()
+    episodes = [{"index": index, "success": won} for index, won in enumerate(wins)]
+    return judge_confident(episodes, "success_rate", "lower", 0.5, 0.95, True, slots=10)[0]
+
+
+def fails_strict(rng: Rng, returns: str, points: int, stride: int, collapses: bool, path: Path) -> bool:
+    """A run learns, and then stays level or loses nine tenths of its skill for the last quarter."""
+    time = np.linspace(0, 1, points * max(stride, 1))
+    skill = np.minimum(time / rng.uniform(0.1, 0.5 if collapses else 1), 1)
+    values = LEARNING[returns](rng, np.where(collapses & (time > 0.75), 0.1, skill))
+    if stride:
+        sums = np.convolve(values, np.ones(100))[: len(values)]
+        values = (sums / np.minimum(np.arange(len(values)) + 1, 100))[stride - 1 :: stride]
+    bodies = [VERSION, *(summary("charts/episodic_return", simple_value(value)) for value in values.tolist())]
+    path.write_bytes(b"".join(event(1.7e9 + step, step, body) for step, body in enumerate(bodies)))
+    return not gate_logs(path, lower={"reward": -1e9}, strict=True).passed
+
+
+def strict_curves(tries: int) -> bool:
+    rng, met = np.random.default_rng(2), []
+    print(f"Curves failed by --strict: {tries // 2} healthy and {tries // 10} collapsed ones of each form")
+    print("  forms:", ", ".join(f"{n} {'running means' if stride else 'episodes'}" for n, stride in CURVES))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "events.out.tfevents.1700000000")
+        for returns in LEARNING:
+            healthy, caught = (
+                [
+                    np.mean([fails_strict(rng, returns, *form, collapses, path) for _ in range(count)])
+                    for form in CURVES
+                ]
+                for collapses, count in ((False, tries // 2), (True, tries // 10))
+            )
+            met.append(show(f"  {returns}, healthy: the worst form", max(healthy), "<=", 0.05))
+            print("    collapses caught, by form:", ", ".join(f"{share:.0%}" for share in caught))
+            if returns != "0/1 at 10%":  # a few dozen successes in all can't show a collapse
+                met.append(
+                    show("    of 2000 episodes or 200 running means", min(caught[2], caught[4]), ">=", 0.9)
+                )
+    return all(met)
+
+
+PARTS = {"compare": compare_and_stopping, "bounds": ranged_bounds, "curves": strict_curves}
+
+
+def main(tries: int = 1000, *parts: str) -> bool:
+    met = [PARTS[part](tries) for part in parts or PARTS]
+    return all(met)
+
+
 if __name__ == "__main__":
-    sys.exit(0 if main(*map(int, sys.argv[1:])) else 1)
+    sys.exit(0 if main(*map(int, sys.argv[1:2]), *sys.argv[2:]) else 1)
