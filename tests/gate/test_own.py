@@ -206,11 +206,12 @@ def test_a_misspelt_key_does_not_pass_our_run_under_strict(gate, tmp_path, own_g
     assert gate("out", *options, config="m: {ppo: {}, 'ppo:seed-2': {}, walk: {}}").code == 0
 
 
-def test_our_run_without_a_threshold_is_skipped_and_warns_if_it_is_expected(gate, tmp_path):
+def test_our_run_without_a_threshold_says_so_and_warns_if_it_is_expected(gate, tmp_path):
     experiment(tmp_path / "all/a")
     experiment(tmp_path / "all/b")
     config = "m: {a/ppo: {lower_thresholds: {reward: 1}}}"
-    assert gate("all", config=config).kpi["overall"]["skipped"] == ["b/ppo:seed-1"]
+    call = gate("all", "--strict", config=config)
+    assert call.code == 0 and "no threshold applies to this run" in call.out
     assert gate("all", "--expect", "b/ppo", "--strict", config=config).code == 1
     assert (
         gate("all", config="m: {ppo: {lower_thresholds: {reward: 9999}}}").kpi["b/ppo:seed-1"][

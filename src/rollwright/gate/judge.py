@@ -121,10 +121,7 @@ def _stale(run: LoggedRun, job: JobVerdict, earliest: float | None) -> list[str]
 
 def _judge_own(run: RunResults, table: ThresholdTable, earliest: float | None) -> Judged:
     key, aliases = key_of_own(run, table)
-    verdict = _own_verdict(run, table, key, earliest)
-    return Judged(
-        replace(verdict, skipped=verdict.finished and not verdict.checks), aliases, key, is_own=True
-    )
+    return Judged(_own_verdict(run, table, key, earliest), aliases, key, is_own=True)
 
 
 def _own_verdict(
@@ -137,6 +134,8 @@ def _own_verdict(
         return verdict
     logged = own.logged
     notes = _key_note(table, key, verdict)
+    if not verdict.checks:
+        notes.append("no threshold applies to this run")
     if thresholds.max_iterations:
         notes.append("max_iterations was not checked: a completed run made all its steps")
     log = logged.log if logged else Log()

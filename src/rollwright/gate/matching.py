@@ -133,7 +133,7 @@ def as_expected(judged: list[Judged], expected: list[str], path: Path) -> list[J
     for one in judged:
         job, names = one.verdict, _names(one)
         present |= names
-        if job.skipped and not names.isdisjoint(expected):
+        if job.finished and not job.checks and not names.isdisjoint(expected):
             job = replace(job, warnings=[*job.warnings, "it is expected, but no threshold applies to it"])
         jobs.append(job)
     for name in dict.fromkeys(expected):
