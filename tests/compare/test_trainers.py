@@ -97,3 +97,35 @@ def test_another_env_is_compared_only_when_both_are_named(tmp_path):
     with pytest.raises(UsageError, match=r"Acrobot-v1 against ppo \(CartPole-v1\)"):
         compare_paths(logs, folder)
     assert compare_paths(logs, folder / "runs" / "ppo").verdict == "same"
+
+
+def test_of_several_algorithms_ours_is_taken(tmp_path):
+    for task in (tmp_path / "plain", tmp_path / "zoo" / "CartPole-v1"):
+        write_log(sb3(task) / "A2C_1", {"rollout/ep_rew_mean": [1] * 300})
+    sb3(tmp_path / "zoo" / "Acrobot-v1", skill=-1)
+    folder = write_folder(tmp_path / "out", {"x": our_seeds()}, {"x": SPEC})
+    for logs in ("plain", "zoo"):
+        (run,) = compare_paths(folder, tmp_path / logs).runs
+        assert (run.quality.verdict, run.quality.counts) == ("same", (3, 3))
+
+
+def test_a_monitors_episodes_are_smoothed_as_ours_are(tmp_path):
+    for seed in range(3):
+        rows = [f"{value},100,{k}" for k, value in enumerate(learning(seed, 20_000)[1])]
+        (run := tmp_path / "logs" / str(seed)).mkdir(parents=True)
+        (run / "monitor.csv").write_text("\n".join(['#{"t_start": 1.7e9}', "r,l,t", *rows, ""]))
+    folder = ours(tmp_path / "out")
+    assert compare_paths(tmp_path / "logs", folder).verdict == "same"
+    alone = compare_paths(run / "monitor.csv", folder).runs[0].quality
+    assert alone.metrics["reward"].baseline == pytest.approx(140.5, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("column", "verdict"), [("Env Steps", "same"), ("step", "inconclusive"), ("epoch", "inconclusive")]
+)
+def test_a_table_is_judged_if_its_column_says_env_steps(tmp_path, column, verdict):
+    (tmp_path / "logs").mkdir()
+    for seed in range(3):
+        rows = [f"{step},{value}" for step, value in zip(*learning(seed, 20_000), strict=True)]
+        (tmp_path / "logs" / f"seed{seed}.csv").write_text("\n".join([f"{column},return", *rows, ""]))
+    assert compare_paths(tmp_path / "logs", ours(tmp_path / "out")).verdict == verdict

@@ -13,7 +13,7 @@ from rollwright.text import printable
 
 def compare(
     baseline: Annotated[Path, typer.Argument(help="An output folder, or another trainer's logs.")],
-    candidate: Annotated[Path, typer.Argument(help="The same after the change.")],
+    candidate: Annotated[Path, typer.Argument(help="Either of those, after the change.")],
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the comparison as JSON.")] = None,
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write it as Markdown, for a pull request.")

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
-from rollwright.compare.runs import OURS
+from rollwright.compare.runs import ENV_STEPS, OURS
 from rollwright.events.reader import Series
+from rollwright.events.tables.columns import STEP_NAMES, plain, read_table
+from rollwright.events.tables.files import SUFFIXES
 from rollwright.gate.logged import LoggedRun
 
 FINAL_SHARE = 0.1  # of a curve: its mean is where training ended
-ENV_STEPS = "env steps"
 _AXES = {"rsl_rl": "iterations", "skrl": "steps of all envs at once"} | dict.fromkeys(
     (OURS, "sb3", "cleanrl", "rllib", "rl_games", "mlagents", "sample_factory"), ENV_STEPS
 )
 # These log the mean of their last 100 episodes, which lags behind a policy that is still learning.
 SMOOTHING = frozenset({"sb3", "rllib", "rl_games", "sample_factory"})
 WINDOW = 100
+_ENV_STEP_COLUMN = re.compile("env_step|time_?steps")
 
 
-def step_axis(trainer: str | None) -> str:
-    """What the steps of `training_curve` count."""
-    return _AXES.get(trainer or "", "steps of an unknown kind")
+def step_axis(logged: LoggedRun) -> str:
+    """What the steps of `training_curve` count. An unknown trainer's table may tell by its column's name."""
+    if logged.trainer_name in _AXES:
+        return _AXES[logged.trainer_name]
+    tables = [file for file in logged.log.files if file.suffix.lower() in SUFFIXES]
+    columns = {
+        plain(name) for file in tables for name in read_table(file, head_only=True).named(STEP_NAMES)[:1]
+    }
+    return ENV_STEPS if columns and all(map(_ENV_STEP_COLUMN.search, columns)) else "steps of an unknown kind"
 
 
 def training_curve(logged: LoggedRun, metric: str) -> Series | None:

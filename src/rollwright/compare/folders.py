@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.compare.curves import FINAL_SHARE, episodes_behind, training_curve
+from rollwright.compare.curves import FINAL_SHARE, episodes_behind, step_axis, training_curve
 from rollwright.compare.rig import without_score_if_cut
 from rollwright.compare.runs import METRICS, Folder, Run, Seed, grouped, usable_number
 from rollwright.errors import UsageError
 from rollwright.events.files import event_files, is_event_name
+from rollwright.events.tables.files import is_monitor, stats_of
 from rollwright.evidence.copies import find_copies
 from rollwright.gate.confidence import episode_value
-from rollwright.gate.discovery import discover
+from rollwright.gate.discovery import discover, lack_of_logs
 from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.trainers import is_watched
@@ -32,8 +33,8 @@ def read_folder(path: Path) -> Folder:
     if is_experiment(path):
         experiment = read_experiment(path)
         return Folder(experiment.name, path, _our_runs(experiment.runs), ours=True)
-    if path.is_file() and not is_event_name(path.name):
-        raise UsageError(f"{path} is not an event file; give its folder")
+    if path.is_file() and not (is_event_name(path.name) or is_monitor(path) or stats_of(path)):
+        raise UsageError(f"{path} is neither an event file nor a table with a step column; give its folder")
     found, runs, root = discover(path), {}, Path(os.path.abspath(path))
     if found.own:  # a part of an output folder, or several of them
         lone = all(root in (seed.folder.path, seed.folder.path.parent) for seed in found.own)
@@ -45,9 +46,8 @@ def read_folder(path: Path) -> Folder:
             seeds.append(Seed(unlogged.name, unlogged, "logged nothing"))
         runs[name] = Run(name, seeds, trained=True, copies=_copies(seeds))
     if not runs:
-        cause = "holds neither Rollwright's runs nor event files" if path.exists() else "does not exist"
-        raise UsageError(f"{path} {cause}")
-    lone = all(job.lone or job.task == root.name for job in found.jobs)
+        raise UsageError(f"{path} {lack_of_logs(path)}")
+    lone = all(job.lone or root.name in (job.task, job.whole_task) for job in found.jobs)
     return Folder(root.name, path, runs, ours=False, lone=lone)
 
 
@@ -157,6 +157,7 @@ def _logged_seed(path: Path, label: str) -> Seed:
         warnings=health_warnings(logged.log, logged.trainer),
         train_episodes=_train_episodes(logged),
         last_returns=_last_returns(logged),
+        axis=step_axis(logged),
     )
 
 

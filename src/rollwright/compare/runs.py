@@ -13,6 +13,7 @@ from rollwright.timing.summary import TimerStats
 
 METRICS = ("reward", "success_rate")
 OURS = "rollwright"
+ENV_STEPS = "env steps"
 Item = TypeVar("Item")
 
 
@@ -49,6 +50,8 @@ class Seed:
     """About how many ended in training, going by its curve of lengths; 0 where that is unknown."""
     last_returns: Sequence[float] = ()
     """The end of its training curve, by which a copy is told."""
+    axis: str = ENV_STEPS
+    """What the steps of its curves count."""
 
     @property
     def result(self) -> Mapping[str, Any]:

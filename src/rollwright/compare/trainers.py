@@ -6,15 +6,13 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from rollwright.compare.curves import (
-    ENV_STEPS,
     SMOOTHING,
     WINDOW,
     level_at,
     smoothed_curve,
-    step_axis,
     training_curve,
 )
-from rollwright.compare.runs import METRICS, Run, Seed
+from rollwright.compare.runs import ENV_STEPS, METRICS, Run, Seed
 from rollwright.compare.wording import LABELS, listed, number
 from rollwright.events.reader import Series
 from rollwright.gate.logged import LoggedRun, read_run
@@ -67,7 +65,7 @@ def at_equal_steps(baseline: Run, candidate: Run) -> Aligned:
     runs = {side: _training_only(run, curves[side]) for side, run in runs.items()}
     ends: dict[str, list[int]] = {}
     for side, run in runs.items():
-        axis = max(map(step_axis, run.trainers or {""}), key=lambda axis: axis != ENV_STEPS)
+        axis = next((seed.axis for seed in run.completed if seed.axis != ENV_STEPS), ENV_STEPS)
         whose = f"the {side} ({listed(sorted(run.trainers)) or 'an unknown trainer'})"
         ends[side] = [int(own["reward"].steps.max()) for own in curves[side].values() if "reward" in own]
         obstacle = None

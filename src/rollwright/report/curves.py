@@ -102,7 +102,7 @@ def _add_lines(
             continue
         logged = read_run(seed.path)
         for key, curve in _curves(entry, logged, others, most_others, trainers).items():
-            unit = step_axis(logged.trainer_name) if trainers is not None and key in LABELS else "step"
+            unit = step_axis(logged) if trainers is not None and key in LABELS else "step"
             title = LABELS.get(key, "").capitalize() or key
             chart = charts.setdefault((key, unit), Chart(title, key == "success_rate", unit))
             usable = np.abs(curve.values.astype(float)) < 1e150
