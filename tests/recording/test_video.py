@@ -257,7 +257,7 @@ def test_frames_and_finalising_are_timed_beside_the_simulator(folder):
     }
 
 
-def test_an_episode_cut_by_a_reset_or_by_closing_leaves_nothing(folder):
+def test_an_episode_cut_by_closing_leaves_nothing(folder):
     env = LocalEnvs(Lamp, 1)
     recorder = VideoRecorder(env, VideoSpec(), folder, lambda slot: "cut")
     loop = RolloutLoop(env, random_agent(env), [recorder], training=False)

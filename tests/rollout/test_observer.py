@@ -8,8 +8,7 @@ import pytest
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
-from rollwright.rollout.spec import SuccessSpec
-from rollwright.rollout.success import SuccessRule
+from rollwright.rollout.spec import Scoring, SuccessSpec
 from tests.tasks import Counter, random_agent
 
 
@@ -51,7 +50,7 @@ def one_episode(chunk=None, connectors=None, success=None):
     with closing(LocalEnvs(Five, 1, chunk=chunk)) as env:
         env.set_task(0, "count")
         loop = RolloutLoop(
-            env, random_agent(env, chunk, connectors), [diary], training=False, success=success
+            env, random_agent(env, chunk, connectors), [diary], training=False, scoring=Scoring(success)
         )
         loop.start(np.ones(1, bool), [0])
         while loop.step().ended is None:
@@ -83,7 +82,7 @@ def test_the_executed_rows_are_those_that_the_env_got(chunk, rows):
 
 @pytest.mark.parametrize(("rule", "success"), [(None, True), (SuccessSpec(min_reward=16), False)])
 def test_an_episode_comes_after_its_last_transition_already_judged(rule, success):
-    diary = one_episode(chunk=3, success=SuccessRule(rule))
+    diary = one_episode(chunk=3, success=rule)
     assert diary.calls == ["reset", "act", "transition", "act", "transition", f"success={success}"]
     (episode,) = diary.episodes
     assert (episode.reward(), episode.length, episode.terminated, episode.truncated) == (15, 5, True, False)

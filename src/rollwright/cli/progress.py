@@ -73,7 +73,8 @@ class PlainProgress(Listener, contextlib.AbstractContextManager):
 
     def on_begin(self, keys: Sequence[str]) -> None:
         self.rows = {key: Row(key) for key in keys}
-        self._held.enter_context(stopping_on_signals(self.stop))  # no earlier: Ray sets a handler of its own
+        # No earlier: Ray sets a handler of its own.
+        self._held.enter_context(stopping_on_signals(self.stop))
 
     def on_start(self, key: str) -> None:
         self.rows[key].state, self.rows[key].running = "starting", True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rollwright.cli.printing import format_number, format_time, say, write
@@ -12,6 +12,13 @@ from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 
 _HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s", "time", "gate")
+_RIG = {
+    "control_rate_hz": "{:.1f} Hz",
+    "longest_gap_s": "longest gap {:.3f} s",
+    "idle_share": "idle {:.1%}",
+    "clamped_share": "clamped {:.1%}",
+}
+_MOST_SLOTS = 50
 
 
 def print_summary(outcome: Outcome) -> None:
@@ -20,7 +27,7 @@ def print_summary(outcome: Outcome) -> None:
     from rich.text import Text
 
     runs, failures = outcome.runs, outcome.failures
-    rows = [_cells(run, run.key not in failures) for run in runs]
+    rows = [_cells(run, _word(outcome, run.key)) for run in runs]
     used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
     table = Table(box=None, pad_edge=False)
     for n in used:
@@ -33,11 +40,16 @@ def print_summary(outcome: Outcome) -> None:
         console.print(table)
     write(captured.get(), sys.stdout)
     for run in runs:
-        for line in _explanations(run, failures.get(run.key, ())):
+        for line in (*_explanations(run, failures.get(run.key, ())), *_findings(run.result or {})):
             say(f"{run.key}: {line}", sys.stdout)
     verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
-    if outcome.passed:
-        verdict = f"passed: {len(runs)} of {len(runs)}"
+    if len(outcome.ungated) == len(runs):
+        verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
+    elif outcome.passed:
+        gated = len(runs) - len(outcome.ungated)
+        verdict = f"passed: {gated} of {gated}" + f"; {len(outcome.ungated)} more had no gate" * bool(
+            outcome.ungated
+        )
     if outcome.left_out:
         verdict += f" (--only leaves out {outcome.left_out:,} more)"
     say(f"\n{outcome.name} {verdict}", sys.stdout)
@@ -51,8 +63,11 @@ def print_files(outcome: Outcome) -> None:
         say(f"files in {path / 'runs'}; to merge the runs so far: rollwright collect {path}", sys.stdout)
 
 
-def _cells(run: RunResults, passed: bool) -> tuple[str, ...]:
-    verdict = "passed" if passed else "FAILED"
+def _word(outcome: Outcome, key: str) -> str:
+    return "FAILED" if key in outcome.failures else "no gate" if key in outcome.ungated else "passed"
+
+
+def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:
     if run.result is None:
         return run.name, str(run.seed), "damaged" if run.damage else "not finished", *"----", verdict
     result, rate = run.result, run.result["metrics"].get("steps_per_second")
@@ -91,3 +106,23 @@ def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
         return [*reasons, *filter(None, notes)]
     log = f" (see {run.folder.log})" if run.result.get("log_tail") else ""
     return [f"{run.result.get('error') or run.result['status']}{log}"]
+
+
+def _findings(result: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know beside the row: the rig's part in it, each task's score, and the warnings."""
+    metrics = result.get("metrics", {})
+    if rig := [form.format(metrics[name]) for name, form in _RIG.items() if metrics.get(name) is not None]:
+        yield f"the robot: {', '.join(rig)}"
+    for row in result.get("interruptions", ()):
+        yield f"{row['count']} x {row['cause']}" + (f": {row['text']}" if row["text"] else "")
+    slots = result.get("slots", ())
+    for row in slots[:_MOST_SLOTS]:
+        shown = {
+            "reward": _estimate({"metrics": row}, "reward"),
+            "success": _estimate({"metrics": row}, "success_rate"),
+        }
+        scores = "".join(f", {name} {text}" for name, text in shown.items() if text != "-")
+        yield f"env {row['slot']}: {row['episodes']} episodes{scores}"
+    if len(slots) > _MOST_SLOTS:
+        yield f"and {len(slots) - _MOST_SLOTS:,} more envs, in result.json"
+    yield from (f"warning: {text}" for text in result.get("warnings", ()))

@@ -68,6 +68,13 @@ def read_success(info: Mapping[str, Any]) -> bool | None:
     return bool(flag.item())
 
 
+def is_set(flag: Any) -> bool:
+    """Whether a value of an info is true or 1."""
+    if isinstance(flag, int | float | np.generic):
+        return bool(flag == 1)
+    return getattr(flag, "shape", None) in ((), (1,)) and bool(flag == 1)
+
+
 class BatchedEnv(ABC):
     """N slots, each playing its own episodes.
 
@@ -82,6 +89,11 @@ class BatchedEnv(ABC):
     """Each slot's current instruction."""
     seedable: bool = True
     """Whether a seed given to `reset` decides that episode, whichever slot plays it."""
+    alike: bool | None = True
+    """Whether all slots hold the same task. If not, each plays an equal share of an evaluation.
+
+    None if it only seems so. Shares are then fixed, and differ by at most one episode.
+    """
     hardware: bool = False
     """Whether actions move a real machine."""
     has_final_observations: bool = True
@@ -131,6 +143,10 @@ class BatchedEnv(ABC):
         """Show numbers and a line of text to an operator, if there is one. Any thread may call this."""
         return
 
+    def name_episode(self, slot: int, name: str) -> None:
+        """Say what the run's files will call the slot's next episode, so that an operator sees the same."""
+        return
+
     def set_learning(self, learning: bool) -> None:
         """Say that no action will come for a while, so that an episode's clock can pause."""
         return
@@ -142,6 +158,13 @@ class BatchedEnv(ABC):
     def metrics(self) -> Mapping[str, float | None]:
         """Numbers about the env's whole life, for the run's result and its gate."""
         return {}
+
+    def interruptions(self) -> Sequence[Mapping[str, Any]]:
+        """Each fault, stop and rejection in the env's life, as a `cause`, its `text` and a `count`.
+
+        An episode that one of them ends has `info["cut_short"] = True`: it is a failure, and has no return.
+        """
+        return ()
 
     def render(self, slot: int) -> np.ndarray:
         """One slot's picture, uint8 (H, W, 3)."""
@@ -157,7 +180,7 @@ class EnvWrapper(BatchedEnv):
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.tasks = env.tasks
-        self.seedable = env.seedable
+        self.seedable, self.alike = env.seedable, env.alike
         self.hardware |= env.hardware
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
@@ -187,6 +210,9 @@ class EnvWrapper(BatchedEnv):
     def push_status(self, values: Mapping[str, float], text: str = "") -> None:
         self.env.push_status(values, text)
 
+    def name_episode(self, slot: int, name: str) -> None:
+        self.env.name_episode(slot, name)
+
     def set_learning(self, learning: bool) -> None:
         self.env.set_learning(learning)
 
@@ -195,6 +221,9 @@ class EnvWrapper(BatchedEnv):
 
     def metrics(self) -> Mapping[str, float | None]:
         return self.env.metrics()
+
+    def interruptions(self) -> Sequence[Mapping[str, Any]]:
+        return self.env.interruptions()
 
     def render(self, slot: int) -> np.ndarray:
         return self.env.render(slot)

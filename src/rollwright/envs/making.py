@@ -15,23 +15,28 @@ from gymnasium.vector import VectorEnv
 from rollwright.envs.gpu.simulators import is_simulator, make_task
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
-from rollwright.envs.gym.vector import adapt_vector_env
+from rollwright.envs.gym.vector import adapt_vector_env, seems_alike
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.spec import EnvSpec
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target, require
 
 
-def make_envs(spec: EnvSpec, seed: int | None = None) -> BatchedEnv:
-    """The envs of an `id` or a `target`, stepped here whatever `workers` says."""
+def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> BatchedEnv:
+    """The envs of an `id` or a `target`, stepped here whatever `workers` says.
+
+    Under `seed_kwarg` the first is made with `kwarg_seed`, and each further one with the next number.
+    """
     if spec.setup:
         with blamed_on("env", "setup"):
             _set_up(import_target(spec.setup))
-    first = _make_first(spec, seed)
+    first = _make_first(_seeded(spec, kwarg_seed), seed)
     if not isinstance(first, BatchedEnv) and is_simulator(first):
         first = _adapt_simulator(first, spec)
     if not isinstance(first, VectorEnv | BatchedEnv):
-        envs = itertools.chain([first], (_make_one(spec) for _ in itertools.count()))
+        envs = itertools.chain(
+            [first], (_make_one(_seeded(spec, n)) for n in itertools.count(kwarg_seed + 1))
+        )
         return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk)
     if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
         first.close()
@@ -40,8 +45,18 @@ def make_envs(spec: EnvSpec, seed: int | None = None) -> BatchedEnv:
             "leave out num_envs, workers and max_episode_steps"
         )
     if isinstance(first, VectorEnv):
-        return adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)
+        alike = None if seems_alike(first) else False
+        first = adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)
+        first.alike = alike
     return first
+
+
+def _seeded(spec: EnvSpec, seed: int) -> EnvSpec:
+    return (
+        spec.model_copy(update={"kwargs": {**spec.kwargs, spec.seed_kwarg: seed}})
+        if spec.seed_kwarg
+        else spec
+    )
 
 
 @functools.cache

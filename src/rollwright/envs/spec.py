@@ -32,6 +32,15 @@ class EnvSpec(Schema):
     """Truncate episodes after this many ticks, in place of the env's registered limit."""
     seedable: bool = True
     """False if `reset(seed=...)` does not decide the episode. Each env then plays a fixed share of them."""
+    alike: bool | None = None
+    """Whether all envs hold the same task. If not, each plays an equal share and gets a score of its own.
+
+    By default they are if one id or function made them all, and they look the same.
+    """
+    seed_kwarg: str | None = Field(None, min_length=1)
+    """The keyword argument through which the env is made with a seed, which follows from the run's."""
+    episode_statistics: bool = False
+    """Take episodes, returns and lengths from the env's own `info["episode"]`, as under Atari's wrappers."""
     setup: str | None = None
     """`module:callable` to call before anything else is imported, to start a simulator's app."""
 
@@ -43,6 +52,10 @@ class EnvSpec(Schema):
             raise ValueError("a remote robot is one env; num_envs must be 1")
         if self.remote and (self.workers or self.max_episode_steps):
             raise ValueError("workers and max_episode_steps don't apply to a remote robot")
+        if self.remote and (self.seed_kwarg or self.episode_statistics):
+            raise ValueError("seed_kwarg and episode_statistics don't apply to a remote robot")
+        if self.seed_kwarg in self.kwargs:
+            raise ValueError(f"kwargs fixes {self.seed_kwarg!r}, which seed_kwarg is to set; leave it out")
         if self.workers > self.num_envs:
             raise ValueError(f"{self.workers} workers are more than the {self.num_envs} envs of num_envs")
         return self

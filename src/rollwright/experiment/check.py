@@ -14,6 +14,7 @@ from rollwright.experiment.executors.result import NOTE_PREFIX
 from rollwright.experiment.file.plan import Plan, PlannedRun, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.output.provenance import usable_cores
+from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.results.records import read_stored
 
 _BUILD_NOTHING = {"seeds", "gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources"}
@@ -31,6 +32,7 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
             listener.on_checked(_describe(plan, run))
             # A sweep of learning rates builds its simulator once, not once for each.
             built = run.spec.model_dump_json(exclude={*_BUILD_NOTHING, "train"}) + str(run.spec.train is None)
+            built += "".join(timer_faults(run.spec))
             if built not in errors:
                 errors[built] = error = _check(plan, run, executor, Path(scratch, run.name), listener)
                 if error:

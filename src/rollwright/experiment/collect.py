@@ -38,7 +38,8 @@ def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
         verdicts = gate_experiment(path).jobs if merging else [judge_run(run) for run in runs]
         of = {verdict.name: verdict for verdict in verdicts}
         failures = {run.key: of[run.key].reasons or ["failed"] for run in runs if not of[run.key].passed}
-        outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs))
+        ungated = {run.key for run in runs if of[run.key].passed and not of[run.key].checks}
+        outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs), ungated)
         listener.on_verdict(outcome)
         return replace(outcome, merged=_merge(experiment)) if merging else outcome
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +20,8 @@ class Outcome:
     """By the key of each run that did not pass, why not."""
     left_out: int = 0
     """How many more runs the experiment plans."""
+    ungated: Set[str] = frozenset()
+    """The keys of the runs that no bound applies to. They pass by completing, however they scored."""
     merged: Sequence[str] = ()
     """The names of the merged files, once they are written."""
     mistakes: Sequence[UsageError] = ()

@@ -41,6 +41,12 @@ class TrainState:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
 
 
+def with_duration(checkpoint: Checkpoint, at_least_s: float) -> Checkpoint:
+    state = TrainState.of(checkpoint)
+    state.duration_s = max(state.duration_s, at_least_s)
+    return replace(checkpoint, progress={**checkpoint.progress, _STORED: vars(state)})
+
+
 class Checkpoints:
     """Takes the learner's state after an update, and writes it when that is due.
 

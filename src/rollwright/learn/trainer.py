@@ -22,7 +22,7 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
-from rollwright.rollout.success import SuccessRule
+from rollwright.rollout.spec import DEFAULT_SCORING, Scoring
 from rollwright.stats import StatsReporter
 
 _log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Trainer:
         seed: int,
         folder: Path,
         observers: Sequence[Observer] = (),
-        success: SuccessRule | None = None,
+        scoring: Scoring = DEFAULT_SCORING,
         heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.config.chunk or 1
@@ -60,7 +60,7 @@ class Trainer:
             learner.agent,
             [learner.observer, *observers],
             training=True,
-            success=success,
+            scoring=scoring,
             heartbeat=heartbeat,
         )
         self._loop.ticks = self._state.steps

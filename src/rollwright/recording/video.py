@@ -92,6 +92,7 @@ class VideoRecorder(Observer):
         self._env, self._spec, self._folder, self._name_of = env, spec, folder, name_of
         self._only_failed = only_failed
         self._videos: dict[int, _Video] = {}
+        self._playing: set[int] = set()
         if spec.frame_interval:
             for camera in spec.cameras:
                 env.request_frames(camera, spec.frame_interval)
@@ -119,9 +120,10 @@ class VideoRecorder(Observer):
 
     def before_step(self, inputs: Tree, context: Context) -> None:
         for slot in () if context.starts is None else context.starts.nonzero()[0].tolist():
-            self._discard(slot)
-            if name := self._name_of(slot):
+            # A slot that restarts within its episode has only lost a life.
+            if slot not in self._playing and (name := self._name_of(slot)):
                 self._videos[slot] = _Video(name, self._frame(slot, context.observation))
+            self._playing.add(slot)
 
     def on_transition(self, transition: Transition) -> None:
         step = transition.step
@@ -135,6 +137,7 @@ class VideoRecorder(Observer):
                 video.ticks += ticks
 
     def on_episode(self, episode: EpisodeResult) -> None:
+        self._playing.discard(episode.slot)
         if (video := self._videos.get(episode.slot)) and video.file:
             with _FINALIZE:
                 if not (self._only_failed and episode.success):

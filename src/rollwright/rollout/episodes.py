@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,6 +15,10 @@ from rollwright.data.arrays import stack, to_host
 from rollwright.data.finite import NumberError
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.errors import UsageError, blamed_on
+
+_log = logging.getLogger(__name__)
+_MOST_LIVES = 100
 
 
 def late_reward(future: Future[float | None]) -> float | None:
@@ -35,23 +40,33 @@ class EpisodeResult:
     truncated: bool
     info: Mapping[str, Any]
     """Of its last step."""
-    _known_reward: float
-    _late: Sequence[Future[float | None]]
+    known_reward: float
+    """The sum of the rewards that have come; NaN if one is missing."""
+    late: Sequence[Future[float | None]]
     success: bool | None = None
     """The success rule's verdict, which every other observer sees."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What observers add to its line of episodes.jsonl."""
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether the rig or its operator ended it. It is then a failure, and has no return."""
+        return self.info.get("cut_short") is True
+
     def reward(self) -> float | None:
         """The return, or None if part of it is missing. This waits for late rewards."""
-        total = self._known_reward
-        if self._late:
-            total = math.fsum([total, *(math.nan if r is None else r for r in map(late_reward, self._late))])
-        return None if math.isnan(total) else total
+        total = self.known_reward
+        if self.late:
+            total = math.fsum([total, *(math.nan if r is None else r for r in map(late_reward, self.late))])
+        return None if math.isnan(total) or self.cut_short else total
 
 
 class EpisodeTracker:
-    def __init__(self, env: BatchedEnv) -> None:
+    """With `env_statistics`, an episode ends only where the env gives `info["episode"]`, with its numbers."""
+
+    def __init__(self, env: BatchedEnv, env_statistics: bool = False) -> None:
+        self._env_statistics, self._warned = env_statistics, False
+        self._partial_endings = np.zeros(env.num_envs, np.int64)
         self._returns = np.zeros(env.num_envs)  # NaN once a reward is missing
         self._lengths = np.zeros(env.num_envs, np.int64)
         self._late: dict[int, list[Future[float | None]]] = {}
@@ -68,22 +83,65 @@ class EpisodeTracker:
                 self._returns[step.missing] = np.nan
             for slot, future in (step.late or {}).items():
                 self._late.setdefault(slot, []).append(future)
-        return () if step.ended is None else [self._end(s, step) for s in step.ended.nonzero()[0].tolist()]
+        if step.ended is None:
+            return ()
+        episodes = [self._end(slot, step) for slot in step.ended.nonzero()[0].tolist()]
+        return list(filter(self._restate, episodes)) if self._env_statistics else episodes
 
     def defer(self, step: Step) -> None:
-        """Keep a step that is on a device for `sync`, since asking which slots ended would wait for it."""
+        """Keep a step that is on a device for `fetch`, since asking which slots ended would wait for it."""
         self._on_device.append(replace(step, observation=None))
 
-    def sync(self) -> list[EpisodeResult]:
-        """Count the deferred steps, and return the episodes that they ended."""
+    def fetch(self) -> Iterator[Step]:
+        """The deferred steps, on the host and still to be counted."""
         steps, self._on_device = self._on_device, []
-        return [episode for step in _on_host(steps) for episode in self.add(step)] if steps else []
+        return _on_host(steps)
 
     def _end(self, slot: int, step: Step) -> EpisodeResult:
         length, reward = self._lengths.item(slot), self._returns.item(slot)
         self._lengths[slot] = self._returns[slot] = 0
         ending = bool(step.terminated[slot]), bool(step.truncated[slot])
-        return EpisodeResult(slot, length, *ending, step.infos[slot], reward, self._late.pop(slot, ()))
+        info, late = step.infos[slot], self._late.pop(slot, ())
+        if "episode" in info and not (self._env_statistics or self._warned or late):
+            self._compare(reward, info)
+        return EpisodeResult(slot, length, *ending, info, reward, late)
+
+    def _compare(self, reward: float, info: Mapping[str, Any]) -> None:
+        stated = _statistics(info)
+        if (
+            stated
+            and not math.isnan(reward)
+            and not math.isclose(reward, stated[0], rel_tol=1e-3, abs_tol=1e-3)
+        ):
+            self._warned = True
+            _log.warning(
+                f"the env's own statistics give an episode a return of {stated[0]:g}, and the rewards since "
+                f"its last reset sum to {reward:g}, which is what is reported. If wrappers clip or scale "
+                "rewards, or end an episode at each life, set `env.episode_statistics: true`"
+            )
+
+    def _restate(self, episode: EpisodeResult) -> bool:
+        """Give it the env's numbers. False where it has none, as when only a life has ended."""
+        if stated := _statistics(episode.info):
+            episode.known_reward, episode.length, episode.late = *stated, ()
+            self._partial_endings[episode.slot] = 0
+            return True
+        self._partial_endings[episode.slot] += 1
+        if self._partial_endings[episode.slot] == _MOST_LIVES:
+            with blamed_on("env", "episode_statistics"):
+                raise UsageError(
+                    f"the env has ended {_MOST_LIVES} times without an info['episode'] that has 'r' and 'l'; "
+                    "put RecordEpisodeStatistics inside the wrappers that change rewards or endings"
+                )
+        return False
+
+
+def _statistics(info: Mapping[str, Any]) -> tuple[float, int] | None:
+    """The return and length of Gymnasium's RecordEpisodeStatistics, or of Stable-Baselines3's Monitor."""
+    try:
+        return float(np.asarray(info["episode"]["r"]).item()), int(np.asarray(info["episode"]["l"]).item())
+    except (LookupError, TypeError, ValueError):  # some envs number their episodes under that key
+        return None
 
 
 def _on_host(steps: Sequence[Step]) -> Iterator[Step]:

@@ -31,6 +31,7 @@ class EpisodeQueue:
     """Which slot plays which episode. Every episode that is planned is played, so short ones gain nothing.
 
     Where a seed decides an episode, a free slot takes the next. Elsewhere slot s has episodes s, s + N...
+    Slots that may hold different tasks also play equally many, so the count is rounded up to whole rounds.
     """
 
     def __init__(self, env: BatchedEnv, episodes: int, run_seed: int, done: Collection[int] = ()) -> None:
@@ -39,8 +40,9 @@ class EpisodeQueue:
         self._first_seed = first_episode_seed(run_seed)
         self._resumed_after = len(done)
         self._highest = max(done, default=-1)
-        self._limit = episodes
-        lanes = 1 if env.seedable else env.num_envs
+        self._round = env.num_envs if env.alike is False else 1
+        self.planned = self._limit = episodes = self._whole_rounds(episodes)
+        lanes = 1 if env.seedable and env.alike else env.num_envs
         self._lanes = [
             deque(k for k in range(lane, episodes, lanes) if k not in done) for lane in range(lanes)
         ]
@@ -64,23 +66,36 @@ class EpisodeQueue:
 
     def stop(self) -> None:
         """Play no episode beyond those begun. What is played is then all episodes up to some index."""
-        self._limit = self._highest + 1
+        self._limit = self._whole_rounds(self._highest + 1)
+
+    def _whole_rounds(self, episodes: int) -> int:
+        return -(-episodes // self._round) * self._round
 
 
-def play(loop: RolloutLoop, queue: EpisodeQueue) -> Iterator[dict[str, Any]]:
-    """Yield the record of each episode as it ends."""
+def play(loop: RolloutLoop, queue: EpisodeQueue, mid_game: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield the record of each episode as it ends.
+
+    With `mid_game`, each slot first plays out a game that doesn't count: between two lives a reset goes on
+    with the game that training left, and so do the env's statistics.
+    """
     free, first, without_ending = list(range(loop.env.num_envs)), True, 0
+    uncounted = np.full(loop.env.num_envs, mid_game)
+    if mid_game:
+        loop.start(uncounted.copy(), queue.seeds(first=True))
+        free, first = [], False
     while True:
         if free:
-            started = queue.assign(free)
-            idle = np.array([index is None for index in queue.playing])
+            started, uncounted[free] = queue.assign(free), False
+            idle = np.array([index is None for index in queue.playing]) & ~uncounted
             if idle.all():
                 return
-            loop.context.idle = idle if idle.any() else None
+            loop.set_idle(idle)
+            for slot in started.nonzero()[0].tolist():
+                loop.env.name_episode(slot, str(queue.playing[slot]))
             if started.any():
                 loop.start(started, queue.seeds(first=first))
             first = False
-        ended = () if loop.step().ended is None else loop.sync()
+        ended = _step(loop)
         free = [episode.slot for episode in ended]
         without_ending = 0 if free else without_ending + 1
         if without_ending == _SUSPECT_STEPS:
@@ -88,7 +103,20 @@ def play(loop: RolloutLoop, queue: EpisodeQueue) -> Iterator[dict[str, Any]]:
         for episode in ended:
             # An episode that training left unfinished has no index.
             if (index := queue.playing[episode.slot]) is not None:
-                yield _record(index, loop.context.seeds[episode.slot], episode)
+                own = {"slot": episode.slot} if loop.env.alike is False else {}
+                yield _record(index, loop.context.seeds[episode.slot], episode) | own
+
+
+def _step(loop: RolloutLoop) -> Sequence[EpisodeResult]:
+    """Take a step, and return the episodes that it ended. A slot that only lost a life goes on."""
+    if (stopped := loop.step().ended) is None:
+        return ()
+    episodes = loop.sync()
+    if len(episodes) < stopped.sum():
+        going_on = stopped.copy()
+        going_on[[episode.slot for episode in episodes]] = False
+        loop.start(going_on)
+    return episodes
 
 
 def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, Any]:
@@ -106,6 +134,8 @@ def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, A
         "truncated": episode.truncated,
         "end_reason": str(info.get("end_reason") or ("terminated" if episode.terminated else "truncated")),
     }
+    if episode.cut_short and info.get("fault"):
+        measured["fault"] = str(info["fault"])
     notes = {**info.get("episode_notes", {}), **episode.notes}
     return measured | {
         key: jsonable(note.result() if isinstance(note, Future) else note)
@@ -114,12 +144,27 @@ def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, A
     }
 
 
-def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:
-    """The metrics and their 95% intervals. One episode without a number leaves the mean unknown."""
+def by_slot(episodes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A score for each slot, where slots may hold different tasks."""
+    own: dict[int, list[Mapping[str, Any]]] = {}
+    for episode in episodes:
+        if "slot" in episode:
+            own.setdefault(episode["slot"], []).append(episode)
+    return [{"slot": slot, "episodes": len(own[slot]), **_means(own[slot])} for slot in sorted(own)]
+
+
+def _means(episodes: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """One episode without a number leaves the mean unknown."""
     metrics: dict[str, float | None] = {}
     for metric, field in (("reward", "reward"), ("episode_length", "length"), ("success_rate", "success")):
         values = [episode[field] for episode in episodes]
         metrics[metric] = math.fsum(values) / len(values) if values and None not in values else None
+    return metrics
+
+
+def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:
+    """The metrics and their 95% intervals."""
+    metrics = _means(episodes)
     intervals: dict[str, Any] = {"reward": None, "success_rate": None}
     if metrics["reward"] is not None:
         returns = sorted(episode["reward"] for episode in episodes)

@@ -11,9 +11,11 @@ from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.policies.agent import Agent
+from rollwright.rollout.action_check import ActionCheck
 from rollwright.rollout.episodes import EpisodeResult, EpisodeTracker
 from rollwright.rollout.nan_check import NanCheck
 from rollwright.rollout.observer import Observer, Transition
+from rollwright.rollout.spec import DEFAULT_SCORING, Scoring
 from rollwright.rollout.success import SuccessRule
 from rollwright.timing import Timer
 
@@ -34,16 +36,17 @@ class RolloutLoop:
         observers: Sequence[Observer] = (),
         *,
         training: bool,
-        success: SuccessRule | None = None,
+        scoring: Scoring = DEFAULT_SCORING,
         heartbeat: Callable[[], None] = lambda: None,
     ) -> None:
         self.env, self.agent = env, agent
         self.context = Context(None, [None] * env.num_envs, env.tasks, training=training)
         self.ticks = 0
         """Ticks executed, over all slots."""
-        self._tracker = EpisodeTracker(env)
+        self._tracker = EpisodeTracker(env, scoring.env_statistics)
+        self._success = SuccessRule(scoring.success)
         self._ended: list[EpisodeResult] = []
-        observers = [success or SuccessRule(), *observers]
+        observers = [self._success, *observers]
         self._before_reset, self._before_step, self._on_transition, self._on_episode = (
             [getattr(o, call) for o in observers if getattr(type(o), call) is not getattr(Observer, call)]
             for call in ("before_reset", "before_step", "on_transition", "on_episode")
@@ -54,6 +57,9 @@ class RolloutLoop:
         self._nan_check = None if env.device is None else NanCheck(env, agent.pipelines)
         self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
         self._check_action = finite_check(env.action_space, "action")
+        # A network that trains clips its own actions to the space.
+        in_bounds = training and not agent.pipelines.action.pieces
+        self._check_bounds = None if in_bounds or env.device else ActionCheck(env.action_space)
         self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")
         self._reset_timer = Timer("reset")
 
@@ -67,7 +73,7 @@ class RolloutLoop:
         if self._nan_check:
             slots = to_device(slots, next(named_leaves(context.observation))[1])
         if seeds is None and self.env.late_starts:
-            self._starting_late = slots
+            self._starting_late = slots if self._starting_late is None else self._starting_late | slots
             context.idle = slots if context.idle is None else context.idle | slots
         else:
             context.starts = slots if context.starts is None else context.starts | slots
@@ -81,6 +87,11 @@ class RolloutLoop:
         except NumberError as fault:
             raise NumberError(f"at the reset after step {self.ticks}: {fault}") from None
 
+    def set_idle(self, slots: Array) -> None:
+        """Say which slots are to have no episode."""
+        slots = slots if self._starting_late is None else slots | self._starting_late
+        self.context.idle = slots if slots.any() else None
+
     def step(self) -> Step:
         """One action in every slot."""
         env, context = self.env, self.context
@@ -93,6 +104,8 @@ class RolloutLoop:
                 inputs, actions = self.agent.act(context, inference)
                 if not self._nan_check:
                     self._check_action(actions)
+                if self._check_bounds:
+                    self._check_bounds(actions, context.idle, ticks_before + 1)
                 for call in self._before_step:
                     call(inputs, context)
                 if first:
@@ -113,7 +126,8 @@ class RolloutLoop:
         """The episodes that ended since the last call. A device is waited for, and a NaN on it raised."""
         if self._nan_check:
             self._nan_check.check()
-            self._announce(self._tracker.sync())
+            for step in self._tracker.fetch():
+                self._count(step)
         ended, self._ended = self._ended, []
         return ended
 
@@ -125,14 +139,15 @@ class RolloutLoop:
                 call(transition)
         if self.env.device is not None:
             self._tracker.defer(step)
-        elif ended := self._tracker.add(step):
-            self._announce(ended)
+        else:
+            self._count(step)
 
-    def _announce(self, episodes: Sequence[EpisodeResult]) -> None:
-        for episode in episodes:
+    def _count(self, step: Step) -> None:
+        self._success.watch(step)
+        for episode in self._tracker.add(step):
             for call in self._on_episode:
                 call(episode)
-        self._ended += episodes
+            self._ended.append(episode)
 
     def _beat(self) -> None:
         self._next_beat = time.monotonic() + _HEARTBEAT_S

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rollwright.experiment.executors.descendants import end_descendants
-from tests.experiment.workspace import Workspace
+from tests.experiment.workspace import WALK, Workspace, trouble, wait_until
 from tests.robot.servers import serve
 
 ROBOT = {"driver": "troubled:Joint", "max_speed": 2.0, "park_speed": 0.1, "home": [0], "max_chunk_age_s": 60}
@@ -59,6 +59,37 @@ def test_a_second_ctrl_c_still_waits_for_the_arm_to_park(lab):
     command.communicate()
     assert command.returncode == 130 and lab.result("a")["error"] == "interrupted"
     assert abs(float((lab.marks / "angles").read_text().split()[-1])) < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "flags"), [(signal.SIGTSTP, ()), (signal.SIGTSTP, ("--in-process",)), (signal.SIGSTOP, ())]
+)
+def test_a_command_that_is_suspended_parks_the_arm_and_starts_no_episode(lab, number, flags):
+    lab.write({}, a={**reaching(lab.server.address, 600), "evaluate": {"episodes": 5}})
+    command = lab.start("run", "night.yaml", *flags, process_group=0)
+    lab.wait_for("far")
+    command.send_signal(number)
+    if number == signal.SIGSTOP:  # which no program can refuse
+        wait_until(
+            lambda: (lab.folder("a") / "result.json").exists() and lab.result("a")["error"] == "interrupted"
+        )
+        command.send_signal(signal.SIGCONT)
+    command.communicate()
+    assert (lab.result("a")["status"], lab.result("a")["episodes"]) == ("interrupted", 0)
+    assert abs(float((lab.marks / "angles").read_text().split()[-1])) < 0.05
+
+
+def test_ctrl_z_still_suspends_a_command_that_moves_no_robot(tmp_path):
+    here = Workspace(tmp_path).write(WALK, a=trouble("wait", at=3))
+    command = here.start("run", "night.yaml", process_group=0)
+    here.wait_for("waiting")
+    command.send_signal(signal.SIGTSTP)
+    wait_until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
+    (here.marks / "go").touch()
+    command.send_signal(signal.SIGCONT)
+    command.communicate()
+    assert (command.returncode, here.result("a")["status"]) == (0, "completed")
 
 
 def said_soon(command):

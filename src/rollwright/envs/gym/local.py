@@ -38,6 +38,7 @@ class LocalEnvs(BatchedEnv):
             single.require_equal_spaces(self._bare)
             first = self._bare[0]
             self.hardware |= any(map(single.is_hardware, self._bare))
+            self.alike = single.look_alike(self._bare)
             self.signature = single.read_signature(first)
             self.fps = self.signature.get("control_hz") or getattr(first, "metadata", {}).get("render_fps")
             self._envs: list[Any] = [env if chunk is None else Chunked(env, chunk) for env in self._bare]
@@ -96,7 +97,11 @@ class LocalEnvs(BatchedEnv):
             for slot in step.ended.nonzero()[0].tolist():
                 single.checked_step(results[slot])  # an ending often has a `return` of its own
                 idle.add(slot)
-        step.missing = missing_rewards(infos)
+        try:
+            step.missing = missing_rewards(infos)
+        except (AttributeError, ValueError):
+            list(map(single.checked_step, results))  # names an info that is no dict
+            raise
         return step
 
     def close(self) -> None:
@@ -116,9 +121,9 @@ class LocalEnvs(BatchedEnv):
 
 def _floats(rewards: Sequence[Any]) -> np.ndarray:
     try:
-        column = np.array(rewards, np.float64)
-        if column.ndim == 1:
-            return column
-    except (TypeError, ValueError):
+        column = np.array(rewards)
+        if column.ndim == 1 and column.dtype.kind in "biuf":  # numpy would read text, and take None for NaN
+            return column.astype(np.float64, copy=False)
+    except (TypeError, ValueError, RuntimeError):
         pass  # perhaps scalars mixed with arrays of one number
     return np.array(list(map(single.one_number, rewards)))

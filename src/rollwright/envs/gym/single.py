@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -10,8 +12,10 @@ from typing import Any, NoReturn
 import gymnasium
 import numpy as np
 
+from rollwright.data.arrays import is_tensor, to_host
 from rollwright.errors import UsageError
 
+_log = logging.getLogger(__name__)
 _MOST_WRAPPERS = 200  # ends a cycle
 
 
@@ -77,13 +81,55 @@ def checked_step(result: Any) -> Any:
     if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], Mapping)):
         raise UsageError(
             "the env's step must return (observation, reward, terminated, truncated, info), "
-            "with a dict as info, as in Gymnasium 1.x"
+            f"with a dict as info, as in Gymnasium 1.x; it gave {_outline(result)}"
         )
+    if type(result[2]) is not bool or type(result[3]) is not bool:
+        check_flags("terminated", result[2], 1)
+        check_flags("truncated", result[3], 1)
     return result
 
 
+def check_flags(name: str, flags: Any, count: int) -> None:
+    """Python would take the text "False", the list [False], 0.3 and NaN all for true."""
+    if flags is None and count == 1:  # as from `info.get(...)`, and false in any reading
+        _warn_once(f"the env's {name} is None, which is taken for False")
+        return
+    array = np.asarray(to_host(flags) if is_tensor(flags) else flags)
+    whole = array.dtype.kind in "biu" or (array.dtype.kind == "f" and np.isin(array, (0, 1)).all())
+    if (
+        not whole
+        or array.size != count
+        or (count == 1 and isinstance(flags, list | tuple) and not array.any())
+    ):
+        expected = "True or False" if count == 1 else f"True or False for each of {count} envs"
+        raise UsageError(f"the env's {name} is {flags!r:.100}; expected {expected}")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    _log.warning(message)
+
+
+def _outline(result: Any) -> str:
+    parts = result if isinstance(result, tuple | list) else [result]
+    return ", ".join(type(part).__name__ for part in parts[:8])
+
+
+def look_alike(envs: Sequence[Any]) -> bool:
+    """Whether new envs have the same class and the same numbers and names in their attributes."""
+
+    def traits(env: Any) -> tuple[type, str]:
+        inner = innermost(env)
+        plain = {k: v for k, v in getattr(inner, "__dict__", {}).items() if isinstance(v, str | Real)}
+        return type(inner), repr(plain)
+
+    return all(traits(env) == traits(envs[0]) for env in envs[1:])
+
+
 def one_number(reward: Any) -> float:
-    try:
-        return float(np.asarray(reward, np.float64).item())
-    except (TypeError, ValueError):
-        raise ValueError(f"a reward must be one number, got {reward!r:.200}") from None
+    if isinstance(reward, float):
+        return reward
+    array = np.asarray(to_host(reward) if is_tensor(reward) else reward, object).reshape(-1)
+    if array.size != 1 or not isinstance(array[0], Real | np.bool_):
+        raise ValueError(f"a reward must be one number, got {reward!r:.200}")
+    return float(array[0])

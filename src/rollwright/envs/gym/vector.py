@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rollwright.data.arrays import where_rows
+from rollwright.data.arrays import to_host, where_rows
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.gym.local import LocalEnvs
-from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
+from rollwright.envs.gym.single import check_flags, is_hardware, look_alike, one_number, refuse_hardware_in
 from rollwright.envs.gym.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.errors import RollwrightError, UsageError
@@ -43,6 +43,15 @@ def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> Bat
             refuse_hardware_in("a vector env")
         on_failure.pop_all()
     return adapted
+
+
+def seems_alike(env: VectorEnv) -> bool:
+    """Whether one function or id made every slot. Its maker may still have told them apart afterwards."""
+    inner = env.unwrapped
+    if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return env.num_envs == 1 or type(inner).__module__.startswith("gymnasium.envs.")
+    one_source = len(set(map(id, inner.env_fns))) == 1
+    return one_source and (isinstance(inner, AsyncVectorEnv) or look_alike(inner.envs))
 
 
 def _holds_hardware(env: Any) -> bool:
@@ -189,12 +198,16 @@ class VectorEnvs(BatchedEnv):
         raise UsageError("this vector env can't be reset; use shared_memory=True or another autoreset mode")
 
     def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
-        column: np.ndarray = np.array(values, dtype)
+        column = to_host(values)
         if column.size != self.num_envs:
             raise ValueError(
                 f"{name} has shape {column.shape}, expected one for each of {self.num_envs} envs"
             )
-        return column.reshape(-1)
+        if dtype is bool and column.dtype != bool:
+            check_flags(name, column, self.num_envs)
+        elif column.dtype.kind not in "biuf":
+            column = np.array(list(map(one_number, column.flat)))
+        return column.astype(dtype).reshape(-1)
 
     def _with_finals(self, ended: np.ndarray, truncated: np.ndarray, infos: list[dict[str, Any]]) -> Tree:
         rows = self._layout.split(self._latest)
@@ -207,12 +220,16 @@ class VectorEnvs(BatchedEnv):
                     "a final observation equals the next episode's first. If the env reuses its buffer, "
                     "SAME_STEP has overwritten it and values are learned wrongly: use another autoreset mode"
                 )
-            rows[slot], infos[slot] = final, infos[slot].get("final_info", infos[slot])
+            statistics = {key: infos[slot][key] for key in infos[slot].keys() & {"episode"}}  # a wrapper's
+            rows[slot], infos[slot] = final, infos[slot].get("final_info", infos[slot]) | statistics
         return self._layout.stack(rows)
 
 
 def _rows(infos: Any, count: int) -> list[dict[str, Any]]:
-    if isinstance(infos, list | tuple) and infos:  # as DictInfoToList gives them
+    rows = infos if isinstance(infos, list | tuple) else [infos] * count  # a list is DictInfoToList's
+    if infos and (len(rows) != count or not all(isinstance(row, Mapping) for row in rows)):
+        raise UsageError(f"the vector env's info is {infos!r:.100}; expected a dict, or one for each env")
+    if rows is infos and infos:
         return list(infos)
     return [_row(infos, slot) for slot in range(count)] if infos else [{}] * count
 

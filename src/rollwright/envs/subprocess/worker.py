@@ -34,7 +34,7 @@ class Share:
     def describe(self) -> dict[str, Any]:
         env = self._env
         spaces = [space_to_json(env.observation_space), space_to_json(env.action_space)]
-        return {"spaces": spaces, "signature": env.signature, "fps": env.fps}
+        return {"spaces": spaces, "signature": env.signature, "fps": env.fps, "alike": env.alike}
 
     def reset(self, slots: list[bool], seeds: list[int | None] | None) -> dict[str, Any]:
         self._publish(self._env.reset(np.array(slots), seeds))
@@ -63,16 +63,18 @@ class Share:
 
 
 def _serve(link: Link, memory: int) -> None:
-    order = link.receive()
-    sys.path[:] = order["path"]
-    random.seed(order["seed"])  # for users' code that draws from the global generators
-    np.random.seed(order["seed"])
-    with contextlib.closing(make_envs(EnvSpec.model_validate(order["spec"]))) as env:
-        if type(env) is not LocalEnvs or env.num_envs != order["spec"]["num_envs"]:
+    start = link.receive()
+    sys.path[:] = start["path"]
+    random.seed(start["seed"])  # for users' code that draws from the global generators
+    np.random.seed(start["seed"])
+    with contextlib.closing(
+        make_envs(EnvSpec.model_validate(start["spec"]), None, start["kwarg_seed"])
+    ) as env:
+        if type(env) is not LocalEnvs or env.num_envs != start["spec"]["num_envs"]:
             raise UsageError("env.workers needs a target that makes one Gymnasium env")
         if env.hardware:
             raise UsageError("a real machine can't be stepped in a worker, which may be killed as it moves")
-        share = Share(env, memory, order["first"], order["total"])
+        share = Share(env, memory, start["first"], start["total"])
         reply = share.describe()
         while request := _exchange(link, reply):
             reply = getattr(share, request.pop("method"))(**request)

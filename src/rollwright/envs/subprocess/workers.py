@@ -35,7 +35,7 @@ class WorkerError(RollwrightError):
 class Worker:
     """One process, and the slots that it steps."""
 
-    def __init__(self, number: int, rows: slice, spec: EnvSpec, memory: int) -> None:
+    def __init__(self, number: int, rows: slice, spec: EnvSpec, memory: int, kwarg_seed: int) -> None:
         self.rows = rows
         ours, theirs = socket.socketpair()
         with theirs:
@@ -60,6 +60,7 @@ class Worker:
             path=sys.path,
             first=rows.start,
             total=spec.num_envs,
+            kwarg_seed=kwarg_seed + rows.start,
             seed=random.getrandbits(32),  # the run has seeded this generator
         )
 
@@ -111,7 +112,7 @@ class Worker:
 class WorkerEnvs(BatchedEnv):
     """`spec.num_envs` envs, shared out among `spec.workers` processes. They step between send and receive."""
 
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, kwarg_seed: int = 0) -> None:
         self.num_envs, self.tasks = spec.num_envs, [None] * spec.num_envs
         self._workers: list[Worker] = []
         self._sim_step = Timer("sim_step")
@@ -120,13 +121,14 @@ class WorkerEnvs(BatchedEnv):
             with _nameless_file() as memory:
                 for number in range(spec.workers):
                     self._workers.append(
-                        Worker(number, slice(*edges[number : number + 2]), spec, memory.fileno())
+                        Worker(number, slice(*edges[number : number + 2]), spec, memory.fileno(), kwarg_seed)
                     )
                 first, *others = [worker.answer() for worker in self._workers]
                 if any(other["spaces"] != first["spaces"] for other in others):
                     raise UsageError("the workers' envs have different spaces")
                 self.observation_space, self.action_space = map(space_from_json, first["spaces"])
                 self.signature, self.fps = first["signature"], first["fps"]
+                self.alike = all(reply["alike"] for reply in (first, *others))
                 self._shared = SharedArrays(
                     memory.fileno(), self.observation_space, self.action_space, spec.num_envs
                 )

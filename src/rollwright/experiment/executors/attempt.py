@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sys
 import threading
@@ -23,6 +24,26 @@ from rollwright.timing.trace import tracing
 
 REPORT_INTERVAL_S = 0.1
 MAX_ERROR_LENGTH = 2_000
+MAX_NOTICES, MAX_NOTICE_LENGTH = 20, 1_000
+
+
+class _Notices(logging.Handler):
+    """Passes each of the first few warnings on, to the user's terminal and the run's result."""
+
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._send = send
+        self._sent: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = (
+            record.getMessage()[:MAX_NOTICE_LENGTH]
+            if len(self._sent) < MAX_NOTICES
+            else "more are in its log"
+        )
+        if text not in self._sent:
+            self._sent.add(text)
+            self._send({"notice": text})
 
 
 class RunAttempt:
@@ -46,6 +67,8 @@ class RunAttempt:
         trace = (
             tracing(self._request.path / "trace.json") if self._request.trace else contextlib.nullcontext()
         )
+        logger, notices = logging.getLogger("rollwright"), _Notices(self._send)
+        logger.addHandler(notices)
         try:
             with trace:
                 self._perform()
@@ -53,6 +76,7 @@ class RunAttempt:
             error = raised
             if not isinstance(raised, RollwrightError | KeyboardInterrupt):  # ours say it all
                 self._log(traceback.format_exc().rstrip())
+        logger.removeHandler(notices)
         self._send(self._conclusion(error))
 
     def interrupt(self, *_: object) -> None:

@@ -24,8 +24,11 @@ class InProcessExecutor:
         result = PendingResult(request)
 
         def hear(message: Message) -> None:
-            if isinstance(update := result.hear(message), Update):
-                self._show(update)
+            if isinstance(event := result.hear(message), Update):
+                self._stop.moves_robot |= bool(event.on_hardware)
+                self._show(event)
+            elif event:
+                self._log(str(event))
 
         with writing(request.path):
             request.path.mkdir(parents=True, exist_ok=True)

@@ -68,6 +68,9 @@ class Notice:
     key: str
     text: str
 
+    def __str__(self) -> str:
+        return f"{self.key} warning: {self.text}"
+
 
 @dataclass(frozen=True)
 class Ended:
@@ -91,6 +94,9 @@ class Stop:
     """0: go on. 1: save and stop. 2: stop now."""
     interrupt: Callable[[], None] | None = None
     """Reaches a run in the caller's own process, which leaves no time between two polls."""
+
+    moves_robot: bool = False
+    """Set by the experiment once it is known to drive a robot. It must then be stopped, never suspended."""
 
     def ask(self, hurry: bool = False) -> None:
         self.level = max(self.level, 2 if hurry else 1)

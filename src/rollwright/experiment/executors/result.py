@@ -47,11 +47,13 @@ class PendingResult:
         if self.request.resume:
             with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
                 self._earlier = self.request.folder.read_result() or {}
+        self._warnings = dict.fromkeys(self._earlier.get("warnings") or ())
         self._started_at = self._earlier.get("started_at") or datetime.now(UTC).isoformat(timespec="seconds")
 
     def hear(self, message: Message) -> Update | Notice | None:
         """Take in a message of `RunAttempt`."""
         if "notice" in message:
+            self._warnings[message["notice"]] = None
             return Notice(self.request.key, message["notice"])
         self.versions = message.get("versions", self.versions)
         if "ending" in message:
@@ -73,8 +75,7 @@ class PendingResult:
 
     def result(self, ending: Ending) -> dict[str, Any]:
         config, tally = self.request.config, self.tally if self.built else self._earlier
-        train_duration_s = tally.get("train_duration_s")
-        duration_s = time.monotonic() - self._start + (self._earlier.get("duration_s") or 0)
+        earlier_s = max(self._earlier.get("duration_s") or 0, tally.get("earlier_s", 0))
         completed = ending.status == "completed"
         retried = [*(self._earlier.get("retried_errors") or ()), *self.retried]
         return jsonable(
@@ -84,13 +85,15 @@ class PendingResult:
                 "status": ending.status,
                 "error": ending.error,
                 "warning": ending.warning,
+                "warnings": list(self._warnings),
                 "steps": tally.get("steps", 0),
                 "episodes": tally.get("episodes", 0),
-                # A checkpoint can be newer than the last result that a machine wrote before it went down.
-                "duration_s": max(duration_s, train_duration_s or 0),
-                "train_duration_s": train_duration_s,
+                "duration_s": earlier_s + time.monotonic() - self._start,
+                "train_duration_s": tally.get("train_duration_s"),
                 "metrics": {**dict.fromkeys(_METRICS), **tally.get("metrics", {})},
                 "intervals": {"reward": None, "success_rate": None, **tally.get("intervals", {})},
+                "slots": tally.get("slots", []),
+                "interruptions": tally.get("interruptions", []),
                 "trained": config.spec.train is not None,
                 "on_hardware": tally.get("on_hardware", False),
                 "stopped_early": tally.get("stopped_early", False),

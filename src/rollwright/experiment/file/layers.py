@@ -7,13 +7,13 @@ from rollwright.policies.spec import MlpSpec
 
 # Keys of which a section holds only one, and the keys that belong to that choice.
 _CHOICES = {
-    "env": (("id", "target", "remote"), ("kwargs",)),
+    "env": (("id", "target", "remote"), ("kwargs", "seed_kwarg")),
     "policy": (("path", "run"), ()),
     "reward": (("model", "url", "scorer"), ()),
-    "success": (("info", "min_reward"), ()),
+    "success": (("info", "min_reward"), ("when",)),
     "planner": (("model", "url", "target"), ()),
 }
-_LOCAL_ENV_KEYS = ("num_envs", "workers", "max_episode_steps", "setup")
+_LOCAL_ENV_KEYS = ("num_envs", "workers", "max_episode_steps", "setup", "episode_statistics")
 
 
 def layered(top: Document, base: Document) -> Document:

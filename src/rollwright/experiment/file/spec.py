@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, field_validator, model_validator
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
@@ -83,6 +83,8 @@ class RunSpec(Schema):
             raise ValueError("video records evaluation episodes, so it needs evaluate, or training_every")
         if self.video and self.video.training_every and self.train is None:
             raise ValueError("video.training_every needs train")
+        if self.env.episode_statistics and self.reward:
+            raise ValueError("env.episode_statistics reports the env's returns, so it can't go with reward")
         if self.video and self.video.frame_interval and self.reward:
             raise ValueError("video.frame_interval can't go with reward; set reward.frame_interval instead")
         return self
@@ -106,3 +108,11 @@ class RunConfig(Schema):
     """The checkpoint folder that `policy.run` stands for."""
     shares_env: bool = False
     """Whether another run with the same `env.id` or `env.target` may be going at the same time."""
+
+    @field_serializer("spec", mode="wrap")
+    def _as_written(self, spec: RunSpec, dump: SerializerFunctionWrapHandler) -> Any:
+        """On hardware a noise that the file left out is not the same as one that it set to the default."""
+        dumped = dump(spec)
+        if "initial_std" not in spec.policy.model_fields_set:
+            dumped.get("policy", {}).pop("initial_std", None)
+        return dumped

@@ -21,8 +21,10 @@ from rollwright.recording.video import check_video, try_render
 from rollwright.timing.device import device_timing
 from rollwright.vlm.assembly import with_vlm
 
+_KWARG_STREAM = 6  # of random numbers; the trainer and the evaluation have those before
 
-def open_env(run: RunConfig) -> BatchedEnv:
+
+def open_env(run: RunConfig, episodes_done: int = 0) -> BatchedEnv:
     """The run's env, bare. Nothing has moved yet."""
     find_modules_in(Path(run.source_dir))
     random.seed(run.seed)  # for users' code that draws from the global generators
@@ -38,8 +40,12 @@ def open_env(run: RunConfig) -> BatchedEnv:
         else:
             if video and not video.cameras and spec.id:
                 spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
-            env = WorkerEnvs(spec) if spec.workers else make_envs(spec, run.seed)
+            # Not the run's own: EnvPool gives env i the seed plus i, so runs 1 and 2 would share envs.
+            # It changes with a resume, or an env that takes no other seed would repeat its episodes.
+            kwarg_seed = int(np.random.default_rng([run.seed, _KWARG_STREAM, episodes_done]).integers(2**30))
+            env = WorkerEnvs(spec, kwarg_seed) if spec.workers else make_envs(spec, run.seed, kwarg_seed)
     env.seedable = env.seedable and spec.seedable
+    env.alike = env.alike if spec.alike is None else spec.alike
     return env
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rollwright import timing
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout, describe
 from rollwright.envs.conformance import check_conformance
@@ -18,6 +19,7 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.policy import build_policy
+from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.learn.algorithms import make_learner
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
@@ -26,6 +28,14 @@ from rollwright.recording.video import try_render
 
 def check_run(run: RunConfig) -> list[str]:
     """Lines that describe the run's env and policy, or a UsageError. A robot is asked, never moved."""
+    lines = _build(run)
+    for fault in timer_faults(run.spec, timing.snapshot()):
+        with blamed_on("gate"):
+            raise UsageError(fault)
+    return lines
+
+
+def _build(run: RunConfig) -> list[str]:
     spec = run.spec
     with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]

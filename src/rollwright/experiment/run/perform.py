@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.pace import Pace
 from rollwright.experiment.run.policy import build_policy
-from rollwright.experiment.run.resume import Bookmark, EarlierWork, restore
+from rollwright.experiment.run.resume import Bookmark, read_earlier_work
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec
 from rollwright.learn.checkpoints import TrainState
@@ -22,12 +23,15 @@ from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import VideoRecorder
 from rollwright.results.folder import RunFolder
-from rollwright.rollout.evaluation import EpisodeQueue, play, summarize
+from rollwright.rollout.evaluation import EpisodeQueue, by_slot, play, summarize
+from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
-from rollwright.rollout.success import SuccessRule
+from rollwright.rollout.spec import Scoring
 from rollwright.stats import StatsReporter, TensorBoardWriter
 from rollwright.stats.plugins import plugin_writers
+from rollwright.timing.paths import restore as restore_timers
 
+_log = logging.getLogger(__name__)
 _EVALUATION_TAGS = {"reward": "Reward", "episode_length": "Episode Length", "success_rate": "Success Rate"}
 
 
@@ -41,6 +45,11 @@ class Tally:
     train_duration_s: float | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)
     intervals: dict[str, Any] = field(default_factory=dict)
+    slots: list[dict[str, Any]] = field(default_factory=list)
+    """A score for each, where they may hold different tasks."""
+    interruptions: list[dict[str, Any]] = field(default_factory=list)
+    earlier_s: float = 0.0
+    """The least time that earlier attempts took."""
     moved: bool = False
     on_hardware: bool = False
     stopped_early: bool = False
@@ -62,13 +71,14 @@ def perform(
     config: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
 ) -> None:
     """Do the run, or with `resume` the part that the folder lacks. The env is closed however it ends."""
-    run = _RunPhases(config, folder, tally, progress)
+    run = _RunPhases(config, folder, tally, progress, resume)
     try:
         with device_timers(config):
-            run.perform(resume)
+            run.perform()
     finally:
         try:
             tally.metrics = {**run.env.metrics(), **tally.metrics}
+            run.note_interruptions()
             progress(Progress("closing"))
         finally:
             run.env.close()
@@ -76,19 +86,29 @@ def perform(
 
 class _RunPhases:
     def __init__(
-        self, config: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None]
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        tally: Tally,
+        progress: Callable[[Progress], None],
+        resume: bool,
     ) -> None:
         self.config, self.spec, self.folder = config, config.spec, folder
         self.tally, self.progress = tally, progress
-        self.pace, self.success = Pace(), SuccessRule(config.spec.success)
-        self.env = open_env(config)
+        self.pace, self.scoring = Pace(), Scoring(config.spec.success, config.spec.env.episode_statistics)
+        self.earlier = read_earlier_work(folder, resume, trains=config.spec.train is not None)
+        self.env = open_env(config, len(self.earlier.episodes))
 
-    def perform(self, resume: bool) -> None:
-        spec, tally = self.spec, self.tally
-        tally.on_hardware = self.env.hardware
+    def note_interruptions(self) -> None:
+        self.tally.interruptions = add_up(self.earlier.interruptions, self.env.interruptions())
+
+    def perform(self) -> None:
+        spec, tally, earlier = self.spec, self.tally, self.earlier
+        tally.on_hardware, tally.earlier_s = self.env.hardware, earlier.duration_s
+        self.note_interruptions()
         self.env = wrap_env(self.env, self.config, self.folder.path)
         policy = build_policy(self.config, self.env)
-        earlier = restore(self.folder, resume, trains=spec.train is not None)
+        restore_timers(earlier.timers)
         tally.episodes, tally.steps = len(earlier.episodes), sum(e["length"] for e in earlier.episodes)
         with ExitStack() as stack:
             trainer = None
@@ -103,12 +123,12 @@ class _RunPhases:
                 finally:
                     self._note_training(trainer)
             if spec.evaluate:
-                self._evaluate(policy, spec.evaluate.episodes, earlier, stack)
+                self._evaluate(policy, spec.evaluate.episodes, stack)
                 # The purge spares the last training step, which is where the evaluation's points lie.
                 tags = ["Evaluation/Episode Length"]
                 if not (earlier.episodes and trained_steps and read_scalars(self.folder.path, tags)):
                     self._report_evaluation(stats)
-            if not earlier.timed:  # a resumed run's timers also cover its earlier attempts
+            if not earlier.timers:  # a resumed run's timers also cover its earlier attempts
                 tally.pace_us = self.pace.mean_us()
 
     def _stats(self, trained_steps: int) -> StatsReporter:
@@ -137,13 +157,14 @@ class _RunPhases:
         with blamed_on("train"):
             seed = self.config.seed
             trainer: Trainer = Trainer(
-                env, start, spec, seed, folder.checkpoint, recorders, self.success, heartbeat
+                env, start, spec, seed, folder.checkpoint, recorders, self.scoring, heartbeat
             )
         self._note_training(trainer)
         return trainer
 
     def _note_motion(self) -> None:
         self.tally.moved = True
+        self.note_interruptions()
         if not (self.tally.on_hardware or self.spec.env.remote):
             self.pace.sample()
 
@@ -153,32 +174,43 @@ class _RunPhases:
         tally.metrics["steps_per_second"] = state.steps / state.duration_s if state.steps else None
         return state
 
-    def _evaluate(
-        self, policy: Checkpoint | Agent, count: int, earlier: EarlierWork, stack: ExitStack
-    ) -> None:
+    def _evaluate(self, policy: Checkpoint | Agent, asked: int, stack: ExitStack) -> None:
         def heartbeat() -> None:
             self._note_motion()
             recent = [episode["reward"] for episode in episodes[-100:] if episode["reward"] is not None]
             reward = sum(recent) / len(recent) if recent else None
-            self.progress(Progress("evaluating", len(episodes), count, loop.ticks, reward))
+            self.progress(Progress("evaluating", len(episodes), queue.planned, loop.ticks, reward))
 
         self.env, agent = for_evaluation(self.config, self.env, policy)
         stack.callback(agent.policy.close)
-        episodes, recorders = list(earlier.episodes), []
-        queue = EpisodeQueue(self.env, count, self.config.seed, {episode["index"] for episode in episodes})
+        episodes, recorders = list(self.earlier.episodes), []
+        queue = EpisodeQueue(self.env, asked, self.config.seed, {episode["index"] for episode in episodes})
+        self._explain_shares(asked, queue.planned)
         if video := self.spec.video:
             recorder = VideoRecorder.of_evaluation(
                 self.env, video, self.folder.videos, queue.playing.__getitem__
             )
             recorders.append(stack.enter_context(closing(recorder)))
         loop = RolloutLoop(
-            self.env, agent, recorders, training=False, success=self.success, heartbeat=heartbeat
+            self.env, agent, recorders, training=False, scoring=self.scoring, heartbeat=heartbeat
         )
-        self._play(loop, queue, episodes, earlier.bookmark)
+        self._play(loop, queue, episodes, self.earlier.bookmark)
         # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
         metrics, self.tally.intervals = summarize(episodes)
         self.tally.metrics.update(metrics)
-        self.tally.stopped_early = len(episodes) < count
+        self.tally.slots, self.tally.stopped_early = by_slot(episodes), len(episodes) < queue.planned
+
+    def _explain_shares(self, asked: int, planned: int) -> None:
+        if planned > asked:
+            _log.warning(
+                f"the {self.env.num_envs} envs may hold different tasks, so each plays an equal share: "
+                f"{planned} episodes in place of {asked}. If they hold the same, set `env.alike: true`"
+            )
+        if self.env.alike is False and (unequal := sum("slot" not in e for e in self.earlier.episodes)):
+            _log.warning(
+                f"{unequal} stored episodes were played by whichever env was free, which favours short ones; "
+                f"if the envs differ, delete {self.folder.episodes} and resume"
+            )
 
     def _play(
         self, loop: RolloutLoop, queue: EpisodeQueue, episodes: list[dict[str, Any]], bookmark: Bookmark
@@ -190,7 +222,7 @@ class _RunPhases:
             peek(episode)
         bookmark.begin()
         try:
-            for episode in play(loop, queue):
+            for episode in play(loop, queue, mid_game=self.scoring.env_statistics and spec.train is not None):
                 self.folder.append_episode(episode)
                 episodes.append(episode)
                 tally.episodes += 1

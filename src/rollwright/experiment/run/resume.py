@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from rollwright import timing
-from rollwright.errors import RollwrightError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import FORMAT_VERSION, write_whole
+from rollwright.learn.checkpoints import TrainState, with_duration
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder, timers_from_json, timers_to_json
 from rollwright.results.records import read_record
-from rollwright.timing.paths import restore as restore_timers
+from rollwright.timing.summary import TimerStats
 
 _SHARE = 0.02  # of the evaluation's time, at most, goes to writing bookmarks
 
@@ -25,7 +27,7 @@ class Bookmark:
         self._path = folder.bookmark
         stored = (read_record(self._path) if resume else None) or {}
         self.timers = timers_from_json(stored.get("timers", {}), self._path)
-        self._earlier_ticks, self._earlier_s = stored.get("ticks", 0), stored.get("duration_s", 0.0)
+        self._earlier_ticks, self.earlier_s = stored.get("ticks", 0), stored.get("duration_s", 0.0)
         self._began = time.monotonic()
         self._due_at = 0.0
         self._behind = False
@@ -57,7 +59,7 @@ class Bookmark:
         self._behind, self._due_at = False, start + (time.monotonic() - start) / _SHARE
 
     def _duration_s(self) -> float:
-        return self._earlier_s + time.monotonic() - self._began
+        return self.earlier_s + time.monotonic() - self._began
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,13 @@ class EarlierWork:
     episodes: list[dict[str, Any]]
     checkpoint: Checkpoint | None
     bookmark: Bookmark
-    timed: bool
-    """Whether the timers go on from earlier ones."""
+    timers: dict[str, TimerStats]
+    duration_s: float
+    """The least that it took, by its own clocks. A crash can leave result.json behind them."""
+    interruptions: list[dict[str, Any]]
 
 
-def restore(folder: RunFolder, resume: bool, trains: bool) -> EarlierWork:
-    """Read what is done already, and set the timers to where it left them."""
+def read_earlier_work(folder: RunFolder, resume: bool, trains: bool) -> EarlierWork:
     episodes, checkpoint = folder.read_episodes() if resume else [], None
     bookmark = Bookmark(folder, resume=bool(episodes))
     # A run whose result was lost has no bookmark any more, but has its final timings.
@@ -84,5 +87,10 @@ def restore(folder: RunFolder, resume: bool, trains: bool) -> EarlierWork:
             f"{folder.path} holds episodes but not the checkpoint that played them; "
             "restore the checkpoint, or delete that folder to run it anew"
         )
-    restore_timers(timers)
-    return EarlierWork(episodes, checkpoint, bookmark, bool(timers))
+    result: dict[str, Any] = {}
+    with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
+        result = (folder.read_result() if resume else None) or {}
+    if checkpoint:  # the time since it was written was spent too
+        checkpoint = with_duration(checkpoint, result.get("train_duration_s") or 0)
+    duration_s = bookmark.earlier_s + (TrainState.of(checkpoint).duration_s if checkpoint else 0)
+    return EarlierWork(episodes, checkpoint, bookmark, timers, duration_s, result.get("interruptions", []))

@@ -56,6 +56,7 @@ class Dispatch:
 
     def run(self, executor: Executor, stop: Stop) -> None:
         schedule, passed_on = self._schedule, 0
+        stop.moves_robot = any(run_id.name in schedule.robots for run_id in self.run_ids)
         while schedule.running or (schedule.waiting and not stop.level):
             if stop.level > passed_on:
                 passed_on = stop.level
@@ -68,8 +69,9 @@ class Dispatch:
                 if isinstance(event, Ended):
                     self._end(event)
                 elif isinstance(event, Notice):
-                    self.listener.on_message(f"{event.key} warning: {event.text}")
+                    self.listener.on_message(str(event))
                 else:
+                    stop.moves_robot |= bool(event.on_hardware)
                     self.listener.on_update(event)
             self.listener.on_poll()
 

@@ -44,7 +44,7 @@ class LocalExecutor:
             socket.send_fds(self._requests, [b"+"], [theirs.fileno()])
         theirs.close()
         self._runs[request.key] = _Supervised(request, ours)
-        ours.send(request.to_json())
+        ours.send({"request": request.to_json(), "pid": os.getpid()})
 
     def poll(self, timeout_s: float) -> list[Event]:
         wait_for_any([run.channel for run in self._runs.values()], timeout_s)

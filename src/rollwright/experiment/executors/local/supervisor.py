@@ -10,6 +10,8 @@ import os
 import signal
 import time
 
+import psutil
+
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
 from rollwright.experiment.executors.interface import RunRequest
@@ -21,7 +23,7 @@ from rollwright.experiment.executors.result import Ending, PendingResult, event_
 from rollwright.files import writing
 from rollwright.results.records import remove_drafts
 
-INTERIM_S = 15.0
+INTERIM_S = 1.0, 15.0  # a crash loses the time since the last: between these, a fiftieth of the run's
 POLL_S = 0.1
 EXITING_POLL_S = 0.002  # a process's channel ends just before it does
 _UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
@@ -32,12 +34,14 @@ def supervise(command: Channel) -> None:
     os.setsid()
     command.send({"supervisor": os.getpid()})
     if messages := command.receive(wait=True):
-        _Supervisor(RunRequest.from_json(messages[0]), command, messages[1:]).run()
+        _Supervisor(
+            RunRequest.from_json(messages[0]["request"]), command, messages[0]["pid"], messages[1:]
+        ).run()
 
 
 class _Supervisor:
-    def __init__(self, request: RunRequest, command: Channel, stops: list[dict]) -> None:
-        self._request, self._command = request, command
+    def __init__(self, request: RunRequest, command: Channel, command_pid: int, stops: list[dict]) -> None:
+        self._request, self._command, self._command_pid = request, command, command_pid
         self._result = PendingResult(request)
         self._interrupted = bool(stops)
         self._hurried = False
@@ -103,7 +107,7 @@ class _Supervisor:
 
     def _watch(self, pid: int, reports: Channel, timeouts: Timeouts) -> tuple[int, bool]:
         """Wait for the worker to end. Return its exit code, and whether we killed it."""
-        killed, interim_at = False, time.monotonic() + INTERIM_S
+        killed, interim_at = False, time.monotonic() + INTERIM_S[0]
         while (exit_code := _reap(pid)) is None:
             self._listen(reports, timeouts)
             now = time.monotonic()
@@ -115,7 +119,7 @@ class _Supervisor:
                 killed = True
             if now >= interim_at:
                 self._result.settle(_UNFINISHED)
-                interim_at = now + INTERIM_S
+                interim_at = now + min(max((now - timeouts.started_at) / 50, INTERIM_S[0]), INTERIM_S[1])
             wait_for_any([reports, self._command], EXITING_POLL_S if reports.ended else POLL_S)
         return exit_code, killed
 
@@ -124,6 +128,9 @@ class _Supervisor:
             self._interrupted = True
             self._hurried |= message["stop"] == "hurry"
         self._interrupted |= self._command.ended
+        if timeouts.robot and not self._interrupted and _is_suspended(self._command_pid):
+            self._result.note("the command was suspended, so nobody may be watching the robot")
+            self._interrupted = True
         for message in reports.receive():
             timeouts.answered |= "stopping" in message
             if event := self._result.hear(message):
@@ -139,6 +146,13 @@ class _Supervisor:
             self._result.note("out of time; its threads were here:")
             os.kill(pid, signal.SIGUSR1)
         os.kill(pid, signal.SIGTERM)
+
+
+def _is_suspended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:  # its channel tells when it has gone
+        return False
 
 
 def _reap(worker: int) -> int | None:

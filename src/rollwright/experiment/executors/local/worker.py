@@ -16,12 +16,10 @@ import numpy as np
 
 from rollwright import timing
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.attempt import RunAttempt
+from rollwright.experiment.executors.attempt import MAX_NOTICE_LENGTH, RunAttempt
 from rollwright.experiment.executors.interface import Message, RunRequest
 from rollwright.experiment.executors.local.channel import Channel
 from rollwright.timing.tree import format_tree
-
-MAX_NOTICES = 10
 
 
 def become_worker(request: RunRequest, supervisor: Channel, log: int) -> NoReturn:
@@ -60,31 +58,16 @@ def _log(text: str) -> None:
         print(text, file=sys.stderr)
 
 
-class _Notices(logging.Handler):
-    """Passes the first few warnings on to the user's terminal."""
-
-    def __init__(self, supervisor: Channel) -> None:
-        super().__init__(logging.WARNING)
-        self._supervisor, self._left = supervisor, MAX_NOTICES
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._left -= 1
-        if self._left >= 0:
-            self._supervisor.send(
-                {"notice": record.getMessage()[:500] if self._left else "more are in its log"}
-            )
-
-
 def _route_messages(supervisor: Channel, robot: bool) -> None:
     ours, to_log = logging.getLogger("rollwright"), logging.StreamHandler()
     to_log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     ours.setLevel(logging.INFO)
-    ours.handlers, ours.propagate = [to_log, _Notices(supervisor)], False
+    ours.handlers, ours.propagate = [to_log], False
     show = warnings.showwarning
 
     def show_and_tell(message: Warning | str, *details: Any, **named: Any) -> None:
         show(message, *details, **named)
-        supervisor.send({"notice": str(message)[:500]})
+        supervisor.send({"notice": str(message)[:MAX_NOTICE_LENGTH]})
 
     if robot:  # its client warns, for one, when the arm could not be parked
         warnings.showwarning = show_and_tell

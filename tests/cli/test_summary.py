@@ -1,0 +1,67 @@
+"""What the table that ends a run tells."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.experiment.workspace import Workspace
+
+ROOT = Path(__file__).parents[2]
+TASKS = "tests.rollout.test_scores"
+
+
+@pytest.fixture
+def here(tmp_path):
+    here = Workspace(tmp_path)
+    here.environment["PYTHONPATH"] = str(ROOT)
+    return here
+
+
+def run_of(target, episodes=4, **keys):
+    env = {"target": f"{TASKS}:{target}", **keys.pop("env", {})}
+    return {"env": env, "policy": {"type": "random"}, "evaluate": {"episodes": episodes}, **keys}
+
+
+def table(done):
+    return done.stdout[done.stdout.rindex("status") :]
+
+
+def test_a_run_without_a_gate_is_not_called_passed(here):
+    done = here.write({}, hopeless=run_of("Task")).run()
+    assert done.returncode == 0
+    assert "0.0%" in table(done) and "no gate" in table(done) and "passed" not in table(done)
+    shutil.rmtree(here.out)
+    done = here.write({}, a=run_of("Task"), b=run_of("Task", gate={"lower_thresholds": {"reward": 1}})).run()
+    assert "passed: 1 of 1; 1 more had no gate" in done.stdout
+
+
+@pytest.mark.parametrize("flags", [(), ("--in-process",)])
+def test_each_tasks_score_the_interruptions_and_the_warnings_reach_the_table_and_the_result(here, flags):
+    early = run_of("Task", env={"kwargs": {"flagged": [3]}})
+    done = here.write({}, tasks=run_of("two_tasks"), rig=run_of("Rig"), early=early).run(*flags)
+    assert "tasks:seed-0: env 0: 2 episodes, reward 2, success 100.0%" in table(done)
+    assert "rig:seed-0: 1 x fault: servo 3" in table(done)
+    assert "early:seed-0: warning: an episode showed a success" in table(done)
+    assert "early:seed-0 warning: an episode showed a success" in done.stderr
+    assert [row["success_rate"] for row in here.result("tasks")["slots"]] == [1, 0]
+    assert here.result("rig")["interruptions"] == [{"cause": "fault", "text": "servo 3", "count": 1}]
+    assert len(here.result("early")["warnings"]) == 1
+
+
+def test_the_time_before_a_crash_counts_although_no_result_held_it(here):
+    here.write({}, a=run_of("Task")).run()
+    folder = here.folder("a")
+    (folder / "result.json").unlink()
+    (folder / "resume.json").write_text(json.dumps({"format_version": 1, "ticks": 32, "duration_s": 900}))
+    assert here.run("--resume").returncode == 0
+    assert 900 < here.result("a")["duration_s"] < 1100
+
+
+def test_training_time_since_the_last_checkpoint_counts_after_a_crash(here):
+    here.write({}, a={"env": {"target": f"{TASKS}:Task"}, "train": {"steps": 40, "rollout_steps": 20}}).run()
+    interim = here.result("a") | {"status": "interrupted", "duration_s": 905, "train_duration_s": 900}
+    (here.folder("a") / "result.json").write_text(json.dumps(interim))
+    assert here.run("--resume").returncode == 0
+    assert 900 <= here.result("a")["train_duration_s"] < 905 < here.result("a")["duration_s"]
