@@ -50,6 +50,12 @@ def test_each_tasks_score_the_interruptions_and_the_warnings_reach_the_table_and
     assert len(here.result("early")["warnings"]) == 1
 
 
+@pytest.mark.parametrize(("env", "copies"), [({}, True), ({"seed_kwarg": "seed"}, False)])
+def test_seeds_that_are_copies_are_named(here, env, copies):
+    done = here.write({}, pool=run_of("SeededOnce", 12, env=env, seeds=[1, 2, 3])).run()
+    assert ("pool: warning:" in table(done), "seed_kwarg" in table(done)) == (copies, copies)
+
+
 def test_the_time_before_a_crash_counts_although_no_result_held_it(here):
     here.write({}, a=run_of("Task")).run()
     folder = here.folder("a")

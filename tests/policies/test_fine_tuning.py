@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rollwright.connectors import Connector
 from rollwright.envs import BatchedEnv
-from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.run.checks import check_run
 from rollwright.policies.saved import Checkpoint
 from tests.policies.playing import REACH
@@ -173,3 +173,13 @@ def test_check_shows_the_noise_and_moves_nothing(tmp_path, caplog):
     spec = on_arm(still(tmp_path), RESCALE)
     check_run(RunConfig(experiment="test", name="run", seed=0, spec=spec, source_dir="."))
     assert "shoulder 0.45 deg" in caplog.text and not Arm.targets
+
+
+def test_whether_the_file_set_the_noise_reaches_another_process_and_changes_no_digest(tmp_path):
+    specs = [RunSpec(**on_arm(still(tmp_path, **more))) for more in ({}, {"initial_std": 1.0})]
+    sent = [
+        RunConfig(experiment="a", name="b", seed=0, spec=s, source_dir=".").model_dump_json() for s in specs
+    ]
+    arrived = [RunConfig.model_validate_json(text).spec for text in sent]
+    assert ["initial_std" in spec.policy.model_fields_set for spec in arrived] == [False, True]
+    assert len({spec.digest() for spec in specs + arrived}) == 1

@@ -204,6 +204,15 @@ def test_a_renderer_that_is_not_installed_is_a_clear_error(folder):
         play(folder, [2], LocalEnvs(Blind, 1))
 
 
+def test_a_channel_first_camera_keeps_its_colours(folder):
+    space = spaces.Box(0, 255, (3, 32, 48), np.uint8)
+    env = gymnasium.wrappers.TransformObservation(
+        Lamp(), lambda o: o["images"]["front"].transpose(2, 0, 1), space
+    )
+    play(folder, [3], LocalEnvs(lambda: env, 1), camera="")
+    assert assert_shows(folder / "episode-0000.mp4", range(4)).shape[1:3] == (32, 48)
+
+
 def test_several_cameras_stand_side_by_side(folder):
     play(folder, [1], camera=["images/front", "images/top"])
     first = decode(folder / "episode-0000.mp4")[0][0]
@@ -335,7 +344,7 @@ def test_a_bad_picture_is_refused(folder, render, message):
     ("keys", "message"),
     [
         ({"camera": "images/frnt"}, "did you mean 'images/front'"),
-        ({"camera": "tick"}, "not a uint8"),
+        ({"camera": "tick"}, "not a picture"),
         ({"frame_interval": 2}, "needs video.camera"),
         ({"episodes": "all"}, "200 videos at once"),
     ],

@@ -42,6 +42,8 @@ def print_summary(outcome: Outcome) -> None:
     for run in runs:
         for line in (*_explanations(run, failures.get(run.key, ())), *_findings(run.result or {})):
             say(f"{run.key}: {line}", sys.stdout)
+    for line in outcome.warnings:
+        say(line, sys.stdout)
     verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
     if len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"

@@ -29,3 +29,5 @@ class Context:
     """Whether statistics may learn from this step."""
     peek: bool = False
     """Whether this is only a look at a last observation, for its value. A peek changes no state."""
+    rows_left: int = 0
+    """The last step's: see `Step.rows_left`."""

@@ -38,6 +38,8 @@ class Step:
     """(N,) bools: rewards that will never be known. None when there are none."""
     late: Mapping[int, Future[float | None]] | None = None
     """Slot to a reward that arrives later. A result of None means missing; an exception ends the run."""
+    rows_left: int = 0
+    """A robot's rows that have not run. Under prefetch they are about to; of a stale chunk none will."""
 
     def known_rewards(self) -> np.ndarray:
         """The rewards, with nothing added for those that are missing or late."""
@@ -107,7 +109,10 @@ class BatchedEnv(ABC):
     fps: float | None = None
     """Ticks in a second of the env's time, where known."""
     signature: Mapping[str, Any] = MappingProxyType({})
-    """What is known of `joint_names`, `units` and `control_hz`. A policy must have been made for the same."""
+    """What is known of `joint_names`, `units` and `control_hz`. A policy must have been made for the same.
+
+    A simulator adds `obs_groups` and `clip_actions`, as its task's trainer has them.
+    """
 
     @abstractmethod
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-from collections.abc import Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
+from rollwright.errors import UsageError
+from rollwright.evidence.copies import copies_warning, find_copies
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.gate.own import gate_experiment, judge_run
-from rollwright.results.experiment import PLAN_FILE, ExperimentResults, is_experiment, read_experiment
+from rollwright.results.experiment import (
+    PLAN_FILE,
+    ExperimentResults,
+    RunResults,
+    is_experiment,
+    read_experiment,
+)
 from rollwright.results.locks import taking_turns
 from rollwright.results.merge import merge_timings
 from rollwright.results.records import remove_drafts
@@ -40,8 +49,27 @@ def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
         failures = {run.key: of[run.key].reasons or ["failed"] for run in runs if not of[run.key].passed}
         ungated = {run.key for run in runs if of[run.key].passed and not of[run.key].checks}
         outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs), ungated)
+        outcome = replace(outcome, warnings=list(_copied_seeds(runs)))
         listener.on_verdict(outcome)
         return replace(outcome, merged=_merge(experiment)) if merging else outcome
+
+
+def _copied_seeds(runs: Sequence[RunResults]) -> Iterator[str]:
+    """Only seeds with the very same mean can be copies, so few runs' episodes are ever read."""
+    same_mean: dict[tuple[str, float], list[RunResults]] = {}
+    for run in runs:
+        if run.completed and run.result and isinstance(reward := run.result["metrics"].get("reward"), float):
+            same_mean.setdefault((run.name, reward), []).append(run)
+    for (name, _), seeds in same_mean.items():
+        if len(seeds) > 1:
+            with contextlib.suppress(UsageError):  # the report names a damaged file
+                played = {
+                    f"seed-{run.seed}": sorted(
+                        run.folder.read_episodes(), key=lambda episode: episode.get("index", 0)
+                    )
+                    for run in seeds
+                }
+                yield from (f"{name}: warning: {copies_warning(group)}" for group in find_copies(played))
 
 
 def withdraw_verdict(path: Path) -> None:

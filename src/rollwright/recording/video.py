@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from rollwright.data.context import Context
-from rollwright.data.layout import describe, is_camera
+from rollwright.data.layout import describe
+from rollwright.data.pictures import as_picture
 from rollwright.data.trees import Tree, leaf_at
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError
@@ -30,9 +32,9 @@ def check_video(env: BatchedEnv, spec: VideoSpec) -> None:
     """Refuse what can't be recorded, so that a run finds out before it trains or moves."""
     require("av", "video")
     for camera in spec.cameras:
-        if not is_camera(leaf_at(env.observation_space, camera)):
+        if as_picture(leaf_at(env.observation_space, camera)) is None:
             raise UsageError(
-                f"video.camera {camera!r} is not a uint8 (H, W, 3) picture; "
+                f"video.camera {camera!r} is not a picture; "
                 f"the observation has {describe(env.observation_space)}"
             )
     if spec.frame_interval and not spec.cameras:
@@ -91,6 +93,9 @@ class VideoRecorder(Observer):
         check_video(env, spec)
         self._env, self._spec, self._folder, self._name_of = env, spec, folder, name_of
         self._only_failed = only_failed
+        self._pictures: list[Any] = [
+            as_picture(leaf_at(env.observation_space, name)) for name in spec.cameras
+        ]
         self._videos: dict[int, _Video] = {}
         self._playing: set[int] = set()
         if spec.frame_interval:
@@ -168,7 +173,7 @@ class VideoRecorder(Observer):
             return []  # the picture is already of the next episode
         within = [step.infos[slot].get("frames", {}).get(camera, ()) for camera in self._spec.cameras]
         if len({len(frames) for frames in within}) == 1 and len(within[0]):
-            return [side_by_side(pictures) for pictures in zip(*within, strict=True)]
+            return [self._shown(frames) for frames in zip(*within, strict=True)]
         return [self._frame(slot, step.observation)]
 
     def _ticks_of(self, count: int, ticks: int) -> list[int]:
@@ -178,5 +183,10 @@ class VideoRecorder(Observer):
         return asked if len(asked) == count else [ticks * number // count for number in range(1, count + 1)]
 
     def _frame(self, slot: int, observation: Tree) -> np.ndarray:
-        pictures = [leaf_at(observation, camera)[slot] for camera in self._spec.cameras]
-        return side_by_side(pictures) if pictures else _rendered(self._env, slot)
+        frames = [leaf_at(observation, camera)[slot] for camera in self._spec.cameras]
+        return self._shown(frames) if frames else _rendered(self._env, slot)
+
+    def _shown(self, frames: Sequence[np.ndarray]) -> np.ndarray:
+        return side_by_side(
+            [picture.shown(frame) for picture, frame in zip(self._pictures, frames, strict=True)]
+        )

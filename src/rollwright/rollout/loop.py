@@ -163,7 +163,7 @@ class RolloutLoop:
             self._check_observation(step.observation)
             require_finite(step.reward if all_known else step.known_rewards(), "reward")
         context.observation, context.last_action = step.observation, actions
-        context.last_reward = step.reward if all_known else None
+        context.last_reward, context.rows_left = step.reward if all_known else None, step.rows_left
         context.starts, self._starting_late = self._starting_late, None
         if context.starts is not None:
             still_idle = context.idle & ~context.starts

@@ -82,6 +82,7 @@ def perform(
             progress(Progress("closing"))
         finally:
             run.env.close()
+            run.note_interruptions()  # a fault can come on the last way home
 
 
 class _RunPhases:
@@ -107,13 +108,13 @@ class _RunPhases:
         tally.on_hardware, tally.earlier_s = self.env.hardware, earlier.duration_s
         self.note_interruptions()
         self.env = wrap_env(self.env, self.config, self.folder.path)
-        policy = build_policy(self.config, self.env)
+        policy = build_policy(self.config, self.env, earlier.checkpoint)
         restore_timers(earlier.timers)
         tally.episodes, tally.steps = len(earlier.episodes), sum(e["length"] for e in earlier.episodes)
         with ExitStack() as stack:
             trainer = None
             if spec.train and isinstance(policy, Checkpoint):
-                trainer = self._trainer(earlier.checkpoint or policy, spec.train, stack)
+                trainer = self._trainer(policy, spec.train, stack)
             self.progress(Progress("built"))
             trained_steps = tally.steps if trainer else 0
             stats = stack.enter_context(self._stats(trained_steps))
