@@ -42,12 +42,14 @@ def test_each_tasks_score_the_interruptions_and_the_warnings_reach_the_table_and
     early = run_of("Task", env={"kwargs": {"flagged": [3]}})
     done = here.write({}, tasks=run_of("two_tasks"), rig=run_of("Rig"), early=early).run(*flags)
     assert "tasks:seed-0: env 0: 2 episodes, reward 2, success 100.0%" in table(done)
-    assert "rig:seed-0: 1 x fault: servo 3" in table(done)
+    assert "rig:seed-0: warning: interrupted 1 time by fault: servo 3" in table(done)
     assert "early:seed-0: warning: an episode showed a success" in table(done)
     assert "early:seed-0 warning: an episode showed a success" in done.stderr
     assert [row["success_rate"] for row in here.result("tasks")["slots"]] == [1, 0]
     assert here.result("rig")["interruptions"] == [{"cause": "fault", "text": "servo 3", "count": 1}]
     assert len(here.result("early")["warnings"]) == 1
+    assert "servo 3" in (here.out / "kpi.json").read_text()
+    assert "servo 3" in (here.out / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("env", "copies"), [({}, True), ({"seed_kwarg": "seed"}, False)])

@@ -70,6 +70,11 @@ def test_slots_with_different_tasks_play_equal_shares_and_get_a_score_each(kind,
     assert "12 episodes in place of 11" in caplog.text
 
 
+def test_equal_returns_get_no_interval(tmp_path):
+    tally, _ = played(tmp_path, "Task")
+    assert (tally.metrics["reward"], tally.intervals["reward"]) == (8, None)
+
+
 def by_turns(made=[]):  # noqa: B006
     made.append(None)
     return Task(2, [2]) if len(made) % 2 else Task(20)

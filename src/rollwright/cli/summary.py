@@ -115,8 +115,6 @@ def _findings(result: dict[str, Any]) -> Iterator[str]:
     metrics = result.get("metrics", {})
     if rig := [form.format(metrics[name]) for name, form in _RIG.items() if metrics.get(name) is not None]:
         yield f"the robot: {', '.join(rig)}"
-    for row in result.get("interruptions", ()):
-        yield f"{row['count']} x {row['cause']}" + (f": {row['text']}" if row["text"] else "")
     slots = result.get("slots", ())
     for row in slots[:_MOST_SLOTS]:
         shown = {

@@ -49,7 +49,8 @@ def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
         failures = {run.key: of[run.key].reasons or ["failed"] for run in runs if not of[run.key].passed}
         ungated = {run.key for run in runs if of[run.key].passed and not of[run.key].checks}
         outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs), ungated)
-        outcome = replace(outcome, warnings=list(_copied_seeds(runs)))
+        warnings = [f"{run.key}: warning: {text}" for run in runs for text in of[run.key].warnings]
+        outcome = replace(outcome, warnings=[*warnings, *_copied_seeds(runs)])
         listener.on_verdict(outcome)
         return replace(outcome, merged=_merge(experiment)) if merging else outcome
 

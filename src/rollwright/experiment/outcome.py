@@ -23,7 +23,7 @@ class Outcome:
     ungated: Set[str] = frozenset()
     """The keys of the runs that no bound applies to. They pass by completing, however they scored."""
     warnings: Sequence[str] = ()
-    """About several runs together. Each run's own are in its result."""
+    """The gate's, and those about several runs together. A run's own are in its result."""
     merged: Sequence[str] = ()
     """The names of the merged files, once they are written."""
     mistakes: Sequence[UsageError] = ()

@@ -13,7 +13,7 @@ import numpy as np
 
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv
-from rollwright.evidence.intervals import is_binary, mean_interval, wilson_interval
+from rollwright.evidence.intervals import is_binary, is_constant, mean_interval, wilson_interval
 from rollwright.jsonable import jsonable
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.loop import RolloutLoop
@@ -168,10 +168,10 @@ def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | 
     intervals: dict[str, Any] = {"reward": None, "success_rate": None}
     if metrics["reward"] is not None:
         returns = sorted(episode["reward"] for episode in episodes)
-        wins_or_losses = is_binary(returns)
-        intervals["reward"] = (
-            wilson_interval(sum(returns), len(returns)) if wins_or_losses else mean_interval(returns)
-        )
+        if is_binary(returns):
+            intervals["reward"] = wilson_interval(sum(returns), len(returns))
+        elif not is_constant(returns):  # equal returns don't tell how often another comes
+            intervals["reward"] = mean_interval(returns)
     if metrics["success_rate"] is not None:
         intervals["success_rate"] = wilson_interval(sum(e["success"] for e in episodes), len(episodes))
     return metrics, {name: interval and list(interval) for name, interval in intervals.items()}
