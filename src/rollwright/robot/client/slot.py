@@ -142,6 +142,7 @@ class RemoteSlot(BatchedEnv):
             infos=[result.info],
             ended=np.array([True]) if ended else None,
             missing=np.array([True]) if result.info.get("reward_missing") else None,
+            rows_left=(self._chunk or 1) - (0 if self._stale else result.ticks) if self._running else 0,
         )
 
     def close(self) -> None:
