@@ -31,6 +31,9 @@ from rollwright.robot.server.state_folder import TOKEN_VARIABLE, given_token, st
 CALL_TIMEOUT_S = 10.0
 HEARTBEAT_S = 0.2
 
+# gRPC's own resolver bypasses the system's, so it knows no `robot.local`. Read when gRPC is first used.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
@@ -105,6 +108,9 @@ class Connection:
             return RobotError(f"{self.address} is no Rollwright robot server of protocol v1", "version")
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return self.lost("did not answer in time")
+        if "errors resolving" in (error.details() or ""):
+            hint = "check the host's name, or give its IP address"
+            return RobotError(f"cannot find {where} ({error.details()}); {hint}", "lost")
         hint = "; is `rollwright serve` running there, and is TLS on at both ends or neither?"
         hint = hint if code == grpc.StatusCode.UNAVAILABLE else ""
         return RobotError(f"no connection to {where} ({error.details()}){hint}", "lost")
