@@ -11,9 +11,12 @@ Between the driver's lines, a test writes marks of what it did or saw:
   approved   the operator approved a move from the pose `shown`
   blind      a live camera is known to be frozen, so no row may run     sighted    until it is live again
   began      an episode has begun, and its first pose is due to be `start`
-  scored     an episode's reports said `reward` and `ticks`, and the driver has `earned` so much in them
+  scored     an episode's reports said `reward` and `ticks`; the driver gave 1 a tick, `earned` in all, and
+             its clock ran for at least `due` ticks
   pushed     a hand has moved the arm; an approval that has not been acted on is spent
 """
+
+from collections import Counter
 
 import numpy as np
 
@@ -23,7 +26,7 @@ from tests.robot.logged_arm import HZ, STEP, TOLERANCE
 class Judge:
     def __init__(self, timed=True):
         self.broken = []
-        self.commands = 0
+        self.commands, self.seen = 0, Counter()
         self.torque = self.stopped = self.asked = self.cut = self._pushed = self._blind = False
         self._shown = None
         self._timed = timed
@@ -34,6 +37,7 @@ class Judge:
     def read(self, events):
         for event in events:
             kind = event["event"]
+            self.seen[kind] += 1
             if kind in ("command", "torque", "close") and not (self.cut and event.get("on") is False):
                 self._require(
                     not self.stopped or (kind == "close" and not self.torque), "4: moved while stopped", event
@@ -66,7 +70,7 @@ class Judge:
             self._require(
                 not any(first <= tag <= last for first, last in self._void), "5: a void row ran", event
             )
-            self._require(not self._blind, "9: a row ran with a frozen camera", event)
+            self._require(not self._blind, "5: a row ran with a frozen camera", event)
             self._ran.append(tag)
         self._target = target
 
@@ -107,9 +111,8 @@ class Judge:
         self._require(self.torque and near, "1: an episode began away from its start", event)
 
     def _on_scored(self, event):
-        self._require(
-            event["reward"] == event["ticks"] == event["earned"], "7: a tick's reward was lost", event
-        )
+        counted = event["reward"] == event["ticks"] == event["earned"] >= event["due"]
+        self._require(counted, "7: a tick's reward was lost", event)
 
     def _on_stopped(self, event):
         self.stopped = True

@@ -46,6 +46,7 @@ class Harness:
         self.targets, self.answers, self.notes = [], [], []
         self.outcome, self.scored = Outcome(1.0), 0
         self.frozen, self.doubts = "", ()
+        self._reports, self._earned, self._missed = [], 0.0, 0  # in this episode
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
         self.transitions = set()
         self._boots = 0
@@ -116,6 +117,7 @@ class Harness:
     def push(self):
         """A hand moves the shoulder, too little for a powered arm to count as blocked."""
         self.pose[0] += -0.2 if self.pose[0] > 0 else 0.2
+        self._missed += 1  # an approval that is withdrawn takes a tick
         self.mark("pushed")
 
     def let_go(self):
@@ -125,6 +127,11 @@ class Harness:
     def wait(self, seconds):
         for _ in range(round(seconds * HZ)):
             self.tick()
+
+    def lag(self, seconds):
+        """Time in which no tick comes."""
+        self.now += seconds
+        self._missed += seconds * HZ
 
     def tick(self):
         self.finish(self.begin())
@@ -142,6 +149,7 @@ class Harness:
         if command is not None:
             self.perform(command)
             self.scored += command.scored
+            self._earned += command.scored and (self.outcome.reward or 0)
             self.machine.done(self.now, self.outcome if command.scored else None)
         self.collect()
 
@@ -164,7 +172,20 @@ class Harness:
         for item in items:
             if isinstance(item, Answer):
                 self.answers.append(item.content)
-                self.report = item.content if isinstance(item.content, Report) else self.report
+            if isinstance(item, Answer) and isinstance(item.content, Report):
+                self._log_report(item.content)
+
+    def _log_report(self, report):
+        self.report = report
+        if report.observation == 1:
+            self._reports, self._earned, self._missed = [], 0.0, 0
+            self.mark("began", start=(self.rules.limits.start or [0, 0])[:2])
+        self._reports.append(report)
+        rewards = [one.reward for one in self._reports]
+        if report.end_reason and None not in rewards and self.outcome == Outcome(1.0):
+            ticks = sum(len(one.executed) + one.waiting_ticks for one in self._reports)
+            due = int(self.snapshot.used_s * HZ - self._missed - 0.5)  # it may end in a tick that never ran
+            self.mark("scored", reward=sum(rewards), ticks=ticks, earned=self._earned, due=due)
 
     def said(self, event):
         self.collect()

@@ -15,7 +15,7 @@ def play(h, think_s=0.0, drag_s=0.0):
         h.submit(10)
         while not h.answers:
             command = h.begin()
-            h.now += drag_s
+            h.lag(drag_s)
             h.finish(command)
         reports.append(h.answers.pop())
     return reports
@@ -91,7 +91,7 @@ def test_a_waiting_tick_that_is_under_way_when_the_clock_runs_out_still_counts(h
     h = harness().start(duration_s=0.1)
     h.run(3)
     command = h.begin()
-    h.now += 0.1
+    h.lag(0.1)
     h.submit(5)
     h.finish(command)
     assert h.answer().reward == 1
@@ -113,7 +113,7 @@ def test_a_dragging_driver_is_measured_and_warned_of_once_in_each_episode(harnes
 def test_ticks_that_are_missed_at_an_episodes_very_end_lower_its_rate_too(harness):
     h = harness().start(duration_s=1)
     h.run(25)
-    h.now += 0.5
+    h.lag(0.5)
     h.tick()
     assert h.run(1).clock_s == pytest.approx(0.5)
     assert "runs at 25.0 Hz" in h.said("warning")[0]["message"]
