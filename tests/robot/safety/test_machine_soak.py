@@ -101,6 +101,7 @@ class Soak:
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_ten_thousand_faults_break_no_promise():
     faults, states, judged = Counter(), Counter(), Counter()
     for seed in range(FAULTS // PER_ROBOT):

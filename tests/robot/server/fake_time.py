@@ -1,12 +1,12 @@
 """A clock that moves only when it is told to, for the server's modules that read one."""
 
-from rollwright.robot.server import control_loop, observer, pace
+from rollwright.robot.server import camera_thread, control_loop, ticker
 
 
 class FakeTime:
     def __init__(self, monkeypatch, oversleep=lambda: 0.0):
         self.now, self._oversleep = 0.0, oversleep
-        for module in (control_loop, observer, pace):
+        for module in (camera_thread, control_loop, ticker):
             monkeypatch.setattr(module, "time", self)
 
     def monotonic(self):

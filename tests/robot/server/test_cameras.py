@@ -7,7 +7,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from rollwright.robot.server.observer import Observer
+from rollwright.robot.server.camera_thread import CameraThread
 from tests.robot.logged_arm import LoggedArm
 from tests.robot.server.fake_time import FakeTime
 from tests.robot.servers import wait_until
@@ -21,9 +21,9 @@ class Camera:
     def __init__(self, monkeypatch, takes_s, max_age_s=0.1):
         self.clock, self.takes_s = FakeTime(monkeypatch), takes_s
         self.calls, self.threads, self._ends = 0, set(), SimpleQueue()
-        self.observer = Observer(self._observe, 1 / DT, max_age_s, {})
+        self.thread = CameraThread(self._observe, 1 / DT, max_age_s, {})
         for _ in range(3):  # it learns how slow the camera is
-            look = self.observer.ask()
+            look = self.thread.ask()
             self.end_call(self.calls_ended + 1)
             look.leaves.result(60)
 
@@ -43,8 +43,8 @@ class Camera:
         self._ends.put(None)
 
     def step(self):
-        self.observer.row_ran(rows_left=0)
-        return self.observer.ask(ready=True)
+        self.thread.row_ran(rows_left=0)
+        return self.thread.ask(ready=True)
 
 
 def test_single_steps_each_get_a_new_observation_without_waiting_for_a_camera_that_takes_a_tick(monkeypatch):
@@ -71,11 +71,11 @@ def test_single_steps_each_get_a_new_observation_without_waiting_for_a_camera_th
 
 def test_whoever_needs_a_fresh_observation_gets_one_that_begins_after_they_ask(monkeypatch):
     camera = Camera(monkeypatch, takes_s=0.033)
-    camera.observer.row_ran(rows_left=2)
+    camera.thread.row_ran(rows_left=2)
     camera.end_call(4)
     wait_until(lambda: camera.calls == 5)
-    fresh = camera.observer.ask()
-    later = camera.observer.ask(ready=True)  # and nobody then gets an older one
+    fresh = camera.thread.ask()
+    later = camera.thread.ask(ready=True)  # and nobody then gets an older one
     camera.clock.now += 1
     for number in (5, 6, 7):
         camera.end_call(number)
@@ -87,7 +87,7 @@ def test_nothing_is_begun_ahead_if_the_camera_is_quick_or_it_would_be_too_old(
     monkeypatch, takes_s, max_age_s
 ):
     camera = Camera(monkeypatch, takes_s, max_age_s)
-    camera.observer.row_ran(rows_left=1)
+    camera.thread.row_ran(rows_left=1)
     camera.clock.now += DT
     look = camera.step()
     assert look.asked_at == camera.clock.now

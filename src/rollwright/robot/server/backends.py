@@ -17,8 +17,8 @@ from rollwright.robot.protocol.codec import ObservationCodec
 from rollwright.robot.safety.freeze import FreezeWatch
 from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Command, Outcome, Reading
-from rollwright.robot.server.observer import OBSERVE_TIMEOUT_S, Observer
-from rollwright.robot.server.pace import Pace
+from rollwright.robot.server.camera_thread import OBSERVE_TIMEOUT_S, CameraThread
+from rollwright.robot.server.ticker import Ticker
 
 Observation = tuple[list[np.ndarray], dict[str, Any]]
 """An observation's leaves, and its info."""
@@ -43,7 +43,7 @@ class DriverBackend:
         self.simulated = file.advances(driver)
         self.seedable = self.simulated and hasattr(driver, "reset")
         self.rewards = hasattr(driver, "outcome")
-        self.pace = Pace(spec.control_hz)
+        self.ticker = Ticker(spec.control_hz)
         self._limits = limits
         self._dt = 1 / spec.control_hz
         try:
@@ -52,8 +52,8 @@ class DriverBackend:
             raise file.error("still_cameras", str(error)) from None
         real = self.codec.cameras if file.is_hardware(driver) and not self.simulated else []
         watches = {index: FreezeWatch(self.codec.layout.paths[index]) for index in real if index not in still}
-        self._observer = Observer(self._observe, spec.control_hz, spec.max_observation_age_s, watches)
-        self.backlog, self.row_ran = self._observer.backlog, self._observer.row_ran
+        self._camera = CameraThread(self._observe, spec.control_hz, spec.max_observation_age_s, watches)
+        self.backlog, self.row_ran = self._camera.backlog, self._camera.row_ran
 
     def read(self, ask_held: bool) -> Reading:
         driver, valid, held = self.device, self._limits.valid_pose, None
@@ -63,7 +63,7 @@ class DriverBackend:
             position = valid(driver.position())
         except Exception as error:
             return Reading(None, held, explain(error))
-        watches = self._observer.watches.values()
+        watches = self._camera.watches.values()
         frozen = "; ".join(filter(None, (watch.fault for watch in watches)))
         return Reading(position, held, "", frozen, tuple(filter(None, (watch.warning for watch in watches))))
 
@@ -74,7 +74,7 @@ class DriverBackend:
                 driver.reset(command.scene.seed)
             return None
         if command.target is not None:
-            with self.pace.commanding(powered=command.torque is None):
+            with self.ticker.commanding(powered=command.torque is None):
                 driver.command(command.target.astype(self._limits.dtype))
         if command.torque is not None:
             driver.set_torque(command.torque)
@@ -88,14 +88,14 @@ class DriverBackend:
         return Outcome(_known(reward), None if success is None else bool(success), terminated=bool(success))
 
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
-        future = self._observer.ask().leaves
+        future = self._camera.ask().leaves
         if then is not None:
             future.add_done_callback(lambda _: then())
         return lambda: _wait_for(future)
 
     def capture_ready(self) -> tuple[Capture, float]:
         """An observation that costs no tick where that can be, and how long ago it was begun."""
-        now, look = time.monotonic(), self._observer.ask(ready=True)
+        now, look = time.monotonic(), self._camera.ask(ready=True)
         return lambda: _wait_for(look.leaves), max(0.0, now - look.asked_at)
 
     def _observe(self) -> list[np.ndarray]:

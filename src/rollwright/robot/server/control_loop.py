@@ -142,7 +142,7 @@ class ControlLoop:
         if not paced and backend.backlog() and not robot.halt:
             return False  # simulated time stands still for the camera, so that runs repeat exactly
         read = functools.partial(backend.read, ask_held=robot.torque is None)
-        reading = paced.pace.next_tick(read) if paced else read()
+        reading = paced.ticker.next_tick(read) if paced else read()
         with self._lock:
             if self._ended:
                 return False

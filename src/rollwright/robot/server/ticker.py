@@ -11,7 +11,7 @@ from rollwright.robot.safety.messages import Reading
 SLACK = 0.25  # of a tick: the only lateness that is made up for, so that jitter does not lower the rate
 
 
-class Pace:
+class Ticker:
     """Ticks are timed by when the driver got their targets, wherever the time went before that."""
 
     def __init__(self, control_hz: float) -> None:

@@ -26,7 +26,7 @@ class Look(NamedTuple):
     leaves: Future[list[np.ndarray]]
 
 
-class Observer:
+class CameraThread:
     """No method waits for the driver. `watches` has a leaf's index for each camera that must not freeze."""
 
     def __init__(
