@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rollwright.compare.folders import read_folder
+from rollwright.errors import RollwrightError
 from rollwright.events import DamagedLogError, read_scalars
 from rollwright.gate.logged import read_run
 from rollwright.stats import JsonLinesWriter, StatsReporter
@@ -186,3 +187,35 @@ def test_compare_reads_tables_through_the_same_discovery(tmp_path):
         save(tmp_path / f"walk/seed{seed}/log.csv", f"step,return\n1,0\n2,{seed}\n")
     (run,) = read_folder(tmp_path / "walk").runs.values()
     assert [seed.finals["reward"] for seed in run.seeds] == [1, 2]
+
+
+def with_a_setting(rewards):
+    return "step,reward,layers\n" + "".join(f'{k},{reward},"64,64"\n' for k, reward in enumerate(rewards))
+
+
+def test_a_setting_with_a_comma_does_not_make_rewards_a_thousand_times_larger(tmp_path):
+    path = save(tmp_path / "log.csv", with_a_setting([0.5, 12.25, 101.125]))
+    assert read_scalars(path)["reward"].values.tolist() == [0.5, 12.25, 101.125]
+    for rewards in ([100.125, 101.125], [0.5, 101.125]):
+        with pytest.raises(RollwrightError, match=r"is the point in '10.\.125' a decimal mark\? '64,64' has"):
+            read_scalars(save(path, with_a_setting(rewards)))
+
+
+def test_a_curve_may_be_called_total_or_mean(tmp_path):
+    path = save(tmp_path / "log.csv", "name,step,value\nactor,1,1\ntotal,1,2\nactor,2,1\ntotal,2,9\n")
+    assert read_scalars(path)["total"].values.tolist() == [2, 9]
+    assert read_scalars(save(path, "mean,step\n")) == {}
+
+
+def test_a_log_that_is_null_for_its_long_second_half_ends_nan(tmp_path):
+    rows = (json.dumps({"step": k, "reward": 1 if k < 30_000 else None}) + "\n" for k in range(60_000))
+    assert (
+        np.isnan(read_scalars(save(tmp_path / "log.jsonl", "".join(rows)))["reward"].values).sum() == 30_000
+    )
+
+
+def test_a_table_over_the_limit_is_refused_unread(tmp_path):
+    with save(tmp_path / "log.csv", CLEAN * 2000).open("ab") as file:
+        file.truncate((32 << 20) + 1)
+    with pytest.raises(RollwrightError, match="larger than the 32 MiB"):
+        read_scalars(tmp_path / "log.csv")

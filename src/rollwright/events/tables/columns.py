@@ -14,7 +14,7 @@ from typing import Any
 from rollwright.errors import RollwrightError
 from rollwright.events.formats import as_text
 
-MAX_BYTES = 1 << 28
+MAX_BYTES = 1 << 25  # its cells take up to 70 times as much memory
 HEAD_BYTES = 1 << 16
 _HEADER_LINES = 30
 _MAX_DEPTH = 8
@@ -26,6 +26,7 @@ STEP_NAMES = (
     *("iteration", "iter", "training_iteration", "update", "epoch", "episode"),
 )
 TIME_NAMES = ("wall_time", "walltime", "timestamp", "time", "datetime", "date")
+TAG_NAMES = ("tag", "metric", "key", "name")
 MONITOR_NAMES = {"r", "l", "t"}
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # but not a spreadsheet's error, such as #NUM!
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg)\W*", re.IGNORECASE)
@@ -90,9 +91,9 @@ def _csv_records(table: Table, text: str) -> Iterator[Record]:
     ]
     if lines[-1] and len(rows) > 1 and len(rows[-1][1]) < min(len(row) for _, row in rows[:-1]):
         rows.pop()  # it is still being written
-    while _SUMMARY.fullmatch(next(filter(None, rows[-1][1]))):
-        rows.pop()
     names = rows[0][1]
+    while len(rows) > 1 and _is_summary(rows[-1][1], names):
+        rows.pop()
     table.columns = {name: {} for name in names if name}
     for line, row in rows:
         if not table.columns.keys().isdisjoint(row) and _is_header(
@@ -105,6 +106,12 @@ def _csv_records(table: Table, text: str) -> Iterator[Record]:
             raise RollwrightError(f"{table.path}:{line}: {len(row)} cells under a header of {len(names)}")
         else:
             yield line, {name: cell for name, cell in zip(names, row, strict=False) if name and cell}
+
+
+def _is_summary(row: list[str], names: list[str]) -> bool:
+    """A row of totals. In a column of tags, `total` or `mean` names a curve."""
+    name, cell = next(((name, cell) for name, cell in zip(names, row, strict=False) if cell), ("", ""))
+    return plain(name) not in TAG_NAMES and bool(_SUMMARY.fullmatch(cell))
 
 
 def _header(path: Path, lines: list[str]) -> tuple[int, str]:

@@ -39,12 +39,9 @@ class Numbers:
             if sum(row in column for column in self._table.columns.values()) > 1:  # alone, it is a remark
                 raise self._table.error(row, f"{name} is {cells[row]!r:.60}, which is not a number")
         # JSON has no NaN, so writers put null. Null that marks other stats' rows comes all along.
-        if (
-            absent
-            and absent[-1] > max(numbers)
-            and not any(min(numbers) < row < max(numbers) for row in absent)
-        ):
-            numbers |= {row: math.nan for row in absent if row > max(found)}
+        first, last, end = min(numbers), max(numbers), max(found)
+        if not any(first < row < last for row in absent):
+            numbers |= {row: math.nan for row in absent if row > end}
         return numbers
 
     def times(self, name: str) -> dict[int, float]:
@@ -60,23 +57,32 @@ class Numbers:
 
 
 def _decimal_mark(table: Table) -> str:
-    """The mark that the file's numbers agree on. `1,234` alone does not tell."""
-    cells = [
-        (row, cell)
-        for column in table.columns.values()
-        for row, cell in column.items()
-        if isinstance(cell, str)
-    ]
-    commas = [(row, cell) for row, cell in cells if "," in cell]
-    if any(_number(cell, ".") is None and _number(cell, ",") is not None for _, cell in commas):
-        return ","
-    unclear = [(row, cell) for row, cell in commas if _EITHER.fullmatch(cell)]
-    if unclear and not any(
-        _number(cell, ",") is None and _number(cell, ".") is not None for _, cell in cells
-    ):
-        row, cell = unclear[0]
-        raise table.error(row, f"is the comma in {cell!r} a decimal mark? Save numbers without separators")
-    return "."
+    """The mark that most of the file's different numbers need. `1,234` alone does not tell.
+
+    Nor does one `64,64` that a column repeats: it may be a setting, and would make `1.234` a thousand.
+    """
+    rows: dict[str, list[int]] = {}
+    for column in table.columns.values():
+        for row, cell in column.items():
+            if isinstance(cell, str) and ("," in cell or "." in cell):
+                rows.setdefault(cell, []).append(row)
+    if not any("," in cell for cell in rows):
+        return "."
+    commas, points = (
+        [cell for cell in rows if _number(cell, mark) is not None and _number(cell, other) is None]
+        for mark, other in ((",", "."), (".", ","))
+    )
+    is_setting = len(commas) == 1 and len(rows[commas[0]]) > 1
+    is_open = len(commas) == len(points) or (is_setting and not points)
+    for cell in filter(_EITHER.fullmatch, rows) if is_open else ():
+        if commas or "," in cell:
+            mark = "comma" if "," in cell else "point"
+            advice = f"{commas[0]!r} has a comma; remove that column, or save" if commas else "Save"
+            raise table.error(
+                rows[cell][0],
+                f"is the {mark} in {cell!r} a decimal mark? {advice} numbers without separators",
+            )
+    return "," if len(commas) > len(points) else "."
 
 
 def _number(cell: Any, mark: str) -> float | None:

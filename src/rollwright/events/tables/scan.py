@@ -11,6 +11,7 @@ from rollwright.events.scan import FileScan, as_points, scan_of
 from rollwright.events.tables.columns import (
     MONITOR_NAMES,
     STEP_NAMES,
+    TAG_NAMES,
     TIME_NAMES,
     Table,
     no_step_column,
@@ -21,7 +22,6 @@ from rollwright.events.tables.monitor import scan_monitors
 from rollwright.events.tables.numbers import Numbers
 
 _SB3_STEP = "time/total_timesteps"
-_TAG_NAMES = ("tag", "metric", "key", "name")
 _RUN_NAMES = ("seed", "run", "run_id", "run_name", "trial_id", "category", "task", "algo", "algorithm")
 
 
@@ -84,7 +84,7 @@ def _curves(
     table: Table, numbers: Numbers, axis: str, wanted: Callable[[str], bool]
 ) -> dict[str, dict[int, float]]:
     """A curve is a column, or the rows of one name where the columns are `tag` and `value`."""
-    tags, values = table.named(_TAG_NAMES), table.named(["value"])
+    tags, values = table.named(TAG_NAMES), table.named(["value"])
     if not (tags and values):
         return {name: numbers.column(name, wanted(name)) for name in table.columns if name != axis}
     curves: dict[str, dict[int, float]] = {}
