@@ -39,3 +39,14 @@ def test_independent_seeds_with_few_outcomes_are_seldom_taken_for_copies(count, 
 def test_the_warning_names_the_seeds_and_the_key():
     assert copies_warning(["a", "b"]).startswith("a, b are copies")
     assert "env.seed_kwarg" in copies_warning(["a", "b"])
+
+
+def test_seeds_that_all_solve_the_same_tasks_are_no_copies():
+    played = [{"reward": k % 2, "success": k % 2 == 1, "slot": k % 10} for k in range(100)]
+    assert find_copies({"a": played, "b": played}) == []
+
+
+@pytest.mark.parametrize("slots", [2, 12])
+def test_slots_that_replay_varying_episodes_are_copies(slots):
+    played = [{"reward": 10 + k, "slot": k % slots} for k in range(12)]
+    assert find_copies({"a": played, "b": played}) == [["a", "b"]]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-Outcome = tuple[float | None, ...]
+Outcome = tuple[float | None, ...]  # reward, length, success and slot
 
 MOST_CHANCE = 1e-3  # that independent seeds agree as these do
 # How often another seed would hit an outcome that was seen once: among several kinds, and with many digits.
@@ -42,18 +42,22 @@ def copies_warning(names: Sequence[str]) -> str:
 
 
 def _outcome(episode: Mapping[str, Any]) -> Outcome:
-    values = map(episode.get, ("reward", "length", "success"))
+    values = map(episode.get, ("reward", "length", "success", "slot"))
     return tuple(v if isinstance(v, int | float) and abs(v) < 1e150 else None for v in values)
 
 
 def _log_chance(outcomes: Sequence[Outcome]) -> float:
     """That a seed which draws such outcomes at random repeats these."""
-    counts, total = Counter(outcomes), 0.0
-    for (reward, *_), n in counts.items():
+    counts, played = Counter(outcome[:-1] for outcome in outcomes), Counter(slot for *_, slot in outcomes)
+    total = 0.0
+    for outcome, in_slot in Counter(outcomes).items():
+        reward, n = outcome[0], counts[outcome[:-1]]
         chance = n / len(outcomes)
-        if n == 1 < len(counts) and reward is not None and abs(reward - round(reward, 3)) > 1e-5:
+        if in_slot > 1:  # where slots hold different tasks, one may always win and the next always lose
+            chance = in_slot / played[outcome[-1]]
+        elif n == 1 < len(counts) and reward is not None and abs(reward - round(reward, 3)) > 1e-5:
             chance = min(chance, _UNIQUE)
         elif n == 1 and len(counts) > 2:
             chance = min(chance, _RARE)
-        total += n * math.log(chance)
+        total += in_slot * math.log(chance)
     return total
