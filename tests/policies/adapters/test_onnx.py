@@ -1,7 +1,10 @@
+import re
+
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+import yaml
 from gymnasium import spaces
 
 from rollwright.errors import RollwrightError, UsageError
@@ -293,6 +296,21 @@ def test_an_input_gets_the_last_leaf_where_their_names_can_agree(build, name, pa
     policy = build(adding(name, *others), leaves(path, *others), box(2))
     observation = {path: rows(1, 2)} | dict.fromkeys(others, np.zeros((1, 2), np.float32))
     np.testing.assert_array_equal(policy.act(observation, context(1)), rows(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("graph", "space", "given", "line"),
+    [
+        (adding("hand"), leaves("wrist"), {}, 'inputs: {"hand": "wrist"}'),
+        (adding("a", "no"), leaves("b", "on"), {"inputs": {"a": "b"}}, 'inputs: {"a": "b", "no": "on"}'),
+        (adding("height_scan"), leaves("policy", "height"), {}, 'inputs: {"height_scan": "height"}'),
+        (adding("obs", output="value"), box(2), {}, 'actions: "value"'),
+    ],
+)
+def test_a_refusal_by_name_gives_the_line_that_settles_it(build, graph, space, given, line):
+    with pytest.raises(UsageError, match=re.escape(f"put `{line}` under `policy`")):
+        build(graph, space, box(2), **given)
+    build(graph, space, box(2), **yaml.safe_load(line))
 
 
 @pytest.mark.parametrize(("path", "warned"), [("images/wrist", False), ("image", True)])

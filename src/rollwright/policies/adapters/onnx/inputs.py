@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 import re
@@ -63,11 +64,16 @@ def check_name(model: OnnxModel, key: str, name: str, side: str) -> None:
         )
 
 
+def line_to_add(key: str, value: object) -> str:
+    """As JSON, which YAML reads as it is meant, whatever the names."""
+    return f"put `{key}: {json.dumps(value, ensure_ascii=False)}` under `policy`"
+
+
 class Inputs:
     """Matches the inputs that are not recurrent to an observation space, or refuses."""
 
     def __init__(self, model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[str, str]) -> None:
-        self._model, self._space = model, space
+        self._model, self._space, self._given = model, space, spec.inputs
         self._leaves: dict[str, Any] = dict(named_leaves(space))
         self._ports = [port for name, port in model.inputs.items() if name not in state]
         self._pixel_max = spec.pixel_max or (1 if model.from_ml_agents else None)
@@ -113,7 +119,7 @@ class Inputs:
 
     def _only_choice(self, unmatched: list[Port], taken: list[str]) -> str:
         free = [path for path in self._leaves if path not in taken]
-        name, choice = unmatched[0].name, None
+        name, choice, guess = unmatched[0].name, None, None
         # `obs/PATH` names its leaf, so no leaf of another name may stand in for it.
         if len(unmatched) == 1 and (free == [""] or not name.startswith("obs/")):
             akin = [path for path in free if telling_words(name) & telling_words(path)]
@@ -121,21 +127,27 @@ class Inputs:
                 choice = free[0]
             elif (group := actor_group(self._space)) in free and not akin:
                 choice = group
+            elif group in free:
+                guess = akin[0]
         problem = f"can't tell what feeds {', '.join(repr(port.name) for port in unmatched)}"
         if choice is not None and contradict(name, choice):
             problem += f": the leaf {choice!r} is left, but its name says that it is something else"
+            guess = choice
         elif choice is not None:
             if taken and telling_words(name) != telling_words(choice):
                 _log.warning(
-                    "%s: the input %r gets the leaf %r only because that is left; if that is right, say so "
-                    "under policy.inputs",
-                    *(self._model.name, name, choice),
+                    "%s: the input %r gets the leaf %r only because that is left; if that is right, %s",
+                    *(self._model.name, name, choice, line_to_add("inputs", self._given | {name: choice})),
                 )
             return choice
-        raise self._misfit(
-            f"{problem}; name observation leaves under policy.inputs, a fixed value under policy.constants, "
+        advice = (
+            "name observation leaves under policy.inputs, a fixed value under policy.constants, "
             "or for a recurrent input its output under policy.state"
         )
+        if guess is not None:
+            line = line_to_add("inputs", self._given | {name: guess})
+            advice = f"if {guess!r} is what it takes, {line}; otherwise {advice}"
+        raise self._misfit(f"{problem}; {advice}")
 
     def _constant(self, port: Port, value: float | list[float]) -> Feed:
         batched = bool(port.shape) and not (len(port.shape) == 1 and isinstance(value, list))

@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 from rollwright.data.layout import Layout
 from rollwright.errors import RollwrightError, did_you_mean
 from rollwright.policies.adapters.host import misfit
-from rollwright.policies.adapters.onnx.inputs import check_name
+from rollwright.policies.adapters.onnx.inputs import check_name, line_to_add
 from rollwright.policies.adapters.onnx.model import OnnxModel
 from rollwright.policies.adapters.onnx.names import contradict
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
@@ -55,6 +55,8 @@ def action_outputs(model: OnnxModel, spec: OnnxSpec, space: Space, state: dict[s
         names.append(next((name for name in usual if name in offered), ""))
     if "" in names or len(set(names)) < len(names):
         problem = f"can't tell which output of {model.name} is the action; name it under policy.actions"
+        if len(names) == len(offered) == 1:
+            problem += f". If {offered[0]!r} is the action, {line_to_add('actions', offered[0])}"
         raise misfit(problem, ", ".join(offered), space)
     return names
 
