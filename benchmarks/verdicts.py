@@ -1,6 +1,6 @@
 """How often `compare` and the gate are wrong, in a seeded simulation through their own code.
 
-python -m benchmarks.verdicts [TRIES [compare|bounds|curves]]
+python -m benchmarks.verdicts [TRIES [compare|stopping|bounds|curves]]
 """
 
 from __future__ import annotations
@@ -139,7 +139,7 @@ def show(label: str, value: float, sign: str, target: float, form: str = ".1%") 
     return met
 
 
-def compare_and_stopping(tries: int) -> bool:
+def comparisons(tries: int) -> bool:
     rng, met = np.random.default_rng(0), []
     print(
         f"False verdicts on equal policies: the worst of {len(RETURNS)} kinds of return, {tries} tries each"
@@ -177,7 +177,11 @@ def compare_and_stopping(tries: int) -> bool:
         met.append(show(f"  {design}, {seeds} x 100 episodes", power(design, seeds), ">=", 0.9))
     rest = ", ".join(f"{power('trained', seeds):.0%} with {seeds} seeds" for seeds in (3, 4, 5, 10))
     print(f"  where the rate also varies by 5 points from seed to seed (no target): {rest}")
+    return all(met)
 
+
+def early_stopping(tries: int) -> bool:
+    rng, met = np.random.default_rng(3), []
     print("Early stopping on success >= 0.7 at 95%, with up to 300 episodes")
     done, passed, _ = np.array([stop_early(rng, 0.7, 300) for _ in range(tries)]).T
     met.append(show("  true rate 0.7: shown to be above", passed.mean(), "<=", 0.05))
@@ -259,7 +263,7 @@ def strict_curves(tries: int) -> bool:
     return all(met)
 
 
-PARTS = {"compare": compare_and_stopping, "bounds": ranged_bounds, "curves": strict_curves}
+PARTS = {"compare": comparisons, "stopping": early_stopping, "bounds": ranged_bounds, "curves": strict_curves}
 
 
 def main(tries: int = 1000, *parts: str) -> bool:
