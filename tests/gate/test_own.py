@@ -264,6 +264,13 @@ def test_a_bound_on_reward_names_what_cut_an_episode_short(tmp_path, bound):
     assert "1 ended by fault" in reasons(tmp_path)[0]
 
 
+@pytest.mark.parametrize("bound", [0, {"value": 0, "confidence": 0.95}])
+def test_a_robot_that_gives_no_reward_is_not_said_to_be_cut_short(tmp_path, bound):
+    lines = [{"reward": None, "end_reason": "time_limit"}, {"reward": None, "end_reason": "success"}]
+    with_episodes(tmp_path, {"lower_thresholds": {"reward": bound}}, lines, metrics={"reward": None})
+    assert "missing" in reasons(tmp_path)[0] and "ended by" not in reasons(tmp_path)[0]
+
+
 def test_every_element_of_the_junit_file_has_a_time(tmp_path):
     experiment(tmp_path, seeds=(1, 2))
     gate_experiment(tmp_path)

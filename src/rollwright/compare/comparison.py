@@ -21,9 +21,11 @@ from rollwright.compare.trainers import (
     speeds,
     without_dead_logs,
 )
+from rollwright.compare.wording import MOST_NAMES
 from rollwright.errors import UsageError
 from rollwright.evidence.copies import copies_warning
 from rollwright.files import FORMAT_VERSION
+from rollwright.gate.own import run_warnings
 
 # The promise is 5%. The intervals are approximate for small or lopsided samples, so they aim lower.
 FALSE_ALARMS = 0.03
@@ -39,7 +41,7 @@ class RunComparison:
     quality: QualityComparison
     time: TimeComparison
     warnings: list[str]
-    """About copies, the rig and time."""
+    """About copies, the rig and time, and the runs' own."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def _compare_runs(name: str, old: Run, new: Run, confidence: float, margin: floa
     warnings = [
         f"in the {side}, {copies_warning(group)}" for side, run in sides.items() for group in run.copies
     ]
-    warnings += rig_warnings(old, new)
+    warnings += rig_warnings(old, new) + _own_warnings(old, new)
     aligned = Aligned(old, new)
     if differ_in_trainer(old, new):
         aligned = at_equal_steps(old, new)
@@ -147,6 +149,15 @@ def _compare_runs(name: str, old: Run, new: Run, confidence: float, margin: floa
     time = compare_time(old, new)
     quality = replace(quality, reasons=quality.reasons + aligned.notes + speeds(old, new))
     return RunComparison(name, old, new, quality, time, warnings + time.warnings)
+
+
+def _own_warnings(old: Run, new: Run) -> list[str]:
+    before, after = ([text for seed in run.seeds for text in run_warnings(seed.result)] for run in (old, new))
+    return [
+        f"{'the candidate' if text not in before else 'both sides' if text in after else 'the baseline'} "
+        f"warned: {text}"
+        for text in list(dict.fromkeys(after + before))[:MOST_NAMES]
+    ]
 
 
 def _same_weights(old: Run, new: Run) -> bool:

@@ -22,6 +22,7 @@ from rollwright.compare.rig import cut_episodes
 from rollwright.compare.runs import METRICS, Run
 from rollwright.compare.samples import Episodes, column, summarise, values_by_seed
 from rollwright.compare.wording import LABELS, count, describe
+from rollwright.evidence.intervals import is_constant
 from rollwright.gate.confidence import episode_value
 
 # Pairing drops the episodes without a partner, so it must keep most of the smaller side.
@@ -30,6 +31,7 @@ LEAST_PAIRED_SHARE = 0.8
 LEAST_DISTINCT_OUTCOMES = 5
 # An evaluation that stops early stops on a streak. Its intervals get this many times less room for error.
 PEEKING = 5
+_NO_SPREAD = "; the difference never varied, so nothing shows how rare another is"
 BY_URGENCY = ("worse", "inconclusive", "better", "same")
 
 
@@ -82,11 +84,13 @@ def compare_quality(
             measure = replace(measure, verdict="inconclusive", margin=None, more_needed=None)
         elif identical:
             measure = replace(measure, verdict="same", difference=0.0, interval=(0.0, 0.0), more_needed=None)
+        if is_flat := not identical and _has_no_spread(measure):
+            measure = replace(measure, interval=None)
         metrics[metric] = measure
         reasons += [gap for gap in gaps if gap]
         unjudged = identical or any(gaps) or any(cuts.values()) or measure.difference is None
         if measure.verdict == "worse" or not unjudged:
-            reasons.append(describe(metric, measure, found.unit))
+            reasons.append(describe(metric, measure, found.unit) + _NO_SPREAD * is_flat)
     reasons += [f"the {side} had {cut}, which count as failures" for side, cut in cuts.items() if cut]
     verdict, failed = run_verdict(list(metrics.values())), None
     if baseline.trained and candidate.trained and bool(baseline.episodes) == bool(candidate.episodes):
@@ -122,6 +126,10 @@ def run_verdict(measures: list[MetricComparison]) -> Verdict:
         for m in measures
     )
     return "better" if harmless and "better" in verdicts and "worse" not in verdicts else overall(verdicts)
+
+
+def _has_no_spread(measure: MetricComparison) -> bool:
+    return measure.interval is not None and is_constant(measure.interval)
 
 
 def _compare_episodes(baseline: Run, candidate: Run, criteria: list[Criterion]) -> QualityComparison:

@@ -10,8 +10,8 @@ from typing import Any
 
 from rollwright.compare.runs import Run, Seed, usable_number
 from rollwright.compare.wording import count, listed
+from rollwright.gate.confidence import CUT_SHORT
 
-CUT_SHORT = ("stopped", "fault", "rejected", "parked", "shutdown", "disconnected", "no_observation")
 SAME_RATE = 0.05
 
 

@@ -19,6 +19,7 @@ from rollwright.evidence.sequential import RateTest, anytime_lower_bound, mean_l
 from rollwright.gate.spec import GateSpec, Side
 
 EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": "success"}
+CUT_SHORT = ("stopped", "fault", "rejected", "parked", "shutdown", "disconnected", "no_observation")
 LEAST_FOR_A_MEAN = 10  # episodes; fewer say too little of their spread
 _DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
 
@@ -34,10 +35,7 @@ def episode_value(episode: Mapping[str, Any], metric: str) -> float | None:
 def cut_short(episodes: Sequence[Mapping[str, Any]], metric: str) -> str:
     """What ended the episodes that lack `metric`, where it came from outside the env."""
     reasons = Counter(str(e.get("end_reason")) for e in episodes if episode_value(e, metric) is None)
-    ordinary = ("None", "terminated", "truncated")
-    return ", ".join(
-        f"{count} ended by {why}" for why, count in reasons.most_common(5) if why not in ordinary
-    )
+    return ", ".join(f"{count} ended by {why}" for why, count in reasons.most_common() if why in CUT_SHORT)
 
 
 def judge_confident(

@@ -133,7 +133,7 @@ def _own_verdict(
     if not verdict.finished:
         return verdict
     logged = own.logged
-    notes = _key_note(table, key, verdict)
+    notes = [*verdict.notes, *_key_note(table, key, verdict)]
     if not verdict.checks:
         notes.append("no threshold applies to this run")
     if thresholds.max_iterations:

@@ -36,6 +36,7 @@ _WHY_NULL = {
     "training_time": "the run did not train",
     **dict.fromkeys(("control_rate_hz", "longest_gap_s", "idle_share"), "the run did not drive a robot"),
 }
+_WARNINGS, _WARNING_CHARACTERS = 20, 500
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 
 
@@ -74,7 +75,8 @@ class OwnRun:
             + (stop["text"] and f": {stop['text']}")
             for stop in stops
         ]
-        job = JobVerdict(run.name, task, warnings=warnings, source=source, interruptions=stops)
+        notes = [f"the run warned: {text}" for text in run_warnings(run.result)]
+        job = JobVerdict(run.name, task, warnings=warnings, notes=notes, source=source, interruptions=stops)
         if not run.completed:
             error = f": {run.result['error']}" if run.result.get("error") else ""
             return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
@@ -172,6 +174,14 @@ class OwnRun:
         )
         how = f"shown at {confidence * 100:g}% confidence"
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
+
+
+def run_warnings(result: Mapping[str, Any]) -> list[str]:
+    """What the run logged, such as a success that did not count. Libraries warn too, so it fails nothing."""
+    stored = result.get("warnings")
+    return (
+        [str(text)[:_WARNING_CHARACTERS] for text in stored[:_WARNINGS]] if isinstance(stored, list) else []
+    )
 
 
 def _interruptions(result: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from rollwright.compare.samples import summarise, values_by_seed
 from rollwright.compare.wording import count, listed
 from rollwright.evidence.copies import copies_warning
 from rollwright.evidence.differences import Student
-from rollwright.evidence.intervals import Interval, is_binary, mean_interval, wilson_interval
+from rollwright.evidence.intervals import Interval, is_binary, is_constant, mean_interval, wilson_interval
 from rollwright.report.entries import RunEntry
 
 CONFIDENCE = 0.95
@@ -106,6 +106,8 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
         value, interval = float(pooled.mean()), wilson_interval(pooled.sum(), len(pooled), CONFIDENCE)
     else:
         value, interval = float(pooled.mean()), mean_interval(pooled, CONFIDENCE)
+    if interval and is_constant(pooled) and is_constant(interval):  # equal returns are no proof
+        interval, source = None, f"{source}, all equal"
     if (planned := len(run.policies) + len(run.seeds) - len(run.completed)) > 1:
         some = f"{len(seeds)} of " if len(seeds) < planned else ""
         source = f"{some}{planned} seeds, {source}"

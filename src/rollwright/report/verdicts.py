@@ -87,7 +87,7 @@ def _row(run: str, seed: Seed, side: str) -> VerdictRow:
     job = judge_run(seed.stored)
     failures = job.reasons or ([seed.failure] if seed.failure else [])
     reasons = [("failed", reason) for reason in failures]
-    reasons += [("inconclusive", warning) for warning in job.warnings]
+    reasons += [("inconclusive", warning) for warning in (*job.warnings, *job.notes)]
     reasons += [("passed", _met(check)) for check in job.checks if check.passed]
     return VerdictRow(
         job.name, side, "failed" if failures else "passed" if job.checks else "completed", reasons
