@@ -14,7 +14,7 @@ ip link set lo up
 "$0" -m rollwright serve robot.yaml --port 50051 > listening &
 exec 3< listening; read line <&3
 "$0" -m rollwright stop 127.1:50051; echo "known: $?"
-"$0" -m rollwright stop nobody.local:50051
+"$0" -m rollwright stop nobody.invalid:50051
 kill $!; wait
 """
 
