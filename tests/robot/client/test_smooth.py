@@ -11,6 +11,7 @@ from rollwright.connectors.smooth import Smooth
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.rollout.loop import RolloutLoop
+from tests.robot.servers import wait_until
 
 CHUNK, ALPHA = 8, 0.4
 
@@ -48,10 +49,16 @@ def test_a_stale_chunk_leaves_no_trace():
 @pytest.mark.parametrize("prefetch", [False, True])
 def test_the_arm_steps_no_further_with_prefetch_than_without(rig, prefetch):
     slot, goals = rig.serve().slot(chunk=CHUNK, prefetch=prefetch), iter([0, 0.08] * 4)
-    policy = SimpleNamespace(act=lambda *_: np.tile(np.float32([next(goals), 0, 0]), (1, CHUNK, 1)))
+
+    def act(inputs, context):
+        """Thinks until the rows that were left have run."""
+        wait_until(lambda: len(rig.arm.events("command")) >= homing + loop.ticks + context.rows_left)
+        return np.tile(np.float32([next(goals), 0, 0]), (1, CHUNK, 1))
+
     connectors = ConnectorsSpec(observation=[], action=[{"type": "smooth", "alpha": ALPHA}])
     pipelines = Pipelines(EnvSpaces(slot.observation_space, slot.action_space, CHUNK), connectors)
-    loop = RolloutLoop(slot, Agent(pipelines, policy), training=False)
+    loop = RolloutLoop(slot, Agent(pipelines, SimpleNamespace(act=act)), training=False)
     loop.start(np.array([True]))
+    homing = len(rig.arm.events("command"))
     path = np.concatenate([loop.step().infos[0]["executed"][:, 0] for _ in range(8)])
     assert np.abs(np.diff(path)).max() == pytest.approx(ALPHA * 0.08, rel=1e-5)
