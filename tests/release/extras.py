@@ -67,6 +67,17 @@ def video():
     assert list(run("film", env=LAMP, video={"camera": "image"}, **RANDOM).glob("videos/*.mp4"))
 
 
+def data():
+    from rollwright.datasets import Dataset, DatasetWriter
+
+    assert importlib.util.find_spec("torch") is None
+    features = {"action": {"dtype": "float32", "shape": [2]}, "top": {"dtype": "video", "shape": [32, 32, 3]}}
+    with DatasetWriter("dataset", fps=10, features=features) as writer, writer.episode("wait") as episode:
+        episode.extend({"action": np.ones((3, 2)), "top": np.zeros((3, 32, 32, 3), np.uint8)})
+    assert Dataset("dataset")[0]["top"].shape == (3, 32, 32, 3)
+    command("dataset", "dataset")
+
+
 def report():
     run("page", env=PENDULUM, **RANDOM)
     assert Path("page/report.html").exists()

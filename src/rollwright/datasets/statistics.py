@@ -1,0 +1,116 @@
+"""The statistics that LeRobot normalises with. NaN and infinity are left out of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from rollwright.datasets.features import Feature
+
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_LEVELS = np.array(list(QUANTILES.values()))
+_SAMPLE_VALUES = 1 << 18  # of a column, kept for its quantiles so far
+_PASS_VALUES = 1 << 23  # held at once for the true quantiles
+
+Stats = dict[str, np.ndarray]
+
+
+def as_matrix(rows: np.ndarray, feature: Feature) -> np.ndarray:
+    """(N, D) floats, NaN where not finite. As in LeRobot, there is a statistic for each of the last axis."""
+    matrix = rows.reshape(-1, feature.shape[-1]).astype(np.float64)
+    matrix[np.isinf(matrix)] = np.nan
+    return matrix
+
+
+def quantiles(matrix: np.ndarray) -> np.ndarray:
+    """(5, D), equal to `np.nanquantile`, which takes a Python call for each of D."""
+    last = np.maximum(np.count_nonzero(matrix == matrix, axis=0) - 1, 0)
+    ordered, parts = np.sort(matrix, axis=0), np.arange(matrix.shape[1])
+    places = _LEVELS[:, None] * last
+    below = places.astype(np.intp)
+    low, high = ordered[below, parts], ordered[np.minimum(below + 1, last), parts]
+    return low + (high - low) * (places - below)
+
+
+def true_quantiles(matrices: Callable[[], Iterable[np.ndarray]], rows: int, width: int) -> np.ndarray:
+    """Of rows that may not fit in memory: `matrices()` is read again for each few of the `width` parts."""
+    step = max(1, _PASS_VALUES // rows)
+    passes = (
+        quantiles(np.concatenate([matrix[:, first : first + step].copy() for matrix in matrices()]))
+        for first in range(0, width, step)
+    )
+    return np.hstack(list(passes))
+
+
+class Moments:
+    """The minimum, maximum, mean and deviation of each part, over all that was added."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = 0
+        self.min, self.max = np.full(width, np.nan), np.full(width, np.nan)
+        self._count, self._mean, self._squares = np.zeros((3, width))
+
+    def add(self, matrix: np.ndarray) -> Moments:
+        if not len(matrix):
+            return self
+        known = matrix == matrix
+        count = known.sum(axis=0)
+        total = self._count + count
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = matrix.sum(axis=0, where=known) / np.maximum(count, 1)
+            shift, share = mean - self._mean, count / np.maximum(total, 1)  # Chan's pairwise update
+            self._squares += (
+                np.square(matrix - mean).sum(axis=0, where=known) + shift**2 * self._count * share
+            )
+            self._mean += shift * share
+        self._count, self.rows = total, self.rows + len(matrix)
+        self.min, self.max = (
+            np.fmin(self.min, np.fmin.reduce(matrix)),
+            np.fmax(self.max, np.fmax.reduce(matrix)),
+        )
+        return self
+
+    def stats(self) -> Stats:
+        count = np.where(self._count > 0, self._count, np.nan)
+        mean = np.where(self._count > 0, self._mean, np.nan)
+        return {"min": self.min, "max": self.max, "mean": mean, "std": np.sqrt(self._squares / count)}
+
+
+class Sample:
+    """All rows while they are few, and then an even random share of them."""
+
+    def __init__(self, width: int) -> None:
+        self.matrix = np.empty((0, width))
+        self.share = 1.0
+        self._random = np.random.default_rng(0)
+
+    def add(self, matrix: np.ndarray) -> None:
+        self.matrix = np.concatenate([self.matrix, matrix[self._random.random(len(matrix)) < self.share]])
+        while self.matrix.size > _SAMPLE_VALUES and len(self.matrix) > 256:
+            self.matrix = self.matrix[self._random.random(len(self.matrix)) < 0.5]
+            self.share /= 2
+
+
+def column_stats(moments: Moments, levels: np.ndarray, ticks: int) -> Stats:
+    return {**moments.stats(), "count": np.array([ticks]), **dict(zip(QUANTILES, levels, strict=True))}
+
+
+def pixel_counts(frame: np.ndarray) -> np.ndarray:
+    """(3, 256): how often each channel has each value, on a grid of up to 128 pixels a side."""
+    rows, columns = (-(-side // 128) for side in frame.shape[:2])
+    return np.stack([np.bincount(frame[::rows, ::columns, c].ravel(), minlength=256) for c in range(3)])
+
+
+def camera_stats(counts: np.ndarray, ticks: int) -> Stats:
+    """From `pixel_counts`, each of shape (3, 1, 1), on a scale of 0 to 1."""
+    values, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
+    mean, below = shares @ values, shares.cumsum(axis=1)
+    stats = {
+        "min": values[(counts > 0).argmax(axis=1)],
+        "max": values[255 - (counts[:, ::-1] > 0).argmax(axis=1)],
+        "mean": mean,
+        "std": np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1)),
+        **{name: values[(below >= level).argmax(axis=1)] for name, level in QUANTILES.items()},
+    }
+    return {name: value.reshape(3, 1, 1) for name, value in stats.items()} | {"count": np.array([ticks])}

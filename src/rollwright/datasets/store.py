@@ -1,0 +1,345 @@
+"""Puts finished episodes into a v3.0 folder, so that a kill at any moment leaves it whole.
+
+Each file appears whole or not at all, and no file with episodes in it is written twice. info.json is replaced
+last, and only that makes the new episodes count: LeRobot and we both go by its totals.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright.datasets import folder as files
+from rollwright.datasets.encoding import Encoder, video_info
+from rollwright.datasets.features import BOOKKEEPING, Feature
+from rollwright.datasets.folder import DatasetError, Folder, fill
+from rollwright.datasets.reader import Source
+from rollwright.datasets.statistics import (
+    Moments,
+    Sample,
+    Stats,
+    as_matrix,
+    camera_stats,
+    column_stats,
+    quantiles,
+    true_quantiles,
+)
+from rollwright.datasets.tables import nested, pa, parquet_bytes, read_table, to_arrow, to_numpy
+from rollwright.errors import UsageError
+from rollwright.files import FORMAT_VERSION, try_lock, write_json, write_whole, writing
+
+FILES_IN_CHUNK = 1000
+# LeRobot reads a task's text from the index of a pandas table.
+_PANDAS = {
+    "index_columns": ["task"],
+    "column_indexes": [],
+    "columns": [
+        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        for name, kind, dtype in [("task_index", "int64", "int64"), ("task", "unicode", "object")]
+    ],
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """What is fixed when a dataset is made. `features` are the user's, without LeRobot's bookkeeping."""
+
+    fps: int
+    features: dict[str, Feature]
+    extras: dict[str, Feature]
+    robot_type: str | None
+    codec: str
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedEpisode:
+    columns: dict[str, np.ndarray]
+    tasks: list[str]  # at each tick
+    videos: dict[str, Encoder]
+    facts: dict[str, Any]
+
+
+def _numbers(file: int) -> dict[str, int]:
+    return {"chunk_index": file // FILES_IN_CHUNK, "file_index": file % FILES_IN_CHUNK}
+
+
+class Store:
+    """Holds the folder's lock until `release`. After an error it must not be used again."""
+
+    def __init__(self, root: Path, schema: Schema, facts: dict[str, Any]) -> None:
+        self._folder = Folder(root)
+        self._root, self._schema = self._folder.root, schema
+        self.drafts = self._root / files.DRAFTS
+        self.episodes = self._frames = self._files = self._tasks_stored = 0
+        self._tasks: dict[str, int] = {}
+        self._features = schema.features | BOOKKEEPING
+        self._numeric = {name: feature for name, feature in self._features.items() if feature.is_number}
+        self._moments = {name: Moments(feature.shape[-1]) for name, feature in self._numeric.items()}
+        self._samples = {name: Sample(feature.shape[-1]) for name, feature in self._numeric.items()}
+        self._pixels = {
+            name: np.zeros((3, 256), np.int64) for name, f in schema.features.items() if f.is_camera
+        }
+        with writing(self._root):
+            self._root.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self._root, os.O_RDONLY)
+        try:
+            if not try_lock(self._lock):
+                raise UsageError(f"another writer has {self._root} open")
+            with writing(self._root):
+                self._reopen() if self._folder.has(files.INFO) else self._create(facts)
+                self._remove_unfinished()
+        except BaseException:
+            os.close(self._lock)
+            raise
+
+    def _create(self, facts: dict[str, Any]) -> None:
+        begun = (files.OWN, "rollwright/.dataset.json.", "meta/.info.json.")  # by a writer that was killed
+        found = (str(path.relative_to(self._root)) for path in self._root.rglob("*") if not path.is_dir())
+        if not all(name.startswith(begun) for name in found):
+            raise UsageError(f"{self._root} is neither empty nor a dataset; choose another folder")
+        extras = {name: feature.description() for name, feature in self._schema.extras.items()}
+        write_json(
+            self._root / files.OWN, {"format_version": FORMAT_VERSION, "extras": extras, "facts": facts}
+        )
+        self._write_info()
+
+    def _reopen(self) -> None:
+        source = Source(self._folder)
+        stored = source.metadata
+        if stored.own is None:
+            raise UsageError(
+                f"{self._root} holds a dataset that Rollwright didn't write; choose another folder"
+            )
+        self._check_same(source)
+        self._tasks = {task: number for number, task in stored.tasks.items()}
+        for entry in stored.episodes:
+            self._files = entry.numbers["chunk_index"] * FILES_IN_CHUNK + entry.numbers["file_index"] + 1
+            counts = source.own_line(entry).get("pixel_counts", {})
+            if entry.index != self.episodes or set(counts) != set(self._pixels):
+                raise DatasetError("counts disagree", f"another tool changed episode {self.episodes}")
+            for camera in self._pixels:
+                self._pixels[camera] += counts[camera]
+            self.episodes, self._frames = self.episodes + 1, self._frames + entry.length
+        if (self.episodes, self._frames) != (stored.info.total_episodes, stored.info.total_frames):
+            raise DatasetError(
+                "counts disagree", f"the totals in {self._root / files.INFO} are not its episodes'"
+            )
+        for columns in self._stored(list(self._numeric)):
+            self._tally(columns)
+        if self.episodes:
+            self._write_tasks()
+            self._write_stats(true=True)
+
+    def _check_same(self, source: Source) -> None:
+        stored, schema = source.metadata, self._schema
+        codecs = (
+            stored.info.features.get(name, {}).get("info", {}).get("video.codec") for name in self._pixels
+        )
+        there = {"fps": stored.info.fps, "robot_type": stored.info.robot_type, "codec": next(codecs, None)}
+        here: dict[str, Any] = {
+            "fps": schema.fps,
+            "robot_type": schema.robot_type,
+            "codec": schema.codec if self._pixels else None,
+        }
+        for kind, old, new in [
+            ("feature", stored.features, self._features),
+            ("extra", stored.extras, schema.extras),
+        ]:
+            there |= {f"{kind} {name}": feature.description() for name, feature in old.items()}
+            here |= {f"{kind} {name}": feature.description() for name, feature in new.items()}
+        for key in reversed(there | here):
+            if there.get(key) != here.get(key):
+                raise UsageError(
+                    f"cannot add to {self._root}: {key} is {there.get(key)} there, and {here.get(key)} here"
+                )
+
+    def _remove_unfinished(self) -> None:
+        """Remove what a killed writer left, in the reverse of the order in which it is written."""
+        names = [] if self.episodes else [files.STATS, files.TASKS]
+        templates = (files.EPISODES, files.DATA, files.OWN_EXTRAS, files.OWN_EPISODES)
+        names += [fill(template, **_numbers(self._files)) for template in templates]
+        for camera in self._pixels:
+            end = self.episodes
+            while self._folder.has(self._video(camera, end)):
+                end += 1
+            names += [self._video(camera, index) for index in reversed(range(self.episodes, end))]
+        for path in [*(self._root / name for name in names), *self._root.rglob(".*.tmp")]:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.drafts, ignore_errors=True)
+        self.drafts.mkdir()
+
+    def _video(self, camera: str, episode: int) -> str:
+        return fill(files.VIDEO, video_key=camera, **_numbers(episode))
+
+    def add(self, episodes: Sequence[FinishedEpisode]) -> None:
+        """Store them in one data file, with a video file each. Their encoders must have ended."""
+        first, lengths = self.episodes, np.array([len(episode.tasks) for episode in episodes])
+        columns = self._columns(episodes, lengths)
+        contents = {
+            files.OWN_EPISODES: "".join(_own_line(index, e) for index, e in enumerate(episodes, first)),
+            files.OWN_EXTRAS: _table(columns, self._schema.extras) if self._schema.extras else None,
+            files.DATA: _table(columns, self._features),
+            files.EPISODES: self._episodes_table(episodes, lengths, columns),
+        }
+        folders = {self._root / "meta"}
+        for index, episode in enumerate(episodes, first):
+            for camera, video in episode.videos.items():
+                with writing(path := self._root / self._video(camera, index)):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    video.path.replace(path)
+                folders.add(path.parent)
+                self._pixels[camera] += video.pixel_counts
+        if self._tasks_stored != len(self._tasks):
+            self._write_tasks()
+        for template, content in contents.items():
+            if content is not None:
+                write_whole(path := self._root / fill(template, **_numbers(self._files)), content)
+                folders.add(path.parent)
+        self._tally(columns)
+        self.episodes, self._frames = first + len(episodes), self._frames + int(lengths.sum())
+        self._files += 1
+        self._write_stats(true=False)
+        for folder in folders:
+            _sync(folder)
+        self._write_info()
+        _sync(self._root / "meta")
+
+    def _columns(self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray) -> dict[str, np.ndarray]:
+        ticks = np.concatenate([np.arange(length) for length in lengths])
+        tasks = [task for episode in episodes for task in episode.tasks]
+        for task in dict.fromkeys(tasks):
+            self._tasks.setdefault(task, len(self._tasks))
+        return {
+            **{name: np.concatenate([e.columns[name] for e in episodes]) for name in episodes[0].columns},
+            "timestamp": (ticks / self._schema.fps).astype(np.float32),
+            "frame_index": ticks,
+            "episode_index": np.repeat(self.episodes + np.arange(len(episodes)), lengths),
+            "index": self._frames + np.arange(len(ticks)),
+            "task_index": np.fromiter(map(self._tasks.__getitem__, tasks), np.int64),
+        }
+
+    def _episodes_table(
+        self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray, columns: dict[str, np.ndarray]
+    ) -> bytes:
+        indices, ends = self.episodes + np.arange(len(episodes)), lengths.cumsum()
+        table: dict[str, Any] = {
+            "episode_index": indices,
+            "tasks": pa.array([list(dict.fromkeys(episode.tasks)) for episode in episodes]),
+            "length": lengths,
+            "dataset_from_index": self._frames + ends - lengths,
+            "dataset_to_index": self._frames + ends,
+        }
+        for key, number in _numbers(self._files).items():
+            table[f"data/{key}"] = table[f"meta/episodes/{key}"] = np.full(len(episodes), number)
+        stats: dict[str, list[Stats]] = {}
+        for camera in self._pixels:
+            for key, numbers in zip(_numbers(0), np.divmod(indices, FILES_IN_CHUNK), strict=True):
+                table[f"videos/{camera}/{key}"] = numbers
+            table[f"videos/{camera}/from_timestamp"] = np.zeros(len(episodes))
+            table[f"videos/{camera}/to_timestamp"] = lengths / self._schema.fps
+            stats[camera] = [camera_stats(e.videos[camera].pixel_counts, len(e.tasks)) for e in episodes]
+        for name, feature in self._numeric.items():
+            stats[name] = [_episode_stats(rows, feature) for rows in np.split(columns[name], ends[:-1])]
+        for name, each in stats.items():
+            table |= {f"stats/{name}/{key}": nested(np.array([one[key] for one in each])) for key in each[0]}
+        return parquet_bytes(table)
+
+    def _tally(self, columns: dict[str, np.ndarray]) -> None:
+        for name, feature in self._numeric.items():
+            matrix = as_matrix(columns[name], feature)
+            self._moments[name].add(matrix)
+            self._samples[name].add(matrix)
+
+    def _stored(self, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
+        for number in range(self._files):
+            file = fill(files.DATA, **_numbers(number))
+            table = read_table(self._folder, file, names.__contains__)
+            if missing := set(names) - set(table.column_names):
+                raise DatasetError("wrong column", f"{file} has no column {min(missing)}")
+            yield {name: to_numpy(table[name], self._numeric[name], file) for name in names}
+
+    def _quantiles(self, name: str, *, true: bool) -> np.ndarray:
+        feature, sample = self._numeric[name], self._samples[name]
+        if sample.share == 1 or not true:
+            return quantiles(sample.matrix)
+
+        def matrices() -> Iterator[np.ndarray]:
+            return (as_matrix(columns[name], feature) for columns in self._stored([name]))
+
+        return true_quantiles(matrices, self._moments[name].rows, feature.shape[-1])
+
+    def _write_stats(self, *, true: bool) -> None:
+        """True quantiles need every row, so between episodes those of a large dataset come from a sample."""
+        stats = {camera: camera_stats(counts, self._frames) for camera, counts in self._pixels.items()}
+        for name, moments in self._moments.items():
+            stats[name] = column_stats(moments, self._quantiles(name, true=true), self._frames)
+        # Not strict JSON: a part that was never a number has NaN, which LeRobot reads, and null it does not.
+        write_whole(self._root / files.STATS, json.dumps(stats, default=np.ndarray.tolist) + "\n")
+
+    def _write_tasks(self) -> None:
+        table = {"task_index": np.arange(len(self._tasks)), "task": pa.array(list(self._tasks))}
+        write_whole(self._root / files.TASKS, parquet_bytes(table, {"pandas": json.dumps(_PANDAS)}))
+        self._tasks_stored = len(self._tasks)
+
+    def _write_info(self) -> None:
+        schema = self._schema
+        features = {name: feature.description() for name, feature in self._features.items()}
+        for camera in self._pixels:
+            features[camera]["info"] = video_info(schema.features[camera], schema.fps, schema.codec)
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": schema.robot_type,
+            "fps": schema.fps,
+            "total_episodes": self.episodes,
+            "total_frames": self._frames,
+            "total_tasks": len(self._tasks),
+            "chunks_size": FILES_IN_CHUNK,
+            "data_files_size_in_mb": 100,
+            "video_files_size_in_mb": 200,
+            "splits": {"train": f"0:{self.episodes}"},
+            "data_path": files.DATA,
+            "video_path": files.VIDEO if self._pixels else None,
+            "features": features,
+        }
+        write_json(self._root / files.INFO, info)
+
+    def settle_quantiles(self) -> None:
+        if any(sample.share < 1 for sample in self._samples.values()):
+            self._write_stats(true=True)
+
+    def release(self) -> None:
+        shutil.rmtree(self.drafts, ignore_errors=True)
+        os.close(self._lock)
+
+
+def _table(columns: dict[str, np.ndarray], features: dict[str, Feature]) -> bytes:
+    return parquet_bytes(
+        {name: to_arrow(columns[name], f) for name, f in features.items() if not f.is_camera}
+    )
+
+
+def _own_line(index: int, episode: FinishedEpisode) -> str:
+    counts = {camera: video.pixel_counts.tolist() for camera, video in episode.videos.items()}
+    return json.dumps({"episode_index": index, "facts": episode.facts, "pixel_counts": counts}) + "\n"
+
+
+def _episode_stats(rows: np.ndarray, feature: Feature) -> Stats:
+    matrix = as_matrix(rows, feature)
+    return column_stats(Moments(matrix.shape[1]).add(matrix), quantiles(matrix), len(rows))
+
+
+def _sync(folder: Path) -> None:
+    """A new name in a folder outlasts a power cut only once the folder is on disk."""
+    with writing(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
