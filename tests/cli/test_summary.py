@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.experiment.workspace import Workspace
+from tests.experiment.workspace import Workspace, wait_until
 
 ROOT = Path(__file__).parents[2]
 TASKS = "tests.rollout.test_scores"
@@ -65,6 +65,14 @@ def test_the_time_before_a_crash_counts_although_no_result_held_it(here):
     (folder / "resume.json").write_text(json.dumps({"format_version": 1, "ticks": 32, "duration_s": 900}))
     assert here.run("--resume").returncode == 0
     assert 900 < here.result("a")["duration_s"] < 1100
+
+
+def test_a_run_in_process_leaves_an_interim_result_too(here):
+    command = here.write({}, a=run_of("Task", 10**7)).start("run", "night.yaml", "--in-process")
+    wait_until((here.folder("a") / "result.json").exists)
+    command.kill()
+    command.communicate()
+    assert (here.result("a")["status"], here.result("a")["duration_s"] >= 1) == ("interrupted", True)
 
 
 def test_training_time_since_the_last_checkpoint_counts_after_a_crash(here):

@@ -22,6 +22,7 @@ from rollwright.policies.networks.distribution import Likelihood, noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import forward, layers_of
 from rollwright.policies.saved import BEST, LAST, Checkpoint
+from tests.rollout.test_scores import Task
 from tests.spaces import assert_trees_equal
 from tests.tasks import Counter, by_index, run, spied
 
@@ -111,6 +112,31 @@ def test_late_rewards_are_learned_from_and_missing_ones_masked_and_counted(tmp_p
         assert_trees_equal(columns["reward"][valid], columns["observation"][valid][:, 1] + 1.0)
         assert not columns["advantage"][~valid].any()
     assert accounts(tmp_path)[-1] == (120, 40, 80, 0)
+
+
+class Coasting(EnvWrapper):
+    """Each episode's ending comes in a step that ran no tick, as when an arm succeeds while it waits."""
+
+    def __init__(self):
+        super().__init__(LocalEnvs(lambda: Task(3), 1))
+
+    def receive(self):
+        step = self.env.receive()
+        if step.ended is None:
+            return step
+        return replace(
+            step,
+            ticks=np.zeros(1, int),
+            reward=np.array([10.0]),
+            terminated=step.ended,
+            truncated=~step.ended,
+        )
+
+
+def test_a_success_in_a_step_without_ticks_is_learned_by_the_last_row_that_ran(tmp_path):
+    columns = spied(tmp_path, {"env": {"target": f"{__name__}:Coasting"}, "train": QUICK})[0]
+    assert columns["valid"][:3, 0].tolist() == [True, True, False]
+    assert columns["return"][1, 0] == pytest.approx(11)
 
 
 def test_too_few_rows_wait_for_more(tmp_path):
@@ -299,6 +325,13 @@ def test_an_interrupted_large_state_is_saved_whole_or_as_last_written(
     assert stored.state.get("optimizer.steps", 0) == 4 * updates_kept
     tally, folder = run(tmp_path, large(), resume=True)
     assert (tally.steps, state_of(folder)["optimizer.steps"]) == (120, 12)
+
+
+def test_with_overlap_a_fault_in_the_env_keeps_a_large_states_finished_updates(tmp_path):
+    spec = large(env={**COUNTER, "kwargs": {"fault": "raise", "at": 50}})
+    with pytest.raises(RuntimeError):
+        run(tmp_path, {**spec, "train": {**spec["train"], "overlap": True}})
+    assert Checkpoint.read(tmp_path).progress["standing"]["steps"] == 40
 
 
 def test_a_training_without_an_update_says_so(tmp_path, caplog):

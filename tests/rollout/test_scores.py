@@ -84,6 +84,44 @@ def test_a_target_that_gives_a_different_task_at_each_call_is_noticed(tmp_path):
     assert played(tmp_path, "by_turns", 20, {"num_envs": 2})[0].metrics["success_rate"] == 0.5
 
 
+def unequal(by, made=[]):  # noqa: B006
+    """Every other env is solved at once, and the others fail slowly."""
+    made.append(None)
+    easy, env = len(made) % 2, Hidden()
+    if by == "limit":
+        env._easy = None
+        return gymnasium.wrappers.TimeLimit(env, 1 if easy else 20)
+    env._easy = easy
+    vars(env).update(
+        {"dict": {"task": {"goal": [easy]}}, "array": {"map": np.full(3, easy)}, "nothing": {}}[by]
+    )
+    return env
+
+
+class Hidden(Task):
+    def step(self, action):
+        self.tick += 1
+        ends = self.tick == (1 if self._easy else 20)
+        return np.zeros(1, "f"), 0.0, ends, False, {"success": self.tick == 1}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("by", "scores"), [("dict", 2), ("array", 2), ("limit", 2), ("nothing", 0)])
+def test_one_function_that_makes_different_tasks_is_never_scored_by_their_speed(
+    by, scores, workers, tmp_path
+):
+    tally, _ = played(tmp_path, "unequal", 20, {"num_envs": 2, "workers": workers, "kwargs": {"by": by}})
+    assert (tally.metrics["success_rate"], len(tally.slots)) == (0.5, scores)
+
+
+class Drawing(Task):
+    """Draws as it is made, and has a number that only tells the copies apart."""
+
+    def __init__(self):
+        super().__init__()
+        self._handle = self.np_random.random()
+
+
 def told_apart(kind):
     env = {"sync": SyncVectorEnv, "async": AsyncVectorEnv}[kind]([Task] * 2)
     env.set_attr("length", [2, 20])
@@ -105,7 +143,10 @@ def test_a_vector_env_of_one_id_plays_just_the_episodes_asked_for(mode, tmp_path
     assert played(tmp_path, "registered", 7, {"kwargs": {"mode": mode}})[0].episodes == 7
 
 
-@pytest.mark.parametrize(("target", "env"), [("Task", {"num_envs": 4}), ("two_tasks", {"alike": True})])
+@pytest.mark.parametrize(
+    ("target", "env"),
+    [("Task", {"num_envs": 4}), ("Drawing", {"num_envs": 4}), ("two_tasks", {"alike": True})],
+)
 def test_envs_known_to_be_alike_play_just_the_episodes_asked_for(target, env, tmp_path):
     tally, episodes = played(tmp_path, target, 7, env)
     assert (len(episodes), tally.slots) == (7, [])
@@ -222,6 +263,16 @@ def test_the_envs_own_statistics_give_whole_games_unclipped(env, train, tmp_path
         assert set(read_scalars(tmp_path)["Rollout/Reward"].values) == {600}
 
 
+class LosesALife(Task):
+    def step(self, action):
+        return np.zeros(1, "f"), 1.0, True, False, {"lives": np.int32(2)}
+
+
+def test_an_ending_with_lives_left_is_warned_of_where_the_env_has_no_statistics(tmp_path, caplog):
+    played(tmp_path, "LosesALife")
+    assert caplog.text.count("returns are those of one life") == 1
+
+
 def monitored():
     return RecordEpisodeStatistics(Task())
 
@@ -236,9 +287,32 @@ def test_statistics_that_agree_or_are_none_bring_no_warning(target, tmp_path, ca
     assert (played(tmp_path, target)[0].metrics["reward"], caplog.text) == (8, "")
 
 
-def test_an_env_without_statistics_cannot_be_scored_by_them(tmp_path):
-    with pytest.raises(UsageError, match="ended 100 times without"):
-        played(tmp_path, "Task", env={"episode_statistics": True})
+class Quitter(gymnasium.Wrapper):
+    """Ends the first episode from outside the statistics, or with `always` each."""
+
+    def __init__(self, always=False):
+        super().__init__(monitored())
+        self.always, self.quits = always, True
+
+    def step(self, action):
+        observation, reward, _, truncated, info = self.env.step(action)
+        quits, self.quits = self.quits, self.always
+        return observation, reward, quits, truncated, info
+
+
+@pytest.mark.parametrize(
+    ("target", "env"),
+    [
+        ("Task", {}),
+        ("monitored", {"max_episode_steps": 5}),
+        ("Quitter", {}),
+        ("Quitter", {"kwargs": {"always": True}}),
+    ],
+    ids=str,
+)
+def test_an_episode_that_the_statistics_miss_is_never_dropped_as_a_lost_life(target, env, tmp_path):
+    with pytest.raises(UsageError, match="ended without an info"):
+        played(tmp_path, target, env={**env, "episode_statistics": True})
 
 
 class SeededOnce(Task):
@@ -261,6 +335,15 @@ def test_a_seed_kwarg_gives_each_run_and_env_other_episodes_and_each_seed_the_sa
     )
     assert first == again
     assert len({*first, *other}) == 8
+
+
+@pytest.mark.parametrize("seedable", [True, False])
+def test_envs_that_are_copies_of_each_other_count_once(seedable, tmp_path, caplog):
+    alone, _ = played(tmp_path / "a", "SeededOnce", 3)
+    assert caplog.text == ""
+    four, _ = played(tmp_path / "b", "SeededOnce", 12, {"num_envs": 4, "seedable": seedable})
+    assert (four.intervals, four.copied_episodes) == (alone.intervals, [1, 2, 3, 5, 6, 7, 9, 10, 11])
+    assert "only 3 of 12 count" in caplog.text
 
 
 def test_a_resume_under_a_seed_kwarg_repeats_no_episode(tmp_path):

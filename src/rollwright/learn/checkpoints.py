@@ -12,6 +12,7 @@ import numpy as np
 from rollwright import timing
 from rollwright.connectors.connector import State, state_under
 from rollwright.data.finite import NumberError
+from rollwright.learn.spec import TrainerSpec
 from rollwright.policies.saved import BEST, LAST, Checkpoint
 
 RECENT_EPISODES = 100
@@ -51,15 +52,17 @@ class Checkpoints:
     """Takes the learner's state after an update, and writes it when that is due.
 
     A small state is copied after every update, so a fault or Ctrl+C in mid-update loses only that update.
-    A large one is copied only to be written, so the same goes back to the last write.
+    A large one is copied only to be written, so the same goes back to the last write. With `overlap` it is
+    always in mid-update, and counts as small.
     """
 
     def __init__(
-        self, folder: Path, first: Checkpoint, interval_s: float, get_state: Callable[[], State]
+        self, folder: Path, first: Checkpoint, spec: TrainerSpec, get_state: Callable[[], State]
     ) -> None:
         self.last = first
-        self._folder, self._interval_s, self._get_state = folder, interval_s, get_state
-        self._small = sum(w.size for w in state_under("network", first.state).values()) <= MOST_WEIGHTS_COPIED
+        self._folder, self._interval_s, self._get_state = folder, spec.checkpoint_interval_s, get_state
+        weights = sum(weight.size for weight in state_under("network", first.state).values())
+        self._small = spec.overlap or weights <= MOST_WEIGHTS_COPIED
         self._uncopied: Callable[[], None] | None = None
         self._unsaved_best: Checkpoint | None = None
         self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice

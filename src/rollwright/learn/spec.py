@@ -18,3 +18,5 @@ class TrainerSpec(Schema):
     """Seconds between checkpoints; 0 writes one after each update."""
     device: str | None = Field(None, min_length=1)
     """The torch device of the network, such as `cuda`. The default is a GPU simulator's own, else the CPU."""
+    tf32: bool = False
+    """Let a GPU multiply matrices in TF32, as Isaac Lab's and mjlab's trainers do: faster, and less exact."""

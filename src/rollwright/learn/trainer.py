@@ -54,7 +54,7 @@ class Trainer:
         self._env, self._spec, self._seed, self._chunk = env, spec, seed, start.config.chunk or 1
         self._state = TrainState.of(start)
         self._learner = learner = make_learner(spec, start, env)
-        self._checkpoints = Checkpoints(folder, start, spec.checkpoint_interval_s, learner.get_state)
+        self._checkpoints = Checkpoints(folder, start, spec, learner.get_state)
         self._loop = RolloutLoop(
             env,
             learner.agent,
@@ -116,7 +116,6 @@ class Trainer:
             learn = self._collect(steps) if (steps := self._begin_rollout()) else None
             while learn is not None:
                 steps = self._begin_rollout()  # copies the weights, before the update starts to change them
-                self._checkpoints.before_update()
                 learning = pool.submit(learn)
                 learn = self._collect(steps) if steps else None
                 self._env.set_learning(True)

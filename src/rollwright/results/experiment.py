@@ -51,6 +51,12 @@ class ExperimentResults:
     """Sorted by name and seed."""
 
 
+def without_copies(episodes: Iterable[dict[str, Any]], copied: Any) -> list[dict[str, Any]]:
+    """The episodes that count. `copied` is a result's `copied_episodes`, which older ones lack."""
+    indices = {index for index in copied if isinstance(index, int)} if isinstance(copied, list) else set()
+    return [e for e in episodes if not (isinstance(e.get("index"), int) and e["index"] in indices)]
+
+
 def is_experiment(path: Path) -> bool:
     """Whether `path` is the output folder of `rollwright run`."""
     return os.path.isfile(path / PLAN_FILE) or any(path.glob("runs/*/seed-*/result.json"))

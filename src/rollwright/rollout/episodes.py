@@ -18,7 +18,7 @@ from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, blamed_on
 
 _log = logging.getLogger(__name__)
-_MOST_LIVES = 100
+_MOST_LIVES = 30
 
 
 def late_reward(future: Future[float | None]) -> float | None:
@@ -66,7 +66,7 @@ class EpisodeTracker:
 
     def __init__(self, env: BatchedEnv, env_statistics: bool = False) -> None:
         self._env_statistics, self._warned = env_statistics, False
-        self._partial_endings = np.zeros(env.num_envs, np.int64)
+        self._lives: dict[int, list[int]] = {}  # by slot: their lengths, in the game under way
         self._returns = np.zeros(env.num_envs)  # NaN once a reward is missing
         self._lengths = np.zeros(env.num_envs, np.int64)
         self._late: dict[int, list[Future[float | None]]] = {}
@@ -102,36 +102,40 @@ class EpisodeTracker:
         self._lengths[slot] = self._returns[slot] = 0
         ending = bool(step.terminated[slot]), bool(step.truncated[slot])
         info, late = step.infos[slot], self._late.pop(slot, ())
-        if "episode" in info and not (self._env_statistics or self._warned or late):
-            self._compare(reward, info)
+        if info and not (self._env_statistics or self._warned or late):
+            self._compare(reward, info, terminated=ending[0])
         return EpisodeResult(slot, length, *ending, info, reward, late)
 
-    def _compare(self, reward: float, info: Mapping[str, Any]) -> None:
-        stated = _statistics(info)
-        if (
-            stated
-            and not math.isnan(reward)
-            and not math.isclose(reward, stated[0], rel_tol=1e-3, abs_tol=1e-3)
-        ):
-            self._warned = True
-            _log.warning(
-                f"the env's own statistics give an episode a return of {stated[0]:g}, and the rewards since "
-                f"its last reset sum to {reward:g}, which is what is reported. If wrappers clip or scale "
-                "rewards, or end an episode at each life, set `env.episode_statistics: true`"
-            )
+    def _compare(self, reward: float, info: Mapping[str, Any], terminated: bool) -> None:
+        stated, lives = _statistics(info) if "episode" in info else None, info.get("lives")
+        if stated and abs(reward - stated[0]) > 1e-3 * max(1, abs(reward)):  # false for a missing reward
+            found = f"the env's own statistics give an episode a return of {stated[0]:g}, and the rewards "
+            found += f"since its last reset sum to {reward:g}, which is what is reported"
+        elif terminated and not stated and isinstance(lives, int | np.integer) and lives > 0:
+            found = f"an episode ended with lives left ({lives}), so returns are those of one life"
+        else:
+            return
+        self._warned = True
+        _log.warning(
+            f"{found}. If wrappers clip or scale rewards, or end an episode at each life, "
+            "evaluate without them, or set `env.episode_statistics: true`"
+        )
 
     def _restate(self, episode: EpisodeResult) -> bool:
-        """Give it the env's numbers. False where it has none, as when only a life has ended."""
-        if stated := _statistics(episode.info):
+        """Give it the env's numbers. False where it has none, since only a life has ended."""
+        stated, lives = _statistics(episode.info), self._lives.setdefault(episode.slot, [])
+        lives.append(episode.length)
+        # Statistics that are shorter than the lives began anew, so an ending before was a whole episode's.
+        if stated and (len(lives) == 1 or stated[1] >= sum(lives)):
             episode.known_reward, episode.length, episode.late = *stated, ()
-            self._partial_endings[episode.slot] = 0
+            lives.clear()
             return True
-        self._partial_endings[episode.slot] += 1
-        if self._partial_endings[episode.slot] == _MOST_LIVES:
+        if stated or episode.truncated or len(lives) == _MOST_LIVES:
             with blamed_on("env", "episode_statistics"):
                 raise UsageError(
-                    f"the env has ended {_MOST_LIVES} times without an info['episode'] that has 'r' and 'l'; "
-                    "put RecordEpisodeStatistics inside the wrappers that change rewards or endings"
+                    "an episode ended without an info['episode'] that has its 'r' and 'l'. That needs "
+                    "RecordEpisodeStatistics outside every time limit, env.max_episode_steps included, and a "
+                    "reset that goes on with the game after a lost life"
                 )
         return False
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from rollwright.data.finite import NumberError
 from rollwright.envs.interface import BatchedEnv
+from rollwright.evidence.copies import find_copies
 from rollwright.evidence.intervals import is_binary, is_constant, mean_interval, wilson_interval
 from rollwright.jsonable import jsonable
 from rollwright.rollout.episodes import EpisodeResult
@@ -30,7 +31,8 @@ def first_episode_seed(run_seed: int) -> int:
 class EpisodeQueue:
     """Which slot plays which episode. Every episode that is planned is played, so short ones gain nothing.
 
-    Where a seed decides an episode, a free slot takes the next. Elsewhere slot s has episodes s, s + N...
+    Slot s has episodes s, s + N... Only where slots are known to be alike, and a seed decides an episode,
+    does a free slot take the next.
     Slots that may hold different tasks also play equally many, so the count is rounded up to whole rounds.
     """
 
@@ -142,6 +144,18 @@ def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, A
         for key, note in notes.items()
         if key not in measured
     }
+
+
+def copied_episodes(episodes: Sequence[Mapping[str, Any]], num_envs: int) -> list[int]:
+    """The indices of episodes that only repeat another slot's, as when all envs were made with one seed."""
+    shares: dict[str, list[Mapping[str, Any]]] = {}
+    for episode in sorted(episodes, key=lambda episode: episode["index"]):
+        shares.setdefault(str(episode["index"] % num_envs), []).append(episode)
+    rounds = min(map(len, shares.values()), default=0)
+    copied = []
+    for slots in find_copies({slot: share[:rounds] for slot, share in shares.items()}):
+        copied += [episode["index"] for slot in slots[1:] for episode in shares[slot]]
+    return sorted(copied)
 
 
 def by_slot(episodes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -54,6 +54,8 @@ def test_a_bound_on_a_built_in_timer_that_will_not_run_is_refused(path, message)
         "step/action_connectors/smooth",
         "step/env_step/sim_step/sim_steps",
         "reset/scene",
+        "step/env_step/sim_step/reward",
+        "step/policy_inference/step",
     ],
 )
 def test_built_in_timers_and_the_users_own_are_accepted(path):
@@ -72,7 +74,11 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
     )
     paths = set(timing.snapshot())
     env = {"target": "tests.recording.test_video:Short"}
-    run(tmp_path / "b", {"env": env, "train": train, "evaluate": {"episodes": 1}, "video": {}})
+    one_camera = {"observation": [{"type": "select", "keys": ["images/top"]}]}
+    run(
+        tmp_path / "b",
+        {"env": env, "connectors": one_camera, "train": train, "evaluate": {"episodes": 1}, "video": {}},
+    )
     assert set(BUILT_IN) == {path for path in paths | set(timing.snapshot()) if "_connectors/" not in path}
 
 

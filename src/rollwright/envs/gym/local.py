@@ -38,7 +38,7 @@ class LocalEnvs(BatchedEnv):
             single.require_equal_spaces(self._bare)
             first = self._bare[0]
             self.hardware |= any(map(single.is_hardware, self._bare))
-            self.alike = single.look_alike(self._bare)
+            self.alike = None if single.look_alike(self._bare) else False
             self.signature = single.read_signature(first)
             self.fps = self.signature.get("control_hz") or getattr(first, "metadata", {}).get("render_fps")
             self._envs: list[Any] = [env if chunk is None else Chunked(env, chunk) for env in self._bare]

@@ -17,18 +17,23 @@ from rollwright.errors import UsageError
 
 _log = logging.getLogger(__name__)
 _MOST_WRAPPERS = 200  # ends a cycle
+_MOST_COMPARED = 1024
 
 
 def innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def is_hardware(env: Any) -> bool:
-    """Whether the env, or any wrapper around it, says that it moves a real machine."""
+def _layers(env: Any) -> list[Any]:
     layers = [env]
     while len(layers) < _MOST_WRAPPERS and (inner := getattr(layers[-1], "env", None)) is not None:
         layers.append(inner)
-    return any(getattr(layer, "hardware", False) is True for layer in (*layers, innermost(env)))
+    return [*layers, innermost(env)]
+
+
+def is_hardware(env: Any) -> bool:
+    """Whether the env, or any wrapper around it, says that it moves a real machine."""
+    return any(getattr(layer, "hardware", False) is True for layer in _layers(env))
 
 
 def refuse_hardware_in(kind: str) -> NoReturn:
@@ -116,14 +121,29 @@ def _outline(result: Any) -> str:
 
 
 def look_alike(envs: Sequence[Any]) -> bool:
-    """Whether new envs have the same class and the same numbers and names in their attributes."""
+    """Whether new envs have the same classes, and time limits and public attributes."""
 
-    def traits(env: Any) -> tuple[type, str]:
-        inner = innermost(env)
-        plain = {k: v for k, v in getattr(inner, "__dict__", {}).items() if isinstance(v, str | Real)}
-        return type(inner), repr(plain)
+    def traits(env: Any) -> str:
+        shown = (
+            (key, _plain_data(value))
+            for layer in _layers(env)
+            for key, value in getattr(layer, "__dict__", {}).items()
+            if not key.startswith("_") or key == "_max_episode_steps"  # others can be handles
+        )
+        return repr([*map(type, _layers(env)), *shown])
 
-    return all(traits(env) == traits(envs[0]) for env in envs[1:])
+    return len(set(map(traits, envs))) == 1
+
+
+def _plain_data(value: Any, depth: int = 4) -> Any:
+    """None for any other object, and for what is too deep or too large to be a task's settings."""
+    if isinstance(value, np.ndarray) and value.dtype != object and value.size <= _MOST_COMPARED:
+        return value.tobytes()
+    if isinstance(value, Mapping | list | tuple) and depth and len(value) <= _MOST_COMPARED:
+        return [
+            _plain_data(part, depth - 1) for part in (value.items() if isinstance(value, Mapping) else value)
+        ]
+    return value if isinstance(value, str | Real) else None
 
 
 def one_number(reward: Any) -> float:

@@ -128,7 +128,7 @@ class WorkerEnvs(BatchedEnv):
                     raise UsageError("the workers' envs have different spaces")
                 self.observation_space, self.action_space = map(space_from_json, first["spaces"])
                 self.signature, self.fps = first["signature"], first["fps"]
-                self.alike = all(reply["alike"] for reply in (first, *others))
+                self.alike = None if all(reply["alike"] is None for reply in (first, *others)) else False
                 self._shared = SharedArrays(
                     memory.fileno(), self.observation_space, self.action_space, spec.num_envs
                 )

@@ -27,6 +27,7 @@ class InProcessExecutor:
             if isinstance(event := result.hear(message), Update):
                 self._stop.moves_robot |= bool(event.on_hardware)
                 self._show(event)
+                result.write_interim_if_due()
             elif event:
                 self._log(str(event))
 

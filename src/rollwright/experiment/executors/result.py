@@ -17,6 +17,7 @@ from rollwright.files import WriteError
 from rollwright.jsonable import jsonable
 
 TAIL_LINES, TAIL_BYTES = 40, 8_000
+INTERIM_S = 1.0, 15.0  # a crash forgets the time since the last: between these, a fiftieth of the run's
 NOTE_PREFIX = "rollwright: "
 _KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
 _METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
@@ -42,7 +43,7 @@ class PendingResult:
     built: bool = False
 
     def __post_init__(self) -> None:
-        self._start = time.monotonic()
+        self._start = self._interim_at = time.monotonic()
         self._earlier: dict[str, Any] = {}
         if self.request.resume:
             with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
@@ -93,6 +94,7 @@ class PendingResult:
                 "metrics": {**dict.fromkeys(_METRICS), **tally.get("metrics", {})},
                 "intervals": {"reward": None, "success_rate": None, **tally.get("intervals", {})},
                 "slots": tally.get("slots", []),
+                "copied_episodes": tally.get("copied_episodes", []),
                 "interruptions": tally.get("interruptions", []),
                 "trained": config.spec.train is not None,
                 "on_hardware": tally.get("on_hardware", False),
@@ -119,6 +121,12 @@ class PendingResult:
             causes = [ending.error, str(error)] if ending.error else [str(error)]
             result = {**result, "status": "failed", "error": "; ".join(causes)}
         return Ended(self.request.key, result, ending.fault, ending.findings)
+
+    def write_interim_if_due(self) -> None:
+        now = time.monotonic()
+        if now >= self._interim_at + min(max((now - self._start) / 50, INTERIM_S[0]), INTERIM_S[1]):
+            self._interim_at = now
+            self.settle(Ending("interrupted", "unfinished: it is still running, or its machine went down"))
 
     def note(self, line: str) -> None:
         """Add a line of ours to the run's log."""

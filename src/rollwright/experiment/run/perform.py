@@ -22,8 +22,9 @@ from rollwright.learn.trainer import Trainer
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import VideoRecorder
+from rollwright.results.experiment import without_copies
 from rollwright.results.folder import RunFolder
-from rollwright.rollout.evaluation import EpisodeQueue, by_slot, play, summarize
+from rollwright.rollout.evaluation import EpisodeQueue, by_slot, copied_episodes, play, summarize
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.spec import Scoring
@@ -47,6 +48,7 @@ class Tally:
     intervals: dict[str, Any] = field(default_factory=dict)
     slots: list[dict[str, Any]] = field(default_factory=list)
     """A score for each, where they may hold different tasks."""
+    copied_episodes: list[int] = field(default_factory=list)
     interruptions: list[dict[str, Any]] = field(default_factory=list)
     earlier_s: float = 0.0
     """The least time that earlier attempts took."""
@@ -197,7 +199,13 @@ class _RunPhases:
         )
         self._play(loop, queue, episodes, self.earlier.bookmark)
         # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
-        metrics, self.tally.intervals = summarize(episodes)
+        self.tally.copied_episodes = copied = copied_episodes(episodes, self.env.num_envs)
+        if copied:
+            _log.warning(
+                f"some envs played the very same episodes, so only {len(episodes) - len(copied)} of "
+                f"{len(episodes)} count. If they take their seed when they are made, set `env.seed_kwarg`"
+            )
+        metrics, self.tally.intervals = summarize(without_copies(episodes, copied))
         self.tally.metrics.update(metrics)
         self.tally.slots, self.tally.stopped_early = by_slot(episodes), len(episodes) < queue.planned
 

@@ -20,6 +20,7 @@ _TRAINING = (
 )
 _VIDEO = ("step/env_step/record_camera_frames", "step/env_step/finalize_video")
 BUILT_IN = (*_ALWAYS, *_CONNECTORS, *_TRAINING, *_VIDEO)
+_USERS_CODE = ("step/env_step/sim_step", "step/policy_inference", "reset")
 _LIKENESS = 0.8
 
 
@@ -44,8 +45,10 @@ def timer_faults(spec: RunSpec, seen: Collection[str] = ()) -> Iterator[str]:
 def _meant(parts: list[str], known: set[str], own_names: set[str]) -> str | None:
     """The first part that leaves the known paths may be misspelt, or stand at the wrong depth."""
     depth = next(n for n in range(len(parts)) if "/".join(parts[: n + 1]) not in known)
-    if parts[depth] in own_names:
+    parent, name = "/".join(parts[:depth]), parts[depth]
+    if name in own_names or parent.startswith(_USERS_CODE):
         return None
-    by_name = {path.rpartition("/")[2]: path for path in sorted(known)}  # those under `step` win
-    near = difflib.get_close_matches(parts[depth].lower(), by_name, 1, _LIKENESS)
-    return "/".join([by_name[near[0]], *parts[depth + 1 :]]) if near else None
+    siblings = {path.rpartition("/")[2]: path for path in known if path.rpartition("/")[0] == parent}
+    elsewhere = sorted(path for path in known if path.rpartition("/")[2] == name)  # those under `step` last
+    near = [siblings[match] for match in difflib.get_close_matches(name.lower(), siblings, 1, _LIKENESS)]
+    return "/".join([found[-1], *parts[depth + 1 :]]) if (found := elsewhere or near) else None

@@ -46,6 +46,11 @@ class Rollout:
         for at, future in self.late.items():
             arrived = late_reward(future)
             missing[at], reward[at] = arrived is None, np.nan if arrived is None else arrived
+        if isinstance(ticks, np.ndarray):
+            # A robot can succeed while it waits for the next action. The last row that ran earned that.
+            moved = terminated[1:] & (ticks[1:] == 0) & ~(missing[1:] | terminated[:-1] | truncated[:-1])
+            reward[:-1][moved] += reward[1:][moved]
+            terminated[:-1][moved] = True
         if self.missing:
             reward[missing] = np.nan  # whatever forgets the mask must not get a plausible number
         valid = (ticks > 0) & ~missing

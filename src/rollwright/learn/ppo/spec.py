@@ -38,8 +38,6 @@ class PpoSpec(TrainerSpec):
     """Scale rewards by the running deviation of the discounted return."""
     cuda_graph: bool = False
     """Replay acting and each minibatch as CUDA graphs, which saves launching their kernels one by one."""
-    tf32: bool = False
-    """Let a GPU multiply matrices in TF32, as Isaac Lab's and mjlab's trainers do: faster, and less exact."""
 
     @model_validator(mode="after")
     def _captures_alone(self) -> Self:

@@ -23,10 +23,8 @@ from rollwright.experiment.executors.result import Ending, PendingResult, event_
 from rollwright.files import writing
 from rollwright.results.records import remove_drafts
 
-INTERIM_S = 1.0, 15.0  # a crash loses the time since the last: between these, a fiftieth of the run's
 POLL_S = 0.1
 EXITING_POLL_S = 0.002  # a process's channel ends just before it does
-_UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
 
 
 def supervise(command: Channel) -> None:
@@ -107,7 +105,7 @@ class _Supervisor:
 
     def _watch(self, pid: int, reports: Channel, timeouts: Timeouts) -> tuple[int, bool]:
         """Wait for the worker to end. Return its exit code, and whether we killed it."""
-        killed, interim_at = False, time.monotonic() + INTERIM_S[0]
+        killed = False
         while (exit_code := _reap(pid)) is None:
             self._listen(reports, timeouts)
             now = time.monotonic()
@@ -117,9 +115,7 @@ class _Supervisor:
             if not killed and (self._command.ended or timeouts.must_kill(now)):
                 os.kill(pid, signal.SIGKILL)
                 killed = True
-            if now >= interim_at:
-                self._result.settle(_UNFINISHED)
-                interim_at = now + min(max((now - timeouts.started_at) / 50, INTERIM_S[0]), INTERIM_S[1])
+            self._result.write_interim_if_due()
             wait_for_any([reports, self._command], EXITING_POLL_S if reports.ended else POLL_S)
         return exit_code, killed
 
