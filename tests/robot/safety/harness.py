@@ -8,14 +8,14 @@ from rollwright.robot.safety.messages import (
     Answer,
     Chunk,
     Note,
-    Outcome,
     Reading,
     Report,
     SafetyRules,
     Scene,
     Source,
+    TickResult,
 )
-from rollwright.robot.safety.states import Transition
+from rollwright.robot.safety.states import StateChange
 from tests.robot.judge import Judge
 from tests.robot.logged_arm import HZ, MAX_TAG, STEP, TOLERANCE, rows
 
@@ -44,7 +44,7 @@ class Harness:
         self.now, self.pose, self.target = 0.0, np.zeros(3), np.array([0.9, 0.9, 0])
         self.torque = self.blocked = self.unreadable = False
         self.targets, self.answers, self.notes = [], [], []
-        self.outcome, self.scored = Outcome(1.0), 0
+        self.outcome, self.scored = TickResult(1.0), 0
         self.frozen, self.doubts = "", ()
         self._reports, self._earned, self._missed = [], 0.0, 0  # in this episode
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
@@ -167,7 +167,7 @@ class Harness:
 
     def collect(self):
         items = self.machine.take_outputs()
-        self.transitions |= {item for item in items if isinstance(item, Transition)}
+        self.transitions |= {item for item in items if isinstance(item, StateChange)}
         self.notes += [item for item in items if isinstance(item, Note)]
         for item in items:
             if isinstance(item, Answer):
@@ -182,7 +182,7 @@ class Harness:
             self.mark("began", start=(self.rules.limits.start or [0, 0])[:2])
         self._reports.append(report)
         rewards = [one.reward for one in self._reports]
-        if report.end_reason and None not in rewards and self.outcome == Outcome(1.0):
+        if report.end_reason and None not in rewards and self.outcome == TickResult(1.0):
             ticks = sum(len(one.executed) + one.waiting_ticks for one in self._reports)
             due = int(self.snapshot.used_s * HZ - self._missed - 0.5)  # it may end in a tick that never ran
             self.mark("scored", reward=sum(rewards), ticks=ticks, earned=self._earned, due=due)

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import Reading, SafetyRules, Scene
-from rollwright.robot.safety.states import TRANSITIONS, Transition
+from rollwright.robot.safety.states import TRANSITIONS, StateChange
 from tests.robot.safety.promises import INVARIANTS, Promises
 
 TestPromises = Promises.TestCase
@@ -53,10 +53,10 @@ def transitions_of_a_served_env():
     machine.tick(0, Reading())
     machine.done(0)
     machine.tick(0, Reading())
-    return {output for output in machine.take_outputs() if isinstance(output, Transition)}
+    return {output for output in machine.take_outputs() if isinstance(output, StateChange)}
 
 
 def test_every_row_of_the_table_is_reached_with_every_promise_kept():
     assert "no_promise_is_broken" in INVARIANTS
-    rows = {Transition(state, event, after) for (state, event), after in TRANSITIONS.items()}
+    rows = {StateChange(state, event, after) for (state, event), after in TRANSITIONS.items()}
     assert transitions_of_an_arm() | transitions_of_a_served_env() == rows

@@ -3,7 +3,7 @@
 import pytest
 
 from rollwright.robot.operator.screen import note_line, prompt_lines
-from rollwright.robot.safety.messages import ClientSettings, Outcome
+from rollwright.robot.safety.messages import ClientSettings, TickResult
 from tests.robot.logged_arm import HZ
 
 
@@ -45,9 +45,9 @@ def test_waiting_earns_for_the_next_row_and_never_for_a_mere_observation(harness
 def test_one_unknown_reward_while_waiting_makes_the_next_rows_unknown(harness):
     h = harness().start()
     h.run(3)
-    h.outcome = Outcome(None)
+    h.outcome = TickResult(None)
     h.tick()
-    h.outcome = Outcome(1.0)
+    h.outcome = TickResult(1.0)
     assert (h.run(2).reward, h.run(2).reward) == (None, 2)
 
 
@@ -77,7 +77,7 @@ def test_success_while_waiting_ends_the_episode_and_the_chunk_that_comes_meanwhi
 ):
     h = harness(approve=approve).start()
     h.run(3)
-    h.outcome = Outcome(10.0, success=True, terminated=True)
+    h.outcome = TickResult(10.0, success=True, terminated=True)
     command = h.begin()
     h.submit(5)
     h.finish(command)

@@ -18,7 +18,7 @@ import numpy as np
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
-from rollwright.robot.client.pace import PaceMeter
+from rollwright.robot.client.rate import RateMeter
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ActionCodec, ObservationCodec
 from rollwright.robot.protocol.v1 import pb
@@ -90,7 +90,7 @@ class Client:
         self._sent_at = 0.0
         self._early_statuses: list[tuple[Mapping[str, float], str]] = []
         self._warned: set[str] = set()
-        self.pace = PaceMeter(self._hz)
+        self.rate = RateMeter(self._hz)
 
     @property
     def connected(self) -> bool:
@@ -175,7 +175,7 @@ class Client:
         observation = self.codec.decode(blobs, reply.jpegs)
         self._episode, self._observation = reply.episode, reply.observation
         if self._has_joints:
-            self.pace.add(reply)
+            self.rate.add(reply)
             self._pass_on_warnings(reply)
         info = self._info(reply, blobs)
         if reply.label_pending:

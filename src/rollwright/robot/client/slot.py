@@ -18,7 +18,7 @@ from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.robot.client.client import Client, Result, seconds
-from rollwright.robot.client.pace import Pace, chunk_advice
+from rollwright.robot.client.rate import TickCounts, chunk_advice
 from rollwright.robot.errors import RobotError
 from rollwright.text import printable
 from rollwright.timing import Timer
@@ -81,7 +81,7 @@ class RemoteSlot(BatchedEnv):
         self._reconnect_s = seconds("reconnect_s", reconnect_s, zero_allowed=True) or 0.0
         self._client = client = Client(address, **kwargs)
         client.unattended = True
-        client.pace.advise = functools.partial(chunk_advice, training, self._prefetch_rows)
+        client.rate.advise = functools.partial(chunk_advice, training, self._prefetch_rows)
         self._chunk, self._training = chunk, training
         description = client.description
         self.observation_space, self.action_space = client.observation_space, client.action_space
@@ -173,8 +173,8 @@ class RemoteSlot(BatchedEnv):
             self._client.change(False, learning=learning)
 
     def take_stats(self) -> Mapping[str, float]:
-        meter = self._client.pace
-        recent, meter.recent = meter.recent.metrics(), Pace()
+        meter = self._client.rate
+        recent, meter.recent = meter.recent.metrics(), TickCounts()
         stats = {_STATS[name]: value for name, value in recent.items() if value is not None}
         return {
             "Robot/Cooldowns": float(self._cooldowns),
@@ -183,7 +183,7 @@ class RemoteSlot(BatchedEnv):
         }
 
     def metrics(self) -> Mapping[str, float | None]:
-        return self._client.pace.whole.metrics() if self.signature else {}
+        return self._client.rate.whole.metrics() if self.signature else {}
 
     def interruptions(self) -> list[dict[str, Any]]:
         counts = self._interruptions.items()

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from rollwright.robot.errors import RobotError
-from rollwright.robot.safety.messages import Chunk, Command, Outcome, Report, SafetyRules
+from rollwright.robot.safety.messages import Chunk, Command, Report, SafetyRules, TickResult
 
 DEFAULT_DURATION_S = 120.0
 HARDWARE_COOLDOWN_S = 60.0
@@ -111,7 +111,7 @@ class EpisodeProgress:
         self.stage = Stage.STARTED
         return self.rows.popleft()
 
-    def count(self, command: Command, outcome: Outcome) -> None:
+    def count(self, command: Command, outcome: TickResult) -> None:
         report = self.report
         self.ticks += 1
         self._reward = _sum(self._reward, outcome.reward)

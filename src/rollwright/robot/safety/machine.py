@@ -25,7 +25,6 @@ from rollwright.robot.safety.messages import (
     FrameDue,
     Halt,
     Note,
-    Outcome,
     Output,
     Prompt,
     Question,
@@ -34,6 +33,7 @@ from rollwright.robot.safety.messages import (
     SafetyRules,
     Scene,
     Source,
+    TickResult,
 )
 from rollwright.robot.safety.shown import Shown
 from rollwright.robot.safety.snapshot import Snapshot
@@ -135,7 +135,7 @@ class Machine:
             self.report_fault(now, str(fault))
         return self._under_way
 
-    def done(self, now: float, outcome: Outcome | None = None) -> None:
+    def done(self, now: float, outcome: TickResult | None = None) -> None:
         """The command has been carried out. A scored one has an outcome."""
         self.poll(now)
         command, self._under_way = self._under_way, None

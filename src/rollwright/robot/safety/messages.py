@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from rollwright.robot.safety.states import Transition
+from rollwright.robot.safety.states import StateChange
 
 if TYPE_CHECKING:  # `rollwright stop` imports this module, and must not wait for numpy
     import numpy as np
@@ -104,7 +104,7 @@ class Command(NamedTuple):
         return self.waiting or self.source is Source.POLICY
 
 
-class Outcome(NamedTuple):
+class TickResult(NamedTuple):
     """What one tick of an episode brought about."""
 
     reward: float | None = None
@@ -166,7 +166,7 @@ class Note(NamedTuple):
     details: dict[str, Any]
 
 
-Output = Answer | FrameDue | Note | Transition
+Output = Answer | FrameDue | Note | StateChange
 
 
 class Prompt(NamedTuple):

@@ -85,13 +85,13 @@ PHASES = dict.fromkeys(State, "idle") | {
 """What the audit log and the protocol call each state."""
 
 
-class Transition(NamedTuple):
+class StateChange(NamedTuple):
     before: State
     event: Event
     after: State
 
 
-def transition(state: State, event: Event) -> Transition:
+def transition(state: State, event: Event) -> StateChange:
     if (state, event) not in TRANSITIONS:
         raise RuntimeError(f"the robot's state {state.name} does not take the event {event.name}")
-    return Transition(state, event, TRANSITIONS[state, event])
+    return StateChange(state, event, TRANSITIONS[state, event])

@@ -16,7 +16,7 @@ from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
 from rollwright.robot.safety.freeze import FreezeWatch
 from rollwright.robot.safety.limits import JointLimits
-from rollwright.robot.safety.messages import Command, Outcome, Reading
+from rollwright.robot.safety.messages import Command, Reading, TickResult
 from rollwright.robot.server.camera_thread import OBSERVE_TIMEOUT_S, CameraThread
 from rollwright.robot.server.ticker import Ticker
 
@@ -67,7 +67,7 @@ class DriverBackend:
         frozen = "; ".join(filter(None, (watch.fault for watch in watches)))
         return Reading(position, held, "", frozen, tuple(filter(None, (watch.warning for watch in watches))))
 
-    def perform(self, command: Command) -> Outcome | None:
+    def perform(self, command: Command) -> TickResult | None:
         driver = self.device
         if command.scene is not None:
             if hasattr(driver, "reset"):
@@ -85,7 +85,9 @@ class DriverBackend:
         reward, success = driver.outcome() if self.rewards else (None, None)
         if success is not None and success not in (0, 1):  # NaN would count as true
             raise ValueError(f"outcome() gave the success {success!r}, expected True, False or None")
-        return Outcome(_known(reward), None if success is None else bool(success), terminated=bool(success))
+        return TickResult(
+            _known(reward), None if success is None else bool(success), terminated=bool(success)
+        )
 
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
         future = self._camera.ask().leaves
@@ -126,13 +128,13 @@ class EnvBackend:
     def read(self, ask_held: bool) -> Reading:
         return Reading()
 
-    def perform(self, command: Command) -> Outcome | None:
+    def perform(self, command: Command) -> TickResult | None:
         outcome = None
         if command.scene is not None:
             observation, info = self.device.reset(seed=command.scene.seed, options=command.scene.options)
         else:
             observation, reward, terminated, truncated, info = self.device.step(command.target)
-            outcome = Outcome(_known(reward), None, bool(terminated), bool(truncated))
+            outcome = TickResult(_known(reward), None, bool(terminated), bool(truncated))
         self._observation = self.codec.leaves(observation), info
         return outcome
 

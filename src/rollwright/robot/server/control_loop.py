@@ -31,7 +31,7 @@ Delivery = tuple[Any, Capture | None, list[Capture | None]]
 
 
 @dataclass(slots=True)
-class Mailbox:
+class AnswerQueue:
     """Where one session's answers arrive."""
 
     answers: SimpleQueue[Delivery] = field(default_factory=SimpleQueue)
@@ -44,7 +44,7 @@ class ControlLoop:
 
     def __init__(self, machine: Machine, backend: Backend, latch: Latch, log: Callable[[Note], None]) -> None:
         self.backend = backend
-        self.mailboxes: dict[str, Mailbox] = {}
+        self.answer_queues: dict[str, AnswerQueue] = {}
         self._machine = machine
         self._latch = latch
         self._log = log
@@ -162,12 +162,12 @@ class ControlLoop:
     def _deliver(self, output: Output) -> None:
         if isinstance(output, Note):
             self._log(output)
-        elif isinstance(output, FrameDue) and (mailbox := self.mailboxes.get(output.lease)):
-            mailbox.frames.append(self.backend.capture(self._wake) if self.backend.backlog() < 2 else None)
-        elif isinstance(output, Answer) and (mailbox := self.mailboxes.get(output.lease)):
-            frames, mailbox.frames = mailbox.frames, []
+        elif isinstance(output, FrameDue) and (queue := self.answer_queues.get(output.lease)):
+            queue.frames.append(self.backend.capture(self._wake) if self.backend.backlog() < 2 else None)
+        elif isinstance(output, Answer) and (queue := self.answer_queues.get(output.lease)):
+            frames, queue.frames = queue.frames, []
             capture = self._capture(output.content) if isinstance(output.content, Report) else None
-            mailbox.answers.put((output.content, capture, frames))
+            queue.answers.put((output.content, capture, frames))
 
     def _capture(self, report: Report) -> Capture:
         """Only an arm that would stand still for it gets an observation that was begun ahead."""

@@ -26,7 +26,7 @@ from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import Chunk, ClientSettings, Report, Scene
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.backends import Capture
-from rollwright.robot.server.control_loop import ControlLoop, Mailbox
+from rollwright.robot.server.control_loop import AnswerQueue, ControlLoop
 from rollwright.text import printable
 
 
@@ -46,7 +46,7 @@ class ClientSession:
         self._archive = archive
         self._codec = loop.backend.codec
         self._actions = ActionCodec(loop.backend.device.action_space, loop.rules.limits)
-        self._mailbox = Mailbox()
+        self._queue = AnswerQueue()
         self._quality = 0
         self._camera: int | None = None
         self._settings = ClientSettings()
@@ -62,7 +62,7 @@ class ClientSession:
                 self._connect(request.connect, reply)
             else:
                 self._ask(kind, request)
-                content, capture, frames = self._mailbox.answers.get()
+                content, capture, frames = self._queue.answers.get()
                 if isinstance(content, RobotError):
                     raise content
                 if capture is not None:
@@ -79,7 +79,7 @@ class ClientSession:
 
     def depart(self) -> None:
         self._loop.send(Machine.drop, self.lease, "its connection closed")
-        self._loop.mailboxes.pop(self.lease, None)
+        self._loop.answer_queues.pop(self.lease, None)
 
     def apply(self, change: Any, anew: bool = False) -> None:
         """Take a Change, whole or not at all."""
@@ -125,7 +125,7 @@ class ClientSession:
             )
         name = shown_name(connect.name)
         loop.apply(Machine.connect, self.lease, name, connect.replaces, connect.unattended)
-        loop.mailboxes[self.lease] = self._mailbox
+        loop.answer_queues[self.lease] = self._queue
         self._settings, self._camera = ClientSettings(), None
         try:
             self.apply(connect.settings, anew=True)

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from rollwright.robot.client.pace import PaceMeter, chunk_advice
+from rollwright.robot.client.rate import RateMeter, chunk_advice
 from rollwright.robot.protocol.v1 import pb, unpack_reply
 from tests.robot.logged_arm import LoggedArm, LoggedSim
 from tests.robot.rig import SIMULATOR
@@ -14,7 +14,7 @@ ONE = np.array([True])
 
 
 def test_replies_add_up_and_an_older_servers_give_no_number():
-    meter = PaceMeter(30)
+    meter = RateMeter(30)
     meter.add(pb.Reply(ticks=10))
     assert meter.whole.metrics() == {
         "clamped_share": 0,
@@ -28,7 +28,7 @@ def test_replies_add_up_and_an_older_servers_give_no_number():
 
 
 def test_a_slow_stretch_warns_once_however_long_the_good_one_was(caplog):
-    meter = PaceMeter(30)
+    meter = RateMeter(30)
     for _ in range(100):
         meter.add(pb.Reply(ticks=28, clock_s=1))
     assert not caplog.records
@@ -39,7 +39,7 @@ def test_a_slow_stretch_warns_once_however_long_the_good_one_was(caplog):
 
 
 def test_an_episode_shorter_than_the_window_is_judged_too(caplog):
-    PaceMeter(30).add(pb.Reply(ticks=12, clock_s=1, end_reason="time_limit"))
+    RateMeter(30).add(pb.Reply(ticks=12, clock_s=1, end_reason="time_limit"))
     assert "12.0 Hz" in caplog.text
 
 

@@ -15,7 +15,7 @@ _WINDOW_S, _MIN_TICKS = 2.0, 10  # less than this is too little to warn of
 
 
 @dataclass(slots=True)
-class Pace:
+class TickCounts:
     """A sum of replies."""
 
     waits: int = 0
@@ -47,24 +47,24 @@ class Pace:
         }
 
 
-class PaceMeter:
+class RateMeter:
     """Judges a few seconds at a time, so that a long good stretch hides no bad one. Warns once of each."""
 
     def __init__(self, control_hz: float) -> None:
-        self.whole, self.recent = Pace(), Pace()
+        self.whole, self.recent = TickCounts(), TickCounts()
         self.advise: Callable[[float], str] | None = None
         """Given the ticks that the arm waits for each chunk, says what would help."""
         self._hz = control_hz
-        self._window = Pace()
+        self._window = TickCounts()
         self._warned_of_rate = False
 
     def add(self, reply: Any) -> None:
         window = self._window
-        for pace in (self.whole, self.recent, window):
-            pace.add(reply)
+        for counts in (self.whole, self.recent, window):
+            counts.add(reply)
         if window.ticks < _MIN_TICKS or (window.clock_s < _WINDOW_S and not reply.end_reason):
             return
-        self._window = Pace()
+        self._window = TickCounts()
         if (rate := window.ticks / window.clock_s) < _SLOW * self._hz and not self._warned_of_rate:
             self._warned_of_rate = True
             _log.warning(
