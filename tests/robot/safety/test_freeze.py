@@ -36,6 +36,14 @@ def test_a_slow_camera_raises_no_alarm_however_it_is_looked_at(fps):
         assert watch(lambda now, phase=phase: int(now * fps + phase), times) == (None, None)
 
 
+def test_a_camera_that_gives_one_frame_an_episode_never_comes_to_count_as_slow():
+    camera = FreezeWatch("wrist")
+    for episode in range(10):
+        for now in 60 * episode + TENTHS[:60]:
+            camera.see(np.array([episode]), now, now)
+        assert camera.fault if episode else camera.warning
+
+
 def test_a_camera_without_noise_may_repeat_itself_while_no_row_runs():
     assert watch(lambda now: int(min(now, 10) * 30), TENTHS, driven=lambda now: min(now, 10)) == (None, None)
 

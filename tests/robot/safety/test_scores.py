@@ -87,6 +87,18 @@ def test_success_while_waiting_ends_the_episode_and_the_chunk_that_comes_meanwhi
     assert h.is_parked() and h.target[2] == 3 and h.snapshot.prompt is None
 
 
+def test_an_episode_that_is_stopped_in_its_winning_tick_is_truncated_and_not_terminated(harness):
+    h = harness().start()
+    h.submit(5)
+    h.outcome = TickResult(10.0, success=True, terminated=True)
+    command = h.begin()
+    h.machine.stop(h.now, "me")
+    h.finish(command)
+    report = h.answer()
+    assert report.end_reason == "stopped"
+    assert (report.success, report.terminated, report.truncated) == (False, False, True)
+
+
 def test_a_waiting_tick_that_is_under_way_when_the_clock_runs_out_still_counts(harness):
     h = harness().start(duration_s=0.1)
     h.run(3)

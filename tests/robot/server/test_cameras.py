@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rollwright.robot.server.camera_thread import CameraThread
-from tests.robot.logged_arm import LoggedArm
+from tests.robot.logged_arm import MAX_TAG, LoggedArm
 from tests.robot.server.fake_time import FakeTime
 from tests.robot.servers import wait_until
 
@@ -153,3 +153,12 @@ def test_a_slow_cameras_observations_never_go_back_and_one_that_is_asked_for_is_
     seen = [env.step(row)[0]["joints"][2] for row in sent]
     assert seen == sorted(seen) and (seen < sent[:, 2]).any()
     assert env.observe()["joints"][2] == sent[-1, 2]
+
+
+def test_an_episode_that_ends_while_the_policy_thinks_is_last_seen_before_the_arm_has_parked(rig):
+    env = rig.serve(park_speed=[0.25, 0.25, MAX_TAG]).running()
+    env.set_episode_timing(duration_s=0.001)
+    wait_until(rig.is_parked)
+    observation, *_, info = env.step_chunk(rig.rows(5))
+    assert info["end_reason"] == "time_limit" and observation["joints"][0] > 0
+    assert env.reset()[0]["joints"][0] == 0

@@ -145,7 +145,8 @@ class EpisodeProgress:
         if self.stage is Stage.OVER:
             self.stage = Stage.REPORTED
         if report.end_reason not in ("", "success", "time_limit"):
-            report.success = False
+            report.success = report.terminated = False  # whatever a tick that was under way brought about
+            report.truncated = True
         return report
 
     def _give_reward(self) -> None:

@@ -11,6 +11,7 @@ from collections import deque
 import numpy as np
 
 FROZEN_S = 1.0
+SURELY_FROZEN_S = 5.0  # or a camera that keeps freezing would come to count as a slow one
 UNKNOWN_LIFE_S = 1.5  # how long a frame may last, until the camera has shown its rate
 BLIND_S = 0.25  # of rows: a camera without noise may repeat itself for as long as the arm only waits
 
@@ -39,7 +40,7 @@ class FreezeWatch:
         lives = [after - before for before, after in zip(times, times[2:], strict=False)]
         same_s, life_s = now - times[-1], statistics.median_low(lives or [UNKNOWN_LIFE_S])
         excuse = "if it is truly still, list it under `still_cameras` in the robot file"
-        if len(times) > 1 and same_s > max(FROZEN_S, 2 * life_s):
+        if len(times) > 1 and same_s > min(max(FROZEN_S, 2 * life_s), SURELY_FROZEN_S):
             self.fault = f"the camera {self._name!r} is frozen, on one frame for {same_s:.1f} s; {excuse}"
         elif len(times) == 1 and same_s > life_s:
             self.warning = f"the camera {self._name!r} never changes, so the policy may be blind; {excuse}"

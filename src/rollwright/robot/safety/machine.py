@@ -24,6 +24,7 @@ from rollwright.robot.safety.messages import (
     Command,
     FrameDue,
     Halt,
+    LastObservationDue,
     Note,
     Output,
     Prompt,
@@ -510,6 +511,8 @@ class Machine:
         """The episode has run its course."""
         episode.report.label_pending = self._rules.ask_success
         self._end_episode(now, reason)
+        if self._arm and (lease := self._lease) and not lease.request and episode.stage is Stage.OVER:
+            self._outputs.append(LastObservationDue(lease.id))
         self._park()
         if self._rules.ask_success:
             self._label = None

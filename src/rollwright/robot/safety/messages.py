@@ -159,6 +159,12 @@ class FrameDue(NamedTuple):
     lease: str
 
 
+class LastObservationDue(NamedTuple):
+    """The episode has ended while its client is thinking, and the arm will have left by the time it asks."""
+
+    lease: str
+
+
 class Note(NamedTuple):
     """A line for the audit log."""
 
@@ -166,7 +172,7 @@ class Note(NamedTuple):
     details: dict[str, Any]
 
 
-Output = Answer | FrameDue | Note | StateChange
+Output = Answer | FrameDue | LastObservationDue | Note | StateChange
 
 
 class Prompt(NamedTuple):

@@ -15,7 +15,16 @@ from rollwright.errors import RollwrightError
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.episode import Stage
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Answer, Command, FrameDue, Note, Output, Report, Source
+from rollwright.robot.safety.messages import (
+    Answer,
+    Command,
+    FrameDue,
+    LastObservationDue,
+    Note,
+    Output,
+    Report,
+    Source,
+)
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import State
 from rollwright.robot.server.backends import Backend, Capture, DriverBackend, explain
@@ -37,6 +46,8 @@ class AnswerQueue:
     answers: SimpleQueue[Delivery] = field(default_factory=SimpleQueue)
     frames: list[Capture | None] = field(default_factory=list)
     """None where the camera was too far behind."""
+    last_observation: Capture | None = None
+    """Of an episode that has ended, until it is reported."""
 
 
 class ControlLoop:
@@ -164,14 +175,19 @@ class ControlLoop:
             self._log(output)
         elif isinstance(output, FrameDue) and (queue := self.answer_queues.get(output.lease)):
             queue.frames.append(self.backend.capture(self._wake) if self.backend.backlog() < 2 else None)
+        elif isinstance(output, LastObservationDue) and (queue := self.answer_queues.get(output.lease)):
+            queue.last_observation = self.backend.capture()
         elif isinstance(output, Answer) and (queue := self.answer_queues.get(output.lease)):
             frames, queue.frames = queue.frames, []
-            capture = self._capture(output.content) if isinstance(output.content, Report) else None
+            last, queue.last_observation = queue.last_observation, None
+            capture = self._capture(output.content, last) if isinstance(output.content, Report) else None
             queue.answers.put((output.content, capture, frames))
 
-    def _capture(self, report: Report) -> Capture:
+    def _capture(self, report: Report, last: Capture | None) -> Capture:
         """Only an arm that would stand still for it gets an observation that was begun ahead."""
-        if not (self._paced and report.executed) or report.end_reason or self.snapshot().rows_left:
+        if report.end_reason:
+            return last or self.backend.capture()
+        if not (self._paced and report.executed) or self.snapshot().rows_left:
             return self.backend.capture()
         capture, report.observation_age_s = self._paced.capture_ready()
         return capture
