@@ -70,6 +70,15 @@ def start(rig, terminal, background):
     return start
 
 
+def test_a_runs_status_is_shown_before_its_first_move(rig, terminal, background):
+    slot = rig.serve(("--approve", "first"), os.ttyname(terminal.slave)).slot()
+    slot.push_status({}, "exploration noise: 0.005 rad")
+    reset = background(slot.reset, [True])
+    shown = terminal.approves("Turn torque on")
+    reset.result()
+    assert "status: exploration noise: 0.005 rad" in shown
+
+
 def test_a_prompt_shows_the_chunk_the_clock_the_task_the_values_and_the_motion(
     rig, terminal, start, background
 ):

@@ -72,6 +72,7 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
     return [
         f"-- before episode {robot.episode_name} --",
         task,
+        *(_status_lines(robot) if robot.client.values or robot.client.text else ()),
         *table,
         f"{question} Enter approves, x rejects",
     ]
