@@ -34,7 +34,7 @@ def test_a_run_without_a_gate_is_not_called_passed(here):
     assert "0.0%" in table(done) and "no gate" in table(done) and "passed" not in table(done)
     shutil.rmtree(here.out)
     done = here.write({}, a=run_of("Task"), b=run_of("Task", gate={"lower_thresholds": {"reward": 1}})).run()
-    assert "passed: 1 of 1; 1 more had no gate" in done.stdout
+    assert "passed: 2 of 2, but 1 had no gate" in done.stdout
 
 
 @pytest.mark.parametrize("flags", [(), ("--in-process",)])

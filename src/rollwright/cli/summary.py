@@ -48,10 +48,8 @@ def print_summary(outcome: Outcome) -> None:
     if len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
     elif outcome.passed:
-        gated = len(runs) - len(outcome.ungated)
-        verdict = f"passed: {gated} of {gated}" + f"; {len(outcome.ungated)} more had no gate" * bool(
-            outcome.ungated
-        )
+        verdict = f"passed: {len(runs)} of {len(runs)}"
+        verdict += f", but {len(outcome.ungated)} had no gate" if outcome.ungated else ""
     if outcome.left_out:
         verdict += f" (--only leaves out {outcome.left_out:,} more)"
     say(f"\n{outcome.name} {verdict}", sys.stdout)

@@ -38,7 +38,7 @@ class PolicyConfig(Schema):
     action_space: dict[str, Any]
     chunk: int | None
     signature: dict[str, Any]
-    # The defaults below are the wiring of the checkpoints that were stored without these keys.
+    # The defaults below are those of the checkpoints that were stored without these keys.
     all_pictures: bool = False
     """Whether pictures of any layout and depth are cameras, or only uint8 ones with their channels last."""
     groups: GroupsSpec | None = None
@@ -55,7 +55,7 @@ class PolicyConfig(Schema):
         normalize_observations: bool,
         groups: GroupsSpec | None = None,
     ) -> Self:
-        """The wiring of a new run."""
+        """The config of a new run."""
         return cls(
             network=network,
             connectors=connectors,

@@ -77,6 +77,7 @@ def test_a_command_that_is_suspended_parks_the_arm_and_starts_no_episode(lab, nu
         command.send_signal(signal.SIGCONT)
     command.communicate()
     assert (lab.result("a")["status"], lab.result("a")["episodes"]) == ("interrupted", 0)
+    assert "to be played again" in lab.result("a")["interruptions"][0]["text"]
     assert abs(float((lab.marks / "angles").read_text().split()[-1])) < 0.05
 
 

@@ -98,6 +98,7 @@ class PendingResult:
                 "interruptions": tally.get("interruptions", []),
                 "trained": config.spec.train is not None,
                 "on_hardware": tally.get("on_hardware", False),
+                "control_hz": tally.get("control_hz"),
                 "stopped_early": tally.get("stopped_early", False),
                 "retries": len(retried),
                 "retried_errors": retried,

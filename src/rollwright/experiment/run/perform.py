@@ -54,6 +54,7 @@ class Tally:
     """The least time that earlier attempts took."""
     moved: bool = False
     on_hardware: bool = False
+    control_hz: float | None = None
     stopped_early: bool = False
     pace_us: float | None = None
 
@@ -108,6 +109,7 @@ class _RunPhases:
     def perform(self) -> None:
         spec, tally, earlier = self.spec, self.tally, self.earlier
         tally.on_hardware, tally.earlier_s = self.env.hardware, earlier.duration_s
+        tally.control_hz = self.env.signature.get("control_hz")
         self.note_interruptions()
         self.env = wrap_env(self.env, self.config, self.folder.path)
         policy = build_policy(self.config, self.env, earlier.checkpoint)
@@ -230,16 +232,22 @@ class _RunPhases:
         for episode in episodes:
             peek(episode)
         bookmark.begin()
+        finished_ticks = 0
         try:
             for episode in play(loop, queue, mid_game=self.scoring.env_statistics and spec.train is not None):
                 self.folder.append_episode(episode)
                 episodes.append(episode)
                 tally.episodes += 1
                 tally.steps += 0 if spec.train else episode["length"]
-                bookmark.note_episode(loop.ticks)
+                bookmark.note_episode(finished_ticks := loop.ticks)
                 peek(episode)
         except KeyboardInterrupt:  # it may have come between storing an episode and counting it
             stored = self.folder.read_episodes()
+            under_way = set(queue.playing) - {None} - {episode["index"] for episode in stored}
+            if under_way and loop.ticks > finished_ticks and (self.env.hardware or spec.env.remote):
+                # A resume plays it anew, which must not be a way to drop a bad episode unseen.
+                text = "an episode under way was dropped, to be played again"
+                self.earlier.interruptions.append({"cause": "interrupted", "text": text, "count": 1})
             tally.episodes = len(stored)
             tally.steps = tally.steps if spec.train else sum(episode["length"] for episode in stored)
             raise

@@ -1,4 +1,4 @@
-"""A stored checkpoint keeps the wiring that it was trained with, whatever a new run would choose."""
+"""A stored checkpoint keeps the config that it was trained with, whatever a new run would choose."""
 
 import json
 import shutil
