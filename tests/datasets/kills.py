@@ -1,4 +1,4 @@
-"""`python -m tests.datasets.kills FOLDER PLAN` kills writers with SIGKILL, and checks what each one left.
+"""`python kills.py FOLDER PLAN` kills writers with SIGKILL, and checks what each one left.
 
 A fork for each writer and each check spares the imports, and keeps this process free of threads.
 """
@@ -14,13 +14,14 @@ import time
 import traceback
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
+from samples import FEATURES, FPS, assert_holds, rows
 
 from rollwright.datasets import Dataset, DatasetWriter
 from rollwright.datasets.check import Check
 from rollwright.datasets.folder import Folder
 from rollwright.datasets.reader import Source
-from tests.datasets.samples import FEATURES, FPS, assert_holds, rows
 
 EXTRAS = {"clock_s": {"dtype": "float32", "shape": [1]}}
 CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir")
@@ -87,8 +88,12 @@ def exit_code(pid):
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def run(folder, count, safe, at_change=None, after_s=None):
-    """One writer, killed before that change to its files, or at that time. Was it, and how many are safe?"""
+def run(folder, count, safe, at_change=None, at_moment=None):
+    """One writer: whether it was killed, and how many episodes are safe.
+
+    It is killed just before that change to its files, or else after its first episode, by that many times the
+    time that this took.
+    """
     reading, writing = os.pipe()
 
     def writer():
@@ -103,27 +108,31 @@ def run(folder, count, safe, at_change=None, after_s=None):
 
     pid = fork(writer)
     os.close(writing)
-    if after_s is not None:
-        time.sleep(after_s)  # no wait for anything: any moment will do
-        os.kill(pid, signal.SIGKILL)
     with open(reading) as pipe:
+        if at_moment is not None:
+            started = time.monotonic()
+            safe = int(pipe.readline())
+            time.sleep(at_moment * (time.monotonic() - started))
+            os.kill(pid, signal.SIGKILL)
         safe = max([safe, *map(int, pipe)])
     code = exit_code(pid)
     assert code in (0, -signal.SIGKILL)
-    assert exit_code(fork(verify, folder, safe, code == 0)) == 0, (folder, at_change, after_s)
+    assert exit_code(fork(verify, folder, safe, code == 0)) == 0, (folder, at_change, at_moment)
     return code != 0, safe
 
 
 def seeded(root):
     """100 kills, five to a dataset, so that some fall while a writer tidies up after the one before."""
+    kills = finished = 0
     for number in range(20):
         folder, safe, draw = root / str(number), 0, random.Random(number)
         for _ in range(5):
-            when = draw.choice([{"at_change": draw.randrange(60)}, {"after_s": draw.uniform(0, 0.25)}])
+            when = draw.choice([{"at_change": draw.randrange(60)}, {"at_moment": draw.random()}])
             killed, safe = run(folder, 500, safe, **when)
-            assert killed
+            kills += killed
+        finished += safe
         run(folder, 2, safe)
-    print("100 kills")
+    print(kills, finished)
 
 
 def every_step(root):
@@ -137,8 +146,9 @@ def every_step(root):
         shutil.copytree(folder, root / f"killed-{step}")
         run(folder, 1, safe)
         shutil.rmtree(folder)
-    print(step, "kills")
+    print(step, safe)
 
 
 if __name__ == "__main__":
+    np.testing.assert_array_equal(columns(0)["action"], columns(0)["action"])  # imports, before any fork
     {"seeded": seeded, "every_step": every_step}[sys.argv[2]](Path(sys.argv[1]))

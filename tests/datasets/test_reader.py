@@ -150,6 +150,7 @@ def test_a_wrong_index_or_name_says_what_there_is(joined):
         ({"codebase_version": "v1.6"}, r"reads v2.1 and v3.0"),
         ({"storage_format": "lance"}, "stored as lance"),
         ({"fps": 0}, "fps: Input should be greater"),
+        ({"features": {"timestamp": {"dtype": "float32", "shape": [1, 1]}}}, "timestamp must be one number"),
         ({"features": {"action": {"dtype": "float32", "shape": [-1]}}}, "needs a shape"),
         ({"features": {CAMERA: {"dtype": "video", "shape": [10**6, 10**6, 3]}}}, "sides up to 8192"),
         ({"data_path": "data/{nothing}.parquet"}, "may use only chunk_index, file_index"),

@@ -17,10 +17,9 @@ import numpy as np
 import pytest
 
 from rollwright.datasets import Dataset, DatasetWriter
-from tests.datasets import kills
 from tests.datasets.samples import CAMERA, FEATURES, FPS, number_in, rows, write
 from tests.datasets.test_check import faults
-from tests.datasets.test_kills import kills as kill_writers
+from tests.datasets.test_kills import kills
 
 pytestmark = pytest.mark.peers
 MORE = {
@@ -105,12 +104,12 @@ def test_lerobot_loads_a_camera_with_odd_sides(lerobot, tmp_path):
 
 
 def test_lerobot_loads_what_a_kill_at_any_step_left(lerobot, tmp_path):
-    kill_writers(tmp_path, "every_step")
+    kills(tmp_path, "every_step")
     counts = set()
     for folder in tmp_path.glob("killed-*"):
         counts.add(count := len(Dataset(folder)))
-        episodes = [rows(index, len(kills.columns(index)["action"])) for index in range(count)]
-        tasks = [[kills.task(index)] * len(columns["action"]) for index, columns in enumerate(episodes)]
+        episodes = [rows(index, 3 + index % 5) for index in range(count)]
+        tasks = [[f"task {index // 2}"] * len(columns["action"]) for index, columns in enumerate(episodes)]
         assert_same(load(lerobot, folder), episodes, tasks, frame_error=4)
     assert counts == {2, 3}
 

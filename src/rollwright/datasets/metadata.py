@@ -90,7 +90,9 @@ def read_metadata(folder: Folder) -> Metadata:
         info = _info(folder)
         features = parse_features(info.features)
     features |= {name: feature for name, feature in BOOKKEEPING.items() if name not in features}
-    if wrong := [name for name in BOOKKEEPING if not features[name].is_number or features[name].size != 1]:
+    if wrong := [
+        name for name in BOOKKEEPING if not features[name].is_number or features[name].shape != (1,)
+    ]:
         raise DatasetError("bad metadata", f"{INFO}: {wrong[0]} must be one number")
     own, extras = None, {}
     if folder.has(OWN):

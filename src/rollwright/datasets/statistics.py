@@ -12,6 +12,7 @@ QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _LEVELS = np.array(list(QUANTILES.values()))
 _SAMPLE_VALUES = 1 << 18  # of a column, kept for its quantiles so far
 _PASS_VALUES = 1 << 23  # held at once for the true quantiles
+MAX_TRUE_VALUES = 32 * _PASS_VALUES  # more, as in a column of depth maps, would take too many passes
 
 Stats = dict[str, np.ndarray]
 

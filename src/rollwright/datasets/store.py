@@ -22,6 +22,7 @@ from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DatasetError, Folder, fill
 from rollwright.datasets.reader import Source
 from rollwright.datasets.statistics import (
+    MAX_TRUE_VALUES,
     Moments,
     Sample,
     Stats,
@@ -267,7 +268,7 @@ class Store:
 
     def _quantiles(self, name: str, *, true: bool) -> np.ndarray:
         feature, sample = self._numeric[name], self._samples[name]
-        if sample.share == 1 or not true:
+        if sample.share == 1 or not true or self._frames * feature.size > MAX_TRUE_VALUES:
             return quantiles(sample.matrix)
 
         def matrices() -> Iterator[np.ndarray]:

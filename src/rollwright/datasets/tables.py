@@ -13,6 +13,7 @@ from rollwright.imports import require
 
 pa = require("pyarrow", "data")
 pq = require("pyarrow.parquet", "data")
+pa.array([0])  # the first array imports pandas, if it is there: do that now, and not beside a running robot
 
 MAX_VALUES = 1 << 30  # in the columns that are read from one file at once
 
