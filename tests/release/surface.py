@@ -35,6 +35,14 @@ SPECIAL_METHODS = ("__call__", "__enter__", "__exit__", "__len__", "__bool__", "
 RECEIVED = {
     "load_policy()": ("policies.saved:LoadedPolicy", ["__call__", "reset"]),
     "snapshot()[path]": ("timing.summary:TimerStats", [*FIELDS, "device"]),
+    "Dataset()[i]": (
+        "datasets.reader:DatasetEpisode",
+        ["__len__", "__getitem__", "__iter__", "index", "task", "tasks", "facts", "frames"],
+    ),
+    "DatasetWriter().episode()": (
+        "datasets.writer:EpisodeWriter",
+        ["__len__", "__enter__", "__exit__", "add", "extend", "finish", "discard"],
+    ),
     "gate_logs()": ("gate.verdict:Verdict", ["jobs", "passed", "__bool__"]),
     "gate_logs().jobs[i]": ("gate.verdict:JobVerdict", ["name", "passed", "reasons", "warnings", "checks"]),
     "gate_logs().jobs[i].checks[i]": ("gate.verdict:Check", ["name", "passed", "value", "bound", "margin"]),
