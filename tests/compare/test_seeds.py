@@ -141,3 +141,13 @@ def test_seeds_whose_logs_have_one_name_are_told_apart(tmp_path):
 def test_the_tail_of_healthy_seeds_is_seldom_called_failed(n, mean, spread):
     draws = np.random.default_rng(0).normal(mean, spread, (200, 2, n))
     assert sum(bool(compare(*map(trained, sides)).runs[0].quality.failed_seeds) for sides in draws) <= 20
+
+
+def test_envs_that_are_copies_count_once(tmp_path):
+    def folder(name, rewards):
+        played = episodes(np.repeat(rewards, 16), seeded=False)
+        seed = {"played": played, "copied_episodes": [k for k in range(len(played)) if k % 16]}
+        return write_folder(tmp_path / name, {"a": [seed]})
+
+    quality = compare_paths(folder("old", [10, 12, 14]), folder("new", [8, 10, 12])).runs[0].quality
+    assert (quality.verdict, quality.counts) == ("inconclusive", (3, 3))

@@ -276,3 +276,48 @@ def test_every_element_of_the_junit_file_has_a_time(tmp_path):
     gate_experiment(tmp_path)
     elements = [e for e in ElementTree.parse(tmp_path / "junit.xml").iter() if e.tag.startswith("test")]
     assert [float(element.get("time")) for element in elements] == [12, 12, 12, 0]
+
+
+def in_copies(path, outcomes, envs, stop_early=False, lost=(), **changes):
+    """Each of the envs played `outcomes`."""
+    bounds = {"lower_thresholds": {"success_rate": {"value": 0.9, "confidence": 0.95}}}
+    indices = [k for k in range(len(outcomes) * envs) if k not in lost]
+    stored = {"episodes": len(indices), "copied_episodes": [k for k in indices if k % envs]}
+    folder = experiment(path, bounds | {"stop_early": stop_early}, **stored | changes)
+    for k in indices:
+        folder.append_episode({"index": k, "reward": 1.0, "success": outcomes[k // envs]})
+    return gate_experiment(path).jobs[0].checks[0]
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+@pytest.mark.parametrize("slots", [False, True])
+@pytest.mark.parametrize(("wins", "passed"), [(4, False), (61, True)])
+def test_envs_that_are_copies_show_what_one_of_them_does(tmp_path, stop_early, slots, wins, passed):
+    named = [{"slot": k} for k in range(16)] if slots else []
+    alone = in_copies(tmp_path / "a", [True] * wins, 1, stop_early)
+    copies = in_copies(tmp_path / "b", [True] * wins, 16, stop_early, slots=named)
+    assert (copies.passed, copies.value) == (passed, alone.value)
+    if not stop_early:
+        assert copies.value == pytest.approx(0.05 ** (1 / wins))
+
+
+def test_among_copies_a_gap_still_ends_the_sample_and_a_lost_line_still_fails(tmp_path):
+    check = in_copies(tmp_path / "a", [True] * 61, 2, stop_early=True, lost=[10])
+    assert "5 successes in the first 5 episodes (without 61 that are copies)" in check.failure
+    assert "holds 122 of 123" in in_copies(tmp_path / "b", [True] * 61, 2, episodes=123).failure
+
+
+@pytest.mark.parametrize(
+    ("rate", "intended", "slow"), [(26.9, 30, True), (27, 30, False), (5, None, False), (None, 30, False)]
+)
+def test_a_slow_rig_is_a_warning_that_fails_strict(gate, tmp_path, rate, intended, slow):
+    experiment(tmp_path / "out", metrics={"reward": 1.0, "control_rate_hz": rate}, control_hz=intended)
+    job = gate("out", "--min", "reward=1").job
+    assert (job["success"], "26.9 Hz in place of 30" in str(job.get("warnings"))) == (True, slow)
+    assert gate("out", "--min", "reward=1", "--strict").code == slow
+
+
+def test_what_the_run_warned_of_is_in_the_kpis_and_fails_nothing(gate, tmp_path):
+    experiment(tmp_path / "out", warnings=["the camera never changed"])
+    job = gate("out", "--min", "reward=1", "--strict").job
+    assert (job["success"], job["run_warnings"]) == (True, ["the camera never changed"])

@@ -23,7 +23,13 @@ from rollwright.gate.discovery import discover, lack_of_logs
 from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.trainers import is_watched
-from rollwright.results.experiment import RunResults, is_experiment, read_experiment, read_plan
+from rollwright.results.experiment import (
+    RunResults,
+    is_experiment,
+    read_experiment,
+    read_plan,
+    without_copies,
+)
 from rollwright.results.records import DamagedError
 
 COMPARED_POINTS = 1_000  # at the end of a curve, to tell a copy
@@ -92,6 +98,7 @@ def _our_seed(run: RunResults) -> Seed:
     train_steps = steps if result.get("trained") else 0
     if train_steps:  # its timers also cover the evaluation
         steps += sum(episode_value(episode, "episode_length") or 0 for episode in episodes)
+    played, episodes = episodes, without_copies(episodes, result.get("copied_episodes"))
     env = run.spec.get("env")
     if result.get("on_hardware") or (isinstance(env, dict) and env.get("remote")):
         episodes = list(map(without_score_if_cut, episodes))
@@ -110,6 +117,7 @@ def _our_seed(run: RunResults) -> Seed:
         pace_us=max(0, _number(result.get("pace_us"))),
         train_episodes=_train_episodes(logged) if logged else 0,
         last_returns=_last_returns(logged) if logged else (),
+        copied_episodes=len(played) - len(episodes),
     )
 
 

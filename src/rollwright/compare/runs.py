@@ -26,7 +26,7 @@ class Seed:
     failure: str | None = None
     """Why it did not complete."""
     episodes: list[dict[str, Any]] = field(default_factory=list)
-    """The evaluation, in index order."""
+    """The evaluation, in index order, without the episodes that are copies."""
     finals: Mapping[str, float] = field(default_factory=dict)
     """Each metric at the end of training, where there was no evaluation."""
     timers: Mapping[str, TimerStats] = field(default_factory=dict)
@@ -52,6 +52,8 @@ class Seed:
     """The end of its training curve, by which a copy is told."""
     axis: str = ENV_STEPS
     """What the steps of its curves count."""
+    copied_episodes: int = 0
+    """How many more were played. They took time, and are no evidence."""
 
     @property
     def result(self) -> Mapping[str, Any]:

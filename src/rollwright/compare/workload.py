@@ -27,7 +27,7 @@ def calls(path: str) -> Work:
 
 def episodes(seed: Seed) -> float:
     """One reset may start several."""
-    return max(len(seed.episodes) + seed.train_episodes, calls("reset")(seed))
+    return max(len(seed.episodes) + seed.copied_episodes + seed.train_episodes, calls("reset")(seed))
 
 
 def _once(seed: Seed) -> float:

@@ -17,6 +17,7 @@ from rollwright.evidence.intervals import (
 )
 from rollwright.evidence.sequential import RateTest, anytime_lower_bound, mean_lower_bound
 from rollwright.gate.spec import GateSpec, Side
+from rollwright.results.experiment import without_copies
 
 EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": "success"}
 CUT_SHORT = ("stopped", "fault", "rejected", "parked", "shutdown", "disconnected", "no_observation")
@@ -39,7 +40,7 @@ def cut_short(episodes: Sequence[Mapping[str, Any]], metric: str) -> str:
 
 
 def judge_confident(
-    episodes: Sequence[Mapping[str, Any]],
+    played: Sequence[dict[str, Any]],
     metric: str,
     side: Side,
     value: float,
@@ -47,11 +48,15 @@ def judge_confident(
     sequential: bool,
     limits: Interval | None = None,
     slots: int = 1,
+    copied: Any = None,
 ) -> tuple[bool, float | None, str]:
     """Whether episodes, in index order, show the bound; the bound that they do show; and why, in words.
 
     `limits` is the declared range of one episode's value. `slots` take turns, and may play different tasks.
+    `copied` is the result's `copied_episodes`. They count for nothing, and leave no gap in the indices.
     """
+    episodes = without_copies(played, copied)
+    fair = len(without_copies(played[: _unbroken(played) // slots * slots], copied))
     values = [known for episode in episodes if (known := episode_value(episode, metric)) is not None]
     if not episodes:
         return False, None, f"{metric} needs evaluation episodes, and there are none"
@@ -66,11 +71,12 @@ def judge_confident(
         if limits and not limits[0] <= one <= limits[1]:
             where = f"episode {episodes[k].get('index', k)}, outside its declared range"
             return False, None, f"{metric} is {one:.15g} in {where} [{limits[0]:.15g}, {limits[1]:.15g}]"
-    if slots > 1 and not (values := values[: _unbroken(episodes) // slots * slots]):
+    if slots > 1 and not (values := values[:fair]):
         return False, None, f"{metric} needs an episode from each of the {slots} slots"
+    slots = max(len(without_copies(played[:slots], copied)), 1)
     if metric == "success_rate" or (metric == "reward" and not limits and is_binary(values)):
         # A bound on anything but success never ends a passing evaluation.
-        usable = _unbroken(episodes) if sequential and metric == "success_rate" else None
+        usable = fair if sequential and metric == "success_rate" else None
         shown, passed, refuted, data = _judge_rate(values, side, value, confidence, usable, slots)
     else:
         data = f"{len(values)} episodes with a mean of {math.fsum(values) / len(values):.6g}"
@@ -83,6 +89,8 @@ def judge_confident(
         sign = 1 if side == "lower" else -1
         shown, other = interval[::sign]
         passed, refuted = sign * shown >= sign * value, sign * other < sign * value
+    if copies := len(played) - len(episodes):
+        data += f" (without {copies} that are copies)"
     within, beyond = ("at least", "below") if side == "lower" else ("at most", "above")
     claim = f"{value:g} at {confidence * 100:g}% confidence: {data}"
     if passed:

@@ -10,7 +10,7 @@ from rollwright.files import write_json
 from rollwright.gate.verdict import Check, JobVerdict, Verdict
 
 DID_NOT_FINISH = "error: training did not finish!"
-_LISTS = ("reasons", "warnings", "not_judged", "interruptions")
+_LISTS = ("reasons", "warnings", "run_warnings", "not_judged", "interruptions")
 _RESERVED = ("success", "msg", "max_iterations", "reward_normalized", *_LISTS)
 _COUNTS = ("totals", "successes", "failures_did_not_finish", "failures_did_not_pass_thresholds")
 

@@ -20,7 +20,7 @@ from rollwright.gate.logged import LoggedRun, needed_for, read_run
 from rollwright.gate.reducers import Side, split_reducer
 from rollwright.gate.spec import EPISODE_METRICS, Bound, GateSpec, Thresholds
 from rollwright.gate.verdict import Check, JobVerdict, Verdict, compared, unmeasured, without_data
-from rollwright.results.experiment import RunResults, read_experiment
+from rollwright.results.experiment import RunResults, read_experiment, without_copies
 from rollwright.timing.summary import FIELDS, TimerStats
 
 _RESULT_KEYS = {
@@ -36,6 +36,7 @@ _WHY_NULL = {
     "training_time": "the run did not train",
     **dict.fromkeys(("control_rate_hz", "longest_gap_s", "idle_share"), "the run did not drive a robot"),
 }
+_LEAST_RATE = 0.9  # of the intended control rate
 _WARNINGS, _WARNING_CHARACTERS = 20, 500
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 
@@ -75,8 +76,17 @@ class OwnRun:
             + (stop["text"] and f": {stop['text']}")
             for stop in stops
         ]
-        notes = [f"the run warned: {text}" for text in run_warnings(run.result)]
-        job = JobVerdict(run.name, task, warnings=warnings, notes=notes, source=source, interruptions=stops)
+        warnings += _slow_rig(run.result)
+        logged = run_warnings(run.result)
+        job = JobVerdict(
+            run.name,
+            task,
+            warnings=warnings,
+            notes=[f"the run warned: {text}" for text in logged],
+            source=source,
+            interruptions=stops,
+            run_warnings=logged,
+        )
         if not run.completed:
             error = f": {run.result['error']}" if run.result.get("error") else ""
             return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
@@ -94,7 +104,7 @@ class OwnRun:
             for c in checks
             if c.confidence and c.name != "success_rate" and not bounds[c.name, c.side].range
         }
-        doubts = filter(None, (doubt_in_shape(self._episodes, name) for name in sorted(by_student)))
+        doubts = filter(None, (doubt_in_shape(self._counted, name) for name in sorted(by_student)))
         return replace(job, checks=checks, warnings=[*warnings, *doubts], metrics=metrics)
 
     @cached_property
@@ -114,6 +124,10 @@ class OwnRun:
     @cached_property
     def _episodes(self) -> list[dict[str, Any]]:
         return sorted(self._run.folder.read_episodes(), key=lambda line: _number(line.get("index")) or 0)
+
+    @cached_property
+    def _counted(self) -> list[dict[str, Any]]:
+        return without_copies(self._episodes, self._result.get("copied_episodes"))
 
     def _check(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
         try:
@@ -136,7 +150,7 @@ class OwnRun:
     def _why_null(self, name: str) -> str:
         causes = []
         if name == "reward" and self._result.get("episodes"):
-            if ended := cut_short(self._episodes, name):
+            if ended := cut_short(self._counted, name):
                 causes.append(f"episodes that were cut short have no reward: {ended}")
             if failed := _number(self._values.get("scores_failed")):
                 causes.append(f"part of an episode's reward is missing, as {failed:g} of the scores failed")
@@ -169,8 +183,9 @@ class OwnRun:
                 name, side, value, f"episodes.jsonl holds {len(episodes)} of {count:g} episodes"
             )
         per_round = len(slots) if slots and isinstance(slots, list) else 1
+        copied = self._result.get("copied_episodes")
         passed, shown, message = judge_confident(
-            episodes, name, side, value, confidence, stop_early, bound.range, per_round
+            episodes, name, side, value, confidence, stop_early, bound.range, per_round, copied
         )
         how = f"shown at {confidence * 100:g}% confidence"
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
@@ -182,6 +197,16 @@ def run_warnings(result: Mapping[str, Any]) -> list[str]:
     return (
         [str(text)[:_WARNING_CHARACTERS] for text in stored[:_WARNINGS]] if isinstance(stored, list) else []
     )
+
+
+def _slow_rig(result: Mapping[str, Any]) -> list[str]:
+    """A policy that gets more time for each tick is not the one that will be deployed."""
+    rate, intended = _number(result["metrics"].get("control_rate_hz")), _number(result.get("control_hz"))
+    if rate is None or intended is None or rate >= _LEAST_RATE * intended:
+        return []
+    return [
+        f"the robot ran at {rate:.4g} Hz in place of {intended:g}, so its scores may not hold at that rate"
+    ]
 
 
 def _interruptions(result: Mapping[str, Any]) -> list[dict[str, Any]]:

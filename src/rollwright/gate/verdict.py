@@ -63,6 +63,8 @@ class JobVerdict:
     """The task's other runs."""
     interruptions: Sequence[Mapping[str, Any]] = ()
     """A robot's faults, stops and rejections, each with its `cause`, `text` and `count`."""
+    run_warnings: Sequence[str] = ()
+    """What the run itself warned of. Unlike `warnings`, these never fail it."""
 
     @property
     def name(self) -> str:

@@ -123,6 +123,8 @@ def caveats(entries: list[RunEntry]) -> list[tuple[RunEntry, str]]:
     for entry in entries:
         run = entry.judged
         notes = [copies_warning(group) for group in run.copies]
+        if copied := sum(seed.copied_episodes for seed in run.counted):
+            notes.append(f"left out: {count(copied, 'episode')} that only repeated another env's")
         # A comparison names them among its reasons.
         if run.trained and not entry.side and (failed := failed_seeds([run])[0]):
             share = f"{len(failed)} of {count(len(run.policies), 'seed')}"
