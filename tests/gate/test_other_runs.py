@@ -123,6 +123,9 @@ def test_cleanrl_runs_of_different_envs_are_different_jobs(gate, tmp_path):
     "form",
     [
         "2026-01-0{day}_10-00-00_seed{seed}",
+        "2026-01-0{day}_10-00-00_s{seed}",
+        "S{seed}-2026010{day}",
+        "2026-01-0{day}_10-00-00_rep{seed}_ant",
         "seed_{seed}_2026010{day}-1000",
         "Ant__ppo__{seed}__170000000{day}",
     ],

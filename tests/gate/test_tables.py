@@ -13,7 +13,7 @@ from rollwright.errors import RollwrightError
 from rollwright.events import DamagedLogError, read_scalars
 from rollwright.gate.logged import read_run
 from rollwright.stats import JsonLinesWriter, StatsReporter
-from tests.events.logs import T0
+from tests.events.logs import T0, write_log
 from tests.gate.calls import rsl_rl
 
 ANY = ("--min", "reward=-1e9")
@@ -219,3 +219,29 @@ def test_a_table_over_the_limit_is_refused_unread(tmp_path):
         file.truncate((32 << 20) + 1)
     with pytest.raises(RollwrightError, match="larger than the 32 MiB"):
         read_scalars(tmp_path / "log.csv")
+
+
+JACKPOTS = [500 if k % 10 == 0 else 10 for k in range(300)]  # any 100 in a row have a mean of 59
+
+
+def test_a_monitor_file_is_judged_on_its_best_hundred_episodes_in_a_row(gate, tmp_path):
+    monitor(tmp_path / "run/0.monitor.csv", T0, [f"{r},{r},{t}" for t, r in enumerate([1] * 50 + JACKPOTS)])
+    job = gate("run", "--min", "reward=400", "--min", "episode_length=400").job
+    assert (job["success"], job["reward"], job["episode_length"]) == (False, 59, 59)
+    assert gate("run", "--min", "reward=59", "--min", "reward:best8=500", "--strict").code == 0
+
+
+@pytest.mark.parametrize("tag", ["charts/episodic_return", "episode_return"])
+def test_a_pass_on_the_best_of_single_episodes_is_a_warning(gate, tmp_path, tag):
+    write_log(tmp_path / "run", {tag: JACKPOTS})
+    job = gate("run", "--min", "reward=400").job
+    assert (job["success"], job["reward"]) == (True, 500) and "in a row is 59." in job["warnings"][0]
+    assert gate("run", "--min", "reward=400", "--strict").code == 1
+    assert gate("run", "--min", "reward=59", "--min", "reward:best8=400", "--strict").code == 0
+    assert gate("run", "--strict", config=gate("run", "--suggest").out).code == 0
+
+
+def test_a_seed_of_the_batch_that_passes_on_its_best_episodes_is_a_warning(gate, tmp_path):
+    for seed, returns in enumerate([JACKPOTS, [500] * 300]):
+        write_log(tmp_path / f"t/seed{seed}", {"charts/episodic_return": returns}, opened=T0 + 9999 * seed)
+    assert "seed0 is of the same batch" in gate("t", "--min", "reward=400", "--strict").job["msg"]

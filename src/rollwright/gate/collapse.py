@@ -22,11 +22,8 @@ def collapse(name: str, values: np.ndarray) -> str | None:
     values = values[np.abs(values) < 1e150]
     if len(values) < 4:
         return None
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - counts / 2)[places]
-    # Independent points give 3, a running mean 2 and a steady trend 0.
-    is_jagged = bool(np.mean(np.diff(ranks, 2) ** 2) > 2.65 * np.mean(np.diff(ranks) ** 2))
-    is_rough = len(counts) == 2 or (len(values) >= 50 and is_jagged)  # as single episodes are
+    ranks = _ranks(values)
+    is_rough = len(np.unique(values)) == 2 or is_jagged(values)  # as single episodes are
     window = min(max(len(values) // 10, 1), 8)
     while window <= max(len(values) // (4 if is_rough else 10), 1):
         smooth = _moving_mean(values, window)
@@ -39,6 +36,20 @@ def collapse(name: str, values: np.ndarray) -> str | None:
                 return f"{name} peaked at {peak:.5g} and collapsed to {final:.5g}"
         window *= 2
     return None
+
+
+def is_jagged(values: np.ndarray) -> bool:
+    """Whether neighbouring points are as unlike as single episodes are. A short curve can't show it."""
+    if len(values) < 50:
+        return False
+    ranks = _ranks(values)
+    # Independent points give 3, a running mean 2 and a steady trend 0.
+    return bool(np.mean(np.diff(ranks, 2) ** 2) > 2.65 * np.mean(np.diff(ranks) ** 2))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[places])
 
 
 def _moving_mean(values: np.ndarray, window: int) -> np.ndarray:

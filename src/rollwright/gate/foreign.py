@@ -34,9 +34,12 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
     bounded = [split_reducer(check.name)[0] for check in checks]
     if is_reward_expected and all(name in METRICS and name != "reward" for name in bounded):
         warnings.append("no reward was logged: no episode seems to have ended")
+    warnings += _lucky_passes(run, thresholds)
     for other, relation in named.siblings:
         if reasons := judge_logged(NamedRun(named.workflow, named.task, other), thresholds).reasons:
             warnings.append(f"{shown_path(other.path)} {relation}, and would fail: {reasons[0]}")
+        elif lucky := _lucky_passes(other, thresholds):
+            warnings.append(f"{shown_path(other.path)} {relation}, and its {lucky[0]}")
     if planned := thresholds.max_iterations:
         made = iterations(run.log, run.trainer, run.path if run.path.is_dir() else run.path.parent)
         if made is None:
@@ -62,6 +65,14 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
 
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _lucky_passes(run: LoggedRun, thresholds: TaskThresholds) -> list[str]:
+    return [
+        warning
+        for name, side, bound in thresholds.bounds()
+        if (warning := run.lucky_pass(name, side, bound)) and run.check(name, side, bound).passed
+    ]
 
 
 def _scores(run: LoggedRun, thresholds: TaskThresholds) -> dict[str, str]:

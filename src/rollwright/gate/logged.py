@@ -11,8 +11,18 @@ import numpy as np
 
 from rollwright.errors import RollwrightError
 from rollwright.events.reader import Log, Series, read_log
+from rollwright.gate.collapse import is_jagged
 from rollwright.gate.health import broken_endings
-from rollwright.gate.reducers import NotFinite, Side, default_reducer, held, reduce, split_reducer
+from rollwright.gate.reducers import (
+    EPISODE_WINDOW,
+    NotFinite,
+    Side,
+    best_stretch,
+    default_reducer,
+    held,
+    reduce,
+    split_reducer,
+)
 from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
 from rollwright.gate.trainers import (
     KnownTrainer,
@@ -25,6 +35,7 @@ from rollwright.gate.trainers import (
 from rollwright.gate.verdict import Check, compared, downsample, unmeasured
 
 _NEAREST = 5
+_AT_THEIR_BEST = ("reward", "episode_length")  # where no reducer is named
 
 
 @dataclass(frozen=True)
@@ -61,17 +72,36 @@ class LoggedRun:
                 raise NotFinite(f"ends as {values[-1]}")
             if bound.consecutive_samples:
                 value, how = held(values, bound.consecutive_samples, side)
+            elif name in _AT_THEIR_BEST and tag.startswith("monitor/"):
+                value, how = best_stretch(values, side == "lower" or name == "reward")
             else:
                 reducer = reducer or default_reducer(metric, side)
                 is_best_reward = (metric, reducer) == ("reward", "best8")
                 value, how = reduce(values, reducer, larger_is_better=side == "lower" or is_best_reward)
         except NotFinite as error:
             return replace(unmeasured(name, side, bound.value, f"{tag} {error}"), curve=downsample(values))
-        # A log holds float32, in which a success rate of exactly 0.9 is 0.89999998.
-        if abs(bound.value) < 1e38 and value == float(np.float32(bound.value)):
-            value = bound.value
+        value = _as_written(value, bound.value)
         return compared(
             name, side, bound.value, value, how if tag == metric else f"{how}: {tag}", downsample(values)
+        )
+
+    def without_luck(self, name: str, side: Side) -> float | None:
+        """Where `name` is taken from the best few of single episodes, their best mean of 100 in a row."""
+        curve = self.curve(name) if name in _AT_THEIR_BEST else None
+        if curve is None or not (self.trainer_name == "cleanrl" if self.trainer else is_jagged(curve.values)):
+            return None
+        finite = curve.values[np.isfinite(curve.values)]
+        return best_stretch(finite, side == "lower")[0] if len(finite) else None
+
+    def lucky_pass(self, name: str, side: Side, bound: Bound) -> str | None:
+        """A warning, where the bound is met only by the best few of single episodes."""
+        usual = None if bound.consecutive_samples else self.without_luck(name, side)
+        if usual is None or compared(name, side, bound.value, _as_written(usual, bound.value)).passed:
+            return None
+        return (
+            f"{name} passes only on its best points, which look like single episodes: their best mean of "
+            f"up to {EPISODE_WINDOW} in a row is {usual:.5g}. Bound {name}:last{EPISODE_WINDOW}, or "
+            f"{name}:{default_reducer(name, side)} if you mean the best"
         )
 
     def _missing(self, metric: str) -> str:
@@ -100,6 +130,11 @@ class LoggedRun:
 
         metrics = [] if metric in METRICS else difflib.get_close_matches(metric[:200], METRICS, 1)
         return [*metrics, *sorted(self.log.tags, key=likeness, reverse=True)][:_NEAREST]
+
+
+def _as_written(value: float, bound: float) -> float:
+    """A log holds float32, in which a success rate of exactly 0.9 is 0.89999998."""
+    return bound if abs(bound) < 1e38 and value == float(np.float32(bound)) else value
 
 
 def read_run(path: Path, wanted: Callable[[str], bool] = lambda tag: True) -> LoggedRun:

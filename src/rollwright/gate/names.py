@@ -14,14 +14,15 @@ _ANY_DATE = re.compile(
 )
 _TUNE_TRIAL = re.compile(r"(?<=_[0-9a-f]{5})_[0-9]{5}_[^/]*")  # PPO_Pong_<batch>_<trial>_<settings>
 _SEED = re.compile(r"(?<=seed)[-_=]?[0-9]+|(?<=__)[0-9]+(?=__[0-9]{10})", re.IGNORECASE)
+_MEMBER = re.compile(rf"{_SEED.pattern}|(?:(?<=[-_./]s)|(?<=[-_./]rep))[0-9]+(?![^-_./])", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<sb3>[A-Za-z].*)_[0-9]{1,4}|(?P<cleanrl>.+__.+)__[0-9]+__[0-9]{10}")
 
 
 def batch_and_member(run: Path) -> tuple[str, tuple[str, ...]]:
     """What the seeds or trials of one batch share, whenever they began, and what tells them apart."""
     text = run.as_posix()
-    member = (*_TUNE_TRIAL.findall(text), *_SEED.findall(text))
-    return _ANY_DATE.sub("", _SEED.sub("", _TUNE_TRIAL.sub("", text))), member
+    member = (*_TUNE_TRIAL.findall(text), *_MEMBER.findall(text))
+    return _ANY_DATE.sub("", _MEMBER.sub("", _TUNE_TRIAL.sub("", text))), member
 
 
 def family(run: Path) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 Side = Literal["lower", "upper"]
 REDUCERS = "best8, last, lastN (the mean of the last N), min or max"
+EPISODE_WINDOW = 100  # as in Stable-Baselines3's ep_rew_mean
 _SUFFIX = re.compile(r"(.+):(best8|min|max|last(?:[1-9][0-9]{0,8})?)", re.DOTALL)
 
 
@@ -57,6 +58,18 @@ def reduce(values: np.ndarray, reducer: str, larger_is_better: bool) -> tuple[fl
     if not np.isfinite(last).all():
         raise NotFinite(f"is NaN or infinite within its last {count} points")
     return mean(last), "last" if count == 1 else f"mean of the last {len(last)}"
+
+
+def best_stretch(values: np.ndarray, larger_is_better: bool) -> tuple[float, str]:
+    """For a curve of single episodes, whose best few are luck: the best mean of 100 in a row."""
+    values = after_warm_up(values)
+    width = min(len(values), EPISODE_WINDOW)
+    means = np.convolve(values / width, np.ones(width), "valid") * (1 if larger_is_better else -1)
+    if not np.isfinite(means).any():
+        raise NotFinite(f"has no {width} finite points in a row")
+    start = int(np.where(np.isfinite(means), means, -np.inf).argmax())
+    how = f"best mean of {width} episodes in a row" if width < len(values) else "mean of all episodes"
+    return mean(values[start : start + width]), how
 
 
 def held(values: np.ndarray, count: int, side: Side) -> tuple[float, str]:

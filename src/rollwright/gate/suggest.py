@@ -32,7 +32,7 @@ _HEADER = (
     f"# The duration is {DURATION_FACTOR} times the longest. Drop episode_length where shorter is better.\n"
 )
 # Bounds that only make the judge measure these.
-_PROBE = TaskThresholds(lower_thresholds={name: Bound(value=0) for name in EPISODE_METRICS})
+_PROBE = TaskThresholds(lower_thresholds={name: Bound(value=-1e300) for name in EPISODE_METRICS})
 
 
 def suggest_thresholds(logs: Path, mode: str, task: str | None, warn: Callable[[str], None]) -> str:
@@ -63,7 +63,14 @@ def _logged_runs(job: LogJob) -> Iterator[tuple[str, JobVerdict]]:
         if named.run.trainer_name == "mlagents" and len(behaviours(job, path)) > 1:
             task = f"{job.task}/{path.name}"
         made = iterations(named.run.log, named.run.trainer, path)
-        yield as_key(f"{named.workflow}:{task}"), replace(judge_logged(named, _PROBE), max_iterations=made)
+        verdict = judge_logged(named, _PROBE)
+        checks = [  # a bound that only the best episodes meet would fail these very runs under --strict
+            check
+            if check.value is None or (usual := named.run.without_luck(check.name, check.side)) is None
+            else replace(check, value=min(check.value, usual))
+            for check in verdict.checks
+        ]
+        yield as_key(f"{named.workflow}:{task}"), replace(verdict, checks=checks, max_iterations=made)
 
 
 def _entry(runs: list[JobVerdict]) -> dict[str, Any]:
