@@ -44,6 +44,7 @@ def test_ten_dead_seeds_of_forty_are_worse_and_named(good, spread, level, metric
     assert quality.verdict == "worse"
     assert quality.failed_seeds.candidate == [f"s{k}" for k in range(10)]
     assert quality.reasons[0].startswith("10 of 40 seeds failed")
+    assert "settle" not in " ".join(quality.reasons)
     assert compare(sick, healthy).runs[0].quality.failed_seeds.verdict == "better"
 
 
@@ -151,3 +152,16 @@ def test_envs_that_are_copies_count_once(tmp_path):
 
     quality = compare_paths(folder("old", [10, 12, 14]), folder("new", [8, 10, 12])).runs[0].quality
     assert (quality.verdict, quality.counts) == ("inconclusive", (3, 3))
+
+
+@pytest.mark.parametrize(("inside", "prefix"), [("", "task/"), ("task", "")])
+def test_another_algorithm_beside_the_seeds_is_a_run_of_its_own(tmp_path, inside, prefix):
+    seeds = ["PPO_1", "PPO_2", "PPO_3"]
+    for side, names in {"one": seeds, "two": [*seeds, "A2C_1"]}.items():
+        for k, name in enumerate(names):
+            write_log(tmp_path / side / "task" / name, {"rollout/ep_rew_mean": [100 + k / 10] * 20})
+    one, two = tmp_path / "one" / inside, tmp_path / "two" / inside
+    grown = compare_paths(one, two)
+    assert (grown.verdict, grown.added, grown.runs[0].quality.counts) == ("same", [f"{prefix}A2C"], (3, 3))
+    shrunk = {run.name: run.quality.verdict for run in compare_paths(two, one).runs}
+    assert shrunk == {f"{prefix}A2C": "worse", f"{prefix}PPO": "same"}

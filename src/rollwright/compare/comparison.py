@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rollwright.compare.folders import read_folder
-from rollwright.compare.matching import logs_by_our_names
+from rollwright.compare.matching import logs_by_our_names, named_as_parts
 from rollwright.compare.measures import Verdict
 from rollwright.compare.quality import QualityComparison, compare_quality, overall
 from rollwright.compare.rig import rig_warnings
@@ -107,6 +107,9 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
         before = logs_by_our_names(candidate, baseline)
     elif (baseline.lone or candidate.lone) and len(before) == len(after) == 1:
         before = dict(zip(after, before.values(), strict=True))
+    else:
+        before = named_as_parts(before, after)
+        after = named_as_parts(after, before)
     shared = [name for name in before if name in after]
     added = [name for name, run in after.items() if name not in before and run.completed == run.seeds]
     confidence = corrected_confidence(len(shared))

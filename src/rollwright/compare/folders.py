@@ -19,9 +19,10 @@ from rollwright.events.files import event_files, is_event_name
 from rollwright.events.tables.files import is_monitor, stats_of
 from rollwright.evidence.copies import find_copies
 from rollwright.gate.confidence import episode_value
-from rollwright.gate.discovery import discover, lack_of_logs
+from rollwright.gate.discovery import LogJob, discover, lack_of_logs
 from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
+from rollwright.gate.names import family
 from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import (
     RunResults,
@@ -46,15 +47,25 @@ def read_folder(path: Path) -> Folder:
         lone = all(root in (seed.folder.path, seed.folder.path.parent) for seed in found.own)
         return Folder(root.name, path, _our_runs(found.own), ours=True, lone=lone)
     for job in found.jobs:
-        name = f"{job.workflow}:{job.task}" if job.workflow else job.task
+        prefix = f"{job.workflow}:" if job.workflow else ""
+        name, aliases = prefix + job.task, [prefix + part for part in _names_as_a_part(job, root)]
         seeds = list(map(_logged_seed, job.runs, _labels(job.runs)))
         if unlogged := job.newer_unlogged():
             seeds.append(Seed(unlogged.name, unlogged, "logged nothing"))
-        runs[name] = Run(name, seeds, trained=True, copies=_copies(seeds))
+        runs[name] = Run(name, seeds, trained=True, copies=_copies(seeds), aliases=aliases)
     if not runs:
         raise UsageError(f"{path} {lack_of_logs(path)}")
     lone = all(job.lone or root.name in (job.task, job.whole_task) for job in found.jobs)
     return Folder(root.name, path, runs, ours=False, lone=lone)
+
+
+def _names_as_a_part(job: LogJob, root: Path) -> list[str]:
+    if job.whole_task is not None:
+        return []
+    names, families = [job.declared_task], set(map(family, job.runs))
+    if len(families) == 1 and (only := families.pop()):
+        names.append(only if root.name == job.task else f"{job.task}/{only}")
+    return [name for name in names if name]
 
 
 def _our_runs(stored: list[RunResults]) -> dict[str, Run]:

@@ -1,4 +1,4 @@
-"""Which task in another trainer's logs goes with which run of ours."""
+"""Which task in another trainer's logs goes with which run of the other side."""
 
 from __future__ import annotations
 
@@ -31,6 +31,15 @@ def logs_by_our_names(ours: Folder, logs: Folder) -> dict[str, Run]:
         )
     used = {task.name for task in matched.values()}
     return {name: task for name, task in logs.runs.items() if name not in used} | matched
+
+
+def named_as_parts(runs: dict[str, Run], others: dict[str, Run]) -> dict[str, Run]:
+    """`task` becomes `task/PPO` where the other side has that, because it holds `task/A2C` too."""
+    renamed: dict[str, Run] = {}
+    for name, run in runs.items():
+        free = (alias for alias in run.aliases if alias in others and alias not in runs | renamed)
+        renamed[name if name in others else next(free, name)] = run
+    return renamed
 
 
 def _task_of(run: Run, logs: Folder) -> Run | None:

@@ -72,6 +72,10 @@ def compare_quality(
     assert found.unit is not None and found.counts is not None
     identical = _identical(baseline, candidate) and min(found.counts) > 1
     cuts = {"baseline": cut_episodes(baseline), "candidate": cut_episodes(candidate)}
+    failed = None
+    if baseline.trained and candidate.trained and bool(baseline.episodes) == bool(candidate.episodes):
+        failed = compare_failed(baseline, candidate, confidence, margin)
+    is_settled = any(part and part.verdict == "worse" for part in (failed, *found.metrics.values()))
     metrics, reasons = {}, []
     for metric in METRICS:
         measure = found.metrics.get(metric)
@@ -90,11 +94,9 @@ def compare_quality(
         reasons += [gap for gap in gaps if gap]
         unjudged = identical or any(gaps) or any(cuts.values()) or measure.difference is None
         if measure.verdict == "worse" or not unjudged:
-            reasons.append(describe(metric, measure, found.unit) + _NO_SPREAD * is_flat)
+            reasons.append(describe(metric, measure, found.unit, not is_settled) + _NO_SPREAD * is_flat)
     reasons += [f"the {side} had {cut}, which count as failures" for side, cut in cuts.items() if cut]
-    verdict, failed = run_verdict(list(metrics.values())), None
-    if baseline.trained and candidate.trained and bool(baseline.episodes) == bool(candidate.episodes):
-        failed = compare_failed(baseline, candidate, confidence, margin)
+    verdict = run_verdict(list(metrics.values()))
     if failed:
         verdict = run_verdict([*metrics.values(), MetricComparison(failed.verdict, None, None)])
         words = describe_failed(failed, found.counts)

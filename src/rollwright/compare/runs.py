@@ -81,6 +81,8 @@ class Run:
     """Groups of seeds that are copies of each other, by label."""
     horizon: float | None = None
     """The env step at which its `finals` were read, where that is not the end of training."""
+    aliases: Sequence[str] = ()
+    """The names that these logs would have if their folder held another algorithm or task too."""
 
     @property
     def completed(self) -> list[Seed]:

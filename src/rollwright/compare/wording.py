@@ -57,8 +57,8 @@ def confidence(share: float) -> str:
     return f"{round(share * 100, 1 - math.floor(math.log10((1 - share) * 100))):.10g}%"
 
 
-def describe(metric: str, measure: MetricComparison, unit: Unit) -> str:
-    """The reason for a metric's verdict."""
+def describe(metric: str, measure: MetricComparison, unit: Unit, advise: bool = True) -> str:
+    """The reason for a metric's verdict. With `advise`, an open one says what would settle it."""
     label = LABELS[metric]
     before, after = level(metric, measure.baseline), level(metric, measure.candidate)
     if measure.verdict in ("worse", "better"):
@@ -66,6 +66,8 @@ def describe(metric: str, measure: MetricComparison, unit: Unit) -> str:
     if measure.verdict == "same":
         return f"{label} is within {change(metric, measure.margin).lstrip('+')} of the baseline"
     seen = f"is {before} on both sides" if before == after else f"went from {before} to {after}"
+    if not advise:
+        return f"{label} {seen}, which may be chance"
     more = count(measure.more_needed or 0, f"more {unit[:-1]}")
     if not measure.more_needed:
         advice = f"no practical number of {unit} would settle it within the margin"
