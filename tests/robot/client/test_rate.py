@@ -47,9 +47,14 @@ def test_an_episode_shorter_than_the_window_is_judged_too(caplog):
 @pytest.mark.parametrize("prefetch_rows", [0, 1])
 def test_the_advised_chunk_hides_the_delay_that_was_measured(delay, prefetch_rows):
     waiting_ticks = max(1, delay - 1 - prefetch_rows)
-    chunk = int(re.search(r"env.chunk: (\d+)", chunk_advice(False, prefetch_rows, waiting_ticks))[1])
+    chunk = int(re.search(r"env.chunk: (\d+)", chunk_advice(False, 1, prefetch_rows, waiting_ticks))[1])
     assert delay <= min(chunk // 2, chunk - delay - 1) and chunk <= 4 * delay + 2
-    assert chunk_advice(True, 0, delay).startswith(f"set `env.chunk: {10 * delay}`")
+    assert chunk_advice(True, 1, 0, delay).startswith(f"set `env.chunk: {10 * delay}`")
+
+
+def test_the_advice_names_only_what_must_change():
+    assert chunk_advice(False, 16, 0, 3) == "set `env.kwargs.prefetch: true`"
+    assert chunk_advice(False, 16, 8, 3) == "set `env.chunk: 30` or more"
 
 
 def test_a_run_of_slow_single_steps_is_measured_and_told_what_to_set(rig, caplog):

@@ -42,6 +42,14 @@ def test_waiting_earns_for_the_next_row_and_never_for_a_mere_observation(harness
     assert (report.reward, report.longest_gap_s) == (HZ + 2, pytest.approx(1 + 1 / HZ))
 
 
+def test_a_stall_that_lasts_to_the_episodes_end_is_its_longest_gap(harness):
+    h = harness().start(duration_s=2)
+    h.run(3)
+    h.wait(3)
+    h.ask("observe")
+    assert h.answer().longest_gap_s == pytest.approx(2 - 2 / HZ, abs=1 / HZ)
+
+
 def test_one_unknown_reward_while_waiting_makes_the_next_rows_unknown(harness):
     h = harness().start()
     h.run(3)

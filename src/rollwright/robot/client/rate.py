@@ -73,12 +73,19 @@ class RateMeter:
             )
         if (idle := window.waiting_ticks / window.ticks) > _IDLE and self.advise:
             advice, self.advise = self.advise(window.waiting_ticks / window.waits), None
-            _log.warning(f"the arm waits for the policy and the link in {idle:.0%} of its ticks; {advice}")
+            _log.warning(
+                f"the arm waits for its camera, the link and the policy in {idle:.0%} of its ticks; {advice}"
+            )
 
 
-def chunk_advice(training: bool, prefetch_rows: int, waiting_ticks: float) -> str:
+def chunk_advice(training: bool, chunk: int, prefetch_rows: int, waiting_ticks: float) -> str:
+    """Names only what must change."""
     if training:
-        return f"set `env.chunk: {math.ceil(waiting_ticks / _IDLE)}` or more (training cannot prefetch)"
+        longer = max(math.ceil(waiting_ticks / _IDLE), chunk + 1)
+        return f"set `env.chunk: {longer}` or more (training cannot prefetch)"
     # A chunk loses the rows that ran while it was computed, and needs as many again to hide the next.
     rows = math.ceil(1.25 * (prefetch_rows + waiting_ticks + 1))  # with a quarter to spare
-    return f"set `env.chunk: {2 * rows}` or more, and `env.kwargs.prefetch: true`"
+    changes = [f"`env.chunk: {2 * rows}` or more"] if 2 * rows > chunk else []
+    if not 0 < prefetch_rows == chunk // 2:
+        changes.append("`env.kwargs.prefetch: true`")
+    return f"set {', and '.join(changes)}"

@@ -81,7 +81,7 @@ class RemoteSlot(BatchedEnv):
         self._reconnect_s = seconds("reconnect_s", reconnect_s, zero_allowed=True) or 0.0
         self._client = client = Client(address, **kwargs)
         client.unattended = True
-        client.rate.advise = functools.partial(chunk_advice, training, self._prefetch_rows)
+        client.rate.advise = functools.partial(chunk_advice, training, chunk or 1, self._prefetch_rows)
         self._chunk, self._training = chunk, training
         description = client.description
         self.observation_space, self.action_space = client.observation_space, client.action_space

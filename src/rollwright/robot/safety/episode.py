@@ -121,8 +121,7 @@ class EpisodeProgress:
         else:
             report.executed.append(command.target)
             report.clamped += command.clamped
-            if self._paced:
-                report.longest_gap_s = max(report.longest_gap_s, self.used_s - self._moved_s)
+            self._count_gap()
             self._moved_s = self.used_s
         if not command.waiting or self.stage is Stage.OVER:
             self._give_reward()
@@ -131,6 +130,8 @@ class EpisodeProgress:
         report.truncated |= outcome.truncated
 
     def end(self, reason: str, fault: str) -> None:
+        if self.stage is Stage.STARTED:  # the arm may have stood since its last row
+            self._count_gap()
         self.stage = Stage.OVER
         self.rows.clear()
         self._give_reward()
@@ -151,6 +152,10 @@ class EpisodeProgress:
 
     def _give_reward(self) -> None:
         self.report.reward, self._reward = _sum(self.report.reward, self._reward), 0.0
+
+    def _count_gap(self) -> None:
+        if self._paced:
+            self.report.longest_gap_s = max(self.report.longest_gap_s, self.used_s - self._moved_s)
 
     def _count_time(self, until_s: float) -> None:
         if self._paced and until_s > self._ticked_s:

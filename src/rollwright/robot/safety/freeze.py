@@ -41,6 +41,6 @@ class FreezeWatch:
         same_s, life_s = now - times[-1], statistics.median_low(lives or [UNKNOWN_LIFE_S])
         excuse = "if it is truly still, list it under `still_cameras` in the robot file"
         if len(times) > 1 and same_s > min(max(FROZEN_S, 2 * life_s), SURELY_FROZEN_S):
-            self.fault = f"the camera {self._name!r} is frozen, on one frame for {same_s:.1f} s; {excuse}"
+            self.fault = f"the camera {self._name!r} is frozen on one frame; {excuse}"
         elif len(times) == 1 and same_s > life_s:
             self.warning = f"the camera {self._name!r} never changes, so the policy may be blind; {excuse}"
