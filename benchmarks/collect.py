@@ -38,14 +38,16 @@ def ours(task: str, count: int, steps: int = STEPS) -> Work:
     )
     learner = PpoLearner(PpoSpec(steps=1, rollout_steps=steps), untrained(config, 0), env)
     loop = RolloutLoop(env, learner.agent, [learner.observer], training=True)
-    loop.start(np.ones(count, bool), list(range(count)))
+    ended, seeds = np.ones(count, bool), list(range(count))
     random, folder = np.random.default_rng(0), tempfile.TemporaryDirectory()
     stats = StatsReporter("collect", [TensorBoardWriter(folder.name)])
 
     def work() -> object:
+        nonlocal ended, seeds
         for _ in range(learner.begin_rollout(steps, random)):
-            if (ended := loop.step().ended) is not None:
-                loop.start(ended)
+            if ended is not None:
+                loop.start(ended, seeds)
+            ended, seeds = loop.step().ended, None
         learner.prepare(learner.end_rollout(loop.context))
         stats.add_stat("Rollout/Reward", np.array([episode.reward() for episode in loop.sync()]))
         stats.write_stats(loop.ticks)
