@@ -68,13 +68,18 @@ class EpisodeTracker:
         self._env_statistics, self._warned = env_statistics, False
         self._lives: dict[int, list[int]] = {}  # by slot: their lengths, in the game under way
         self._returns = np.zeros(env.num_envs)  # NaN once a reward is missing
-        self._lengths = np.zeros(env.num_envs, np.int64)
+        # A slot's length is its `_lengths`, and `_repeats` times its `_ticks`.
+        self._lengths, self._ticks, self._repeats = *np.zeros((2, env.num_envs), np.int64), 0
         self._late: dict[int, list[Future[float | None]]] = {}
         self._on_device: list[Step] = []
 
     def add(self, step: Step) -> Sequence[EpisodeResult]:
         """Count a step that is on the host, and return the episodes that it ended."""
-        self._lengths += step.ticks
+        if step.ticks is self._ticks:  # most envs give one constant array, which needs only counting
+            self._repeats += 1
+        else:
+            self._lengths += self._ticks * self._repeats
+            self._ticks, self._repeats = step.ticks, 1
         if step.missing is None and not step.late:
             self._returns += step.reward
         else:
@@ -98,13 +103,14 @@ class EpisodeTracker:
         return _on_host(steps)
 
     def _end(self, slot: int, step: Step) -> EpisodeResult:
-        length, reward = self._lengths.item(slot), self._returns.item(slot)
-        self._lengths[slot] = self._returns[slot] = 0
-        ending = bool(step.terminated[slot]), bool(step.truncated[slot])
+        repeated = self._ticks.item(slot) * self._repeats
+        length, reward = self._lengths.item(slot) + repeated, self._returns.item(slot)
+        self._lengths[slot], self._returns[slot] = -repeated, 0.0
+        terminated, truncated = step.terminated.item(slot), step.truncated.item(slot)
         info, late = step.infos[slot], self._late.pop(slot, ())
         if info and not (self._env_statistics or self._warned or late):
-            self._compare(reward, info, terminated=ending[0])
-        return EpisodeResult(slot, length, *ending, info, reward, late)
+            self._compare(reward, info, terminated)
+        return EpisodeResult(slot, length, bool(terminated), bool(truncated), info, reward, late)
 
     def _compare(self, reward: float, info: Mapping[str, Any], terminated: bool) -> None:
         stated, lives = _statistics(info) if "episode" in info else None, info.get("lives")

@@ -45,6 +45,8 @@ class RolloutLoop:
         """Ticks executed, over all slots."""
         self._tracker = EpisodeTracker(env, scoring.env_statistics)
         self._success = SuccessRule(scoring.success)
+        self._note = self._count if env.device is None else self._tracker.defer
+        self._chunked = agent.pipelines.chunk is not None
         self._ended: list[EpisodeResult] = []
         observers = [self._success, *observers]
         self._before_reset, self._before_step, self._on_transition, self._on_episode = (
@@ -114,7 +116,13 @@ class RolloutLoop:
                     tasks = context.tasks.copy()
                     env.send(actions)
                     step = env.receive()
-                    self._observe(inputs, actions, tasks, step)
+                    if self._on_transition:
+                        transition = Transition(
+                            context.observation, inputs, actions, tasks, self._chunked, step
+                        )
+                        for call in self._on_transition:
+                            call(transition)
+                    self._note(step)
                 if self._nan_check:
                     self._nan_check.note_step(ticks_before + 1, inputs, actions, step)
                 self._advance(actions, step)
@@ -130,17 +138,6 @@ class RolloutLoop:
                 self._count(step)
         ended, self._ended = self._ended, []
         return ended
-
-    def _observe(self, inputs: Tree, actions: Tree, tasks: list[str | None], step: Step) -> None:
-        if self._on_transition:
-            chunked = self.agent.pipelines.chunk is not None
-            transition = Transition(self.context.observation, inputs, actions, tasks, chunked, step)
-            for call in self._on_transition:
-                call(transition)
-        if self.env.device is not None:
-            self._tracker.defer(step)
-        else:
-            self._count(step)
 
     def _count(self, step: Step) -> None:
         self._success.watch(step)

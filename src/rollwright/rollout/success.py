@@ -28,6 +28,7 @@ class SuccessRule(Observer):
 
     def __init__(self, spec: SuccessSpec | None = None) -> None:
         self._spec = spec or SuccessSpec.model_construct()
+        self._has_rule = spec is not None
         self._keys = {self._spec.info} if self._spec.info else {"is_success", "success"}
         self._watched = self._keys | {"set_earlier"}
         self._flagged: dict[int, bool] = {}
@@ -37,8 +38,6 @@ class SuccessRule(Observer):
 
     def watch(self, step: Step) -> None:
         """Note the flags of a step that is on the host, before the episodes that it ends are judged."""
-        if self._spec.min_reward is not None:
-            return
         infos = step.infos
         if type(infos) is InfoColumns:
             for key in self._keys & infos.columns.keys():
@@ -51,6 +50,8 @@ class SuccessRule(Observer):
 
     def on_episode(self, episode: EpisodeResult) -> None:
         spec, flagged = self._spec, self._flagged.pop(episode.slot, None)
+        if not (episode.info or self._has_rule) and flagged is None:  # as for most envs
+            return
         if episode.cut_short:
             episode.success = False
         elif spec.min_reward is not None:

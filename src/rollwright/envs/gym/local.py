@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -121,9 +122,6 @@ class LocalEnvs(BatchedEnv):
 
 def _floats(rewards: Sequence[Any]) -> np.ndarray:
     try:
-        column = np.array(rewards)
-        if column.ndim == 1 and column.dtype.kind in "biuf":  # numpy would read text, and take None for NaN
-            return column.astype(np.float64, copy=False)
-    except (TypeError, ValueError, RuntimeError):
-        pass  # perhaps scalars mixed with arrays of one number
-    return np.array(list(map(single.one_number, rewards)))
+        return np.frombuffer(array.array("d", rewards))  # numpy itself would read text, and take None for NaN
+    except (TypeError, ValueError, RuntimeError):  # perhaps arrays of one number
+        return np.array(list(map(single.one_number, rewards)))
