@@ -121,16 +121,21 @@ def _outline(result: Any) -> str:
 
 
 def look_alike(envs: Sequence[Any]) -> bool:
-    """Whether new envs have the same classes, and time limits and public attributes."""
+    """Whether new envs have the same classes, time limits and public attributes. Others can be handles."""
+    if len(envs) == 1:
+        return True
+    # Only the first env's `__dict__` is read: that makes an object's attributes slower for good.
+    names = [
+        [key for key in getattr(layer, "__dict__", ()) if key[:1] != "_" or key == "_max_episode_steps"]
+        for layer in _layers(envs[0])
+    ]
 
     def traits(env: Any) -> str:
-        shown = (
-            (key, _plain_data(value))
-            for layer in _layers(env)
-            for key, value in getattr(layer, "__dict__", {}).items()
-            if not key.startswith("_") or key == "_max_episode_steps"  # others can be handles
+        layers = _layers(env)
+        values = (
+            getattr(layer, key, None) for layer, keys in zip(layers, names, strict=False) for key in keys
         )
-        return repr([*map(type, _layers(env)), *shown])
+        return repr([*map(type, layers), *map(_plain_data, values)])
 
     return len(set(map(traits, envs))) == 1
 
