@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class ActionHead:
             )
             for leaf, columns in zip(self.layout.spaces, self.columns, strict=True)
         ]
+        self._one_choice = isinstance(space, spaces.Discrete) and space.start == 0 and space.dtype == np.int64
         self._widest = max(self.sizes, default=0)
         self.real = np.arange(self._widest) < np.array(self.sizes, int)[:, None]
         """(groups, widest): which entries of the padded logits are choices."""
@@ -61,6 +63,12 @@ class ActionHead:
         self._constants = [tuple(to_device(c, reference) for c in constants) for constants in self._constants]
         if self._padding:
             self._padding = to_device(self._padding[0], reference), to_device(self._padding[1], reference)
+
+    def for_rows(self, count: int) -> ActionHead:
+        """A head for numpy batches of just this size. On a few rows, broadcasting costs more than clipping."""
+        head = shallow_copy(self)
+        head._constants = [tuple(np.repeat(c[None], count, 0) for c in leaf) for leaf in self._constants]
+        return head
 
     def logits(self, outputs: Array) -> Array:
         """(B, groups, widest), with the smaller groups padded."""
@@ -76,6 +84,8 @@ class ActionHead:
 
     def actions(self, outputs: Array) -> Tree:
         """Each mean clipped to its bounds, and each group's largest logit. Add noise first to sample."""
+        if self._one_choice:
+            return outputs.argmax(-1)
         choices: Array = self.logits(outputs).argmax(-1) if self.sizes else None
         leaves = []
         for (is_box, index, shape, dtype), constants in zip(self._plan, self._constants):  # noqa: B905

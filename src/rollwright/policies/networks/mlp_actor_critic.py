@@ -45,6 +45,7 @@ class MlpSampler(Sampler):
     def act(self, observations: Tree, context: Context) -> Tree:
         if not self._samples:  # for a few rows, broadcasting a bias costs more than adding it
             self._layers = [(weight, np.tile(bias, (len(observations), 1))) for weight, bias in self._layers]
+            self._head = self._head.for_rows(len(observations))
         if len(self._samples) % self._block == 0:
             self._noise = iter(
                 noise(self._head, self._log_std, (self._block, len(observations)), self._random)
