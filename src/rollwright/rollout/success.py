@@ -43,7 +43,7 @@ class SuccessRule(Observer):
             for key in self._keys & infos.columns.keys():
                 slots = np.flatnonzero((to_host(infos.columns[key]) == 1) & (step.ticks > 0))
                 self._flagged |= dict.fromkeys(slots.tolist(), True)
-        elif not all(map(self._watched.isdisjoint, infos)):
+        elif any(infos) and not all(map(self._watched.isdisjoint, infos)):
             for slot, info in enumerate(infos):
                 if not self._watched.isdisjoint(info):
                     self._note(slot, info)

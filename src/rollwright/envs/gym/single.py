@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -122,22 +123,17 @@ def _outline(result: Any) -> str:
 
 def look_alike(envs: Sequence[Any]) -> bool:
     """Whether new envs have the same classes, time limits and public attributes. Others can be handles."""
-    if len(envs) == 1:
-        return True
-    # Only the first env's `__dict__` is read: that makes an object's attributes slower for good.
-    names = [
-        [key for key in getattr(layer, "__dict__", ()) if key[:1] != "_" or key == "_max_episode_steps"]
-        for layer in _layers(envs[0])
-    ]
 
-    def traits(env: Any) -> str:
-        layers = _layers(env)
-        values = (
-            getattr(layer, key, None) for layer, keys in zip(layers, names, strict=False) for key in keys
-        )
-        return repr([*map(type, layers), *map(_plain_data, values)])
+    def all_same(attributes: Callable[[Any], Any]) -> bool:
+        traits = {repr([(type(x), _plain_data(attributes(x))) for x in _layers(env)]) for env in envs}
+        return len(traits) == 1
 
-    return len(set(map(traits, envs))) == 1
+    def public(layer: Any) -> dict[str, Any]:
+        named = getattr(layer, "__dict__", {})
+        return {key: named[key] for key in named if key[:1] != "_" or key == "_max_episode_steps"}
+
+    # Reading `__dict__` makes an env's steps slower for good, so first compare all values without it.
+    return all_same(gc.get_referents) or all_same(public)
 
 
 def _plain_data(value: Any, depth: int = 4) -> Any:
@@ -145,9 +141,8 @@ def _plain_data(value: Any, depth: int = 4) -> Any:
     if isinstance(value, np.ndarray) and value.dtype != object and value.size <= _MOST_COMPARED:
         return value.tobytes()
     if isinstance(value, Mapping | list | tuple) and depth and len(value) <= _MOST_COMPARED:
-        return [
-            _plain_data(part, depth - 1) for part in (value.items() if isinstance(value, Mapping) else value)
-        ]
+        parts = [*value, *value.values()] if isinstance(value, Mapping) else value
+        return [_plain_data(part, depth - 1) for part in parts]
     return value if isinstance(value, str | Real) else None
 
 

@@ -65,7 +65,7 @@ class ActionHead:
             self._padding = to_device(self._padding[0], reference), to_device(self._padding[1], reference)
 
     def for_rows(self, count: int) -> ActionHead:
-        """A head for numpy batches of just this size. On a few rows, broadcasting costs more than clipping."""
+        """A head for numpy batches of just this size. On few rows, broadcasting costs more than clipping."""
         head = shallow_copy(self)
         head._constants = [tuple(np.repeat(c[None], count, 0) for c in leaf) for leaf in self._constants]
         return head
