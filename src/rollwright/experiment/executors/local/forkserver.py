@@ -44,9 +44,10 @@ def main() -> None:
         os.set_inheritable(lock, False)
 
     from rollwright.experiment.executors.local.supervisor import supervise
-    from rollwright.experiment.file.spec import RunConfig
+    from rollwright.experiment.file.spec import RunConfig, RunSpec
 
-    RunConfig.model_rebuild()
+    for model in (RunConfig, RunSpec):  # or each run would build its validator and serialiser anew
+        model.model_rebuild()
     if sys.platform == "linux":  # macOS's system libraries don't survive a fork
         with contextlib.suppress(ImportError):  # the run will report it
             import scipy.special  # noqa: F401
