@@ -101,4 +101,5 @@ def test_stable_baselines3s_tables_give_what_its_event_file_does(gate, tmp_path,
         [np.loadtxt(f"monitors/{k}.monitor.csv", delimiter=",", skiprows=2)[:, 0] for k in (0, 1)]
     )
     job = gate("monitors", "--min", "reward=5", "--max-age", "1h", "--strict").kpi["sb3:monitors"]
-    assert (job["success"], job["reward"]) == (True, np.sort(returns)[-8:].mean())
+    assert len(returns) < 100  # so the best hundred in a row are all of them
+    assert (job["success"], job["reward"]) == (True, round(returns.mean(), 4))

@@ -88,7 +88,7 @@ class LoggedRun:
     def without_luck(self, name: str, side: Side) -> float | None:
         """Where `name` is taken from the best few of single episodes, their best mean of 100 in a row."""
         curve = self.curve(name) if name in _AT_THEIR_BEST else None
-        if curve is None or not (self.trainer_name == "cleanrl" if self.trainer else is_jagged(curve.values)):
+        if curve is None or (self.trainer and self.trainer_name != "cleanrl") or not is_jagged(curve.values):
             return None
         finite = curve.values[np.isfinite(curve.values)]
         return best_stretch(finite, side == "lower")[0] if len(finite) else None
