@@ -232,12 +232,11 @@ def test_a_monitor_file_is_judged_on_its_best_hundred_episodes_in_a_row(gate, tm
 
 
 @pytest.mark.parametrize("tag", ["charts/episodic_return", "episode_return"])
-def test_a_pass_on_the_best_of_single_episodes_is_a_warning(gate, tmp_path, tag):
+def test_a_pass_on_the_best_of_single_episodes_is_noted_and_fails_no_healthy_run(gate, tmp_path, tag):
     write_log(tmp_path / "run", {tag: JACKPOTS})
-    job = gate("run", "--min", "reward=400").job
-    assert (job["success"], job["reward"]) == (True, 500) and "in a row is 59." in job["warnings"][0]
-    assert gate("run", "--min", "reward=400", "--strict").code == 1
-    assert gate("run", "--min", "reward=59", "--min", "reward:best8=400", "--strict").code == 0
+    call = gate("run", "--min", "reward=400", "--strict")
+    assert (call.code, call.job["reward"]) == (0, 500) and "in a row is 59." in " ".join(call.out.split())
+    assert "in a row" not in gate("run", "--min", "reward=59", "--min", "reward:best8=400").out
     assert gate("run", "--strict", config=gate("run", "--suggest").out).code == 0
 
 

@@ -34,11 +34,12 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
     bounded = [split_reducer(check.name)[0] for check in checks]
     if is_reward_expected and all(name in METRICS and name != "reward" for name in bounded):
         warnings.append("no reward was logged: no episode seems to have ended")
-    warnings += _lucky_passes(run, thresholds)
+    # The best points are the documented rule, so a healthy run that needs them must not fail --strict.
+    notes += (own_luck := _lucky_passes(run, thresholds))
     for other, relation in named.siblings:
         if reasons := judge_logged(NamedRun(named.workflow, named.task, other), thresholds).reasons:
             warnings.append(f"{shown_path(other.path)} {relation}, and would fail: {reasons[0]}")
-        elif lucky := _lucky_passes(other, thresholds):
+        elif not own_luck and (lucky := _lucky_passes(other, thresholds)):
             warnings.append(f"{shown_path(other.path)} {relation}, and its {lucky[0]}")
     if planned := thresholds.max_iterations:
         made = iterations(run.log, run.trainer, run.path if run.path.is_dir() else run.path.parent)
