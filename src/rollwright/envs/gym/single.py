@@ -100,7 +100,7 @@ def check_flags(name: str, flags: Any, count: int) -> None:
     if flags is None and count == 1:  # as from `info.get(...)`, and false in any reading
         _warn_once(f"the env's {name} is None, which is taken for False")
         return
-    array = np.asarray(to_host(flags) if is_tensor(flags) else flags)
+    array = to_host(flags)
     whole = array.dtype.kind in "biu" or (array.dtype.kind == "f" and np.isin(array, (0, 1)).all())
     if (
         not whole

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rollwright.data.arrays import to_host, where_rows
+from rollwright.data.arrays import to_host, where_trees
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.gym.local import LocalEnvs
@@ -121,7 +121,7 @@ class VectorEnvs(BatchedEnv):
             self._idle[:], self._warming[:] = True, False
         self._idle &= ~slots
         if not self._warming.any():
-            self._shown = map_tree(lambda new, old: where_rows(slots, new, old), self._latest, self._shown)
+            self._shown = where_trees(slots, self._latest, self._shown)
         return self._shown
 
     def send(self, actions: Tree) -> None:
@@ -147,9 +147,7 @@ class VectorEnvs(BatchedEnv):
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             observation = self._with_finals(ended, truncated, infos)
         if self._idle.any():
-            observation = map_tree(
-                lambda old, new: where_rows(self._idle, old, new), self._shown, observation
-            )
+            observation = where_trees(self._idle, self._shown, observation)
         self._shown, self._idle, self._warming = observation, self._idle | ended, np.zeros_like(ended)
         infos = [info if is_live else {} for info, is_live in zip(infos, live, strict=True)]
         return Step(
@@ -226,12 +224,14 @@ class VectorEnvs(BatchedEnv):
 
 
 def _rows(infos: Any, count: int) -> list[dict[str, Any]]:
-    rows = infos if isinstance(infos, list | tuple) else [infos] * count  # a list is DictInfoToList's
-    if infos and (len(rows) != count or not all(isinstance(row, Mapping) for row in rows)):
+    if not infos:
+        return [{}] * count
+    if isinstance(infos, Mapping):
+        return [_row(infos, slot) for slot in range(count)]
+    rows = list(infos) if isinstance(infos, list | tuple) else []  # as DictInfoToList gives them
+    if len(rows) != count or not all(isinstance(row, Mapping) for row in rows):
         raise UsageError(f"the vector env's info is {infos!r:.100}; expected a dict, or one for each env")
-    if rows is infos and infos:
-        return list(infos)
-    return [_row(infos, slot) for slot in range(count)] if infos else [{}] * count
+    return rows
 
 
 def _row(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:
