@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.rounds import interleave, report, seconds
-from benchmarks.tasks import NESTED, make_flat
+from benchmarks.tasks.nested import NESTED, make_flat
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.gym.local import LocalEnvs
