@@ -13,10 +13,17 @@ from rollwright.errors import UsageError
 from rollwright.robot.drivers.sim_arm.driver import SimArm
 
 
+class _Default(float):
+    """Tells an argument that was left out from the same number given."""
+
+
+_REACH_DURATION_S, _PICK_DURATION_S = _Default(2.0), 20.0
+
+
 class SimArmEnv(gymnasium.Env):
     """One step is one control tick, and success ends the episode, as on the server.
 
-    The arguments are named as in a robot file and in `RemoteEnv`.
+    The arguments are named as in a robot file and in `RemoteEnv`. An episode of `pick` lasts 20 s by default.
     """
 
     def __init__(
@@ -27,15 +34,19 @@ class SimArmEnv(gymnasium.Env):
         image_size: Sequence[int] = (96, 128),
         control_hz: float = 30,
         max_speed: float = 2.0,
-        episode_duration_s: float = 2.0,
+        episode_duration_s: float = _REACH_DURATION_S,
         render_mode: str | None = "rgb_array",
         start: Sequence[float | None] | None = None,
+        task: str = "reach",
+        object_positions: bool = False,
     ) -> None:
+        if task == "pick" and isinstance(episode_duration_s, _Default):
+            episode_duration_s = _PICK_DURATION_S
         timing = {"control_hz": control_hz, "max_speed": max_speed, "episode_duration_s": episode_duration_s}
         for name, value in timing.items():
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < np.inf:
                 raise UsageError(f"sim-arm: `{name}` must be a positive number, got {value!r}")
-        self._arm = SimArm(arms, camera, image_size)
+        self._arm = SimArm(arms, camera, image_size, task=task, object_positions=object_positions)
         self._arm.set_torque(True)
         self.observation_space, self.action_space = self._arm.observation_space, self._arm.action_space
         self.joint_names, self.units, self.control_hz = self._arm.joint_names, self._arm.units, control_hz
@@ -52,7 +63,7 @@ class SimArmEnv(gymnasium.Env):
         self._arm.teleport(self._start)
         self._arm.reset(seed)
         self._target, self._ticks = self._arm.position(), 0
-        return self._arm.observe(), {}
+        return self._arm.observe(), self._arm.info()
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
         if np.shape(action) != self._target.shape or not np.isfinite(action).all():
@@ -64,7 +75,7 @@ class SimArmEnv(gymnasium.Env):
         self._ticks += 1
         reward, success = self._arm.outcome()
         truncated = not success and self._ticks >= self._episode_ticks
-        return self._arm.observe(), reward, success, truncated, {"is_success": success}
+        return self._arm.observe(), reward, success, truncated, {"is_success": success, **self._arm.info()}
 
     def render(self) -> Any:
         return self._arm.render()

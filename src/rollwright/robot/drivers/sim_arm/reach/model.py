@@ -6,7 +6,8 @@ falls without torque. The pedestal keeps it clear of the floor, so nothing colli
 
 from __future__ import annotations
 
-JOINTS = ("base", "shoulder", "elbow", "gripper")
+from rollwright.robot.drivers.sim_arm.task import JOINTS
+
 TIP_RGB = (255, 0, 0)
 TARGET_RGB = (0, 255, 0)
 ARM_SPACING_M = 0.7

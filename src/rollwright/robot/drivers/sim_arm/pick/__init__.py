@@ -1,0 +1,1 @@
+"""The `pick` task: put a cube in a bowl, with contacts."""

@@ -1,0 +1,1 @@
+"""The `reach` task: bring the tip to a ball. Nothing collides."""
