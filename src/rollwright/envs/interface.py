@@ -40,6 +40,8 @@ class Step:
     """Slot to a reward that arrives later. A result of None means missing; an exception ends the run."""
     rows_left: int = 0
     """A robot's rows that have not run. Under prefetch they are about to; of a stale chunk none will."""
+    intervened: np.ndarray | None = None
+    """(N,) bools: slots in which a hand acted. None if none did. The loop sets it, from the infos."""
 
     def known_rewards(self) -> np.ndarray:
         """The rewards, with nothing added for those that are missing or late."""
@@ -52,6 +54,21 @@ def missing_rewards(infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
     """`Step.missing`, from what the envs say in `info["reward_missing"]`."""
     missing = [bool(info.get("reward_missing")) for info in infos] if any(infos) else ()
     return np.array(missing) if True in missing else None
+
+
+def human_ticks(info: Mapping[str, Any]) -> np.ndarray | None:
+    """`info["intervention"]`, if it is one bool for each row of `info["executed"]`, and not an env's own."""
+    flags = info.get("intervention")
+    return flags if isinstance(flags, np.ndarray) and flags.dtype == bool and "executed" in info else None
+
+
+def intervened_slots(infos: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+    """`Step.intervened`."""
+    for info in infos:
+        if "intervention" in info:
+            helped = [flags is not None and bool(flags.any()) for flags in map(human_ticks, infos)]
+            return np.array(helped) if any(helped) else None
+    return None
 
 
 def read_success(info: Mapping[str, Any]) -> bool | None:
@@ -144,12 +161,32 @@ class BatchedEnv(ABC):
         """
         return
 
+    def request_ticks(self) -> None:
+        """Ask for all that `Transition.ticks` needs. Raises a UsageError where that can't be had.
+
+        An env whose actions are single ticks that run as they were sent has nothing to add.
+        Any other gives a `Ticks` as `info["ticks"]`.
+        """
+        return
+
+    def hand_over(self) -> None:
+        """Let the teleop act alone from the first reset on. Actions that are sent are then ignored."""
+        raise UsageError("nobody can act: `policy: {type: operator}` needs a teleop; set env.teleop")
+
+    def use_teleop(self, used: bool) -> None:
+        """Turn a local env's teleop off, or on again. A robot's belongs to its operator, and stays."""
+        return
+
     def push_status(self, values: Mapping[str, float], text: str = "") -> None:
         """Show numbers and a line of text to an operator, if there is one. Any thread may call this."""
         return
 
     def name_episode(self, slot: int, name: str) -> None:
         """Say what the run's files will call the slot's next episode, so that an operator sees the same."""
+        return
+
+    def push_progress(self, finished: int, total: int, successes: int | None) -> None:
+        """Tell an operator how an evaluation stands. `successes` is None where episodes get no verdict."""
         return
 
     def set_learning(self, learning: bool) -> None:
@@ -212,11 +249,23 @@ class EnvWrapper(BatchedEnv):
     def request_frames(self, camera: str, interval: int) -> None:
         self.env.request_frames(camera, interval)
 
+    def request_ticks(self) -> None:
+        self.env.request_ticks()
+
+    def hand_over(self) -> None:
+        self.env.hand_over()
+
+    def use_teleop(self, used: bool) -> None:
+        self.env.use_teleop(used)
+
     def push_status(self, values: Mapping[str, float], text: str = "") -> None:
         self.env.push_status(values, text)
 
     def name_episode(self, slot: int, name: str) -> None:
         self.env.name_episode(slot, name)
+
+    def push_progress(self, finished: int, total: int, successes: int | None) -> None:
+        self.env.push_progress(finished, total, successes)
 
     def set_learning(self, learning: bool) -> None:
         self.env.set_learning(learning)

@@ -9,7 +9,8 @@ from rollwright.data.arrays import to_device
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.trees import Array, Tree, named_leaves
-from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.envs.gpu.host import InfoColumns
+from rollwright.envs.interface import BatchedEnv, Step, intervened_slots
 from rollwright.policies.agent import Agent
 from rollwright.rollout.action_check import ActionCheck
 from rollwright.rollout.episodes import EpisodeResult, EpisodeTracker
@@ -113,12 +114,14 @@ class RolloutLoop:
                 if first:
                     self._beat()
                 with env_step:
-                    tasks = context.tasks.copy()
+                    tasks, sent_at = context.tasks.copy(), time.time()
                     env.send(actions)
                     step = env.receive()
+                    if type(step.infos) is not InfoColumns and any(step.infos):
+                        step.intervened = intervened_slots(step.infos)
                     if self._on_transition:
                         transition = Transition(
-                            context.observation, inputs, actions, tasks, self._chunked, step
+                            context.observation, inputs, actions, tasks, self._chunked, step, sent_at
                         )
                         for call in self._on_transition:
                             call(transition)

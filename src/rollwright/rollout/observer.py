@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollwright.data.arrays import to_host
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree
-from rollwright.envs.interface import Step
+from rollwright.envs.interface import Step, human_ticks
+from rollwright.envs.ticks import Ticks
+from rollwright.errors import UsageError
 from rollwright.rollout.episodes import EpisodeResult
 
 
@@ -28,19 +31,46 @@ class Transition:
     """Whether a slot's action has a first axis of ticks."""
     step: Step
     """What followed: the reward or its future, the endings, the ticks, and the next or final observation."""
+    sent_at: float
+    """When the env was sent the action, in seconds since the epoch."""
 
     def executed(self, slot: int) -> Tree:
         """The slot's action as it ran, a row for each tick. A robot's limits may have changed it."""
-        if (rows := self.step.infos[slot].get("executed")) is not None:
-            return rows
-        ticks = int(self.step.ticks[slot])
-        return map_tree(
-            lambda leaf: (leaf[slot] if self.chunked else leaf[slot][None])[:ticks], self.proposed
-        )
+        rows = self.step.infos[slot].get("executed")
+        return self._proposed_rows(slot) if rows is None else rows
 
     def intervention(self, slot: int) -> np.ndarray:
         """For each of the slot's ticks, whether a person acted in the policy's place."""
-        return self.step.infos[slot].get("intervention", np.zeros(int(self.step.ticks[slot]), bool))
+        flags = human_ticks(self.step.infos[slot])
+        return np.zeros(int(self.step.ticks[slot]), bool) if flags is None else flags
+
+    def ticks(self, slot: int) -> Ticks:
+        """The slot's step tick by tick, on the host. Call the env's `request_ticks` before the first step."""
+        step = self.step
+        if isinstance(told := step.infos[slot].get("ticks"), Ticks):
+            return told
+        if (count := int(step.ticks[slot])) > 1:
+            raise UsageError(
+                f"the env ran {count} ticks in one step, and does not tell what happened in each; "
+                "leave out env.chunk, or give a target that makes one Gymnasium env"
+            )
+        reward = 0.0 if step.late and slot in step.late else float(step.reward[slot])
+        if step.missing is not None and step.missing[slot]:
+            reward = np.nan
+        return Ticks(
+            map_tree(lambda leaf: to_host(leaf[slot : slot + count]), self.observation),
+            map_tree(to_host, self._proposed_rows(slot)),
+            map_tree(to_host, self.executed(slot)),
+            np.full(count, reward),
+            self.intervention(slot),
+            np.full(count, self.sent_at),
+        )
+
+    def _proposed_rows(self, slot: int) -> Tree:
+        count = int(self.step.ticks[slot])
+        return map_tree(
+            lambda leaf: leaf[slot, :count] if self.chunked else leaf[slot : slot + count], self.proposed
+        )
 
 
 class Observer:
