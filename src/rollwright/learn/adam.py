@@ -16,7 +16,9 @@ class Adam:
         self._mean, self._square, self._scratch = (np.zeros(size, np.float32) for _ in range(3))
         self._steps = 0
 
-    def step(self, parameters: np.ndarray, gradient: np.ndarray, learning_rate: float, scale: float) -> None:
+    def step(
+        self, parameters: np.ndarray, gradient: np.ndarray, learning_rate: float | np.ndarray, scale: float
+    ) -> None:
         """Move `parameters` in place, by the gradient times `scale`."""
         mean, square, scratch = self._mean, self._square, self._scratch
         self._steps += 1

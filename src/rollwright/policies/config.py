@@ -12,10 +12,13 @@ from rollwright.config.schema import Schema
 from rollwright.connectors.connector import Connector, EnvSpaces, Pipeline
 from rollwright.connectors.encoder_input import EncoderInput
 from rollwright.connectors.normalize import Normalize
+from rollwright.connectors.resize import Resize
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.connectors.structure import Flatten, Select
 from rollwright.data.layout import form, with_pictures
+from rollwright.data.pictures import known_picture
 from rollwright.data.space_json import space_from_json, space_to_json
+from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.fit import (
@@ -25,13 +28,14 @@ from rollwright.policies.fit import (
     require_similar_bounds,
 )
 from rollwright.policies.groups import LoneGroup, groups_in
-from rollwright.policies.spec import GroupsSpec, MlpSpec, TorchSpec
+from rollwright.policies.networks.pretrained import PretrainedEncoder
+from rollwright.policies.spec import FlowSpec, GroupsSpec, NetworkSpec, is_own
 
 
 class PolicyConfig(Schema):
     """A network, its connectors, and the env that they were made for."""
 
-    network: MlpSpec | TorchSpec = Field(discriminator="type")
+    network: NetworkSpec = Field(discriminator="type")
     connectors: ConnectorsSpec
     normalize_observations: bool
     observation_space: dict[str, Any]
@@ -44,13 +48,15 @@ class PolicyConfig(Schema):
     groups: GroupsSpec | None = None
     keeps_dict: bool = False
     """Whether a user's network gets even the actor's lone group in its dict."""
+    imitated: bool = False
+    """Whether imitation trained the actor. Its normalisers then keep the statistics of those rows."""
 
     @classmethod
     def for_env(
         cls,
         env: EnvSpaces,
         signature: Mapping[str, Any],
-        network: MlpSpec | TorchSpec,
+        network: NetworkSpec,
         connectors: ConnectorsSpec,
         normalize_observations: bool,
         groups: GroupsSpec | None = None,
@@ -73,11 +79,15 @@ class PolicyConfig(Schema):
 
     def network_input(self, inputs: spaces.Space) -> list[Connector]:
         """New pieces that turn an observation into what the network takes."""
-        normalize = [Normalize()] if self.normalize_observations else []
-        if isinstance(self.network, TorchSpec):
-            return [LoneGroup(critic_only=self.keeps_dict), *normalize]
+        network, normalize = self.network, [Normalize()] if self.normalize_observations else []
+        encoder = [PretrainedEncoder(network.encoder)] if network.encoder and _picture_sizes(inputs) else []
+        if is_own(network):
+            return [*encoder, LoneGroup(critic_only=self.keeps_dict), *normalize]
+        if encoder:
+            return [*encoder, Flatten(), *normalize]
+        shrink = _shrinking(inputs, network.image_size) if isinstance(network, FlowSpec) else []
         pictures = [EncoderInput()] if self.all_pictures and EncoderInput.is_needed(inputs) else []
-        return [Flatten(keep_cameras=True), *normalize, *pictures]
+        return [*shrink, Flatten(keep_cameras=True), *normalize, *pictures]
 
     def pipelines(self) -> Pipelines:
         env = self.env_spaces()
@@ -116,6 +126,19 @@ class PolicyConfig(Schema):
         require_same_pictures(made.inputs, here.inputs)
         require_same_form("action", made.actions, here.actions)
         return moved
+
+
+def _picture_sizes(space: spaces.Space) -> list[tuple[int, ...]]:
+    pictures = (known_picture(leaf) for _, leaf in named_leaves(space))
+    return [picture.shape_with_channels[-3:-1] for picture in pictures if picture is not None]
+
+
+def _shrinking(space: spaces.Space, longest_side: int) -> list[Connector]:
+    """If any camera is larger, all get the proportions of the largest."""
+    largest = max(sorted(_picture_sizes(space)), key=max, default=(0, 0))
+    if max(largest) <= longest_side:
+        return []
+    return [Resize(*(max(round(side * longest_side / max(largest)), 5) for side in largest))]
 
 
 def _made_for(env: EnvSpaces, signature: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rollwright.data.context import Context
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError, blamed_on, did_you_mean
 from rollwright.policies.agent import ACTOR_GROUPS, CRITIC_GROUP, has_critic_group
-from rollwright.policies.spec import GroupsSpec, MlpSpec, TorchSpec
+from rollwright.policies.spec import GroupsSpec, NetworkSpec, has_weights, is_own
 
 _log = logging.getLogger(__name__)
 _PRIVILEGED = ("critic", "privileged", "teacher")  # how the names of such groups begin
@@ -53,7 +53,7 @@ def groups_in(space: spaces.Space, chosen: GroupsSpec | None) -> tuple[list[str]
 
 def choose_groups(
     space: spaces.Space,
-    network: MlpSpec | TorchSpec,
+    network: NetworkSpec,
     listed: ConnectorsSpec,
     declared: Mapping[str, Sequence[str]] | None,
 ) -> GroupsSpec | None:
@@ -80,8 +80,8 @@ def choose_groups(
     plain_actor, plain_critic = groups_in(space, None)
     plain = GroupsSpec(actor=plain_actor or keys, critic=plain_critic or keys)
     wanted = chosen = GroupsSpec(actor=actor, critic=critic)
-    if isinstance(network, TorchSpec):  # its code, and its weights, were made for the input that it had
-        chosen = plain if network.weights else GroupsSpec(actor=actor, critic=plain_critic or critic)
+    if is_own(network):  # its code, and its weights, were made for the input that it had
+        chosen = plain if has_weights(network) else GroupsSpec(actor=actor, critic=plain_critic or critic)
     if not (sure and _same(chosen, wanted)):
         task = f", and the task says {actor} and {critic}" if sure else ""
         _log.warning(

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -26,9 +26,13 @@ from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
 from rollwright.policies.agent import Agent
 from rollwright.policies.config import PolicyConfig
+from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import MlpPolicy
-from rollwright.policies.spec import MlpSpec
+from rollwright.policies.spec import FlowSpec, MlpSpec
+
+if TYPE_CHECKING:
+    from rollwright.policies.networks.flow.torch_network import Flow
 
 LAST, BEST = "last.safetensors", "best.safetensors"
 _UNKNOWN = ("extra_forbidden", "union_tag_invalid")  # pydantic's words for an unknown key or type
@@ -81,13 +85,22 @@ class Checkpoint:
     def agent(self, device: str | None = None) -> Agent:
         """The deterministic policy with its connectors, their statistics as they were saved.
 
-        It takes and gives numpy. Without a torch `device`, the built-in network needs no torch.
+        It takes and gives numpy. Without a torch `device`, the built-in networks need no torch.
         """
         pipelines, network = self.config.pipelines(), self.config.network
         pipelines.set_state(self.state)
         head = ActionHead(pipelines.actions)
         if isinstance(network, MlpSpec) and device is None:
             return Agent(pipelines, MlpPolicy(network, state_under("network", self.state), head))
+        if isinstance(network, FlowSpec):
+            if network.target is None and device is None:
+                return Agent(
+                    pipelines, FlowPolicy(network.flow_steps, state_under("network", self.state), head)
+                )
+            flow = self.flow(pipelines.network_inputs, head.width)
+            from rollwright.policies.networks.flow.torch_network import TorchFlowPolicy
+
+            return Agent(pipelines, TorchFlowPolicy(flow, head, device or "cpu"))
         actor = self.module("actor", pipelines.network_inputs, head.width)
         from rollwright.policies.networks.torch_network import TorchPolicy
 
@@ -102,7 +115,16 @@ class Checkpoint:
         network, weights = self.config.network, state_under("network", self.state)
         if isinstance(network, MlpSpec):
             return BuiltIn(weights, tower, network.activation)
+        assert not isinstance(network, FlowSpec)
         return make_module(network, inputs, outputs, state_under(tower, weights))
+
+    def flow(self, inputs: spaces.Space, size: int) -> Flow:
+        """A flow policy's network as a torch module."""
+        require("torch", "train")
+        from rollwright.policies.networks.flow.torch_network import make_flow
+
+        assert isinstance(self.config.network, FlowSpec)
+        return make_flow(self.config.network, inputs, size, state_under("network", self.state))
 
 
 class LoadedPolicy:
@@ -111,10 +133,11 @@ class LoadedPolicy:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._adapt(checkpoint.config)
+        self.reset()
 
-    def reset(self) -> None:
-        """Forget the episode so far. It matters only with connectors that remember, such as a frame stack."""
-        self._context = Context(np.ones(1, bool), [None], [None])
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far, for connectors that remember. A flow's noise follows from the `seed`."""
+        self._context = Context(np.ones(1, bool), [seed], [None])
 
     def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
         """`reward` is that of the last action; only the `previous` connector needs it."""
@@ -139,6 +162,7 @@ class LoadedPolicy:
             self._adapt(config.moved_to(env, {}, ConnectorsSpec()))
         except (KeyError, UsageError) as error:  # a connector looked for one of them
             raise UsageError(f"the observation lacks {sorted(space.keys() - given.keys())}") from error
+        self.reset(self._context.seeds[0])
 
     def _adapt(self, config: PolicyConfig) -> None:
         env = config.env_spaces()
@@ -146,7 +170,6 @@ class LoadedPolicy:
         self._space, self._observations = env.observation, Layout(env.observation, "observation")
         self._actions = Layout(env.action, "action")
         self._check = finite_check(env.observation, "observation", allow_infinite=True)
-        self.reset()
 
 
 def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:

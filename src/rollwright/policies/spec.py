@@ -30,6 +30,8 @@ class MlpSpec(Schema):
     """Let it move real hardware before it is trained."""
     groups: GroupsSpec | None = None
     """What the actor and the critic see. The default is the simulator task's own split."""
+    encoder: str | None = Field(None, min_length=1)
+    """A pretrained picture model, by hub name or folder. It stays frozen, and encodes each camera."""
 
 
 class TorchSpec(Schema):
@@ -48,6 +50,53 @@ class TorchSpec(Schema):
     """Let it move real hardware without `weights`."""
     groups: GroupsSpec | None = None
     """What the actor and the critic see. The default is the simulator task's own split."""
+    encoder: str | None = Field(None, min_length=1)
+    """A pretrained picture model, by hub name or folder. It stays frozen, and encodes each camera."""
+
+
+class FlowSpec(Schema):
+    """A flow-matching policy. It turns noise into a chunk, so it can keep several ways of doing a task."""
+
+    type: Literal["flow"]
+    width: int = Field(256, ge=1, le=16_384)
+    blocks: int = Field(3, ge=1, le=32)
+    """Residual blocks, of two layers each."""
+    flow_steps: int = Field(5, ge=1, le=1000)
+    """Euler steps from the noise to the action."""
+    image_size: int = Field(96, ge=8, le=8192)
+    """The built-in encoder shrinks larger pictures until their longer side has this many pixels."""
+    target: str | None = None
+    """`module:Class` of your own `torch.nn.Module` with `velocity(features, x, t)`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Further keyword arguments of the class."""
+    weights: str | None = None
+    """Its state dict, in a .safetensors file or one of `torch.save`."""
+    allow_untrained: bool = False
+    """Let it move real hardware before it is trained."""
+    groups: GroupsSpec | None = None
+    """What the actor and the critic see. The default is the simulator task's own split."""
+    encoder: str | None = Field(None, min_length=1)
+    """A pretrained picture model, by hub name or folder. It stays frozen, and encodes each camera."""
+
+    @model_validator(mode="after")
+    def _own_network_is_named(self) -> Self:
+        if self.target is None and (self.kwargs or self.weights):
+            raise ValueError("kwargs and weights are for a network of your own, so they need target")
+        return self
+
+
+NetworkSpec = MlpSpec | TorchSpec | FlowSpec
+"""The policies that a checkpoint can hold."""
+
+
+def is_own(network: NetworkSpec) -> bool:
+    """Whether the network is a user's torch module."""
+    return not isinstance(network, MlpSpec) and network.target is not None
+
+
+def has_weights(policy: Schema) -> bool:
+    """Whether it is a user's torch module that starts from the user's weights."""
+    return isinstance(policy, TorchSpec | FlowSpec) and policy.weights is not None
 
 
 class CheckpointSpec(Schema):
@@ -91,7 +140,7 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    MlpSpec | TorchSpec | CheckpointSpec | RandomSpec | CallableSpec | AdapterSpec,
+    NetworkSpec | CheckpointSpec | RandomSpec | CallableSpec | AdapterSpec,
     Field(discriminator="type"),
 ]
-TRAINABLE = ("mlp", "torch", "checkpoint")
+TRAINABLE = ("mlp", "flow", "torch", "checkpoint")

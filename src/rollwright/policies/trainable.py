@@ -21,7 +21,7 @@ from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights, layer_shapes, redrawn_as_torch_does
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.spec import MlpSpec
+from rollwright.policies.spec import FlowSpec, MlpSpec
 
 if TYPE_CHECKING:
     from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
@@ -42,6 +42,8 @@ def untrained(
     pipelines, critic, network = config.pipelines(), config.critic_input(), config.network
     inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
     critic_inputs = critic.space if critic else inputs
+    if network.encoder and not any(known_picture(leaf) for _, leaf in named_leaves(pipelines.inputs)):
+        raise UsageError(f"encoder: there is no camera in {describe(pipelines.inputs)}")
     if isinstance(network, MlpSpec):
         _warn_of_flattened_pictures(pipelines.inputs)
         weights = initial_weights(network, inputs, critic_inputs, head, seed)
@@ -49,18 +51,26 @@ def untrained(
             weights = redrawn_as_torch_does(weights, seed)
         return Checkpoint(config, join_states(network=weights), trained=False, progress={})
     require("torch", "train")
-    from rollwright.policies.networks.own_network import initial_own_weights
+    if isinstance(network, FlowSpec):
+        from rollwright.policies.networks.flow.torch_network import initial_flow_weights
 
-    weights = initial_own_weights(
-        network, inputs, critic_inputs if to_train else None, head, seed, source_dir
-    )
+        weights = initial_flow_weights(network, inputs, head, seed, source_dir)
+    else:
+        from rollwright.policies.networks.own_network import initial_own_weights
+
+        weights = initial_own_weights(
+            network, inputs, critic_inputs if to_train else None, head, seed, source_dir
+        )
     return Checkpoint(config, join_states(network=weights), network.weights is not None, progress={})
 
 
 def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Checkpoint:
     """A new run's start from another's result: its weights and statistics, and a fresh optimiser."""
-    state = {name: array for name, array in checkpoint.state.items() if not name.startswith("optimizer.")}
+    dropped = ("optimizer.", "reference.")
+    state = {name: array for name, array in checkpoint.state.items() if not name.startswith(dropped)}
     if initial_std is not None:
+        if isinstance(checkpoint.config.network, FlowSpec):
+            raise UsageError("initial_std is a Gaussian policy's noise, and this checkpoint holds a flow")
         state["network.log_std"] = np.full_like(state["network.log_std"], np.log(initial_std))
     return Checkpoint(checkpoint.config, state, checkpoint.trained, progress={})
 

@@ -22,7 +22,7 @@ from rollwright.policies.interface import Policy
 from rollwright.policies.networks.precision import allow_tf32
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, RandomPolicy
-from rollwright.policies.spec import CallableSpec, CheckpointSpec, MlpSpec, RandomSpec, TorchSpec
+from rollwright.policies.spec import CallableSpec, CheckpointSpec, NetworkSpec, RandomSpec, has_weights
 from rollwright.policies.trainable import for_more_training, untrained
 from rollwright.timing.device import watch_gpu
 
@@ -48,7 +48,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
         if resumed:
             resumed.config.moved_to(spaces, signature, ConnectorsSpec())  # refuses an env that has changed
             built = resumed
-        elif isinstance(policy, MlpSpec | TorchSpec):
+        elif isinstance(policy, NetworkSpec):
             built = untrained(
                 _new_config(run, policy, spaces, signature, groups),
                 run.seed,
@@ -63,7 +63,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             built.policy.require_made_for(signature)
             if any(entry.type == "normalize" for entry in spec.connectors.observation):
                 _log.warning("the normalize connector has no statistics for this policy, so it only clips")
-        brought = policy.type == "onnx" or (isinstance(policy, TorchSpec) and policy.weights)
+        brought = policy.type == "onnx" or has_weights(policy)
         if clip_actions and brought and not spec.connectors.action:
             _log.warning(
                 "this task's trainer clips actions, and this run doesn't; for a policy that it trained, "
@@ -103,17 +103,19 @@ def _prepare_device(run: RunConfig, env: BatchedEnv) -> None:
 
 def _new_config(
     run: RunConfig,
-    policy: MlpSpec | TorchSpec,
+    policy: NetworkSpec,
     spaces: EnvSpaces,
     signature: Mapping[str, Any],
     declared_groups: Mapping[str, Sequence[str]] | None,
 ) -> PolicyConfig:
     listed, normalize = run.spec.connectors, bool(run.spec.train and run.spec.train.normalize_observations)
-    if isinstance(policy, TorchSpec) and policy.weights:
+    if has_weights(policy):
         listed = _without_new_normalizers(listed, saved=())
         if normalize:
             _warn_left_out("train.normalize_observations")
         normalize = False
+    if policy.encoder and (folder := Path(run.source_dir, Path(policy.encoder).expanduser())).is_dir():
+        policy = policy.model_copy(update={"encoder": str(folder.resolve())})  # the checkpoint may move
     groups = choose_groups(spaces.observation, policy, listed, declared_groups)
     return PolicyConfig.for_env(spaces, signature, policy, listed, normalize, groups)
 
@@ -129,7 +131,7 @@ def _loaded(
     if (train := run.spec.train) is None:
         return moved
     if train.normalize_observations and not config.normalize_observations:
-        if not (isinstance(config.network, TorchSpec) and config.network.weights):
+        if not has_weights(config.network):
             raise UsageError(
                 "the checkpoint was trained without normalize_observations, so it can't be turned on now"
             )
@@ -161,5 +163,5 @@ def _ready_policy(run: RunConfig, pipelines: Pipelines, num_envs: int) -> Policy
     if isinstance(policy, CallableSpec):
         with blamed_on("policy", "target"):
             return CallablePolicy(policy, pipelines.inputs, pipelines.actions, num_envs)
-    assert not isinstance(policy, MlpSpec | TorchSpec | CheckpointSpec)
+    assert not isinstance(policy, NetworkSpec | CheckpointSpec)
     return make_adapter(policy, pipelines.inputs, pipelines.actions, Path(run.source_dir))
