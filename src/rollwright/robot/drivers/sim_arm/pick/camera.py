@@ -14,7 +14,13 @@ from typing import Any
 import numpy as np
 
 from rollwright.imports import require
-from rollwright.robot.drivers.sim_arm.pick.model import BOWL_FOOT_RADIUS, BOWL_HEIGHT, BOWL_RIM_RADIUS
+from rollwright.robot.drivers.sim_arm.pick.model import (
+    BOWL_FOOT_RADIUS,
+    BOWL_HEIGHT,
+    BOWL_RIM_RADIUS,
+    FENCE,
+    FENCE_HEIGHT,
+)
 
 _BEHIND = ("foot", "column", "upper_arm")
 _SIDE_BY_SIDE = ("cube", "left_jaw", "right_jaw")  # with the bowl's far and near walls
@@ -28,6 +34,7 @@ _NEAREST_M = 0.05
 _LIGHT = np.array([0.42, -0.32, 0.85])
 _TABLE_RGB, _GRID_RGB, _SHADOW_RGBA = (186, 178, 164), (173, 165, 150), (40, 30, 20, 60)
 _BOWL_RGB, _RIM_RGB = np.array([50, 120, 230]), (150, 195, 255)
+_FENCE_RGB, _FENCE_TOP_RGB = (150, 141, 126), (222, 216, 204)
 _BOWL_FACETS = 20
 _SMOOTHED_UP_TO = 640  # pixels a side; such a picture is painted at twice its size
 
@@ -94,8 +101,13 @@ class PolygonCamera:
         table = require("PIL.Image", "sim").new("RGB", size, _TABLE_RGB)
         across = [[(x / 10, -2, 0), (x / 10, 2, 0)] for x in range(-15, 10)]
         along = [[(-1.5, y / 10, 0), (0.9, y / 10, 0)] for y in range(-20, 21)]
+        paint = self._drawing.Draw(table)
         for line in self._outlines(np.vstack([across, along])):
-            self._drawing.Draw(table).line(line, _GRID_RGB, max(1, min(size) // 300))
+            paint.line(line, _GRID_RGB, max(1, min(size) // 300))
+        foot, top = (np.c_[FENCE, np.full(len(FENCE), height)] for height in (0, FENCE_HEIGHT))
+        for panel in self._outlines(np.stack([foot[:-1], foot[1:], top[1:], top[:-1]], axis=1)):
+            paint.polygon(panel, _FENCE_RGB)
+        paint.line(self._outlines(top[None])[0], _FENCE_TOP_RGB, max(1, min(size) // 70), joint="curve")
         return table
 
     def _paint_bowl(self, centre: np.ndarray) -> tuple[Any, list[tuple[float, Polygon]]]:

@@ -6,6 +6,7 @@ its hand pointing down, as on a palletising robot, so three joints place the han
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -18,6 +19,10 @@ LOW, HIGH = np.array([-1.2, 0, 0, 0]), np.array([1.2, 2, 2.2, OPEN])
 _SHOULDER_HEIGHT, _LINK, _WRIST_TO_GRIP = 0.13, 0.25, 0.085
 _LEAN, _FOLD = 0.9, 2.6  # rad: at home, the upper arm's lean back and the elbow's bend
 _BOWL_STAVES = 10
+FENCE_HEIGHT, FENCE_THICKNESS = 0.04, 0.01
+_ARC = [(0.44 * math.cos(bearing), 0.44 * math.sin(bearing)) for bearing in np.linspace(-1.25, 1.25, 11)]
+FENCE = np.array([(0.0, -0.02), *_ARC, (0.0, 0.02)])
+"""The inner corners of a fence that keeps a knocked cube within reach. It stops nothing else."""
 
 # Bits of contype: 1 is the cube, 2 the hand. An elliptic cone with a high impratio keeps a held cube from
 # creeping out of the jaws. The servos are weak, so that the hand can't press the cube through the table.
@@ -32,7 +37,8 @@ _MODEL = f"""
     <position kp="100" kv="3" forcerange="-3 3"/>
     <default class="jaw">
       <joint type="slide" range="0 {JAW_TRAVEL}" damping="12" armature="0.1"/>
-      <geom size="0.016 0.004 0.03" mass="0.015" contype="2" conaffinity="1" rgba="1 0.78 0.1 1"/>
+      <geom size="0.016 0.004 0.03" mass="0.015" friction="1" rgba="1 0.78 0.1 1"
+            contype="2" conaffinity="1"/>
     </default>
   </default>
   <worldbody>
@@ -69,6 +75,7 @@ _MODEL = f"""
             rgba="0.92 0.16 0.14 1"/>
     </body>
     <body mocap="true" pos="0.3 0.2 0">{{staves}}</body>
+    {{fence}}
   </worldbody>
   <tendon>
     <fixed name="tilt">
@@ -96,13 +103,20 @@ def pick_xml() -> str:
         f'euler="0 {math.atan2(flare, BOWL_HEIGHT)} 0" size="{size}" conaffinity="3"/></body>'
         for index in range(_BOWL_STAVES)
     ]
-    return _MODEL.format(staves="".join(staves))
+    fence = []
+    for start, end in itertools.pairwise(FENCE):
+        (dx, dy), length = end - start, math.dist(start, end)
+        x, y = (start + end) / 2 + np.array([dy, -dx]) / length * FENCE_THICKNESS / 2
+        fence.append(
+            f'<geom pos="{x} {y} {FENCE_HEIGHT / 2}" euler="0 0 {math.atan2(dy, dx)}" conaffinity="1" '
+            f'size="{length / 2} {FENCE_THICKNESS / 2} {FENCE_HEIGHT / 2}"/>'
+        )
+    return _MODEL.format(staves="".join(staves), fence="".join(fence))
 
 
-def joints_for(grip: np.ndarray, gripper: float) -> np.ndarray:
-    """The pose, within the limits, that puts the point between the jaws at `grip`, or near it."""
-    x, y, z = grip.tolist()
-    out, up = math.hypot(x, y), z + _WRIST_TO_GRIP - _SHOULDER_HEIGHT
+def joints_for(bearing: float, out: float, height: float, gripper: float) -> np.ndarray:
+    """The pose, within the limits, that puts the point between the jaws there, or near it."""
+    up = height + _WRIST_TO_GRIP - _SHOULDER_HEIGHT
     half_bend = math.acos(min(1.0, math.hypot(out, up) / (2 * _LINK)))
-    pose = [math.atan2(y, x), math.atan2(out, up) - half_bend + _LEAN, _FOLD - 2 * half_bend, gripper]
+    pose = [bearing, math.atan2(out, up) - half_bend + _LEAN, _FOLD - 2 * half_bend, gripper]
     return np.clip(pose, LOW, HIGH).astype(np.float32)

@@ -14,6 +14,7 @@ from rollwright.robot.drivers.sim_arm.pick.camera import BOXES, PolygonCamera
 from rollwright.robot.drivers.sim_arm.pick.model import (
     BOWL_FOOT_RADIUS,
     BOWL_HEIGHT,
+    BOWL_RIM_RADIUS,
     CUBE_HALF,
     JAW_TRAVEL,
     OPEN,
@@ -42,11 +43,15 @@ class Scene:
     """Simulated, since the scene was set."""
     grip: np.ndarray
     """The point between the jaws."""
-    gripper: float
+    pose: np.ndarray
+    """The measured joints."""
     cube: np.ndarray
     bowl: np.ndarray
     held: bool
-    in_bowl: bool
+    carried: bool
+    """Held over the bowl, at any time in this episode."""
+    delivered: bool
+    """Carried, and now in the bowl."""
 
 
 class Pick:
@@ -66,7 +71,7 @@ class Pick:
         self._begin(seed=0)
 
     def _begin(self, seed: int) -> None:
-        self._seed, self._held = seed, False
+        self._seed, self._held, self._carried = seed, False, False
         self._time_s = self._rested_s = 0.0
         self._stages = dict.fromkeys(STAGES, False)
 
@@ -96,10 +101,11 @@ class Pick:
         # Both jaws also touch a cube that they push from the side, or stand on.
         around = data.qpos[4] > 0.8 * CUBE_HALF and data.site_xpos[0, 2] - height < 1.6 * CUBE_HALF
         self._held = bool(self._jaws <= touching and around)
+        self._carried |= self._held and self._from_bowl() < BOWL_RIM_RADIUS
         speeds = data.qvel[_CUBE].tolist()
         still = math.hypot(*speeds[:3]) < _REST_M_PER_S and math.hypot(*speeds[3:]) < _REST_RAD_PER_S
         let_go = self._jaws.isdisjoint(touching) and self._palm not in touching
-        self._rested_s = self._rested_s + dt if still and let_go and self._in_bowl() else 0.0
+        self._rested_s = self._rested_s + dt if still and let_go and self._delivered() else 0.0
         self._time_s += dt
         self._stages["grasped"] |= self._held
         self._stages["lifted"] |= self._held and height > LIFTED_M
@@ -112,7 +118,7 @@ class Pick:
         return {"objects": np.concatenate(points, dtype=np.float32)}
 
     def outcome(self) -> tuple[float, bool]:
-        """1 and true once the cube has lain in the bowl, still and untouched, for a moment."""
+        """1 and true once a carried cube has lain in the bowl, still and untouched, for a moment."""
         success = self._rested_s > _REST_S - 1e-6  # a sum of ticks may round down
         return float(success), success
 
@@ -124,11 +130,12 @@ class Pick:
             seed=self._seed,
             time_s=self._time_s,
             grip=self.data.site_xpos[0].copy(),
-            gripper=float(self.position()[-1]),
+            pose=self.position(),
             cube=self.data.geom_xpos[self._cube].copy(),
             bowl=self.data.mocap_pos[0].copy(),
             held=self._held,
-            in_bowl=self._in_bowl(),
+            carried=self._carried,
+            delivered=self._delivered(),
         )
 
     def shapes(self) -> np.ndarray:
@@ -141,6 +148,10 @@ class Pick:
     def draw(self, shapes: np.ndarray) -> np.ndarray:
         return self._camera.draw(shapes[:-1], shapes[-1, 3])
 
-    def _in_bowl(self) -> bool:
-        x, y, z = (self.data.geom_xpos[self._cube] - self.data.mocap_pos[0]).tolist()
-        return math.hypot(x, y) < BOWL_FOOT_RADIUS and z < BOWL_HEIGHT
+    def _delivered(self) -> bool:
+        """A flailing arm can flick or throw the cube into the bowl, which does not count."""
+        low = float(self.data.geom_xpos[self._cube, 2]) < BOWL_HEIGHT
+        return self._carried and low and self._from_bowl() < BOWL_FOOT_RADIUS
+
+    def _from_bowl(self) -> float:
+        return math.dist(self.data.geom_xpos[self._cube, :2], self.data.mocap_pos[0, :2])
