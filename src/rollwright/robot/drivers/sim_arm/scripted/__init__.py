@@ -1,0 +1,1 @@
+"""A scripted operator for the `pick` task."""
