@@ -14,6 +14,10 @@ Between the driver's lines, a test writes marks of what it did or saw:
   scored     an episode's reports said `reward` and `ticks`; the driver gave 1 a tick, `earned` in all, and
              its clock ran for at least `due` ticks
   pushed     a hand has moved the arm; an approval that has not been acted on is spent
+  sent       rows up to the tag `last` have been sent; a hand's target (its tag is a fraction) voids them
+  hand_on    the hand has asked for the arm, so no row may run          hand_off   until it has let go
+  hand_barred  no episode is running and approved, so no hand may act   hand_allowed  until one is
+  hand_lost  the teleop has failed in an episode; no target is due after 0.3 s, until a release or a restart
 """
 
 from collections import Counter
@@ -33,6 +37,8 @@ class Judge:
         self._target = self._certain = None
         self._ran, self._void = [0.0], []
         self._ticks, self._ticks_at = 0.0, 0.0
+        self._hand_on = self._hand_drives = self._hand_barred = False
+        self._sent, self._outdated, self._lost_at = 0, 0, None
 
     def read(self, events):
         for event in events:
@@ -65,7 +71,17 @@ class Judge:
             self._ticks = max(0.0, self._ticks - (event["time"] - self._ticks_at) * HZ) + 1
             self._ticks_at = event["time"]
             self._require(self._ticks <= 1.75 + 1e-6, "2: ticks came in a burst", event)
-        if (tag := target[2]) != start[2] and not np.array_equal(target, self._certain):
+        if self._lost_at is not None:
+            self._require(event["time"] <= self._lost_at + 0.3, "10: moved after the hand was lost", event)
+        new = (tag := target[2]) != start[2] and not np.array_equal(target, self._certain)
+        if new and tag % 1:
+            self.seen["hand's target"] += 1
+            self._require(not self._hand_barred, "9: a hand acted outside an approved episode", event)
+            self._require(not self._blind, "5: a hand drove with a frozen camera", event)
+            self._hand_drives, self._outdated = True, self._sent
+        elif new:
+            self._require(not self._hand_on, "9: a row ran under the hand", event)
+            self._require(tag > self._outdated, "9: a row from before a take-over ran after it", event)
             self._require(tag > self._ran[-1], "5: a row ran twice or out of order", event)
             self._require(
                 not any(first <= tag <= last for first, last in self._void), "5: a void row ran", event
@@ -87,9 +103,30 @@ class Judge:
         self.torque = False
 
     def _on_boot(self, event):
+        self.asked, self._lost_at = False, None
+
+    def _on_holding(self, event):
         self.asked = False
 
-    _on_holding = _on_boot
+    def _on_sent(self, event):
+        self._sent = event["last"]
+        if self._hand_drives:
+            self._outdated = self._sent
+
+    def _on_hand_on(self, event):
+        self._hand_on = True
+
+    def _on_hand_off(self, event):
+        self._hand_on = self._hand_drives = False
+
+    def _on_hand_barred(self, event):
+        self._hand_barred = True
+
+    def _on_hand_allowed(self, event):
+        self._hand_barred = False
+
+    def _on_hand_lost(self, event):
+        self._lost_at = self._lost_at or event["time"]
 
     def _on_asked(self, event):
         self.asked, self._shown, self._pushed = True, None, False
@@ -119,6 +156,7 @@ class Judge:
 
     def _on_releasing(self, event):
         self.stopped = self.asked = self.cut = False
+        self._lost_at = None
 
     def _on_doubtful(self, event):
         self._certain = self._target

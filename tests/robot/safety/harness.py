@@ -7,6 +7,7 @@ from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import (
     Answer,
     Chunk,
+    HandInput,
     Note,
     Reading,
     Report,
@@ -15,9 +16,10 @@ from rollwright.robot.safety.messages import (
     Source,
     TickResult,
 )
-from rollwright.robot.safety.states import StateChange
+from rollwright.robot.safety.states import EPISODE, PLAYING, StateChange
 from tests.robot.judge import Judge
 from tests.robot.logged_arm import HZ, MAX_TAG, STEP, TOLERANCE, rows
+from tests.robot.logged_hand import hand_target
 
 
 def limits(park_path=(), start=None):
@@ -48,6 +50,8 @@ class Harness:
         self.frozen, self.doubts = "", ()
         self._reports, self._earned, self._missed = [], 0.0, 0  # in this episode
         self.lease, self.beating, self.sequence, self.next_tag, self.report = None, True, 0, 1, None
+        self.hand = None  # or the goal to which it pulls, or "lost"
+        self.given, self.latched, self.hand_alone = None, False, False
         self.transitions = set()
         self._boots = 0
         self.boot()
@@ -60,13 +64,14 @@ class Harness:
         self._boots += 1
         self.boot_id = f"boot {self._boots}"
         self.machine = Machine(self.rules, self.boot_id, stopped)
+        self.given = None
         self.mark("boot")
 
     def mark(self, event, **details):
-        self.judge.read([{"event": event, "pose": self.pose.tolist(), **details}])
+        self.judge.read([{"event": event, "time": self.now, "pose": self.pose.tolist(), **details}])
 
-    def connect(self, lease="a", duration_s=None, cooldown_s=0, unattended=False):
-        self.machine.connect(self.now, lease, lease, unattended=unattended)
+    def connect(self, lease="a", duration_s=None, cooldown_s=0, unattended=False, knows_hand=True):
+        self.machine.connect(self.now, lease, lease, unattended=unattended, knows_hand=knows_hand)
         self.machine.set_timing(self.now, lease, duration_s, cooldown_s, anew=True)
         self.lease, self.beating, self.unattended = lease, True, unattended
         return self
@@ -76,12 +81,13 @@ class Harness:
         getattr(self.machine, request)(self.now, self.lease, self.sequence, *arguments)
 
     def reset(self, name=""):
-        self.ask("reset", Scene(name=name))
+        self.ask("reset", Scene(name=name, hand_alone=self.hand_alone))
         self.mark("asked")
 
     def chunk(self, count, prefetch_rows=0, **kwargs):
         self.next_tag += count
         made = rows(self.next_tag - count, count, **kwargs).astype(np.float64)
+        self.mark("sent", last=self.next_tag - 1)
         return Chunk(list(made), self.boot_id, self.report.episode, self.report.observation, prefetch_rows)
 
     def submit(self, count, **kwargs):
@@ -120,6 +126,25 @@ class Harness:
         self._missed += 1  # an approval that is withdrawn takes a tick
         self.mark("pushed")
 
+    def engage(self, engaged):
+        """The operator's keys."""
+        self.machine.engage(self.now, engaged)
+        if self.rules.teleop and self.snapshot.state in EPISODE and not self.snapshot.hand_alone:
+            self.latched = engaged
+            if engaged:
+                self.mark("hand_on")
+
+    def read_hand(self):
+        """Between two ticks. Where nothing is asked, the last answer stays, for the machine to ignore."""
+        query = self.snapshot.hand
+        if query is None or query.episode is None:
+            return
+        if self.hand == "lost":
+            self.given = HandInput(query.turn, lost="unplugged")
+            return
+        self.given = HandInput(query.turn, self.hand and hand_target(self.hand, self.target[2]))
+        self.mark("hand_on" if self.hand or self.latched else "hand_off")
+
     def let_go(self):
         if self.torque and not self.blocked:
             self.pose[:2] = self.target[:2]
@@ -143,7 +168,12 @@ class Harness:
             self.machine.heartbeat(self.now, self.snapshot.lease)
         held = self.target.copy() if self.torque else None
         position = None if self.unreadable else self.pose.copy()
-        return self.machine.tick(self.now, Reading(position, held, "", self.frozen, self.doubts))
+        if self.rules.teleop:
+            robot = self.snapshot
+            self.mark("hand_allowed" if robot.state in PLAYING and robot.chunks else "hand_barred")
+            if self.given and self.given.lost and robot.hand.episode and self.given.turn == robot.hand.turn:
+                self.mark("hand_lost")
+        return self.machine.tick(self.now, Reading(position, held, "", self.frozen, self.doubts, self.given))
 
     def finish(self, command):
         if command is not None:
@@ -152,6 +182,7 @@ class Harness:
             self._earned += command.scored and (self.outcome.reward or 0)
             self.machine.done(self.now, self.outcome if command.scored else None)
         self.collect()
+        self.read_hand()
 
     def perform(self, command):
         if command.target is not None:
@@ -179,6 +210,8 @@ class Harness:
         self.report = report
         if report.observation == 1:
             self._reports, self._earned, self._missed = [], 0.0, 0
+            self.latched = self.snapshot.hand_alone
+            self.mark("hand_off")
             self.mark("began", start=(self.rules.limits.start or [0, 0])[:2])
         self._reports.append(report)
         rewards = [one.reward for one in self._reports]

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from rollwright.robot import RobotError
 from rollwright.robot.safety.messages import Report, Source
-from rollwright.robot.safety.states import HALTS, PARKS, State
+from rollwright.robot.safety.states import HALTS, PARKS, PLAYING, State
 from tests.robot.safety.harness import Harness
 
 joints = st.sampled_from([0.8, -0.6, 0.17, 1.1, -1.1, 0.0])
@@ -20,7 +20,9 @@ class Promises(RuleBasedStateMachine):
     @initialize(
         approve=st.sampled_from(["never", "first", "every"]),
         flags=st.fixed_dictionaries(
-            dict.fromkeys(["wait_for_scene", "ask_success", "park_on_disconnect", "paced"], st.booleans())
+            dict.fromkeys(
+                ["wait_for_scene", "ask_success", "park_on_disconnect", "paced", "teleop"], st.booleans()
+            )
         ),
         start=st.sampled_from([None, [0.3, -0.2, None]]),
     )
@@ -52,6 +54,8 @@ class Promises(RuleBasedStateMachine):
         self.command = self.h.begin()
         if self.command and self.command.source is Source.POLICY:
             assert self.h.snapshot.state is State.RUNNING
+        if self.command and self.command.source is Source.OPERATOR:
+            assert self.h.snapshot.state is State.TAKEN_OVER
 
     @rule()
     def the_driver_hangs(self):
@@ -90,8 +94,9 @@ class Promises(RuleBasedStateMachine):
             self.h.connect(f"client {self.leases}", duration_s, cooldown_s, run)
             self.void()
 
-    @rule()
-    def it_resets(self):
+    @rule(hand_alone=st.sampled_from([False, False, False, True]))
+    def it_resets(self, hand_alone=False):
+        self.h.hand_alone = hand_alone
         with refusable:
             self.h.reset()
             self.owed += 1
@@ -201,6 +206,29 @@ class Promises(RuleBasedStateMachine):
         h.tick()
         h.let_go()
 
+    @precondition(lambda self: self.h.rules.teleop)
+    @rule(hand=st.one_of(goals, st.sampled_from([None, "lost"])), ticks=st.sampled_from([0, 1, 3, 20]))
+    def the_teleop_gives(self, hand, ticks):
+        self.h.hand = hand
+        if ticks:
+            self.time_passes(ticks, approve=False)
+
+    @rule(engaged=st.booleans())
+    def the_operator_engages(self, engaged):
+        self.end_tick()
+        self.h.engage(engaged)
+
+    @precondition(lambda self: self.h.rules.teleop and self.h.snapshot.state in PLAYING and not self.owed)
+    @rule(
+        goal=goals, prefetch_rows=st.sampled_from([0, 15]), then=st.sampled_from([None, "lost", (0.3, 0.3)])
+    )
+    def a_hand_takes_over_in_mid_chunk(self, goal, prefetch_rows, then):
+        self.h.hand = None
+        self.it_acts(20, (0.8, 0.8), prefetch_rows)
+        self.time_passes(4, approve=True)
+        self.the_teleop_gives(goal, 4)
+        self.the_teleop_gives(then, 3)
+
     @rule(frozen=st.booleans())
     def the_camera_changes(self, frozen):
         self.end_tick()
@@ -259,14 +287,17 @@ class Promises(RuleBasedStateMachine):
             self.owed -= 1
             if isinstance(answer, Report):
                 assert answer.reward is None or answer.reward >= len(answer.executed)
+                assert answer.reward is None or not answer.executed or sum(answer.rewards) == answer.reward
+                for target, by_hand in zip(answer.executed, answer.intervention, strict=True):
+                    assert by_hand or target[2] % 1 == 0
                 assert bool(answer.end_reason) == answer.truncated
         h.answers = []
         assert self.owed == bool(h.snapshot.request)
 
     @invariant()
-    def no_row_waits_to_run_while_the_operator_is_asked_or_the_arm_is_halted(self):
+    def no_row_waits_to_run_while_the_operator_is_asked_or_the_arm_is_halted_or_taken_over(self):
         robot = self.h.snapshot
-        if robot.prompt or robot.halt or robot.lease is None:
+        if robot.prompt or robot.halt or robot.lease is None or robot.state is State.TAKEN_OVER:
             assert not robot.rows_left
 
 

@@ -18,13 +18,14 @@ MOVES = [
     ("it_acts", 20, (0.8, 0.8), 0), ("it_goes", "dies"), ("the_driver_hangs",),
     ("the_operator_answers", True, False), *(("the_operator_presses", key) for key in "srht"),
     *(("a_hand_moves_the_arm", when) for when in ("asked", "approved", "a tick later")),
+    ("the_teleop_gives", (0.5, 0.5), 2), ("the_teleop_gives", None, 2),
 ]  # fmt: skip
 
 
 def transitions_of_an_arm():
     """Breadth first, making each move in each new situation, so that no row is left to luck."""
     first = Promises()
-    first.begin("every", {})
+    first.begin("every", {"teleop": True})
     waiting, situations, taken = deque([first]), set(), set()
     while waiting:
         before = waiting.popleft()
@@ -39,7 +40,7 @@ def transitions_of_an_arm():
             taken |= after.h.transitions
             robot = after.h.snapshot
             client = bool(robot.lease), robot.request, name == "the_operator_answers", bool(robot.prompt)
-            situation = robot.state, client, robot.torque, after.h.pose[:2].any()
+            situation = robot.state, client, robot.torque, after.h.pose[:2].any(), bool(robot.rows_left)
             if situation not in situations:
                 situations.add(situation)
                 waiting.append(after)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from rollwright.robot.safety.states import HALTS, State
+from rollwright.robot.safety.states import HALTS, PLAYING, State
 from tests.robot.safety.promises import INVARIANTS, Promises
 
 FAULTS = 10_000
@@ -17,7 +17,7 @@ class Soak:
     def __init__(self, seed):
         self.draw = draw = random.Random(seed)
         self.robot = robot = Promises()
-        flags = {"paced": seed % 5 > 0, **{flag: self.coin() for flag in FLAGS}}
+        flags = {"paced": seed % 5 > 0, "teleop": seed % 2 == 1, **{flag: self.coin() for flag in FLAGS}}
         robot.begin(["never", "first", "every"][seed % 3], flags, draw.choice([None, [0.3, -0.2, None]]))
         self.h = robot.h
         self.faults = {
@@ -38,10 +38,17 @@ class Soak:
             "message is repeated": lambda: robot.a_message_is_repeated(draw.randrange(4)),
             "rejection": lambda: robot.the_operator_answers(yes=False, late=False),
             "hand": lambda: robot.a_hand_moves_the_arm(draw.choice(["asked", "approved", "a tick later"])),
+            "take-over": lambda: robot.the_teleop_gives(self.goal(), 3),
+            "hand lets go": lambda: robot.the_teleop_gives(None, 3),
+            "take-over key": lambda: robot.the_operator_engages(self.coin()),
+            "hand is lost": lambda: robot.the_teleop_gives("lost", 20),
         }
 
     def coin(self):
         return self.draw.random() < 0.5
+
+    def goal(self):
+        return self.draw.uniform(-1.1, 1.1), self.draw.uniform(-1.1, 1.1)
 
     def check(self):
         for name in INVARIANTS:
@@ -53,11 +60,12 @@ class Soak:
         robot.the_arm_changes(blocked=False, unreadable=False)
         robot.the_camera_changes(frozen=False)
         robot.it_goes("dies")
+        h.hand = None
         for key in "rg":
             robot.the_operator_presses(key)
         robot.a_client_connects(self.draw.choice([0.3, 1, 100]), self.draw.choice([0, 0.1]), run=self.coin())
         robot.the_operator_presses("g")
-        robot.it_resets()
+        robot.it_resets(hand_alone=h.rules.teleop and self.draw.random() < 0.1)
         assert h.snapshot.request == "reset"
 
     def work(self):
@@ -72,11 +80,12 @@ class Soak:
                 return
             if now.prompt:
                 h.decide(True)
-            elif not now.request and now.state is not State.RUNNING:
+            elif not now.request and now.state not in PLAYING:
                 robot.it_resets()
             elif not now.request and draw.random() < 0.4:  # else the policy thinks
-                goal = draw.uniform(-1.1, 1.1), draw.uniform(-1.1, 1.1)
-                robot.it_acts(draw.randint(1, 12), goal, draw.choice([0, 3]))
+                robot.it_acts(draw.randint(1, 12), self.goal(), draw.choice([0, 3]))
+            if h.rules.teleop and draw.random() < 0.15:
+                h.hand = None if h.hand else self.goal()
             h.tick()
         raise AssertionError("no episode began")
 
@@ -91,6 +100,9 @@ class Soak:
         now = self.h.snapshot
         needs = {"driver raises": robot.command, "message is repeated": robot.sent}
         needs |= dict.fromkeys(["rejection", "hand"], now.prompt)
+        needs |= dict.fromkeys(
+            ["take-over", "hand lets go", "take-over key", "hand is lost"], now.rules.teleop
+        )
         fault = self.draw.choice([name for name in self.faults if needs.get(name, True)])
         self.faults[fault]()
         self.check()
@@ -114,4 +126,5 @@ def test_ten_thousand_faults_break_no_promise():
     print(dict(faults), {state.name: count for state, count in states.items()}, dict(judged))
     assert faults.total() == FAULTS and min(faults[name] for name in soak.faults) > 50
     assert set(states) >= set(State) - {*HALTS, State.POWERING_TO_PARK}
-    assert min(judged[mark] for mark in ("began", "scored", "pushed", "blind", "stopped", "cut")) > 50
+    marks = "began", "scored", "pushed", "blind", "stopped", "cut", "hand's target", "hand_lost"
+    assert min(judged[mark] for mark in marks) > 50

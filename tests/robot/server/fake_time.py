@@ -12,5 +12,7 @@ class FakeTime:
     def monotonic(self):
         return self.now
 
+    time = monotonic
+
     def sleep(self, seconds):
         self.now += seconds + self._oversleep()

@@ -16,13 +16,15 @@ from typing import Any
 import numpy as np
 
 from rollwright.data.trees import Tree
+from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
 from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
 from rollwright.robot.client.rate import RateMeter
+from rollwright.robot.client.rows import RowReader
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ActionCodec, ObservationCodec
 from rollwright.robot.protocol.v1 import pb
-from rollwright.robot.protocol.wire import read_array, read_mapping, read_space, write_mapping
+from rollwright.robot.protocol.wire import bounds, read_array, read_mapping, read_space, write_mapping
 from rollwright.timing.timer import record
 
 _log = logging.getLogger("rollwright.robot")
@@ -84,6 +86,8 @@ class Client:
         self._actions = ActionCodec(self.action_space)
         self._has_joints, self._hz = bool(self.description.joint_names), self.description.control_hz
         self._camera: str | None = None
+        self._rows = RowReader(self.codec)
+        self._has_teleop, self._hand_alone = self.description.teleop, False
         self._boot_id = ""
         self._episode = self._observation = 0
         self._sent: list[np.ndarray] | None = None
@@ -106,18 +110,22 @@ class Client:
         if old is not None:
             old.close()
         session = Session(Connection(*self._link), Connection(*self._link))
+        self._rows = RowReader(self.codec)
+        session.on_row = self._rows.add
         connect = pb.Request.Connect(
             name=own_name(),
             replaces=old and old.lease,
             jpeg_quality=self._quality,
             settings=self._settings,
             unattended=self.unattended,
+            knows_hand=True,
         )
         try:
             session.send(pb.Request(connect=connect), self._call_s)
             reply, _ = session.receive()
             session.lease = reply.lease
-            for field in _SAME_ROBOT:
+            needs = {"ticks": self._settings.ticks, "teleop": self._hand_alone}
+            for field in (*_SAME_ROBOT, *filter(needs.get, needs)):
                 if getattr(reply.description, field) != getattr(self.description, field):
                     raise RobotError(f"the server now has another robot: its {field} changed", "changed")
             status = session.control.call("Heartbeat", pb.Holder(lease=reply.lease))
@@ -126,6 +134,7 @@ class Client:
             session.close()
             raise
         self._session, self._boot_id = session, reply.description.boot_id
+        self._has_teleop = reply.description.teleop
         if self._finalizer:
             self._finalizer.detach()
         self._finalizer = weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
@@ -133,7 +142,13 @@ class Client:
             self.push_status(*self._early_statuses.pop(0))
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None = None, name: str = "") -> Result:
-        request = pb.Request(reset={"name": name})
+        result = self._reset(seed, options, name)
+        self._rows.clear()
+        result.info.pop("ticks", None)
+        return result
+
+    def _reset(self, seed: int | None, options: Mapping[str, Any] | None, name: str) -> Result:
+        request = pb.Request(reset={"name": name, "hand_alone": self._hand_alone})
         request.reset.seed = "" if seed is None else str(int(seed))
         request.reset.options = "" if options is None else write_mapping(options) or "{}"
         if self._session is not None and self.connected and not self._session.expecting:
@@ -148,6 +163,8 @@ class Client:
 
     def send(self, actions: Tree, single: bool, prefetch_rows: int = 0) -> None:
         columns = self._actions.columns(actions, single)
+        if self._hand_alone:  # only the number of rows counts, but they must pass the server's checks
+            columns = [np.broadcast_to(bounds(self.action_space)[0], columns[0].shape)]
         request = pb.Request()
         chunk = request.chunk
         chunk.boot_id, chunk.episode, chunk.observation = self._boot_id, self._episode, self._observation
@@ -178,6 +195,8 @@ class Client:
             self.rate.add(reply)
             self._pass_on_warnings(reply)
         info = self._info(reply, blobs)
+        if self._settings.ticks:
+            info["ticks"] = self._ticks(reply, info)
         if reply.label_pending:
             self._send(pb.Request(label=pb.Request.Empty()))
             label, _ = session.receive()
@@ -217,6 +236,28 @@ class Client:
             )
         self._camera = camera
         self.change(True, frames={"camera": camera, "interval": interval})
+
+    def request_ticks(self) -> None:
+        if not self.description.ticks:
+            raise UsageError(
+                f"the robot at {self._link[0]} can't be recorded: its server is too old to send each "
+                "tick's observation; upgrade Rollwright on the robot's machine"
+            )
+        self.change(True, ticks=True)
+
+    def hand_over(self) -> None:
+        """From the next reset on."""
+        if not self.description.teleop:
+            old = "" if self.description.ticks else "upgrade Rollwright on the robot's machine, and "
+            raise UsageError(
+                f"nobody can act: `policy: {{type: operator}}` needs a teleop, and the robot at "
+                f"{self._link[0]} has none; {old}set `teleop` in its robot file"
+            )
+        self._hand_alone = True
+
+    def push_progress(self, finished: int, total: int, successes: int | None) -> None:
+        self._settings.ClearField("progress")  # a merge would keep an old number in place of a 0
+        self.change(True, progress={"finished": finished, "total": total, "successes": successes})
 
     def push_status(self, values: Mapping[str, float], text: str) -> None:
         if not self._boot_id:  # the first connection brings it, before any move
@@ -284,6 +325,8 @@ class Client:
             return info
         if self._has_joints:
             info["executed"], info["clamped"] = read_array(reply.executed), reply.clamped
+            if self._has_teleop:
+                info["intervention"] = np.array(reply.intervention, bool)
         else:
             ran, layout = [column[: reply.ticks].copy() for column in self._sent or ()], self._actions.layout
             info["executed"] = np.empty(0) if not ran else ran[0] if layout.is_leaf else layout.unflatten(ran)
@@ -307,10 +350,19 @@ class Client:
                 )
         return info
 
+    def _ticks(self, reply: Any, info: Mapping[str, Any]) -> Ticks:
+        ticks = self._rows.take(reply, info["executed"] if reply.ticks else self._actions.layout.zeros(0))
+        if self._rows.repeated:
+            self._warn_once({"some rows repeat the observation before, since the robot's observe() was late"})
+        return ticks
+
     def _pass_on_warnings(self, reply: Any) -> None:
         texts = set(reply.warnings)
         if self.description.hardware and reply.ticks and reply.HasField("reward") and not reply.clock_s:
             texts.add("this server counts no reward while the arm waits for the policy; upgrade it")
+        self._warn_once(texts)
+
+    def _warn_once(self, texts: set[str]) -> None:
         for text in sorted(texts - self._warned):
             _log.warning("%s", text)
         self._warned |= texts

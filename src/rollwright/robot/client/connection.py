@@ -8,6 +8,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self
@@ -123,6 +124,7 @@ class Session:
         self.control = control
         self.lease = ""
         self.lost: RobotError | None = None
+        self.on_row: Callable[[Any, list[Any]], None] | None = None
         self._stream = stream
         self._sequence = 0
         self._allowance_s = 0.0
@@ -156,7 +158,9 @@ class Session:
         try:
             while True:
                 reply, blobs = unpack_reply(next(self._replies))
-                if reply.sequence == self._sequence:
+                if self.on_row and reply.HasField("row"):
+                    self.on_row(reply, blobs)
+                elif reply.sequence == self._sequence:
                     break
         except grpc.RpcError as error:
             raise self.end(self._stream.explain(error)) from None

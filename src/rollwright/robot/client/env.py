@@ -89,6 +89,10 @@ class RemoteEnv(gymnasium.Env):
         """Have `info["frames"][camera]` list every `interval`th tick's frame and the last, lossless."""
         self._client.request_frames(camera, interval)
 
+    def request_ticks(self) -> None:
+        """Have `info["ticks"]` give each row's observation, reward and times. Call it before `reset`."""
+        self._client.request_ticks()
+
     def push_status(self, values: Mapping[str, float], text: str = "") -> None:
         """Show these to the operator. A failure only warns."""
         self._client.push_status(values, text)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from rollwright.robot.safety.messages import LEAST_RATE
+
 _log = logging.getLogger("rollwright.robot")
-_SLOW = 0.9  # of the robot's rate
 _IDLE = 0.1  # of its ticks
 _WINDOW_S, _MIN_TICKS = 2.0, 10  # less than this is too little to warn of
 
@@ -65,7 +66,7 @@ class RateMeter:
         if window.ticks < _MIN_TICKS or (window.clock_s < _WINDOW_S and not reply.end_reason):
             return
         self._window = TickCounts()
-        if (rate := window.ticks / window.clock_s) < _SLOW * self._hz and not self._warned_of_rate:
+        if (rate := window.ticks / window.clock_s) < LEAST_RATE * self._hz and not self._warned_of_rate:
             self._warned_of_rate = True
             _log.warning(
                 f"the robot's control loop runs at {rate:.1f} Hz, not {self._hz:g}: its driver or its "

@@ -142,7 +142,7 @@ class RemoteSlot(BatchedEnv):
             infos=[result.info],
             ended=np.array([True]) if ended else None,
             missing=np.array([True]) if result.info.get("reward_missing") else None,
-            rows_left=(self._chunk or 1) - (0 if self._stale else result.ticks) if self._running else 0,
+            rows_left=self._rows_left(result),
         )
 
     def close(self) -> None:
@@ -164,6 +164,16 @@ class RemoteSlot(BatchedEnv):
 
     def request_frames(self, camera: str, interval: int) -> None:
         self._client.request_frames(camera, interval)
+
+    def request_ticks(self) -> None:
+        self._client.request_ticks()
+
+    def hand_over(self) -> None:
+        self._client.hand_over()
+
+    def push_progress(self, finished: int, total: int, successes: int | None) -> None:
+        with contextlib.suppress(RobotError):  # the next action reports a lost link
+            self._client.push_progress(finished, total, successes)
 
     def push_status(self, values: Mapping[str, float], text: str = "") -> None:
         self._client.push_status(values, text)
@@ -194,6 +204,12 @@ class RemoteSlot(BatchedEnv):
         if not codec.cameras or self._observation is None:
             return super().render(slot)
         return codec.layout.flatten(self._observation)[codec.cameras[0]]
+
+    def _rows_left(self, result: Result) -> int:
+        """After a hand's rows, none of the policy's is about to run."""
+        if not self._running or np.any(result.info.get("intervention", False)):
+            return 0
+        return (self._chunk or 1) - (0 if self._stale else result.ticks)
 
     def _receive(self) -> Result:
         try:

@@ -18,9 +18,11 @@ from gymnasium import spaces
 from rollwright.config.document import read_document
 from rollwright.data.layout import Layout
 from rollwright.envs.gym.single import is_hardware
+from rollwright.envs.teleop import Teleop
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.config.spec import MOTION_KEYS, RobotSpec
+from rollwright.robot.config.teleop import TeleopArm
 from rollwright.robot.drivers.interface import Driver
 from rollwright.robot.safety.limits import JointLimits, Pose
 from rollwright.robot.safety.messages import Approve, SafetyRules
@@ -28,6 +30,11 @@ from rollwright.robot.safety.messages import Approve, SafetyRules
 _BUILT_IN = {
     "sim-arm": "rollwright.robot.drivers.sim_arm.driver:SimArm",
     "lerobot": "rollwright.robot.drivers.lerobot.driver:LeRobotDriver",
+}
+_TELEOPS = {  # each takes a TeleopArm, and then the file's `kwargs`
+    "lerobot": "rollwright.robot.drivers.lerobot.teleop:LeRobotTeleop",
+    "keyboard": "rollwright.robot.operator.jog:Keyboard",
+    "gamepad": "rollwright.robot.operator.jog:Gamepad",
 }
 _METHODS = ("observe", "position", "command", "set_torque", "close")
 _KEPT: list[Driver] = []  # a collected driver's __del__ may cut torque, so none is ever let go
@@ -123,6 +130,21 @@ class RobotFile:
             raise self.error("driver", message)
         return driver
 
+    def build_teleop(self, arm: TeleopArm) -> Teleop | None:
+        if (spec := self.spec.teleop) is None:
+            return None
+        key, target = ("type", _TELEOPS[spec.type]) if spec.type else ("target", spec.target or "")
+        factory = self._import(("teleop", key), target, ("teleop", "kwargs"), spec.kwargs, arm=arm)
+        try:
+            teleop = factory(
+                **spec.kwargs, **({"arm": arm} if "arm" in inspect.signature(factory).parameters else {})
+            )
+        except (UsageError, ValueError) as error:
+            raise self.error("teleop", str(error)) from None
+        if not callable(getattr(teleop, "read", None)):
+            raise self.document.error(("teleop", key), f"gave a {type(teleop).__name__}, which has no read()")
+        return teleop
+
     def build_env(self) -> gymnasium.Env:
         spec = self.spec.env
         assert spec is not None
@@ -201,8 +223,10 @@ class RobotFile:
             if value is not None and tolerance[joint] >= max(value - box.low[joint], box.high[joint] - value):
                 message = f"covers all of joint {joint}'s range, so torque would go off in any pose"
                 raise self.error("home_tolerance", message)
+        names, units = self.joints(driver)
         return JointLimits(
-            names=self.joints(driver)[0],
+            names=names,
+            units=units,
             dtype=np.dtype(box.dtype),
             low=box.low.astype(np.float64),
             high=box.high.astype(np.float64),
@@ -230,9 +254,12 @@ class RobotFile:
             max_chunk_age_s=spec.max_chunk_age_s,
             max_duration_s=spec.max_episode_duration_s,
             min_cooldown_s=spec.min_episode_cooldown_s,
+            teleop=spec.teleop is not None,
         )
 
-    def _import(self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any]) -> Any:
+    def _import(
+        self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any], **offered: Any
+    ) -> Any:
         try:
             factory = import_target(target)
         except UsageError as error:
@@ -242,7 +269,7 @@ class RobotFile:
         except ValueError:  # a compiled class
             return factory
         try:
-            signature.bind(**arguments)
+            signature.bind(**{k: v for k, v in offered.items() if k in signature.parameters} | arguments)
         except TypeError as error:
             unknown = [key for key in arguments if key not in signature.parameters][:1]
             hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""

@@ -13,7 +13,7 @@ PerJoint = Positive | list[Positive]
 
 MOTION_KEYS = (
     "options", "realtime", "max_speed", "home", "park_path", "park_speed", "home_tolerance",
-    "max_tracking_error", "start", "hardware", "still_cameras", "max_observation_age_s",
+    "max_tracking_error", "start", "hardware", "still_cameras", "max_observation_age_s", "teleop",
 )  # fmt: skip
 
 
@@ -31,6 +31,23 @@ class ServedEnvSpec(Schema):
     def _one_source(self) -> Self:
         if (self.id is None) == (self.target is None):
             raise ValueError("expected exactly one of `id` and `target`")
+        return self
+
+
+class TeleopSpec(Schema):
+    """The device with which a person drives the arm."""
+
+    type: Literal["lerobot", "keyboard", "gamepad"] | None = None
+    """A built-in device."""
+    target: str | None = None
+    """`module:callable` that returns a teleop of your own."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """The device's keyword arguments."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.type is None) == (self.target is None):
+            raise ValueError("expected exactly one of `type` and `target`")
         return self
 
 
@@ -72,6 +89,8 @@ class RobotSpec(Schema):
     """How near `home` each joint must be measured before torque goes off, and `start` before an episode."""
     max_tracking_error: PerJoint = 0.3
     """A joint this far from its target for half a second is blocked: the arm holds, with a fault."""
+    teleop: TeleopSpec | None = None
+    """A person's hand, which can take over from the policy or act alone."""
     max_chunk_age_s: Positive = 10.0
     """The longest time from an observation to the arrival of the chunk made from it."""
     max_observation_age_s: float = Field(default=0.1, ge=0, le=1)

@@ -4,17 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    from rollwright.data.trees import Tree
+    from rollwright.envs.teleop import Teleop
+
 _WHO = "the operator"
+
+
+class Frame(NamedTuple):
+    image: np.ndarray
+    """uint8 (H, W, 3), which nobody changes."""
+    taken_at: float
+    """In seconds since the epoch. It stays the same while the camera hangs, fails or is frozen."""
 
 
 class Loop(Protocol):
     """The server's control loop, which owns the machine."""
 
+    @property
+    def backend(self) -> Any: ...
+    def look(self) -> Any: ...
+    def note(self, event: str, **details: Any) -> None: ...
     def snapshot(self) -> Snapshot: ...
     def send(self, event: Callable[..., None], *arguments: Any) -> None: ...
     def store_latch(self) -> None: ...
@@ -28,7 +45,41 @@ class Operator:
         self._disk = ThreadPoolExecutor(1, "latch")
 
     def snapshot(self) -> Snapshot:
-        return self._loop.snapshot()
+        """Without the lease: whoever knows that can call as the client."""
+        return self._loop.snapshot()._replace(lease=None)
+
+    @property
+    def teleop(self) -> Teleop | None:
+        """The robot file's device, for a console that feeds it."""
+        return self._loop.backend.teleop
+
+    @property
+    def cameras(self) -> list[str]:
+        codec = self._loop.backend.codec
+        return [codec.layout.paths[index] for index in codec.cameras]
+
+    def frames(self) -> dict[str, Frame]:
+        """Each camera's newest frame, or none yet. A newer one is then on its way, so ask again."""
+        codec, sample = self._loop.backend.codec, self._loop.look()
+        cameras = codec.cameras if sample else ()
+        return {codec.layout.paths[at]: Frame(sample.leaves[at], sample.taken_at[at]) for at in cameras}
+
+    def observation(self) -> Tree | None:
+        """The newest, as for `frames`."""
+        sample = self._loop.look()
+        return self._loop.backend.codec.tree(list(sample.leaves)) if sample else None
+
+    def note(self, event: str, **details: Any) -> None:
+        """Add a line to the audit log."""
+        self._loop.note(event, **details)
+
+    def join(self, name: str) -> None:
+        """A console from which the arm can be stopped has come. Its name is unique, and is logged."""
+        self._loop.send(Machine.add_console, name)
+
+    def leave(self, name: str, why: str) -> None:
+        """If it was the only one, an arm that is in use holds, with a fault."""
+        self._loop.send(Machine.lose_console, name, why)
 
     def decide(self, number: int, yes: bool) -> None:
         """Answer the prompt with this number, if it is still open."""
@@ -53,3 +104,14 @@ class Operator:
 
     def park(self) -> None:
         self._loop.send(Machine.park)
+
+    def take_over(self) -> None:
+        """Give the hand the arm until `hand_back` or the episode's end. Nothing outside an episode."""
+        self._loop.send(Machine.engage, True)
+
+    def hand_back(self) -> None:
+        self._loop.send(Machine.engage, False)
+
+    def lose_hand(self, why: str) -> None:
+        """The console that feeds the teleop is gone. A fault, if the hand is engaged."""
+        self._loop.send(Machine.lose_hand, why)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,16 +62,27 @@ class ObservationCodec:
         return blobs
 
     def decode(self, blobs: Sequence[Any], jpegs: Sequence[int]) -> Tree:
+        return self.tree(self.decode_leaves(blobs, jpegs, {}))
+
+    def decode_leaves(
+        self, blobs: Sequence[Any], jpegs: Sequence[int], known: Mapping[int, np.ndarray]
+    ) -> list[np.ndarray]:
         if len(blobs) < len(self.sizes):
             raise RobotError(
                 f"the observation has {len(blobs)} leaves, expected {len(self.sizes)}", "observation"
             )
-        leaves: list[Any] = [
-            (self._from_jpeg if index in jpegs else self.from_raw)(index, blobs[index])
+        leaves = [
+            known[index]
+            if index in known
+            else (self._from_jpeg if index in jpegs else self.from_raw)(index, blobs[index])
             for index in range(len(self.sizes))
         ]
         for index in self._bounds:
             self._check_values(index, leaves[index])
+        return leaves
+
+    def tree(self, leaves: list[Any]) -> Tree:
+        """The observation, as an env would give it. This uses the list up."""
         for index in self._discrete:
             leaves[index] = leaves[index][()]
         return leaves[0] if self.layout.is_leaf else self.layout.unflatten(leaves)

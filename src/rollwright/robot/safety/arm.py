@@ -53,12 +53,15 @@ class Arm:
         self.torque = False
         return Command(torque=False)
 
-    def follow(self, row: np.ndarray, source: Source) -> Command:
+    def follow(self, row: np.ndarray, source: Source, proposed: np.ndarray | None) -> Command:
         """One step towards `row`, within the limits."""
         limits = self.limits
         target = self._move(row.clip(limits.low, limits.high), limits.step)
         rounding = 1e-3 * limits.step + 1e-6 * np.abs(row)
-        return Command(target, source, clamped=bool((np.abs(target - row) > rounding).any()))
+        return Command(target, source, bool((np.abs(target - row) > rounding).any()), proposed=proposed)
+
+    def hold(self, source: Source, proposed: np.ndarray | None) -> Command:
+        return Command(self.target, source, proposed=proposed)
 
     def head_home(self) -> None:
         self._head(self.limits.way_home(self.target), "home", self.limits.home)

@@ -7,11 +7,19 @@ from enum import Enum, auto
 from typing import Any
 
 from rollwright.robot.errors import RobotError
-from rollwright.robot.safety.messages import Chunk, Command, Report, SafetyRules, TickResult
+from rollwright.robot.safety.messages import (
+    LEAST_RATE,
+    Chunk,
+    Command,
+    Log,
+    Report,
+    SafetyRules,
+    Source,
+    TickResult,
+)
 
 DEFAULT_DURATION_S = 120.0
 HARDWARE_COOLDOWN_S = 60.0
-LEAST_RATE = 0.9  # of control_hz
 RATE_KNOWN_S = 2.0  # before this, one late tick says little of the episode's rate
 
 
@@ -66,18 +74,32 @@ class Stage(Enum):
 class EpisodeProgress:
     """Each tick of the episode's clock earns a reward, or a slow policy would dodge its share of the cost."""
 
-    def __init__(self, number: int, name: str, rules: SafetyRules) -> None:
-        self.number, self.name = number, name
+    def __init__(self, number: int, name: str, rules: SafetyRules, hand_alone: bool = False) -> None:
+        self.number, self.name, self.hand_alone = number, name, hand_alone
         self.stage = Stage.READY
         self.report = Report(number, name)
         self.used_s = 0.0
         self.ticks = self.chunks = self.prefetch_rows = 0
         self.rows: deque[Any] = deque()  # what is left of the running chunk
-        self.warned: set[str] = set()
+        self.overruled: deque[Any] = deque()  # and of one that a hand outranks: these only count its ticks
+        self.approved = False  # a chunk has been let through, so a hand may act
+        self.outdated = False  # a hand has had the arm since the last report, or had it then
+        self.only_observing = False  # the client's request is for an observation, and has no chunk
+        self._warned: set[str] = set()
         self._paced, self._dt = rules.paced and rules.limits is not None, 1 / rules.control_hz
         self._observation, self._observed_at = 0, 0.0
         self._reward: float | None = 0.0  # not yet given to a row
         self._ticked_s = self._moved_s = -self._dt  # on the episode's clock, the last tick and the last row
+
+    @property
+    def ticks_left(self) -> int:
+        return len(self.rows) + len(self.overruled)
+
+    @property
+    def proposed(self) -> Any:
+        """The policy's row for the next tick, if it has one."""
+        rows = self.rows or self.overruled
+        return rows[0] if rows and not self.hand_alone else None
 
     @property
     def slow_rate_hz(self) -> float | None:
@@ -88,28 +110,62 @@ class EpisodeProgress:
         rate = self.ticks / (self._ticked_s + self._dt)
         return rate if rate * self._dt < LEAST_RATE else None
 
+    def warn_of_rate(self, note: Log) -> None:
+        if "rate" not in self._warned and (rate := self.slow_rate_hz):
+            self._warned.add("rate")
+            message = (
+                f"episode {self.name} runs at {rate:.1f} Hz in place of {1 / self._dt:g}, "
+                "so its score is not comparable: the driver or this machine is too slow"
+            )
+            note("warning", message=message)
+
+    def warn_of_cameras(self, doubts: tuple[str, ...], note: Log) -> None:
+        for doubt in doubts:
+            if doubt not in self._warned:
+                self._warned.add(doubt)
+                self.report.warnings.append(doubt)
+                note("warning", message=doubt)
+
     def admit(self, now: float, chunk: Chunk, max_age_s: float) -> None:
         if chunk.observation != self._observation:
             raise RobotError("chunk refused: it is stale, as a newer observation has been sent", "stale")
-        if (age := now - self._observed_at) > max_age_s:
+        age = now - self._observed_at
+        if age > max_age_s and not (self.outdated or self.hand_alone):  # those run no row anyway
             raise RobotError(
                 f"chunk refused: it is stale, made from an observation {age:.1f} s old, and max_chunk_age_s "
                 f"is {max_age_s:g}; call observe() for a new one, or reset()",
                 "stale",
             )
         self.chunks += 1
+        self.only_observing = False
 
     def load(self, chunk: Chunk, row_under_way: bool) -> None:
         """Replace the running chunk, without the rows whose ticks have begun since the observation."""
         past = min(len(self.report.executed) + row_under_way, len(chunk.rows) - 1)
         self.rows = deque(chunk.rows[past:])
         self.prefetch_rows = min(chunk.prefetch_rows, len(self.rows) - 1)
+        self.approved = True
+
+    def overrule(self, chunk: Chunk, row_under_way: bool) -> None:
+        """Take a chunk that is never to run, to be answered once the hand has had as many ticks."""
+        self.overruled = deque(chunk.rows[len(self.report.executed) + row_under_way :])
+        self.prefetch_rows, self.approved = 0, True
+
+    def take_over(self) -> None:
+        self.overruled.extend(self.rows)
+        self.rows.clear()
+        self.prefetch_rows, self.outdated = 0, True
 
     def next_row(self) -> Any:
-        if not self.rows:
-            return None
         self.stage = Stage.STARTED
         return self.rows.popleft()
+
+    def skip_row(self) -> Any:
+        """For a tick of the hand's. Returns what the policy had proposed for it."""
+        self.stage, proposed = Stage.STARTED, self.proposed
+        if self.overruled:
+            self.overruled.popleft()
+        return proposed
 
     def count(self, command: Command, outcome: TickResult) -> None:
         report = self.report
@@ -120,6 +176,9 @@ class EpisodeProgress:
             report.waiting_ticks += 1
         else:
             report.executed.append(command.target)
+            report.proposed.append(command.proposed)
+            report.intervention.append(command.source is Source.OPERATOR)
+            report.rewards.append(0.0)
             report.clamped += command.clamped
             self._count_gap()
             self._moved_s = self.used_s
@@ -134,14 +193,18 @@ class EpisodeProgress:
             self._count_gap()
         self.stage = Stage.OVER
         self.rows.clear()
+        self.overruled.clear()
         self._give_reward()
         self._count_time(self.used_s - self._dt)  # ticks that were due at the end, and never came
         self.report.truncated |= not self.report.terminated
         self.report.end_reason, self.report.fault = reason, fault
 
-    def take_report(self, now: float) -> Report:
-        report, self.report = self.report, Report(self.number, self.name, success=self.report.success)
+    def take_report(self, now: float, taken_over: bool = False) -> Report:
         self._observation, self._observed_at = self._observation + 1, now
+        if self.only_observing and self.stage is Stage.STARTED and any(self.report.intervention):
+            return Report(self.number, self.name, self._observation)  # a hand's rows wait for a step
+        self.outdated = taken_over
+        report, self.report = self.report, Report(self.number, self.name, success=self.report.success)
         report.observation = self._observation
         if self.stage is Stage.OVER:
             self.stage = Stage.REPORTED
@@ -151,6 +214,8 @@ class EpisodeProgress:
         return report
 
     def _give_reward(self) -> None:
+        if rewards := self.report.rewards:
+            rewards[-1] = _sum(rewards[-1], self._reward)
         self.report.reward, self._reward = _sum(self.report.reward, self._reward), 0.0
 
     def _count_gap(self) -> None:

@@ -26,15 +26,18 @@ class FreezeWatch:
         self._first_seen: deque[float] = deque(maxlen=7)  # of the latest frames
         self._driven_s = 0.0
 
-    def see(self, frame: np.ndarray, now: float, driven_s: float) -> None:
-        """`driven_s` is how long the policy's rows have run, in all."""
+    def see(self, frame: np.ndarray, now: float, driven_s: float) -> bool:
+        """Whether the frame is a new one. `driven_s` is how long rows have run, in all."""
         if self._frame is None or not np.array_equal(frame, self._frame):
             self._frame, self._driven_s = frame, driven_s
             self._first_seen.append(now)
             self.fault = self.warning = ""
-            return
-        if driven_s - self._driven_s < BLIND_S:
-            return
+            return True
+        if driven_s - self._driven_s >= BLIND_S:
+            self._judge(now)
+        return False
+
+    def _judge(self, now: float) -> None:
         times = list(self._first_seen)
         # However seldom we look, a frame's whole life lies between the first sights of its neighbours.
         lives = [after - before for before, after in zip(times, times[2:], strict=False)]

@@ -35,6 +35,8 @@ class JointLimits:
     max_tracking_error: np.ndarray
     start: Pose | None = None
     """Where episodes begin, if not at home. It has None only for grippers."""
+    units: Sequence[str] = ()
+    """One a joint, or none."""
 
     @cached_property
     def grippers(self) -> np.ndarray:
@@ -76,6 +78,14 @@ class JointLimits:
             raise ValueError(f"expected {len(self.low)} finite numbers, got {reading!r:.200}")
         return pose
 
+    def valid_target(self, given: Any) -> np.ndarray:
+        """A hand's target as our own array, or a ValueError. It passes what a chunk's row would."""
+        target = self.valid_pose(given)
+        if (outside := self.far_outside(target)).any():
+            joint = int(outside.argmax())
+            raise ValueError(f"it sends {self.names[joint]} to {target[joint]:g}, {self._too_far(joint)}")
+        return target
+
     def valid_chunk(self, actions: np.ndarray) -> np.ndarray:
         """The rows (H, A) of a chunk that may run. Any doubt refuses all of it."""
         if actions.ndim != 2 or actions.shape[1] != len(self.low):
@@ -85,13 +95,15 @@ class JointLimits:
         if wrong.any():
             row, joint = np.argwhere(wrong)[0]
             value = rows[row, joint]
-            why = f"far outside its limits [{self.low[joint]:g}, {self.high[joint]:g}]; are the units right?"
             raise RobotError(
                 f"chunk refused: row {row} sends {self.names[joint]} to {value:g}, which is "
-                + (why if np.isfinite(value) else "not a finite number (NaN or infinity)"),
+                + (self._too_far(joint) if np.isfinite(value) else "not a finite number (NaN or infinity)"),
                 "invalid",
             )
         return rows
+
+    def _too_far(self, joint: int) -> str:
+        return f"far outside its limits [{self.low[joint]:g}, {self.high[joint]:g}]; are the units right?"
 
 
 def _read_only(values: Any) -> np.ndarray:

@@ -6,8 +6,6 @@ returns. Answers and notes come out of `take_outputs`, and all else is read from
 
 from __future__ import annotations
 
-from dataclasses import replace
-from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,8 @@ import numpy as np
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.arm import Arm, ArmFault
 from rollwright.robot.safety.episode import Clock, EpisodeProgress, Stage
+from rollwright.robot.safety.halts import Halts
+from rollwright.robot.safety.hand import Hand
 from rollwright.robot.safety.lease import Approved, Lease
 from rollwright.robot.safety.messages import (
     LEASE_S,
@@ -23,30 +23,23 @@ from rollwright.robot.safety.messages import (
     ClientSettings,
     Command,
     FrameDue,
-    Halt,
+    HandQuery,
     LastObservationDue,
     Note,
     Output,
-    Prompt,
-    Question,
     Reading,
     Report,
+    RowCounted,
     SafetyRules,
     Scene,
     Source,
     TickResult,
 )
-from rollwright.robot.safety.shown import Shown
+from rollwright.robot.safety.questions import Questions, chunk_needs_approval, question_before_reset
 from rollwright.robot.safety.snapshot import Snapshot
-from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, Event, State, transition
+from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, PLAYING, Event, State, transition
 
-
-class _Runs(Enum):
-    """Unattended clients. While paused they wait for a person's word, which a release is not."""
-
-    NONE_YET = auto()
-    ALLOWED = auto()
-    PAUSED = auto()
+MAX_UNREPORTED_ROWS = 16_384  # a hand drives on while its client is away, and each row is kept for it
 
 
 class Machine:
@@ -56,20 +49,20 @@ class Machine:
         self._rules = rules
         self._boot_id = boot_id
         self._state = State.IDLE if stopped_by is None else State.STOPPING  # only `_fire` changes it
-        self._halt = None if stopped_by is None else Halt(stopped_by)
-        self._runs = _Runs.NONE_YET
+        self._halts = Halts(rules, stopped_by, self._note)
         self._closing = False
         self._arm = Arm(rules.limits, rules.control_hz) if rules.limits else None
+        self._hand = Hand(lockstep=not rules.paced) if rules.teleop else None
+        self._consoles: set[str] = set()
         self._reading = Reading()
         self._under_way: Command | None = None
         self._clock = Clock(rules)
         self._lease: Lease | None = None
         self._episode: EpisodeProgress | None = None
         self._episodes = 0
-        self._prompt: Prompt | None = None
-        self._shown: Shown | None = None
+        self._questions = Questions(self._arm, self._note)
         self._label: bool | None = None
-        self._prompts = self._resets = 0
+        self._resets = 0
         self._outputs: list[Output] = []
 
     def snapshot(self, now: float) -> Snapshot:
@@ -78,14 +71,16 @@ class Machine:
             now=now,
             rules=self._rules,
             state=self._state,
-            halt=self._halt,
-            runs_paused=self._runs is _Runs.PAUSED,
+            halt=self._halts.cause,
+            runs_paused=self._halts.runs_paused,
             closing=self._closing,
             torque=self._arm.torque if self._arm else None,
+            target=self._arm.target if self._arm and self._powered else None,
             reading=self._reading,
             under_way=self._under_way,
-            prompt=self._prompt,
+            prompt=self._questions.prompt,
             lease=lease.id if lease else None,
+            client_name=lease.client if lease else None,
             request=lease.request if lease else None,
             client=lease.settings if lease else ClientSettings(),
             duration_s=self._clock.duration_s,
@@ -97,6 +92,9 @@ class Machine:
             used_s=episode.used_s if episode else 0.0,
             chunks=episode.chunks if episode else 0,
             rows_left=len(episode.rows) if episode else 0,
+            ticks_left=episode.ticks_left if episode else 0,
+            hand_alone=lease.scene.hand_alone if lease else False,
+            hand=self._hand_query(),
         )
 
     def take_outputs(self) -> list[Output]:
@@ -114,9 +112,9 @@ class Machine:
         elif episode and self._state is State.ASKING_CHUNK:
             episode.report.approval_s += elapsed
         elif lease and episode and episode.stage is Stage.STARTED:
-            if episode.rows and lease.request:
+            if episode.ticks_left and lease.request:
                 episode.report.motion_s += elapsed
-            if (self._rules.paced or self._arm is None) and (episode.rows or not lease.learning):
+            if (self._rules.paced or self._arm is None) and not self._clock_paused:
                 episode.used_s += elapsed
             self._check_clock(now, episode)
 
@@ -131,7 +129,7 @@ class Machine:
             self._withdraw_if_moved(now)
             self._under_way = command = _TICKS[self._state](self, now)
             if command and (command.target is not None or command.torque is not None):
-                self._shown = None
+                self._questions.shown = None
         except ArmFault as fault:
             self.report_fault(now, str(fault))
         return self._under_way
@@ -146,12 +144,14 @@ class Machine:
         if not (command and outcome and episode and lease) or episode.stage is Stage.REPORTED:
             return
         episode.count(command, outcome)
+        if command.is_row:
+            self._outputs.append(RowCounted(lease.id))
         if self._arm and not self._rules.paced:
             episode.used_s += 1 / self._rules.control_hz
         if self._state in EPISODE and (outcome.terminated or outcome.truncated):
             self._finish(now, episode, "success" if self._arm else "")
         self._check_clock(now, episode)
-        self._check_rate(episode)
+        episode.warn_of_rate(self._note)
         self._report_if_due(now)
         ran = len(episode.report.executed)  # 0 after a report, whose observation is the last frame
         if (
@@ -174,25 +174,28 @@ class Machine:
             self._interrupt(now, "fault")
 
     def report_fault(self, now: float, message: str) -> None:
-        halt = self._halt or Halt()
-        if halt.fault is None:
-            self._halt = replace(halt, fault=message)
-            self._note("fault", message=message)
+        self._halts.add_fault(message)
         self._interrupt(now, "fault", Event.FAULT)
 
     # Events from clients.
 
     def connect(
-        self, now: float, lease_id: str, client: str, replaces: str = "", unattended: bool = False
+        self,
+        now: float,
+        lease_id: str,
+        client: str,
+        replaces: str = "",
+        unattended: bool = False,
+        knows_hand: bool = False,
     ) -> None:
         self.drop(now, replaces, "it reconnected")
         if self._closing:
             raise _shutting_down()
         if self._lease:
             raise RobotError(f"the robot is busy: another client, {self._lease.client}, holds it", "busy")
-        self._lease = Lease(lease_id, client, now, unattended)
-        if unattended and self._runs is _Runs.NONE_YET:
-            self._runs = _Runs.ALLOWED
+        self._lease = Lease(lease_id, client, now, unattended, knows_hand)
+        if unattended:
+            self._halts.admit_run()
         self._note("connect", client=client)
 
     def heartbeat(self, now: float, lease_id: str) -> None:
@@ -231,15 +234,17 @@ class Machine:
 
     def reset(self, now: float, lease_id: str, sequence: int, scene: Scene) -> None:
         lease = self._holder(now, lease_id).take_turn(sequence)
-        if self._halt or (self._runs is _Runs.PAUSED and lease.unattended):
-            self._pause_runs()
-            raise self._halt_error()
+        if self._halts.cause or (self._halts.runs_paused and lease.unattended):
+            self._halts.pause_runs(self._lease)
+            raise self._halts.refusal()
         if self._closing:
             raise _shutting_down()
-        self._note("reset", seed=scene.seed)
-        if self._state is State.RUNNING:
+        if scene.hand_alone and not self._hand:
+            raise RobotError("a hand can't act alone: the robot file names no `teleop`", "invalid")
+        self._note("reset", seed=scene.seed, **({"hand_alone": True} if scene.hand_alone else {}))
+        if self._state in PLAYING:
             self._end_episode(now, "reset")
-        self._episode = self._prompt = None
+        self._episode = self._questions.prompt = None
         lease.request, lease.scene, lease.scene_is_set, lease.learning = "reset", scene, False, False
 
     def submit(self, now: float, lease_id: str, sequence: int, chunk: Chunk) -> None:
@@ -248,15 +253,19 @@ class Machine:
         if chunk.boot_id != self._boot_id or chunk.episode != episode.number:
             message = "chunk refused: it was made for another episode or server; call reset()"
             raise RobotError(message, "episode")
-        if self._state is State.RUNNING:
+        if self._state in PLAYING:
             episode.admit(now, chunk, rules.max_chunk_age_s)
             if self._arm or rules.approve != "never":  # a served env's thousands a second would fill the disk
                 self._note("chunk", number=episode.chunks, sequence=sequence, rows=len(chunk.rows))
             if not rules.paced or rules.approve == "every":
                 chunk = chunk._replace(prefetch_rows=0)
-            if rules.approve == "every" or (rules.approve == "first" and Approved.ACT not in lease.approved):
+            if self._state is State.TAKEN_OVER or episode.hand_alone:
+                episode.overrule(chunk, self._row_under_way)
+            elif episode.outdated:
+                pass  # made before the hand let go: the answer comes at once, with a new observation
+            elif chunk_needs_approval(rules, lease):
                 self._fire(Event.ASK)
-                self._ask(now, "chunk", chunk)
+                self._questions.ask(now, "chunk", self._reading.position, chunk)
             else:
                 episode.load(chunk, self._row_under_way)
         lease.request, lease.learning = "chunk", False
@@ -265,20 +274,20 @@ class Machine:
     def observe(self, now: float, lease_id: str, sequence: int) -> None:
         """Ask for a report without acting. Rows left from a prefetch run first."""
         lease = self._holder(now, lease_id).take_turn(sequence)
-        self._open_episode().prefetch_rows = 0
+        episode = self._open_episode()
+        episode.prefetch_rows, episode.only_observing = 0, True
         lease.request = "chunk"
         self._report_if_due(now)
 
     def await_label(self, now: float, lease_id: str, sequence: int) -> None:
         self._holder(now, lease_id).take_turn(sequence).request = "label"
-        if self._prompt is None or self._prompt.kind != "label":
+        if self._questions.prompt is None or self._questions.prompt.kind != "label":
             self._answer(self._label)
 
     # Events from the operator. Anyone with the token may also stop, release and resume.
 
     def stop(self, now: float, who: str) -> None:
-        halt = self._halt or Halt()
-        self._halt = replace(halt, stopped_by=halt.stopped_by or who)
+        self._halts.add_stop(who)
         self._note("stop", by=who)
         self._interrupt(now, "stopped", Event.STOP)
         self.poll(now)  # last, or the clock could end the episode as if it had run its course
@@ -286,7 +295,7 @@ class Machine:
     def cut_torque(self, now: float) -> None:
         """The operator's confirmed key. It stops too, or a client could power the arm in their hands."""
         who = "the operator, who cut torque"
-        self._halt = replace(self._halt or Halt(), stopped_by=who)  # the latch tells a later operator of it
+        self._halts.add_stop(who, overwrite=True)  # the latch tells a later operator of it
         self.stop(now, who)
         self._note("cut_torque", by="the operator")
         if self._arm:
@@ -294,24 +303,21 @@ class Machine:
 
     def release(self, now: float, who: str) -> None:
         self.poll(now)
-        if self._halt:
+        if self._halts.cause:
             self._fire(Event.RELEASE)
-            self._halt = None
-            self._note("release", by=who)
+            self._halts.release(who)
 
     def resume(self, now: float, who: str) -> None:
         """Let runs move the arm again. Said during a halt, it is not kept for later."""
-        if self._runs is _Runs.PAUSED and not self._halt:
-            self._runs = _Runs.ALLOWED
-            self._note("resume", by=who)
+        self._halts.resume_runs(who)
 
     def decide(self, now: float, number: int, yes: bool) -> None:
         """Answer a prompt. One that has been withdrawn or replaced takes no answer."""
         self.poll(now)
-        prompt, lease = self._prompt, self._lease
+        prompt, lease = self._questions.prompt, self._lease
         if prompt is None or prompt.number != number or lease is None:
             return
-        self._prompt = None
+        self._questions.prompt = None
         if prompt.kind == "label":
             self._label = yes
             self._note("label", episode=self._episodes, name=self.snapshot(now).episode_name, success=yes)
@@ -321,6 +327,8 @@ class Machine:
             self._note("approve", number=number, kind=prompt.kind)
             self._fire(Event.APPROVE)
             lease.approve(prompt.kind)
+            if self._hand:
+                self._hand.forget()
             if prompt.chunk:
                 self._open_episode().load(prompt.chunk, self._row_under_way)
         else:
@@ -331,13 +339,37 @@ class Machine:
     def park(self, now: float) -> None:
         """The operator's key, which is its own approval, also for powering an arm found away from home."""
         self.poll(now)
-        if self._halt or self._arm is None:
+        if self._halts.cause or self._arm is None:
             return
         self._note("park", by="the operator")
         self._interrupt(now, "parked")
         self._park()
         if self._state is State.IDLE and not self._arm.limits.at_home(self._reading.position):
             self._fire(Event.PARK_LIMP)
+
+    def engage(self, now: float, engaged: bool) -> None:
+        """The keys that take over and hand back. No row runs until the teleop has been told, and read."""
+        self.poll(now)
+        if self._hand and self._state in EPISODE and not self._open_episode().hand_alone:
+            self._hand.latch(engaged)
+
+    def lose_hand(self, now: float, why: str) -> None:
+        if self._state is State.TAKEN_OVER or (self._hand and self._hand.engaged):
+            self.report_fault(now, f"the hand is lost: {why}")
+
+    def add_console(self, now: float, name: str) -> None:
+        self._consoles.add(name)
+        self._note("console", name=name, present=True)
+
+    def lose_console(self, now: float, name: str, why: str) -> None:
+        """Once nobody beside the arm can stop it, it holds. A shutdown closes consoles, and still parks."""
+        if name not in self._consoles:
+            return
+        self._consoles.remove(name)
+        self._note("console", name=name, present=False, why=why)
+        in_use = self._lease is not None or self._state in PARKS
+        if self._arm and in_use and not (self._consoles or self._closing):
+            self.report_fault(now, f"the only console, {name}, is lost: {why}")
 
     def shut_down(self, now: float) -> None:
         self.poll(now)
@@ -357,13 +389,14 @@ class Machine:
         lease = self._lease
         if not (lease and self._resetting) or (not self._powered and self._clock.cooldown_left(now)):
             return None
-        if question := self._question_before_reset(lease):
+        pose = self._reading.position
+        if question := question_before_reset(self._rules, lease, self._powered, pose, self._episodes):
             self._fire(Event.ASK)
-            self._ask(now, question)
+            self._questions.ask(now, question, pose)
             return None
         lease.may_park = True
         if self._powered:
-            self._shown = None
+            self._questions.shown = None
             self._park()
             return self._tick_parking(now)
         lease.approved &= ~Approved.START
@@ -372,16 +405,15 @@ class Machine:
             return None
         lease.scene_is_set = True
         if not self._rules.hardware:  # a simulator's scene may include its arm
-            self._shown = None
-        elif self._shown is None and self._rules.approve != "never":  # unasked only if it stays at home
-            self._show(now, "start")
+            self._questions.shown = None
+        elif (
+            self._questions.shown is None and self._rules.approve != "never"
+        ):  # unasked only if it stays at home
+            self._questions.show(now, "start", pose)
         return Command(scene=lease.scene)
 
     def _tick_asking(self, now: float) -> None:
-        """A question that was withdrawn comes again, with the new pose, once the arm is left alone."""
-        if self._prompt is None and (shown := self._shown) and shown.is_still(now):
-            self._show(now, shown.kind, shown.chunk)
-            self._put_prompt(shown.kind, self._reading.position, shown.chunk)
+        self._questions.ask_again(now, self._reading.position)
 
     def _tick_powering(self, now: float) -> Command | None:
         if self._arm is None:
@@ -403,19 +435,61 @@ class Machine:
         return None
 
     def _tick_running(self, now: float) -> Command | None:
-        assert self._lease
+        """With a teleop, no row runs until the hand has answered, and only if it is off."""
         episode = self._open_episode()
-        if episode.rows and self._reading.frozen:
+        if self._hand and self._hand_is_read:
+            if (given := self._hand.take(self._reading.hand)) is None:
+                return self._wait(episode)
+            if given.target is not None or self._hand.engaged:
+                return self._take_over(now, episode, given.target)
+        if not episode.rows:
+            return self._wait(episode)
+        self._check_cameras(episode)
+        row = episode.next_row()
+        return self._arm.follow(row, Source.POLICY, row) if self._arm else Command(row, Source.POLICY)
+
+    def _tick_taken_over(self, now: float) -> Command | None:
+        assert self._hand
+        episode = self._open_episode()
+        if not self._hand_is_read or (given := self._hand.take(self._reading.hand)) is None:
+            return self._wait(episode)
+        if given.target is not None or self._hand.engaged:
+            return self._follow_hand(episode, given.target)
+        self._fire(Event.HAND_BACK)
+        self._note("hand_back", name=episode.name, used_s=episode.used_s)
+        episode.overruled.clear()
+        self._report_if_due(now)
+        return self._wait(episode)
+
+    def _take_over(self, now: float, episode: EpisodeProgress, target: np.ndarray | None) -> Command | None:
+        assert self._lease
+        if not self._lease.knows_hand:
+            self._note("warning", message="the client is too old for a take-over, so its episode ends")
+            self._interrupt(now, "taken_over")
+            return None
+        self._fire(Event.TAKE_OVER)
+        self._note("take_over", name=episode.name, used_s=episode.used_s)
+        episode.take_over()
+        return self._follow_hand(episode, target)
+
+    def _follow_hand(self, episode: EpisodeProgress, target: np.ndarray | None) -> Command:
+        assert self._arm
+        if len(episode.report.executed) >= MAX_UNREPORTED_ROWS:
+            raise ArmFault(f"the client has not asked for the hand's last {MAX_UNREPORTED_ROWS} ticks")
+        self._check_cameras(episode)
+        proposed = episode.skip_row()
+        if target is None:
+            return self._arm.hold(Source.OPERATOR, proposed)
+        return self._arm.follow(target, Source.OPERATOR, proposed)
+
+    def _wait(self, episode: EpisodeProgress) -> Command | None:
+        clock_runs = self._rules.paced and episode.stage is Stage.STARTED and not self._clock_paused
+        return Command(waiting=True) if self._arm and clock_runs else None
+
+    def _check_cameras(self, episode: EpisodeProgress) -> None:
+        if self._reading.frozen:
             raise ArmFault(self._reading.frozen)
-        for doubt in self._reading.doubts if episode.rows else ():
-            if doubt not in episode.warned:
-                episode.warned.add(doubt)
-                episode.report.warnings.append(doubt)
-                self._note("warning", message=doubt)
-        if (row := episode.next_row()) is None:
-            clock_runs = self._rules.paced and episode.stage is Stage.STARTED and not self._lease.learning
-            return Command(waiting=True) if self._arm and clock_runs else None
-        return self._arm.follow(row, Source.POLICY) if self._arm else Command(row, Source.POLICY)
+        episode.warn_of_cameras(self._reading.doubts, self._note)
 
     def _tick_parking(self, now: float) -> Command:
         assert self._arm
@@ -455,7 +529,26 @@ class Machine:
 
     @property
     def _row_under_way(self) -> bool:
-        return self._under_way is not None and self._under_way.source is Source.POLICY
+        return self._under_way is not None and self._under_way.is_row
+
+    @property
+    def _clock_paused(self) -> bool:
+        """For a client that is learning, unless the arm is driven all the same."""
+        driven = self._state is State.TAKEN_OVER or (self._episode and self._episode.rows)
+        return self._lease is not None and self._lease.learning and not driven
+
+    @property
+    def _hand_is_read(self) -> bool:
+        """In a running, approved episode; and in lockstep only for a tick that the client has asked for."""
+        episode = self._episode
+        if episode is None or self._state not in PLAYING or not episode.approved:
+            return False
+        return self._rules.paced or episode.ticks_left > 0
+
+    def _hand_query(self) -> HandQuery | None:
+        if self._hand and self._episode and self._hand_is_read:
+            return self._hand.query(self._episode.number, self._episode.proposed)
+        return self._hand.query(None, None) if self._hand else None
 
     @property
     def _next_name(self) -> str:
@@ -470,42 +563,24 @@ class Machine:
     def _open_episode(self) -> EpisodeProgress:
         if self._episode and self._episode.stage is not Stage.REPORTED:
             return self._episode
-        if self._halt:
-            raise self._halt_error()
+        if self._halts.cause:
+            raise self._halts.refusal()
         raise RobotError("no episode is running; call reset()", "episode")
-
-    def _question_before_reset(self, lease: Lease) -> Question | None:
-        rules = self._rules
-        asks, may_home = rules.approve != "never", Approved.HOME in lease.approved
-        if self._powered:
-            return "park" if asks and not may_home else None
-        if Approved.START in lease.approved:
-            return None
-        if rules.wait_for_scene and (asks or self._episodes > 0):
-            return "start"
-        moved_by_hand = rules.limits is not None and not rules.limits.at_home(self._reading.position)
-        return "start" if asks and (rules.approve == "every" or not may_home or moved_by_hand) else None
 
     def _begin_episode(self, now: float, event: Event) -> None:
         self._fire(event)
         self._resets += 1
-        self._episode = EpisodeProgress(self._resets, self._next_name, self._rules)
+        hand_alone = self._lease is not None and self._lease.scene.hand_alone
+        self._episode = EpisodeProgress(self._resets, self._next_name, self._rules, hand_alone)
+        if self._hand:
+            self._hand.latch(hand_alone)
         self._answer(self._episode.take_report(now))
 
     def _check_clock(self, now: float, episode: EpisodeProgress) -> None:
         ticks_s = episode.ticks / self._rules.control_hz if self._arm else 0.0  # so jitter adds no tick
-        if self._state is State.RUNNING and self._clock.has_run_out(max(episode.used_s, ticks_s)):
+        if self._state in PLAYING and self._clock.has_run_out(max(episode.used_s, ticks_s)):
             self._clock.start_cooldown(now)
             self._finish(now, episode, "time_limit")
-
-    def _check_rate(self, episode: EpisodeProgress) -> None:
-        if "rate" not in episode.warned and (rate := episode.slow_rate_hz):
-            episode.warned.add("rate")
-            message = (
-                f"episode {episode.name} runs at {rate:.1f} Hz in place of {self._rules.control_hz:g}, "
-                "so its score is not comparable: the driver or this machine is too slow"
-            )
-            self._note("warning", message=message)
 
     def _finish(self, now: float, episode: EpisodeProgress, reason: str) -> None:
         """The episode has run its course."""
@@ -516,29 +591,33 @@ class Machine:
         self._park()
         if self._rules.ask_success:
             self._label = None
-            self._put_prompt("label")
+            self._questions.put("label")
 
     def _interrupt(self, now: float, reason: str, event: Event = Event.END) -> None:
         """Drop every plan, question and approval. The arm holds, unless it is parking and not halted."""
-        self._prompt = self._shown = None
-        if self._halt or reason == "parked":
-            self._pause_runs()
+        self._questions.withdraw()
+        if self._halts.cause or reason in ("parked", "taken_over"):
+            self._halts.pause_runs(self._lease)
         if lease := self._lease:
             lease.approved = Approved.NOTHING
             if lease.request == "label":
                 self._answer(None)
             elif lease.request == "reset":
-                self._answer(self._halt_error() if self._halt else RobotError(f"no reset: {reason}", reason))
-        if self._halt or self._state not in PARKS:
+                self._answer(
+                    self._halts.refusal() if self._halts.cause else RobotError(f"no reset: {reason}", reason)
+                )
+        if self._halts.cause or self._state not in PARKS:
             self._end_episode(now, reason, event)
 
     def _end_episode(self, now: float, reason: str, event: Event = Event.END) -> None:
         if (episode := self._episode) and self._state in EPISODE:
             started = episode.stage is Stage.STARTED
             self._episodes += started
-            self._prompt = self._shown = None
-            episode.end(reason, (self._halt and self._halt.fault) or "")
-            self._check_rate(episode)
+            self._questions.withdraw()
+            episode.end(reason, self._halts.fault or "")
+            if self._hand:
+                self._hand.latch(False)
+            episode.warn_of_rate(self._note)
             if started or reason not in ("reset", "closed"):  # else its client never played it
                 details = {"name": episode.name, "reason": reason or "done", "used_s": episode.used_s}
                 self._note("episode_end", episode=self._episodes, **details)
@@ -560,67 +639,23 @@ class Machine:
             self._arm.head_home()
             self._fire(Event.PARK)
 
-    def _pause_runs(self) -> None:
-        """Hardware that was halted or sent home may have hands on it, so no run moves it again unasked:
-        neither the one that holds it, nor one that is reconnecting or next in line."""
-        if not self._rules.hardware or self._runs is _Runs.NONE_YET:
-            return
-        if self._lease and self._lease.unattended:
-            self._lease.may_park = False
-        if self._rules.approve == "never" and self._runs is _Runs.ALLOWED:  # other modes ask anyway
-            self._runs = _Runs.PAUSED
-            self._note("pause")
-
-    def _halt_error(self) -> RobotError:
-        if (halt := self._halt) is None:
-            return RobotError(
-                "runs are paused since the robot was halted or parked; once everyone is clear of the arm, "
-                "press g at its console or use `rollwright release --let-runs-move`",
-                "halted",
-            )
-        what = f"was stopped by {who}" if (who := halt.stopped_by) else f"holds after a fault: {halt.fault}"
-        return RobotError(f"the robot {what}; lift the halt with `rollwright release`", "halted")
-
     def _report_if_due(self, now: float) -> None:
         lease, episode = self._lease, self._episode
         if not (lease and episode) or lease.request != "chunk" or self._state is State.ASKING_CHUNK:
             return
         if self._under_way and self._under_way.scored:
-            if self._halt is None or self._halt.fault is None:
+            if self._halts.fault is None:
                 return  # `done` will count that tick, and come back here
             episode.report.reward = None  # the driver hangs in it
-        if len(episode.rows) <= episode.prefetch_rows:
-            self._answer(episode.take_report(now))
-
-    def _ask(self, now: float, kind: Question, chunk: Chunk | None = None) -> None:
-        """Ask whether the arm may move."""
-        self._show(now, kind, chunk)
-        self._put_prompt(
-            kind, self._arm.target if self._arm and self._powered else self._reading.position, chunk
-        )
-
-    def _show(self, now: float, kind: Question, chunk: Chunk | None = None) -> None:
-        if self._arm and (pose := self._reading.position) is not None:
-            self._shown = Shown(now, kind, chunk, pose, self._arm.target if self._powered else None)
-
-    def _put_prompt(
-        self, kind: Question, start: np.ndarray | None = None, chunk: Chunk | None = None
-    ) -> None:
-        self._prompts += 1
-        self._prompt = Prompt(self._prompts, kind, start, chunk)
-        self._note("prompt", number=self._prompts, kind=kind)
+        if episode.ticks_left <= episode.prefetch_rows:
+            self._answer(episode.take_report(now, self._state is State.TAKEN_OVER))
 
     def _withdraw_if_moved(self, now: float) -> None:
-        """Take back the question, or the approval that has not yet been acted on."""
-        shown, pose = self._shown, self._reading.position
-        if not (self._arm and shown and pose is not None and (joint := shown.moved(pose, self._arm.limits))):
-            return
-        if self._prompt or self._state not in (State.ASKING_RESET, State.ASKING_CHUNK):
-            self._note("warning", message=f"{joint} has moved; you are asked again once the arm is still")
-        if shown.chunk:
-            self._open_episode().rows.clear()
-        self._prompt, self._shown = None, Shown(now, shown.kind, shown.chunk, pose, None)
-        self._fire(Event.MOVED)
+        asking = self._state in (State.ASKING_RESET, State.ASKING_CHUNK)
+        if shown := self._questions.withdraw_if_moved(now, self._reading.position, asking):
+            if shown.chunk:
+                self._open_episode().rows.clear()
+            self._fire(Event.MOVED)
 
     def _answer(self, content: Report | RobotError | bool | None) -> None:
         if self._lease and self._lease.request:
@@ -638,6 +673,7 @@ _TICKS = {
     State.HOMING: Machine._tick_homing,
     State.RUNNING: Machine._tick_running,
     State.ASKING_CHUNK: Machine._tick_asking,
+    State.TAKEN_OVER: Machine._tick_taken_over,
     State.POWERING_TO_PARK: Machine._tick_powering,
     State.PARKING: Machine._tick_parking,
     State.FAULT: Machine._tick_holding,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -17,8 +17,11 @@ if TYPE_CHECKING:  # `rollwright stop` imports this module, and must not wait fo
 
 Approve = Literal["first", "every", "never"]
 Question = Literal["park", "start", "chunk", "label"]
+Log = Callable[..., None]
+"""Takes a note's event, and its details as keywords."""
 
 LEASE_S = 1.8  # without a heartbeat for this long, a client has lost the robot
+LEAST_RATE = 0.9  # of control_hz: below it, both ends warn
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class SafetyRules:
     max_chunk_age_s: float = 10.0
     max_duration_s: float | None = None
     min_cooldown_s: float = 0.0
+    teleop: bool = False
 
     @property
     def needs_operator(self) -> bool:
@@ -50,6 +54,7 @@ class Scene(NamedTuple):
     seed: int | None = None
     options: dict[str, Any] | None = None
     name: str = ""  # the episode's number in the client's files, for the console to show
+    hand_alone: bool = False  # the teleop plays it, and the client's rows only count ticks
 
 
 class Chunk(NamedTuple):
@@ -62,6 +67,14 @@ class Chunk(NamedTuple):
     prefetch_rows: int = 0  # answer when this many are left, so that the next chunk is computed meanwhile
 
 
+class Progress(NamedTuple):
+    """How a client's evaluation stands, in episodes."""
+
+    finished: int
+    total: int
+    successes: int | None = None  # None where they are unknown, or not for the operator to know
+
+
 class ClientSettings(NamedTuple):
     """What a client shows the operator, and the frames that it wants. None of it bears on motion."""
 
@@ -69,6 +82,25 @@ class ClientSettings(NamedTuple):
     values: tuple[tuple[str, float, float], ...] = ()  # name, value, and when it was pushed
     text: tuple[str, float] | None = None
     frame_interval: int = 0
+    progress: Progress | None = None
+
+
+class HandQuery(NamedTuple):
+    """What the teleop is to be told and asked."""
+
+    turn: int
+    latchings: int  # rises whenever the device must be told `engaged`
+    engaged: bool
+    episode: int | None  # None where it is not to be read
+    proposed: np.ndarray | None
+
+
+class HandInput(NamedTuple):
+    """The teleop's answer to a query."""
+
+    turn: int
+    target: np.ndarray | None = None  # None: hands off
+    lost: str = ""  # why there is no answer
 
 
 class Reading(NamedTuple):
@@ -79,12 +111,14 @@ class Reading(NamedTuple):
     error: str = ""  # why there is no position
     frozen: str = ""  # what is wrong with the cameras that were live, and have frozen
     doubts: tuple[str, ...] = ()  # and with each one that has never changed
+    hand: HandInput | None = None  # the teleop's latest
 
 
 class Source(Enum):
     """Who chose a target."""
 
     POLICY = auto()
+    OPERATOR = auto()
     HOMING = auto()
 
 
@@ -97,11 +131,16 @@ class Command(NamedTuple):
     torque: bool | None = None  # set after the target
     scene: Scene | None = None
     waiting: bool = False  # the episode's clock runs, and there is no row
+    proposed: Any = None  # the policy's row for this tick, whether or not it runs
+
+    @property
+    def is_row(self) -> bool:
+        return self.source is Source.POLICY or self.source is Source.OPERATOR
 
     @property
     def scored(self) -> bool:
         """Whether the tick is one of an episode's, and so has an outcome."""
-        return self.waiting or self.source is Source.POLICY
+        return self.waiting or self.is_row
 
 
 class TickResult(NamedTuple):
@@ -129,7 +168,10 @@ class Report:
     name: str = ""  # the episode's, as the console shows it
     observation: int = 0
     observation_age_s: float = 0.0  # how long before this report a slow camera began that observation
-    executed: list[Any] = field(default_factory=list)
+    executed: list[Any] = field(default_factory=list)  # this and the next three have an entry for each row
+    proposed: list[Any] = field(default_factory=list)
+    intervention: list[bool] = field(default_factory=list)
+    rewards: list[float | None] = field(default_factory=list)
     clamped: int = 0
     reward: float | None = 0.0
     success: bool | None = None
@@ -153,6 +195,12 @@ class Answer(NamedTuple):
     content: Report | RobotError | bool | None
 
 
+class RowCounted(NamedTuple):
+    """The command that just ran is a row of the next report."""
+
+    lease: str
+
+
 class FrameDue(NamedTuple):
     """The row that just ran is one whose frame the client wants."""
 
@@ -172,7 +220,7 @@ class Note(NamedTuple):
     details: dict[str, Any]
 
 
-Output = Answer | FrameDue | LastObservationDue | Note | StateChange
+Output = Answer | RowCounted | FrameDue | LastObservationDue | Note | StateChange
 
 
 class Prompt(NamedTuple):

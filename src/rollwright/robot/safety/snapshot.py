@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rollwright.robot.safety.episode import Stage
-from rollwright.robot.safety.messages import ClientSettings, Command, Halt, Prompt, Reading, SafetyRules
+from rollwright.robot.safety.messages import (
+    ClientSettings,
+    Command,
+    Halt,
+    HandQuery,
+    Prompt,
+    Reading,
+    SafetyRules,
+)
 from rollwright.robot.safety.states import PARKS, State
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Snapshot(NamedTuple):
@@ -17,10 +28,12 @@ class Snapshot(NamedTuple):
     runs_paused: bool
     closing: bool
     torque: bool | None  # None while unknown
+    target: np.ndarray | None  # the last command, while torque is on
     reading: Reading
     under_way: Command | None
     prompt: Prompt | None
     lease: str | None  # the id with which its holder calls, so not for showing
+    client_name: str | None
     request: str | None  # the one that has not been answered yet
     client: ClientSettings
     duration_s: float | None
@@ -31,7 +44,15 @@ class Snapshot(NamedTuple):
     stage: Stage | None
     used_s: float
     chunks: int
-    rows_left: int
+    rows_left: int  # of the policy's, that may still run
+    ticks_left: int  # of the chunk, whoever acts in them
+    hand_alone: bool
+    hand: HandQuery | None  # None without a teleop
+
+    @property
+    def hand_engaged(self) -> bool:
+        """Whether the take-over key's latch is set."""
+        return self.hand is not None and self.hand.engaged
 
     @property
     def stopped_by(self) -> str | None:

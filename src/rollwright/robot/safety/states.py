@@ -13,6 +13,7 @@ class State(Enum):
     HOMING = auto()  # on the way to an episode's first pose
     RUNNING = auto()  # the only state in which a policy's rows run
     ASKING_CHUNK = auto()  # the operator is asked about a chunk
+    TAKEN_OVER = auto()  # the only state in which a hand's targets run
     POWERING_TO_PARK = auto()  # torque comes on, since the operator parks an arm that lies away from home
     PARKING = auto()  # on the way home, where torque goes off
     FAULT = auto()
@@ -29,6 +30,8 @@ class Event(Enum):
     POWER = auto()
     NO_ARM = auto()  # a served env has nothing to power or home
     ARRIVE = auto()  # the arm is measured at the end of its way
+    TAKE_OVER = auto()
+    HAND_BACK = auto()
     END = auto()  # the episode, or the way to one, is over or given up
     PARK = auto()
     PARK_LIMP = auto()
@@ -39,7 +42,8 @@ class Event(Enum):
     RELEASE = auto()
 
 
-EPISODE = (State.RUNNING, State.ASKING_CHUNK)
+PLAYING = (State.RUNNING, State.TAKEN_OVER)
+EPISODE = (*PLAYING, State.ASKING_CHUNK)
 PARKS = (State.POWERING_TO_PARK, State.PARKING)
 HALTS = (State.FAULT, State.STOPPING, State.STOPPED, State.CUTTING_TORQUE)
 ACTIVE = tuple(state for state in State if state not in HALTS)
@@ -53,10 +57,12 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     (State.HOMING, Event.ARRIVE): State.RUNNING,
     (State.RUNNING, Event.ASK): State.ASKING_CHUNK,
     (State.ASKING_CHUNK, Event.APPROVE): State.RUNNING,
+    (State.RUNNING, Event.TAKE_OVER): State.TAKEN_OVER,
+    (State.TAKEN_OVER, Event.HAND_BACK): State.RUNNING,
     **{
         (state, Event.MOVED): State.ASKING_RESET for state in (State.ASKING_RESET, State.IDLE, State.POWERING)
     },
-    **{(state, Event.MOVED): State.ASKING_CHUNK for state in EPISODE},
+    **{(state, Event.MOVED): State.ASKING_CHUNK for state in (State.RUNNING, State.ASKING_CHUNK)},
     **{(state, Event.END): State.IDLE for state in ACTIVE if state not in PARKS},
     # Only a halt cuts parking short.
     (State.IDLE, Event.PARK): State.PARKING,
@@ -78,8 +84,7 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
 PHASES = dict.fromkeys(State, "idle") | {
     State.POWERING: "powering",
     State.HOMING: "homing",
-    State.RUNNING: "running",
-    State.ASKING_CHUNK: "running",
+    **dict.fromkeys(EPISODE, "running"),
     **dict.fromkeys(PARKS, "parking"),
 }
 """What the audit log and the protocol call each state."""

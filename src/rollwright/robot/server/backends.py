@@ -12,12 +12,13 @@ import gymnasium
 import numpy as np
 
 from rollwright.robot.config.robot_file import RobotFile
+from rollwright.robot.config.teleop import TeleopArm
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
 from rollwright.robot.safety.freeze import FreezeWatch
 from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Command, Reading, TickResult
-from rollwright.robot.server.camera_thread import OBSERVE_TIMEOUT_S, CameraThread
+from rollwright.robot.server.camera_thread import OBSERVE_TIMEOUT_S, CameraThread, Sample
 from rollwright.robot.server.ticker import Ticker
 
 Observation = tuple[list[np.ndarray], dict[str, Any]]
@@ -54,6 +55,11 @@ class DriverBackend:
         watches = {index: FreezeWatch(self.codec.layout.paths[index]) for index in real if index not in still}
         self._camera = CameraThread(self._observe, spec.control_hz, spec.max_observation_age_s, watches)
         self.backlog, self.row_ran = self._camera.backlog, self._camera.row_ran
+        self._target, self._changed_at = np.zeros_like(limits.low), 0.0
+        self._info: dict[str, Any] = {}
+        self.teleop = file.build_teleop(
+            TeleopArm(driver, limits, spec.control_hz, lambda: self._target.copy())
+        )
 
     def read(self, ask_held: bool) -> Reading:
         driver, valid, held = self.device, self._limits.valid_pose, None
@@ -68,12 +74,20 @@ class DriverBackend:
         return Reading(position, held, "", frozen, tuple(filter(None, (watch.warning for watch in watches))))
 
     def perform(self, command: Command) -> TickResult | None:
+        try:
+            return self._perform(command)
+        finally:
+            self._changed_at = time.monotonic()
+
+    def _perform(self, command: Command) -> TickResult | None:
         driver = self.device
         if command.scene is not None:
+            self._info = {}
             if hasattr(driver, "reset"):
                 driver.reset(command.scene.seed)
             return None
         if command.target is not None:
+            self._target = command.target
             with self.ticker.commanding(powered=command.torque is None):
                 driver.command(command.target.astype(self._limits.dtype))
         if command.torque is not None:
@@ -83,6 +97,8 @@ class DriverBackend:
         if not command.scored:
             return None
         reward, success = driver.outcome() if self.rewards else (None, None)
+        if hasattr(driver, "info"):
+            self._info = dict(driver.info())
         if success is not None and success not in (0, 1):  # NaN would count as true
             raise ValueError(f"outcome() gave the success {success!r}, expected True, False or None")
         return TickResult(
@@ -90,21 +106,32 @@ class DriverBackend:
         )
 
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
-        future = self._camera.ask().leaves
+        future, info = self._camera.ask().leaves, self._info
         if then is not None:
             future.add_done_callback(lambda _: then())
-        return lambda: _wait_for(future)
+        return lambda: (_wait_for(future), info)
 
     def capture_ready(self) -> tuple[Capture, float]:
         """An observation that costs no tick where that can be, and how long ago it was begun."""
-        now, look = time.monotonic(), self._camera.ask(ready=True)
-        return lambda: _wait_for(look.leaves), max(0.0, now - look.asked_at)
+        now, look, info = time.monotonic(), self._camera.ask(ready=True), self._info
+        return lambda: (_wait_for(look.leaves), info), max(0.0, now - look.asked_at)
+
+    def newest(self) -> Sample | None:
+        return self._camera.newest
+
+    def refresh(self, max_age_s: float) -> None:
+        """Have `newest` renewed if it is older, or from before the last command. Nothing waits for it."""
+        self._camera.refresh(max(self._changed_at, time.monotonic() - max_age_s))
+
+    def refresh_in_lockstep(self, then: Callable[[], None]) -> None:
+        """Have `newest` show the last command. Until it does, that is a `backlog`."""
+        self._camera.refresh(self._changed_at, then)
 
     def _observe(self) -> list[np.ndarray]:
         return [leaf.copy() for leaf in self.codec.leaves(self.device.observe())]
 
 
-def _wait_for(leaves: Future[list[np.ndarray]]) -> Observation:
+def _wait_for(leaves: Future[list[np.ndarray]]) -> list[np.ndarray]:
     try:
         error = leaves.exception(OBSERVE_TIMEOUT_S)
     except TimeoutError:
@@ -113,17 +140,19 @@ def _wait_for(leaves: Future[list[np.ndarray]]) -> Observation:
         raise RobotError(message, "observation") from None
     if error is not None:
         raise RobotError(f"the driver's observe() failed: {explain(error)}", "observation")
-    return leaves.result(), {}
+    return leaves.result()
 
 
 class EnvBackend:
     simulated = False  # in the sense that time passes in it between actions
     seedable = rewards = True
+    teleop = None
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.device = env
         self.codec = ObservationCodec(env.observation_space)
         self._observation: Observation = ([], {})
+        self._taken_at = 0.0
 
     def read(self, ask_held: bool) -> Reading:
         return Reading()
@@ -135,11 +164,16 @@ class EnvBackend:
         else:
             observation, reward, terminated, truncated, info = self.device.step(command.target)
             outcome = TickResult(_known(reward), None, bool(terminated), bool(truncated))
-        self._observation = self.codec.leaves(observation), info
+        self._observation, self._taken_at = (self.codec.leaves(observation), info), time.time()
         return outcome
 
     def backlog(self) -> int:
         return 0
+
+    def newest(self) -> Sample | None:
+        """Copied, since the env may reuse its arrays."""
+        leaves = [leaf.copy() for leaf in self._observation[0]]
+        return Sample(leaves, [self._taken_at] * len(leaves)) if leaves else None
 
     def capture(self, then: Callable[[], None] | None = None) -> Capture:
         """`then` marks a frame from within a chunk, which must be copied: the env may reuse its arrays."""

@@ -7,7 +7,7 @@ import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -26,6 +26,21 @@ class Look(NamedTuple):
     leaves: Future[list[np.ndarray]]
 
 
+class Sample(NamedTuple):
+    """An observation, whose arrays nobody changes."""
+
+    leaves: list[np.ndarray]
+    taken_at: list[float]
+    """For each leaf, when the `observe` that first gave it began, in seconds since the epoch."""
+
+    def with_leaves_of(self, older: Sample | None, indices: Collection[int]) -> Sample:
+        sources = [older if older and index in indices else self for index in range(len(self.leaves))]
+        return Sample(
+            [source.leaves[index] for index, source in enumerate(sources)],
+            [source.taken_at[index] for index, source in enumerate(sources)],
+        )
+
+
 class CameraThread:
     """No method waits for the driver. `watches` has a leaf's index for each camera that must not freeze."""
 
@@ -37,6 +52,7 @@ class CameraThread:
         watches: Mapping[int, FreezeWatch],
     ) -> None:
         self.watches = watches
+        self.newest: Sample | None = None
         self._observe, self._dt, self._max_age_s = observe, 1 / control_hz, max_age_s
         self._thread = ThreadPoolExecutor(1, "camera")
         self._lock = threading.RLock()
@@ -62,6 +78,16 @@ class CameraThread:
             done = [look for look in usable if look.leaves.done()]
             self._asked.append(done[-1] if done else usable[0] if usable else self._look())
             return self._asked[-1]
+
+    def refresh(self, since: float, then: Callable[[], None] | None = None) -> None:
+        """Begin a look, unless one began after `since`. With `then`, it is waited for, and that called."""
+        with self._lock:
+            if self._latest and self._latest[-1].asked_at > since:
+                return
+            if then is None:
+                self._look_unasked(0.0)
+            else:
+                self.ask().leaves.add_done_callback(lambda _: then())
 
     def row_ran(self, rows_left: int) -> None:
         """Look ahead if a slow camera would cost a tick; else watch the cameras, if that delays nothing."""
@@ -99,11 +125,13 @@ class CameraThread:
                 self._look_unasked(0.0)
 
     def _call(self) -> list[np.ndarray]:
-        began, driven_s = time.monotonic(), self._driven_s
+        began, taken_at, driven_s = time.monotonic(), time.time(), self._driven_s
         leaves = self._observe()
         ended = time.monotonic()
         with self._lock:
             self._took_s.append(ended - began)
-        for index, watch in self.watches.items():
-            watch.see(leaves[index], ended, driven_s)
+        old = [
+            index for index, watch in self.watches.items() if not watch.see(leaves[index], ended, driven_s)
+        ]
+        self.newest = Sample(leaves, [taken_at] * len(leaves)).with_leaves_of(self.newest, old)
         return leaves

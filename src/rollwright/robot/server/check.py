@@ -96,6 +96,8 @@ def _inspect_driver(file: RobotFile) -> list[str]:
         start = ", ".join("null" if value is None else f"{value:g}" for value in limits.start)
         way = "by park_path, backwards" if limits.park_path else "in a straight line"
         lines.append(f"episodes begin at [{start}], reached from home {way}")
+    if spec.teleop:
+        lines.append(f"teleop: {spec.teleop.type or spec.teleop.target} (built, and not read)")
     if warning := file.kind_warning(driver):
         lines.append(f"warning: {warning}")
     if limits.far_outside(pose).any():

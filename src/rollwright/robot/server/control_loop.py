@@ -7,7 +7,6 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,38 +15,29 @@ from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.episode import Stage
 from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.messages import (
-    Answer,
     Command,
     FrameDue,
+    HandQuery,
     LastObservationDue,
     Note,
     Output,
+    Reading,
     Report,
-    Source,
+    RowCounted,
 )
 from rollwright.robot.safety.snapshot import Snapshot
-from rollwright.robot.safety.states import State
+from rollwright.robot.safety.states import EPISODE, PLAYING, State, StateChange
+from rollwright.robot.server.answer_queue import AnswerQueue, Row
 from rollwright.robot.server.backends import Backend, Capture, DriverBackend, explain
+from rollwright.robot.server.camera_thread import Sample
 from rollwright.robot.server.state_folder import Latch
+from rollwright.robot.server.teleop_thread import TeleopThread
 
 WATCH_S = 0.05  # how often `supervise` is called
 HUNG_S = 2.0
 HUNG_TORQUE_S = 10.0  # turning torque on may first configure each motor
 CONFIRM_S = 3.0
-
-Delivery = tuple[Any, Capture | None, list[Capture | None]]
-"""An answer, its observation, and the frames before it."""
-
-
-@dataclass(slots=True)
-class AnswerQueue:
-    """Where one session's answers arrive."""
-
-    answers: SimpleQueue[Delivery] = field(default_factory=SimpleQueue)
-    frames: list[Capture | None] = field(default_factory=list)
-    """None where the camera was too far behind."""
-    last_observation: Capture | None = None
-    """Of an episode that has ended, until it is reported."""
+CONSOLE_AGE_S = 0.03  # consoles that ask more often than this share an observation
 
 
 class ControlLoop:
@@ -66,6 +56,10 @@ class ControlLoop:
         self._watched = (0, 0)  # a tick, and how many times running `supervise` has seen it
         self.rules = self.snapshot().rules
         self._paced = backend if self.rules.paced and isinstance(backend, DriverBackend) else None
+        self._row: Row | None = None  # of the command under way, if a client wants it
+        self._teleop: TeleopThread | None = None
+        if isinstance(backend, DriverBackend) and backend.teleop is not None:
+            self._teleop = TeleopThread(backend, self.rules, self._hand_query, self._wake, self.note)
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -87,6 +81,19 @@ class ControlLoop:
 
     def note(self, event: str, **details: Any) -> None:
         self._log(Note(event, details))
+
+    def look(self) -> Sample | None:
+        """The newest observation, for a console. Watching changes nothing for a client in lockstep."""
+        if isinstance(self.backend, DriverBackend) and (self._paced or self.snapshot().lease is None):
+            self.backend.refresh(CONSOLE_AGE_S)
+        return self.backend.newest()
+
+    def close_teleop(self) -> None:
+        try:
+            if self._teleop:
+                self._teleop.close(HUNG_S)
+        except Exception as error:
+            self.note("warning", message=f"the teleop's close() failed: {explain(error)}")
 
     def confirm_stop(self) -> None:
         """Return once the stop is on disk and the control thread has seen it."""
@@ -150,44 +157,83 @@ class ControlLoop:
     def _tick(self) -> bool:
         """Whether another tick may have work at once."""
         backend, paced, robot = self.backend, self._paced, self.snapshot()
-        if not paced and backend.backlog() and not robot.halt:
-            return False  # simulated time stands still for the camera, so that runs repeat exactly
+        if not paced and not robot.halt and self._lockstep_waits(robot):
+            return False
         read = functools.partial(backend.read, ask_held=robot.torque is None)
         reading = paced.ticker.next_tick(read) if paced else read()
         with self._lock:
             if self._ended:
                 return False
-            command = self.apply(Machine.tick, reading)
+            command = self._decide(reading)
         if command is None:
             drifts = paced and backend.simulated and self.snapshot().stage is not Stage.READY
             if drifts and not backend.backlog():
                 backend.perform(Command())  # as in the world, time passes in a simulator between actions
-            return False
-        outcome = backend.perform(command)
-        if paced and command.source is Source.POLICY:
-            paced.row_ran(self.snapshot().rows_left)
-        self.apply(Machine.done, outcome)
+        else:
+            self._perform(command)
         robot = self.snapshot()
-        return robot.state is not State.RUNNING or robot.rows_left > 0
+        if paced and self._observes_each_tick(robot):
+            paced.refresh(0.5 / self.rules.control_hz)
+        return command is not None and (robot.state not in PLAYING or robot.ticks_left > 0)
+
+    def _lockstep_waits(self, robot: Snapshot) -> bool:
+        """Simulated time stands still for the camera and the link, so that runs repeat exactly."""
+        if isinstance(self.backend, DriverBackend) and self._observes_each_tick(robot):
+            self.backend.refresh_in_lockstep(self._wake)
+        queue = self._row_queue(robot.lease)
+        return bool(self.backend.backlog() or (queue and queue.full and robot.ticks_left))
+
+    def _decide(self, reading: Reading) -> Command | None:
+        if self._teleop is None or (query := self._hand_query()) is None:
+            return self.apply(Machine.tick, reading)
+        command = self.apply(Machine.tick, reading._replace(hand=self._teleop.latest(query)))
+        if self._paced or command is None:  # in lockstep, the hand must first see what a command did
+            self._teleop.ask(self._hand_query() or query)
+        return command
+
+    def _perform(self, command: Command) -> None:
+        wanted = command.is_row and any(queue.wants_rows for queue in list(self.answer_queues.values()))
+        sample = self.backend.newest() if wanted else None
+        self._row = Row(time.time(), sample) if sample else None
+        outcome = self.backend.perform(command)
+        if self._paced and command.is_row:
+            self._paced.row_ran(self.snapshot().ticks_left)
+        self.apply(Machine.done, outcome)
+
+    def _hand_query(self) -> HandQuery | None:
+        return self.snapshot().hand
+
+    def _row_queue(self, lease: str | None) -> AnswerQueue | None:
+        queue = self.answer_queues.get(lease or "")
+        return queue if queue and queue.wants_rows else None
+
+    def _observes_each_tick(self, robot: Snapshot) -> bool:
+        return robot.state in EPISODE and bool(self._teleop or self._row_queue(robot.lease))
 
     def _deliver(self, output: Output) -> None:
         if isinstance(output, Note):
             self._log(output)
-        elif isinstance(output, FrameDue) and (queue := self.answer_queues.get(output.lease)):
-            queue.frames.append(self.backend.capture(self._wake) if self.backend.backlog() < 2 else None)
-        elif isinstance(output, LastObservationDue) and (queue := self.answer_queues.get(output.lease)):
+        elif isinstance(output, StateChange) or (queue := self.answer_queues.get(output.lease)) is None:
+            return
+        elif isinstance(output, RowCounted):
+            if self._row and queue.wants_rows:
+                queue.put_row(self._row)
+        elif isinstance(output, FrameDue):
+            no_room = queue.full_of_frames and self.snapshot().state is State.TAKEN_OVER
+            skipped = no_room or self.backend.backlog() >= 2
+            queue.frames.append(None if skipped else self.backend.capture(self._wake))
+        elif isinstance(output, LastObservationDue):
             queue.last_observation = self.backend.capture()
-        elif isinstance(output, Answer) and (queue := self.answer_queues.get(output.lease)):
-            frames, queue.frames = queue.frames, []
-            last, queue.last_observation = queue.last_observation, None
-            capture = self._capture(output.content, last) if isinstance(output.content, Report) else None
-            queue.answers.put((output.content, capture, frames))
+        elif isinstance(output.content, Report):
+            queue.put_answer(output.content, self._capture(output.content, queue.last_observation))
+        else:
+            queue.put_answer(output.content, None)
 
     def _capture(self, report: Report, last: Capture | None) -> Capture:
         """Only an arm that would stand still for it gets an observation that was begun ahead."""
         if report.end_reason:
             return last or self.backend.capture()
-        if not (self._paced and report.executed) or self.snapshot().rows_left:
+        if not (self._paced and report.executed) or any(report.intervention) or self.snapshot().rows_left:
             return self.backend.capture()
         capture, report.observation_age_s = self._paced.capture_ready()
         return capture

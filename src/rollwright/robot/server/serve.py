@@ -111,6 +111,8 @@ def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: st
         control_hz=rules.control_hz,
         hardware=rules.hardware,
         seedable=backend.seedable,
+        ticks=True,
+        teleop=rules.teleop,
     )
     write_space(description.observation_space, backend.device.observation_space)
     write_space(description.action_space, backend.device.action_space)
@@ -180,6 +182,7 @@ def _take_down(loop: ControlLoop, control: ThreadPoolExecutor, server: Any, cons
     if loop.snapshot().stopped_by:  # the console's write may still be under way
         with contextlib.suppress(RobotError):  # it has warned
             loop.store_latch()
+    loop.close_teleop()
     if may_close:
         try:
             control.submit(loop.backend.device.close).result(_CLOSE_S)

@@ -86,7 +86,7 @@ class Service(grpc.GenericRpcHandler):
             if len(self._sessions) > MAX_SESSIONS:
                 context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the robot is busy: too many sessions")
             for request in requests:
-                yield session.reply_to(request)
+                yield from session.replies_to(request)
         finally:
             depart()
 

@@ -6,6 +6,7 @@ import math
 import secrets
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,11 @@ from rollwright.robot.protocol.v1 import (
 )
 from rollwright.robot.protocol.wire import read_mapping, write_array, write_mapping
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Chunk, ClientSettings, Report, Scene
+from rollwright.robot.safety.messages import Chunk, ClientSettings, Progress, Report, Scene
+from rollwright.robot.server.answer_queue import AnswerQueue, Row
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.backends import Capture
-from rollwright.robot.server.control_loop import AnswerQueue, ControlLoop
+from rollwright.robot.server.control_loop import ControlLoop
 from rollwright.text import printable
 
 
@@ -46,14 +48,16 @@ class ClientSession:
         self._archive = archive
         self._codec = loop.backend.codec
         self._actions = ActionCodec(loop.backend.device.action_space, loop.rules.limits)
-        self._queue = AnswerQueue()
+        self._queue = AnswerQueue(self._codec)
+        self._row_leaves: list[np.ndarray] = []
         self._quality = 0
         self._camera: int | None = None
         self._settings = ClientSettings()
         self._changing = threading.Lock()
         self._halt_told = ""
 
-    def reply_to(self, request: Any) -> bytes:
+    def replies_to(self, request: Any) -> Iterator[bytes]:
+        """The reply, after any rows: those go out as they run, so no message grows with a chunk's length."""
         began = time.monotonic()
         reply, blobs = pb.Reply(sequence=request.sequence), []
         try:
@@ -62,7 +66,9 @@ class ClientSession:
                 self._connect(request.connect, reply)
             else:
                 self._ask(kind, request)
-                content, capture, frames = self._queue.answers.get()
+                while isinstance(item := self._queue.take(), Row):
+                    yield self._row_message(request.sequence, item)
+                content, capture, frames = item
                 if isinstance(content, RobotError):
                     raise content
                 if capture is not None:
@@ -75,7 +81,7 @@ class ClientSession:
             self._halt_told = str(error) if error.code == "halted" else ""
             reply, blobs = pb.Reply(sequence=request.sequence, refusal=refusal(error)), []
         reply.server_s = time.monotonic() - began
-        return pack_reply(reply, blobs)
+        yield pack_reply(reply, blobs)
 
     def depart(self) -> None:
         self._loop.send(Machine.drop, self.lease, "its connection closed")
@@ -104,6 +110,10 @@ class ClientSession:
                 settings = settings._replace(task=change.task)
             if camera is not None:
                 settings = settings._replace(frame_interval=max(1, change.frames.interval))
+            if change.HasField("progress"):
+                told = change.progress
+                successes = told.successes if told.HasField("successes") else None
+                settings = settings._replace(progress=Progress(told.finished, told.total, successes))
             if change.HasField("status"):
                 merged = {pushed[0]: pushed for pushed in settings.values}
                 merged |= {name: (name, values[name], now) for name in sorted(values)}
@@ -114,6 +124,8 @@ class ClientSession:
             learning = change.learning if change.HasField("learning") else None
             self._loop.apply(Machine.configure, self.lease, settings, learning)
             self._settings, self._camera = settings, self._camera if camera is None else camera
+            if change.HasField("ticks"):
+                self._queue.wants_rows = change.ticks
         if self._archive and change.HasField("status"):
             self._archive.add_status(values, text)
 
@@ -124,7 +136,9 @@ class ClientSession:
                 f"jpeg_quality must be 0 (lossless) to 100, got {connect.jpeg_quality}", "invalid"
             )
         name = shown_name(connect.name)
-        loop.apply(Machine.connect, self.lease, name, connect.replaces, connect.unattended)
+        loop.apply(
+            Machine.connect, self.lease, name, connect.replaces, connect.unattended, connect.knows_hand
+        )
         loop.answer_queues[self.lease] = self._queue
         self._settings, self._camera = ClientSettings(), None
         try:
@@ -153,7 +167,8 @@ class ClientSession:
                 )
             options = read_mapping(request.reset.options) if request.reset.options else None
             name = printable(request.reset.name[:MAX_NAME])
-            loop.send(Machine.reset, *turn, Scene(int(seed) if seed else None, options, name))
+            scene = Scene(int(seed) if seed else None, options, name, request.reset.hand_alone)
+            loop.send(Machine.reset, *turn, scene)
         elif kind == "observe":
             loop.send(Machine.observe, *turn)
         elif kind == "label":
@@ -193,12 +208,37 @@ class ClientSession:
             reply.observation_age_s = report.observation_age_s
             reply.warnings.extend(map(printable, report.warnings))
             write_array(reply.executed, np.array(report.executed, limits.dtype).reshape(-1, len(limits.low)))
-        elif info and (report.executed or is_reset):
+        if info and (report.executed or is_reset or limits is not None):
             reply.info = write_mapping(info)
+        if self._loop.rules.teleop:
+            reply.intervention.extend(report.intervention)
+        if self._queue.wants_rows:
+            self._add_ticks(reply, report)
         if camera is not None:
             reply.frames_skipped = len(earlier) - len(frames)
             if self._archive and (report.executed or is_reset):
                 self._archive.add_frames([*frames, leaves[camera]], self._settings.task, is_reset)
-        jpegs = [index for index in self._codec.cameras if index != camera] if self._quality else ()
+        return self._encode(reply, [*leaves, *frames])
+
+    def _add_ticks(self, reply: Any, report: Report) -> None:
+        reply.rewards.extend(math.nan if reward is None else reward for reward in report.rewards)
+        if (limits := self._loop.rules.limits) is not None:
+            absent = np.full_like(limits.low, np.nan)
+            rows = [absent if row is None else row for row in report.proposed]
+            write_array(reply.proposed, np.array(rows, limits.dtype).reshape(-1, len(absent)))
+
+    def _row_message(self, sequence: int, row: Row) -> bytes:
+        leaves, before = row.sample.leaves, self._row_leaves
+        repeats = [index for index, leaf in enumerate(before) if leaf is leaves[index]]
+        self._row_leaves = leaves
+        reply = pb.Reply(
+            sequence=sequence, row=pb.Row(time=row.time, taken_at=row.sample.taken_at, repeats=repeats)
+        )
+        sent = [np.empty(0) if index in repeats else leaf for index, leaf in enumerate(leaves)]
+        return pack_reply(reply, self._encode(reply, sent))
+
+    def _encode(self, reply: Any, leaves: list[np.ndarray]) -> list[Any]:
+        cameras = self._codec.cameras if self._quality else ()
+        jpegs = [index for index in cameras if index != self._camera and leaves[index].size]
         reply.jpegs.extend(jpegs)
-        return self._codec.encode([*leaves, *frames], jpegs, self._quality)
+        return self._codec.encode(leaves, jpegs, self._quality)
