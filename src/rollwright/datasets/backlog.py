@@ -25,27 +25,28 @@ class Backlog:
         self._thread = threading.Thread(target=self._run, name="store episodes", daemon=True)
         self._thread.start()
 
-    def add(self, episode: FinishedEpisode) -> int:
-        """The episode's index. Waits if the disk has fallen behind."""
+    def add(self, episode: FinishedEpisode, hurry: bool = False) -> int:
+        """The episode's index. Waits if the disk has fallen behind. With `hurry` it waits for no company."""
         with self._changed:
             if self._bytes > _MAX_BYTES:
                 self.flush()
             self.raise_failure()
             self._waiting.append(episode)
-            self._bytes += sum(column.nbytes for column in episode.columns.values())
+            self._bytes += self._store.row_bytes * len(episode.tasks)
             self._bytes += _EPISODE_BYTES + _VIDEO_BYTES * len(episode.videos)
             self.accepted += 1
-            if len(self._waiting) == 1:
+            self._hurry |= hurry
+            if hurry or len(self._waiting) == 1:
                 self._changed.notify_all()
             return self.accepted - 1
 
-    def flush(self, count: int | None = None) -> None:
+    def flush(self, count: int | None = None, timeout_s: float | None = None) -> None:
         """Wait until the first `count` episodes are stored, or all."""
         with self._changed:
             goal = self.accepted if count is None else count
             self._hurry = bool(self._waiting)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self.stored >= goal or self.failure is not None)
+            self._changed.wait_for(lambda: self.stored >= goal or self.failure is not None, timeout_s)
             if self.stored < goal:
                 self.raise_failure()
 
@@ -53,12 +54,17 @@ class Backlog:
         if self.failure is not None:
             raise self.failure
 
-    def end(self) -> None:
-        """Store what is waiting, and stop."""
+    def close(self) -> None:
+        """Store what is waiting, make the quantiles exact, and give the folder up."""
         with self._changed:
             self._ended = True
             self._changed.notify_all()
         self._thread.join()
+        try:
+            self.raise_failure()
+            self._store.settle_quantiles()
+        finally:
+            self._store.release()
 
     def _run(self) -> None:
         while group := self._take():

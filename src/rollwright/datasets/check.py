@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rollwright.datasets import stuck
+from rollwright.datasets.columns import ACTION, REWARD, STATE
 from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DATA, INFO, STATS, DatasetError, fill
 from rollwright.datasets.metadata import EpisodeEntry
 from rollwright.datasets.reader import Source
 from rollwright.datasets.statistics import Moments, as_matrix
 
-STATE, ACTION = "observation.state", "action"
 EPISODE_STATS = "meta/episodes_stats.jsonl"
 _TOLERANCE = 1e-3  # of a part's range; LeRobot sums in float32
 _MOMENTS = ("min", "max", "mean", "std")
@@ -32,6 +32,7 @@ class Check:
         self._columns = [name for name, feature in source.features.items() if not feature.is_camera]
         self._moments: dict[str, Moments] = {}
         self._episodes_read: dict[str, int] = {}
+        self._unrewarded = 0
 
     def run(self) -> Check:
         self._totals()
@@ -42,6 +43,8 @@ class Check:
             self._numbering(entry, columns, first_row)
             self._values(entry, columns, episode_stats)
             first_row += entry.length
+        if self._unrewarded:
+            self.notes.append(f"{self._unrewarded} episodes have missing rewards, which are NaN in {REWARD}")
         self._dataset_stats(required=episode_stats is None)
         for entry in self._metadata.episodes:  # again, now that each joint's range is known
             self._motion(entry)
@@ -90,8 +93,6 @@ class Check:
         for name in self._columns:
             with self._noting():
                 columns[name] = self._source.rows(entry, name)
-        with self._noting():
-            self._source.own_line(entry)
         return columns
 
     def _numbering(self, entry: EpisodeEntry, columns: dict[str, np.ndarray], first_row: int) -> None:
@@ -122,6 +123,9 @@ class Check:
     ) -> None:
         if stats is not None and entry.index not in stats:
             self._fault("stale statistics", f"{EPISODE_STATS} lacks episode {entry.index}")
+        facts = {}
+        with self._noting():
+            facts = self._source.own_line(entry).get("facts", {})
         for name, rows in columns.items():
             feature = self._metadata.features.get(name)  # in an extra, NaN may mean that nothing was measured
             if feature is None or not feature.is_number or not len(rows):
@@ -129,7 +133,10 @@ class Check:
             matrix = as_matrix(rows, feature)
             if len(bad := np.flatnonzero(np.isnan(matrix).reshape(len(rows), -1).any(axis=1))):
                 where = f"{len(bad)} of {len(rows)} rows of episode {entry.index}, first in row {bad[0]}"
-                self._fault("NaN", f"{name} is NaN or infinite in {where}")
+                if name == REWARD and "line" in facts and not np.isinf(rows).any():
+                    self._unrewarded += 1  # a recording's way to say that a reward is missing
+                else:
+                    self._fault("NaN", f"{name} is NaN or infinite in {where}")
             self._moments.setdefault(name, Moments(matrix.shape[1])).add(matrix)
             self._episodes_read[name] = self._episodes_read.get(name, 0) + 1
             if stats is not None and entry.index in stats and name not in BOOKKEEPING:

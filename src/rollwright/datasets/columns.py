@@ -16,7 +16,10 @@ from rollwright.data.pictures import as_picture
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError, did_you_mean
 
-STATE, ACTION = "observation.state", "action"
+STATE, ACTION, INTERVENTION = "observation.state", "action", "intervention"
+REWARD, DONE, TRUNCATED, SUCCESS = "next.reward", "next.done", "next.truncated", "next.success"
+# The extras of a recording. The last two are followed by a camera's column.
+PROPOSED, TIME, LATE, FRAME_TIME, FRAME_LATE = "proposed", "time", "late", "frame_time.", "frame_late."
 
 
 def tick_space(space: spaces.Space, chunk: int | None) -> spaces.Space:
@@ -85,6 +88,8 @@ class ObservationColumns:
 
     def to_columns(self, rows: Tree) -> dict[str, np.ndarray]:
         """From leaves of shape (T, ...). A camera becomes (T, H, W, 3)."""
+        if self.layout.is_leaf and not self.cameras:
+            return dict.fromkeys(self.names.values(), rows)
         return {
             self.names[path]: self.cameras[path].to_rgb(values) if path in self.cameras else values
             for path, values in zip(self.layout.paths, self.layout.flatten(rows), strict=True)

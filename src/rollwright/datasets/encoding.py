@@ -42,26 +42,27 @@ def video_info(camera: Feature, fps: int, codec: str) -> dict[str, Any]:
 
 
 class Encoder:
-    """Writes `path`. Ends with `end` and then `wait`, or with `discard`."""
+    """Writes `path`. Ends with `end` and then `wait`, or with `discard`.
 
-    def __init__(self, path: Path, camera: Feature, fps: int, codec: str) -> None:
+    Its queue has room for two lots of `burst` frames, however large they are.
+    """
+
+    def __init__(self, path: Path, camera: Feature, fps: int, codec: str, burst: int = 1) -> None:
         self.path = path
-        self.frames = 0
         self.pixel_counts = np.zeros((3, 256), np.int64)
         self._camera, self._fps, self._codec = camera, fps, codec
         self._queue: queue.SimpleQueue[np.ndarray | None] = queue.SimpleQueue()
-        self._room = threading.Semaphore(min(max(_QUEUE_BYTES // camera.size, 2), _QUEUE_FRAMES))
+        self._room = threading.Semaphore(max(min(_QUEUE_BYTES // camera.size, _QUEUE_FRAMES), 2 * burst))
         self._error: Exception | None = None
         self._discarded = False
         self._thread = threading.Thread(target=self._run, name=f"encode {camera.name}", daemon=True)
         self._thread.start()
 
     def add(self, frame: np.ndarray) -> None:
-        """Takes a copy. Waits only while the queue is full, so that no frame is dropped."""
+        """It must not change later. Waits only while the queue is full, so that no frame is dropped."""
         self._raise_failure()
         self._room.acquire()
-        self._queue.put(frame.copy())
-        self.frames += 1
+        self._queue.put(frame)
 
     def end(self) -> None:
         self._queue.put(None)
@@ -100,7 +101,7 @@ class Encoder:
             tick = 0
             while (frame := self._queue.get()) is not None and not self._discarded:
                 self._room.release()
-                picture = av.VideoFrame.from_ndarray(frame, format="rgb24")
+                picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
                 picture.pts, tick = tick, tick + 1
                 container.mux(stream.encode(picture))
                 self.pixel_counts += pixel_counts(frame)

@@ -21,7 +21,7 @@ VIDEO = f"videos/{{video_key}}/{_NUMBERED}.mp4"
 OWN = "rollwright/dataset.json"
 OWN_EXTRAS = f"rollwright/extras/{_NUMBERED}.parquet"
 OWN_EPISODES = f"rollwright/episodes/{_NUMBERED}.jsonl"
-DRAFTS = "rollwright/drafts"
+DRAFTS = "rollwright/.drafts"  # hidden, so that what copies a run's folder leaves it out
 
 MAX_JSON_BYTES = 64 << 20
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")

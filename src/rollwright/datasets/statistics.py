@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -95,6 +95,32 @@ class Sample:
 
 def column_stats(moments: Moments, levels: np.ndarray, ticks: int) -> Stats:
     return {**moments.stats(), "count": np.array([ticks]), **dict(zip(QUANTILES, levels, strict=True))}
+
+
+def episode_stats(matrices: Mapping[str, np.ndarray], lengths: np.ndarray) -> dict[str, Stats]:
+    """Of episodes that lie end to end in each of the columns' matrices. Each statistic has a row for each."""
+    by_rows: dict[int, list[str]] = {}
+    for name, matrix in matrices.items():
+        by_rows.setdefault(len(matrix), []).append(name)
+    found = {}
+    for rows, names in by_rows.items():  # side by side, since short episodes cost calls and not arithmetic
+        joined = _by_episode(np.hstack([matrices[name] for name in names]), lengths * (rows // lengths.sum()))
+        edges = np.cumsum([0, *(matrices[name].shape[1] for name in names)])
+        for name, left, right in zip(names, edges, edges[1:], strict=False):
+            found[name] = {key: part[:, left:right] for key, part in joined.items()} | {"count": lengths[:, None]}
+    return found
+
+
+def _by_episode(matrix: np.ndarray, lengths: np.ndarray) -> Stats:
+    firsts, width = lengths.cumsum() - lengths, matrix.shape[1]
+    found = {key: np.empty((len(lengths), width)) for key in ("min", "max", "mean", "std", *QUANTILES)}
+    for length in np.unique(lengths):  # episodes of one length are further parts of one matrix
+        alike = np.flatnonzero(lengths == length)
+        block = matrix[np.arange(length)[:, None] + firsts[alike]].reshape(length, -1)
+        stats = column_stats(Moments(block.shape[1]).add(block), quantiles(block), length)
+        for key, rows in found.items():
+            rows[alike] = stats[key].reshape(-1, width)
+    return found
 
 
 def pixel_counts(frame: np.ndarray) -> np.ndarray:

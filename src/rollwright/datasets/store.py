@@ -6,6 +6,7 @@ last, and only that makes the new episodes count: LeRobot and we both go by its 
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import shutil
@@ -29,14 +30,17 @@ from rollwright.datasets.statistics import (
     as_matrix,
     camera_stats,
     column_stats,
+    episode_stats,
     quantiles,
     true_quantiles,
 )
 from rollwright.datasets.tables import nested, pa, parquet_bytes, read_table, to_arrow, to_numpy
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, try_lock, write_json, write_whole, writing
+from rollwright.jsonable import jsonable
 
 FILES_IN_CHUNK = 1000
+_STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
 # LeRobot reads a task's text from the index of a pandas table.
 _PANDAS = {
     "index_columns": ["task"],
@@ -77,7 +81,9 @@ class Store:
     def __init__(self, root: Path, schema: Schema, facts: dict[str, Any]) -> None:
         self._folder = Folder(root)
         self._root, self._schema = self._folder.root, schema
-        self.drafts = self._root / files.DRAFTS
+        self._drafts, self._draft_numbers = self._root / files.DRAFTS, itertools.count()
+        self._own = {n: f for n, f in (schema.features | schema.extras).items() if not f.is_camera}
+        self.row_bytes = sum(f.size * (np.dtype(f.dtype).itemsize if f.is_number else 8) for f in self._own.values())
         self.episodes = self._frames = self._files = self._tasks_stored = 0
         self._tasks: dict[str, int] = {}
         self._features = schema.features | BOOKKEEPING
@@ -133,7 +139,7 @@ class Store:
                 "counts disagree", f"the totals in {self._root / files.INFO} are not its episodes'"
             )
         for columns in self._stored(list(self._numeric)):
-            self._tally(columns)
+            self._tally(self._matrices(columns))
         if self.episodes:
             self._write_tasks()
             self._write_stats(true=True)
@@ -173,21 +179,30 @@ class Store:
             names += [self._video(camera, index) for index in reversed(range(self.episodes, end))]
         for path in [*(self._root / name for name in names), *self._root.rglob(".*.tmp")]:
             path.unlink(missing_ok=True)
-        shutil.rmtree(self.drafts, ignore_errors=True)
-        self.drafts.mkdir()
+        shutil.rmtree(self._drafts, ignore_errors=True)
+        self._drafts.mkdir()
 
     def _video(self, camera: str, episode: int) -> str:
         return fill(files.VIDEO, video_key=camera, **_numbers(episode))
+
+    def encoders(self, burst: int = 1) -> dict[str, Encoder]:
+        """One for each camera of a new episode."""
+        schema, paths = self._schema, (self._drafts / f"{number}.mp4" for number in self._draft_numbers)
+        return {
+            camera: Encoder(next(paths), schema.features[camera], schema.fps, schema.codec, burst)
+            for camera in self._pixels
+        }
 
     def add(self, episodes: Sequence[FinishedEpisode]) -> None:
         """Store them in one data file, with a video file each. Their encoders must have ended."""
         first, lengths = self.episodes, np.array([len(episode.tasks) for episode in episodes])
         columns = self._columns(episodes, lengths)
+        matrices = self._matrices(columns)
         contents = {
             files.OWN_EPISODES: "".join(_own_line(index, e) for index, e in enumerate(episodes, first)),
             files.OWN_EXTRAS: _table(columns, self._schema.extras) if self._schema.extras else None,
             files.DATA: _table(columns, self._features),
-            files.EPISODES: self._episodes_table(episodes, lengths, columns),
+            files.EPISODES: self._episodes_table(episodes, lengths, matrices),
         }
         folders = {self._root / "meta"}
         for index, episode in enumerate(episodes, first):
@@ -203,7 +218,7 @@ class Store:
             if content is not None:
                 write_whole(path := self._root / fill(template, **_numbers(self._files)), content)
                 folders.add(path.parent)
-        self._tally(columns)
+        self._tally(matrices)
         self.episodes, self._frames = first + len(episodes), self._frames + int(lengths.sum())
         self._files += 1
         self._write_stats(true=False)
@@ -213,12 +228,12 @@ class Store:
         _sync(self._root / "meta")
 
     def _columns(self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray) -> dict[str, np.ndarray]:
-        ticks = np.concatenate([np.arange(length) for length in lengths])
-        tasks = [task for episode in episodes for task in episode.tasks]
+        ticks = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+        tasks = list(itertools.chain.from_iterable(episode.tasks for episode in episodes))
         for task in dict.fromkeys(tasks):
             self._tasks.setdefault(task, len(self._tasks))
         return {
-            **{name: np.concatenate([e.columns[name] for e in episodes]) for name in episodes[0].columns},
+            **{name: _joined([e.columns[name] for e in episodes], f) for name, f in self._own.items()},
             "timestamp": (ticks / self._schema.fps).astype(np.float32),
             "frame_index": ticks,
             "episode_index": np.repeat(self.episodes + np.arange(len(episodes)), lengths),
@@ -227,7 +242,7 @@ class Store:
         }
 
     def _episodes_table(
-        self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray, columns: dict[str, np.ndarray]
+        self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray, matrices: dict[str, np.ndarray]
     ) -> bytes:
         indices, ends = self.episodes + np.arange(len(episodes)), lengths.cumsum()
         table: dict[str, Any] = {
@@ -239,22 +254,23 @@ class Store:
         }
         for key, number in _numbers(self._files).items():
             table[f"data/{key}"] = table[f"meta/episodes/{key}"] = np.full(len(episodes), number)
-        stats: dict[str, list[Stats]] = {}
+        stats: dict[str, Stats] = {}
         for camera in self._pixels:
             for key, numbers in zip(_numbers(0), np.divmod(indices, FILES_IN_CHUNK), strict=True):
                 table[f"videos/{camera}/{key}"] = numbers
             table[f"videos/{camera}/from_timestamp"] = np.zeros(len(episodes))
             table[f"videos/{camera}/to_timestamp"] = lengths / self._schema.fps
-            stats[camera] = [camera_stats(e.videos[camera].pixel_counts, len(e.tasks)) for e in episodes]
-        for name, feature in self._numeric.items():
-            stats[name] = [_episode_stats(rows, feature) for rows in np.split(columns[name], ends[:-1])]
-        for name, each in stats.items():
-            table |= {f"stats/{name}/{key}": nested(np.array([one[key] for one in each])) for key in each[0]}
+            each = [camera_stats(e.videos[camera].pixel_counts, len(e.tasks)) for e in episodes]
+            stats[camera] = {key: np.array([one[key] for one in each]) for key in each[0]}
+        for name, values in (stats | episode_stats(matrices, lengths)).items():
+            table |= {f"stats/{name}/{key}": nested(rows) for key, rows in values.items()}
         return parquet_bytes(table)
 
-    def _tally(self, columns: dict[str, np.ndarray]) -> None:
-        for name, feature in self._numeric.items():
-            matrix = as_matrix(columns[name], feature)
+    def _matrices(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: as_matrix(columns[name], feature) for name, feature in self._numeric.items()}
+
+    def _tally(self, matrices: dict[str, np.ndarray]) -> None:
+        for name, matrix in matrices.items():
             self._moments[name].add(matrix)
             self._samples[name].add(matrix)
 
@@ -316,8 +332,13 @@ class Store:
             self._write_stats(true=True)
 
     def release(self) -> None:
-        shutil.rmtree(self.drafts, ignore_errors=True)
+        shutil.rmtree(self._drafts, ignore_errors=True)
         os.close(self._lock)
+
+
+def _joined(parts: list[np.ndarray], feature: Feature) -> np.ndarray:
+    rows = np.concatenate(parts)
+    return rows.astype(feature.dtype, copy=False).reshape(-1, *feature.shape) if feature.is_number else rows
 
 
 def _table(columns: dict[str, np.ndarray], features: dict[str, Feature]) -> bytes:
@@ -328,12 +349,11 @@ def _table(columns: dict[str, np.ndarray], features: dict[str, Feature]) -> byte
 
 def _own_line(index: int, episode: FinishedEpisode) -> str:
     counts = {camera: video.pixel_counts.tolist() for camera, video in episode.videos.items()}
-    return json.dumps({"episode_index": index, "facts": episode.facts, "pixel_counts": counts}) + "\n"
-
-
-def _episode_stats(rows: np.ndarray, feature: Feature) -> Stats:
-    matrix = as_matrix(rows, feature)
-    return column_stats(Moments(matrix.shape[1]).add(matrix), quantiles(matrix), len(rows))
+    line = {"episode_index": index, "facts": episode.facts, "pixel_counts": counts}
+    try:
+        return _STRICT.encode(line) + "\n"
+    except ValueError:
+        return _STRICT.encode(jsonable(line, nan_as_text=True)) + "\n"
 
 
 def _sync(folder: Path) -> None:

@@ -40,11 +40,10 @@ class DatasetWriter:
         robot_type: str | None = None,
         codec: str = "h264",
     ) -> None:
-        self._schema = _schema(fps, features, extras or {}, robot_type, codec)
+        self._schema = checked_schema(fps, features, extras or {}, robot_type, codec)
         self._store = Store(Path(path), self._schema, _facts(facts))
         self._backlog = Backlog(self._store)
         self._open: set[EpisodeWriter] = set()
-        self._drafts = (self._store.drafts / f"{number}.mp4" for number in itertools.count())
         self._closed = False
 
     def __len__(self) -> int:
@@ -69,15 +68,12 @@ class DatasetWriter:
         """Store the finished episodes, discard the open ones, and make the quantiles exact."""
         if self._closed:
             return
-        self._backlog.end()
         self._closed = True
         try:
             for episode in list(self._open):
                 episode.discard()
-            self._backlog.raise_failure()
-            self._store.settle_quantiles()
         finally:
-            self._store.release()
+            self._backlog.close()
 
     def __enter__(self) -> Self:
         return self
@@ -99,11 +95,7 @@ class EpisodeWriter:
             for name, feature in self._features.items()
             if not feature.is_camera
         }
-        self._videos = {
-            name: Encoder(next(writer._drafts), feature, schema.fps, schema.codec)
-            for name, feature in self._features.items()
-            if feature.is_camera
-        }
+        self._videos = writer._store.encoders()
         self._torn = False
         self._open.add(self)
 
@@ -188,7 +180,7 @@ class EpisodeWriter:
             held += values[name] if isinstance(held, list) else values[name].tobytes()
         for tick in range(ticks if self._videos else 0):
             for name, video in self._videos.items():
-                video.add(values[name] if values[name].ndim == 3 else values[name][tick])
+                video.add((values[name] if values[name].ndim == 3 else values[name][tick]).copy())
         self._tasks += [self._task] * ticks
         self._torn = False
 
@@ -242,7 +234,7 @@ def _facts(facts: Mapping[str, Any] | None) -> dict[str, Any]:
     return jsonable(facts or {}, nan_as_text=True)
 
 
-def _schema(fps: Any, features: Any, extras: Any, robot_type: str | None, codec: str) -> Schema:
+def checked_schema(fps: Any, features: Any, extras: Any, robot_type: str | None, codec: str) -> Schema:
     if isinstance(fps, bool) or fps not in range(1, MAX_FPS + 1):
         raise UsageError(f"fps must be a whole number from 1 to {MAX_FPS}, as LeRobot needs, not {fps!r}")
     if codec not in CODECS:

@@ -1,4 +1,4 @@
-"""The `video` key of a run."""
+"""The `video` and `record` keys of a run."""
 
 from __future__ import annotations
 
@@ -40,3 +40,19 @@ class VideoSpec(Schema):
     @property
     def cameras(self) -> list[str]:
         return [self.camera] if isinstance(self.camera, str) else self.camera or []
+
+
+class RecordSpec(Schema):
+    """A LeRobot dataset of episodes, with a row for each tick."""
+
+    episodes: int | Literal["all", "successful", "failed"] = "all"
+    """`all`, those whose task was `successful`, those that `failed`, or how many from the first."""
+    training: bool = False
+    """Record the training's episodes too."""
+
+    @field_validator("episodes", mode="before")
+    @classmethod
+    def _count_or_word(cls, value: Any) -> Any:
+        if value not in ("all", "successful", "failed") and not (type(value) is int and value > 0):
+            raise ValueError("expected 'all', 'successful', 'failed' or a positive whole number")
+        return value
