@@ -107,7 +107,9 @@ def episode_stats(matrices: Mapping[str, np.ndarray], lengths: np.ndarray) -> di
         joined = _by_episode(np.hstack([matrices[name] for name in names]), lengths * (rows // lengths.sum()))
         edges = np.cumsum([0, *(matrices[name].shape[1] for name in names)])
         for name, left, right in zip(names, edges, edges[1:], strict=False):
-            found[name] = {key: part[:, left:right] for key, part in joined.items()} | {"count": lengths[:, None]}
+            found[name] = {key: part[:, left:right] for key, part in joined.items()} | {
+                "count": lengths[:, None]
+            }
     return found
 
 

@@ -83,7 +83,9 @@ class Store:
         self._root, self._schema = self._folder.root, schema
         self._drafts, self._draft_numbers = self._root / files.DRAFTS, itertools.count()
         self._own = {n: f for n, f in (schema.features | schema.extras).items() if not f.is_camera}
-        self.row_bytes = sum(f.size * (np.dtype(f.dtype).itemsize if f.is_number else 8) for f in self._own.values())
+        self.row_bytes = sum(
+            f.size * (np.dtype(f.dtype).itemsize if f.is_number else 8) for f in self._own.values()
+        )
         self.episodes = self._frames = self._files = self._tasks_stored = 0
         self._tasks: dict[str, int] = {}
         self._features = schema.features | BOOKKEEPING

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rollwright.datasets.backlog import Backlog
-from rollwright.datasets.encoding import CODECS, Encoder, pixel_format
+from rollwright.datasets.encoding import CODECS, pixel_format
 from rollwright.datasets.features import BOOKKEEPING, Feature, parse_features
 from rollwright.datasets.store import FinishedEpisode, Schema, Store
 from rollwright.errors import UsageError, did_you_mean

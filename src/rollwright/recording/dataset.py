@@ -6,7 +6,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -141,7 +141,9 @@ class _Recorder(Observer):
         if (kind := self._spec.episodes) in ("successful", "failed"):
             if (success := task_succeeded(line)) is None and line["index"] is not None and not self._warned:
                 self._warned = True
-                _log.warning(f"record.episodes is {kind!r}, and an episode without a verdict counts as failed")
+                _log.warning(
+                    f"record.episodes is {kind!r}, and an episode without a verdict counts as failed"
+                )
             if bool(success) != (kind == "successful"):
                 rows.discard()
                 return None
@@ -263,7 +265,7 @@ class TrainingRecorder(_Recorder):
             if isinstance(ending, str):
                 line = _unfinished_line(rows, ending)
             else:
-                line = episode_line(None, rows.seed, ending)
+                line = episode_line(None, rows.seed, ending)  # type: ignore[arg-type]
             self._store(rows, line, step=step, slot=slot)
 
     def _finish(self, stopped: bool) -> None:

@@ -99,7 +99,10 @@ class RecordingLayout:
     @staticmethod
     def as_proposed(block: Block) -> Block:
         """Complete the rows of actions that ran as the policy sent them."""
-        block[names.PROPOSED], block[names.INTERVENTION] = block[names.ACTION], _flags(len(block[names.TIME]))[0]
+        block[names.PROPOSED], block[names.INTERVENTION] = (
+            block[names.ACTION],
+            _flags(len(block[names.TIME]))[0],
+        )
         return block
 
 

@@ -1,7 +1,7 @@
 """A run's dataset, kept in step with its episodes.jsonl.
 
-An episode is stored first, with its line among its facts, and the line is appended only then. So no line names
-an episode that a kill can take, and `restore_lines` appends those that a kill kept from the file.
+An episode is stored first, with its line among its facts, and the line is appended only then. So no line
+names an episode that a kill can take, and `restore_lines` appends those that a kill kept from the file.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Recording:
         return self._store.encoders(burst=self._burst)
 
     def add(self, rows: EpisodeRows, facts: dict[str, Any]) -> int:
-        """Begin to store an episode that has rows, and return its index. `facts` are JSON, with its `line`."""
+        """Begin to store an episode that has rows, and return its index. `facts` hold its `line`."""
         columns, tasks = rows.columns()
         line = facts["line"]
         self.layout.complete(columns, not line["terminated"], bool(task_succeeded(line)))

@@ -14,6 +14,7 @@ from rollwright.results.records import DamagedError, parse_object, read_record, 
 from rollwright.timing.summary import TimerStats
 
 STATUSES = ("completed", "failed", "timed_out", "interrupted")
+_STRICT = json.JSONEncoder(allow_nan=False)
 
 
 def timers_to_json(timers: Mapping[str, TimerStats]) -> dict[str, Any]:
@@ -34,6 +35,7 @@ class RunFolder:
         self.path = Path(path)
         self.checkpoint = self.path / "checkpoint"
         self.videos = self.path / "videos"
+        self.dataset = self.path / "dataset"
         self.log = self.path / "log.txt"
         self.episodes = self.path / "episodes.jsonl"
         self.timings = self.path / "timings.json"
@@ -49,16 +51,16 @@ class RunFolder:
     def of(cls, experiment: Path, name: str, seed: int) -> RunFolder:
         return cls(experiment / "runs" / name / f"seed-{seed}")
 
-    def append_episode(self, record: Mapping[str, Any]) -> None:
-        """Add one line. On a full disk the file is left as it was."""
-        line = json.dumps(record, allow_nan=False).encode() + b"\n"
+    def append_episode(self, *records: Mapping[str, Any]) -> None:
+        """Add a line for each. On a full disk the file is left as it was."""
+        lines = "".join([_STRICT.encode(record) + "\n" for record in records]).encode()
         size = None
         try:
             if not self._episodes_repaired:
                 self._repair_episodes()
             with self.episodes.open("ab") as file:
                 size = file.tell()
-                file.write(line)
+                file.write(lines)
         except OSError as error:
             if size is not None:
                 with contextlib.suppress(OSError):  # the next append repairs what this can't

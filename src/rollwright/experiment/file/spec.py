@@ -14,7 +14,7 @@ from rollwright.envs.spec import EnvSpec
 from rollwright.gate.spec import GateSpec
 from rollwright.learn.algorithms import TrainSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
-from rollwright.recording.spec import VideoSpec
+from rollwright.recording.spec import RecordSpec, VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
 from rollwright.vlm.spec import PlannerSpec, RewardSpec
 
@@ -43,6 +43,7 @@ class RunSpec(Schema):
     train: TrainSpec | None = None
     evaluate: EvaluateSpec | None = None
     video: VideoSpec | None = None
+    record: RecordSpec | None = None
     gate: GateSpec | None = None
     device_timing: bool | Literal["nvtx"] = False
     """Time each block on the GPU too. `nvtx` also names the blocks for Nsight Systems."""
@@ -83,6 +84,8 @@ class RunSpec(Schema):
             raise ValueError("video records evaluation episodes, so it needs evaluate, or training_every")
         if self.video and self.video.training_every and self.train is None:
             raise ValueError("video.training_every needs train")
+        if self.record and not (self.train if self.record.training else self.evaluate):
+            raise ValueError("record needs evaluate, or with `training: true` it needs train")
         if self.env.episode_statistics and self.reward:
             raise ValueError("env.episode_statistics reports the env's returns, so it can't go with reward")
         if self.video and self.video.frame_interval and self.reward:

@@ -14,6 +14,7 @@ from rollwright.envs.making import make_envs
 from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.run.record import check_record
 from rollwright.imports import find_modules_in
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
@@ -66,6 +67,7 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
             check_video(env, spec.video)
             if spec.train and not spec.env.remote:  # or a broken render() would show only after training
                 try_render(on_host(env), spec.video)
+    check_record(env, spec)
     if spec.task:
         for slot in range(env.num_envs):
             env.set_task(slot, spec.task)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.pace import Pace
 from rollwright.experiment.run.policy import build_policy
-from rollwright.experiment.run.resume import Bookmark, read_earlier_work
+from rollwright.experiment.run.record import Recorders, restore_episodes
+from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec
 from rollwright.learn.checkpoints import TrainState
@@ -27,6 +28,7 @@ from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import EpisodeQueue, by_slot, copied_episodes, play, summarize
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
+from rollwright.rollout.observer import Observer
 from rollwright.rollout.spec import Scoring
 from rollwright.stats import StatsReporter, TensorBoardWriter
 from rollwright.stats.plugins import plugin_writers
@@ -100,6 +102,8 @@ class _RunPhases:
         self.config, self.spec, self.folder = config, config.spec, folder
         self.tally, self.progress = tally, progress
         self.pace, self.scoring = Pace(), Scoring(config.spec.success, config.spec.env.episode_statistics)
+        if resume:
+            restore_episodes(config.spec, folder)
         self.earlier = read_earlier_work(folder, resume, trains=config.spec.train is not None)
         self.env = open_env(config, len(self.earlier.episodes))
 
@@ -116,15 +120,17 @@ class _RunPhases:
         restore_timers(earlier.timers)
         tally.episodes, tally.steps = len(earlier.episodes), sum(e["length"] for e in earlier.episodes)
         with ExitStack() as stack:
-            trainer = None
+            self.recorders = spec.record and Recorders(self.config, self.env, self.folder, stack)
+            trainer, training = None, stack.enter_context(ExitStack())
             if spec.train and isinstance(policy, Checkpoint):
-                trainer = self._trainer(policy, spec.train, stack)
+                trainer = self._trainer(policy, spec.train, training)
             self.progress(Progress("built"))
             trained_steps = tally.steps if trainer else 0
             stats = stack.enter_context(self._stats(trained_steps))
             if trainer:
                 try:
-                    policy = trainer.run(stats)
+                    with training:
+                        policy = trainer.run(stats)
                 finally:
                     self._note_training(trainer)
             if spec.evaluate:
@@ -155,7 +161,10 @@ class _RunPhases:
             state = self._note_training(trainer)
             self.progress(Progress("training", state.steps, spec.steps, state.steps, state.recent_reward))
 
-        env, folder, recorders = self.env, self.folder, []
+        env, folder = self.env, self.folder
+        recorders: list[Observer] = []
+        if rows := self.recorders and self.recorders.of_training(env, lambda: trainer.state().steps):
+            recorders.append(stack.enter_context(rows))
         if (video := self.spec.video) and video.training_every:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
             recorders.append(stack.enter_context(closing(recorder)))
@@ -188,9 +197,11 @@ class _RunPhases:
 
         self.env, agent = for_evaluation(self.config, self.env, policy)
         stack.callback(agent.policy.close)
-        episodes, recorders = list(self.earlier.episodes), []
+        episodes = list(self.earlier.episodes)
         queue = EpisodeQueue(self.env, asked, self.config.seed, {episode["index"] for episode in episodes})
         self._explain_shares(asked, queue.planned)
+        rows = self.recorders and self.recorders.of_evaluation(self.env, queue.playing.__getitem__)
+        recorders: list[Observer] = [rows] if rows else []
         if video := self.spec.video:
             recorder = VideoRecorder.of_evaluation(
                 self.env, video, self.folder.videos, queue.playing.__getitem__
@@ -199,7 +210,7 @@ class _RunPhases:
         loop = RolloutLoop(
             self.env, agent, recorders, training=False, scoring=self.scoring, heartbeat=heartbeat
         )
-        self._play(loop, queue, episodes, self.earlier.bookmark)
+        self._play(loop, queue, episodes, rows or nullcontext(self.folder))
         # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
         self.tally.copied_episodes = copied = copied_episodes(episodes, self.env.num_envs)
         if copied:
@@ -224,27 +235,33 @@ class _RunPhases:
             )
 
     def _play(
-        self, loop: RolloutLoop, queue: EpisodeQueue, episodes: list[dict[str, Any]], bookmark: Bookmark
+        self,
+        loop: RolloutLoop,
+        queue: EpisodeQueue,
+        episodes: list[dict[str, Any]],
+        storing: AbstractContextManager[Any],
     ) -> None:
         """Store and count each episode as it ends, until the queue is empty or the gate is settled."""
-        spec, tally = self.spec, self.tally
+        spec, tally, bookmark = self.spec, self.tally, self.earlier.bookmark
         peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
         for episode in episodes:
             peek(episode)
         bookmark.begin()
         finished_ticks = 0
         try:
-            for episode in play(loop, queue, mid_game=self.scoring.env_statistics and spec.train is not None):
-                self.folder.append_episode(episode)
-                episodes.append(episode)
-                tally.episodes += 1
-                tally.steps += 0 if spec.train else episode["length"]
-                bookmark.note_episode(finished_ticks := loop.ticks)
-                peek(episode)
-        except KeyboardInterrupt:  # it may have come between storing an episode and counting it
+            with storing as store:
+                for episode in play(loop, queue, self.scoring.env_statistics and spec.train is not None):
+                    store.append_episode(episode)
+                    episodes.append(episode)
+                    tally.episodes += 1
+                    tally.steps += 0 if spec.train else episode["length"]
+                    bookmark.note_episode(finished_ticks := loop.ticks)
+                    peek(episode)
+        except BaseException as error:  # it may have come between storing an episode and counting it
             stored = self.folder.read_episodes()
             under_way = set(queue.playing) - {None} - {episode["index"] for episode in stored}
-            if under_way and loop.ticks > finished_ticks and (self.env.hardware or spec.env.remote):
+            dropped = isinstance(error, KeyboardInterrupt) and under_way and loop.ticks > finished_ticks
+            if dropped and (self.env.hardware or spec.env.remote):
                 # A resume plays it anew, which must not be a way to drop a bad episode unseen.
                 text = "an episode under way was dropped, to be played again"
                 self.earlier.interruptions.append({"cause": "interrupted", "text": text, "count": 1})

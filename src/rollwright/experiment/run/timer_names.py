@@ -19,7 +19,12 @@ _TRAINING = (
     *("bootstrap", "bootstrap/observation_connectors", "bootstrap/critic_connectors"),
 )
 _VIDEO = ("step/env_step/record_camera_frames", "step/env_step/finalize_video")
-BUILT_IN = (*_ALWAYS, *_CONNECTORS, *_TRAINING, *_VIDEO)
+_NEEDED_KEYS = {
+    **dict.fromkeys(_TRAINING, "train"),
+    **dict.fromkeys(_VIDEO, "video"),
+    "step/env_step/record_ticks": "record",
+}
+BUILT_IN = (*_ALWAYS, *_CONNECTORS, *_NEEDED_KEYS)
 _USERS_CODE = ("step/env_step/sim_step", "step/policy_inference", "reset")
 _LIKENESS = 0.8
 
@@ -35,9 +40,9 @@ def timer_faults(spec: RunSpec, seen: Collection[str] = ()) -> Iterator[str]:
     known = {*BUILT_IN, *(f"step/{path}" for path in seen if f"step/{path}".startswith(_CONNECTORS))}
     own_names = {part for path in seen for part in path.split("/")} - set("/".join(BUILT_IN).split("/"))
     for path in gated_timers(spec):
-        if (path in _TRAINING and not spec.train) or (path in _VIDEO and not spec.video):
+        if path in _NEEDED_KEYS and not getattr(spec, _NEEDED_KEYS[path]):
             if path not in seen:
-                yield f"the timer {path!r} runs only with `{'train' if path in _TRAINING else 'video'}`"
+                yield f"the timer {path!r} runs only with `{_NEEDED_KEYS[path]}`"
         elif path not in known and (meant := _meant(path.split("/"), known, own_names)):
             yield f"no timer {path!r} will run; did you mean {meant!r}?"
 

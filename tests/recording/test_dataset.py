@@ -1,0 +1,144 @@
+import time
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from rollwright.data.space_json import space_from_json
+from rollwright.datasets import Dataset
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.experiment.run.perform import Tally
+from rollwright.results.folder import RunFolder
+from tests.recording.walks import Walk, assert_in_step, assert_is_walk, faults, performed, walk
+
+TRAINING = {"steps": 96, "rollout_steps": 16, "batch_size": 16, "epochs": 1}
+
+
+def trains(kwargs=None, **keys):
+    return {**walk(2, kwargs, num_envs=2), "policy": {}, "train": TRAINING, "record": {"training": True, **keys}}
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "env"),
+    [
+        ({}, {}),
+        ({}, {"num_envs": 4}),
+        ({"nested": True}, {"num_envs": 2}),
+        ({"camera": True}, {"num_envs": 3}),
+        ({"camera": True, "nested": True}, {"num_envs": 2, "chunk": 4}),
+    ],
+)
+def test_each_tick_is_a_row_as_the_env_had_it(tmp_path, kwargs, env):
+    began = time.time()
+    folder = performed(tmp_path, {**walk(20, kwargs, **env), "task": "walk on"})
+    assert_in_step(folder, 20, **kwargs)
+    dataset = Dataset(folder.dataset)
+    np.testing.assert_array_equal(dataset.column("proposed"), dataset.column("action"))
+    assert not dataset.column("intervention").any()
+    assert began <= dataset[0]["time"][0] < dataset[0]["time"][-1] <= time.time()
+    assert (dataset.fps, dataset[3].task) == (10, "walk on")
+    assert space_from_json(dataset.facts["action_space"]) == Walk(**kwargs).action_space
+    assert space_from_json(dataset.facts["observation_space"]) == Walk(**kwargs).observation_space
+
+
+def test_recording_changes_no_episode(tmp_path):
+    recorded = performed(tmp_path / "a", walk(num_envs=2)).read_episodes()
+    plain = performed(tmp_path / "b", {**walk(num_envs=2), "record": None}).read_episodes()
+    assert [{**line, "dataset_episode": n} for n, line in enumerate(plain)] == recorded
+
+
+@pytest.mark.parametrize(
+    ("episodes", "kept"),
+    [
+        ("successful", lambda line: line["success"]),
+        ("failed", lambda line: not line["success"]),
+        (3, lambda line: line["index"] < 3),
+    ],
+)
+def test_only_the_chosen_episodes_are_kept(tmp_path, episodes, kept):
+    spec = {**walk(10, {"camera": True}, num_envs=2), "record": {"episodes": episodes}}
+    folder = performed(tmp_path, spec)
+    lines = folder.read_episodes()
+    chosen = [line for line in lines if kept(line)]
+    assert 0 < len(chosen) < len(lines) == 10
+    assert [line for line in lines if "dataset_episode" in line] == chosen
+    assert [e.facts["line"]["index"] for e in Dataset(folder.dataset)] == [line["index"] for line in chosen]
+    assert len(list(folder.dataset.rglob("*.mp4"))) == len(chosen)
+
+
+def test_a_missing_reward_is_no_zero_and_no_fault(tmp_path):
+    folder = performed(tmp_path, walk(3, {"says": {"3": {"reward_missing": True}}}, num_envs=2))
+    for episode in Dataset(folder.dataset):
+        np.testing.assert_array_equal(episode["next.reward"][:5], [0.25, 0.5, np.nan, 1.0, 1.25])
+        assert episode["observation.tick"][:, 0].tolist() == list(range(len(episode)))
+    assert faults(folder.dataset) == {}
+
+
+def test_a_rate_that_is_not_whole_is_rounded_and_kept(tmp_path, caplog):
+    dataset = Dataset(performed(tmp_path, walk(1, {"fps": 12.5})).dataset)
+    assert (dataset.fps, dataset.facts["rate_hz"]) == (12, 12.5)
+    assert "says 12 for this env's 12.5 Hz" in caplog.text
+
+
+def test_a_training_keeps_every_step_and_then_its_evaluation(tmp_path):
+    folder = performed(tmp_path, trains())
+    episodes = list(Dataset(folder.dataset))
+    training = [episode for episode in episodes if episode.facts["phase"] == "training"]
+    assert sum(map(len, training)) == 96
+    assert training[-1].facts["line"]["end_reason"] == "training_ended"
+    assert training[-1]["next.truncated"][-1]
+    seeded = [episode for episode in training if episode.facts["line"]["seed"] is not None]
+    assert len(seeded) == 2
+    for episode in [*seeded, *episodes[-2:]]:
+        assert_is_walk(episode)
+    assert [line["dataset_episode"] for line in folder.read_episodes()] == [len(training), len(training) + 1]
+
+
+def test_a_count_holds_for_the_training_too(tmp_path):
+    phases = [e.facts["phase"] for e in Dataset(performed(tmp_path, trains(episodes=3)).dataset)]
+    assert phases == ["training"] * 3 + ["evaluation"] * 2
+
+
+def test_a_training_that_starts_anew_stores_no_episode_twice(tmp_path):
+    whole = Dataset(performed(tmp_path / "whole", trains()).dataset)
+    with pytest.raises(Exception, match="the walk broke"):
+        performed(tmp_path / "cut", trains({"breaks_at": 15}))
+    folder = RunFolder(tmp_path / "cut")
+    assert len(Dataset(folder.dataset)) >= 2
+    for checkpoint in folder.checkpoint.glob("*"):  # as a kill would have left it
+        checkpoint.unlink()
+    resumed = Dataset(performed(folder.path, trains(), resume=True).dataset)
+    np.testing.assert_array_equal(resumed.column("observation.state"), whole.column("observation.state"))
+
+
+def test_a_run_that_fails_keeps_its_finished_episodes_and_goes_on(tmp_path):
+    tally, kwargs = Tally(), {"camera": True}
+    with pytest.raises(Exception, match="the walk broke"):
+        performed(tmp_path, walk(8, {**kwargs, "breaks_at": 25}, num_envs=2), tally=tally)
+    folder = RunFolder(tmp_path)
+    assert 2 < tally.episodes == len(folder.read_episodes()) == len(Dataset(folder.dataset)) < 8
+    assert_in_step(performed(tmp_path, walk(8, kwargs, num_envs=2), resume=True), 8, **kwargs)
+
+
+def test_a_resume_restores_the_lines_that_only_the_dataset_has(tmp_path):
+    folder = performed(tmp_path, walk(num_envs=2))
+    whole = folder.episodes.read_text()
+    folder.episodes.write_text(whole[: len(whole) // 2])
+    assert_in_step(performed(tmp_path, walk(num_envs=2), resume=True), 6)
+    assert folder.episodes.read_text() == whole
+
+
+def test_a_resume_refuses_lines_whose_dataset_is_gone(tmp_path):
+    folder = performed(tmp_path, walk())
+    folder.dataset.rename(tmp_path / "moved")
+    with pytest.raises(RollwrightError, match=r"names 6 recorded episodes, and .* holds 0"):
+        performed(tmp_path, walk(), resume=True)
+
+
+def test_what_cannot_be_recorded_is_refused_before_a_step(tmp_path):
+    with pytest.raises(UsageError, match="129 videos at once"):
+        performed(tmp_path, walk(1, {"camera": True}, num_envs=129))
+    with pytest.raises(ValidationError, match="it needs train"):
+        performed(tmp_path, {**walk(), "record": {"training": True}})
+    with pytest.raises(ValidationError, match="'successful', 'failed' or a positive"):
+        performed(tmp_path, {**walk(), "record": {"episodes": 0}})
