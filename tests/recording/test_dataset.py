@@ -15,7 +15,12 @@ TRAINING = {"steps": 96, "rollout_steps": 16, "batch_size": 16, "epochs": 1}
 
 
 def trains(kwargs=None, **keys):
-    return {**walk(2, kwargs, num_envs=2), "policy": {}, "train": TRAINING, "record": {"training": True, **keys}}
+    return {
+        **walk(2, kwargs, num_envs=2),
+        "policy": {},
+        "train": TRAINING,
+        "record": {"training": True, **keys},
+    }
 
 
 @pytest.mark.parametrize(
@@ -25,7 +30,7 @@ def trains(kwargs=None, **keys):
         ({}, {"num_envs": 4}),
         ({"nested": True}, {"num_envs": 2}),
         ({"camera": True}, {"num_envs": 3}),
-        ({"camera": True, "nested": True}, {"num_envs": 2, "chunk": 4}),
+        ({"camera": True, "nested": True}, {"num_envs": 2}),
     ],
 )
 def test_each_tick_is_a_row_as_the_env_had_it(tmp_path, kwargs, env):
