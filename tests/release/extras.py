@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import urllib.request
 from pathlib import Path
 
 import gymnasium
@@ -54,6 +55,18 @@ def robot():
         try:
             address = next(line for line in server.stdout if "listening on" in line).split()[-1]
             run("remote", env={"remote": address}, **RANDOM)
+        finally:
+            server.send_signal(signal.SIGINT)
+
+
+def web():
+    Path("robot.yaml").write_text(json.dumps({"env": {"id": "Pendulum-v1"}}))
+    serve = [sys.executable, "-m", "rollwright", "serve", "robot.yaml", "--port", "0", "--web", "0"]
+    with subprocess.Popen(serve, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stdout if "console at" in line).split()[-1]
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+                assert b"STOP" in page.read()
         finally:
             server.send_signal(signal.SIGINT)
 

@@ -40,7 +40,7 @@ def _rollwright(
 
 for _module in (experiment, gate, compare, robot, score, export, dataset):
     for _command in _module.COMMANDS:
-        app.command()(_command)
+        app.command(cls=robot.CLASSES.get(_command))(_command)
 
 
 def main() -> None:

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import traceback
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.text import printable
 
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="The robot server, as HOST:PORT.")]
+WEB_PORT = 8051
+
+
+class ServeCommand(TyperCommand):
+    """Lets `--web` stand without its port, which Typer has no way to declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = [
+            f"--web={WEB_PORT}" if word == "--web" and not after.lstrip("-").isdecimal() else word
+            for word, after in itertools.pairwise([*args, ""])
+        ]
+        return super().parse_args(ctx, filled)
 
 
 class Approval(StrEnum):
@@ -32,13 +46,26 @@ def serve(
         Approval | None,
         typer.Option(help="Which chunks the operator approves. Default: first on hardware, else never."),
     ] = None,
+    web: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            metavar="[PORT]",
+            help=f"Also serve the console as a web page, by default on port {WEB_PORT}. 0 picks a free one.",
+        ),
+    ] = None,
+    web_name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The host name by which browsers reach the page, if not its own."),
+    ] = None,
 ) -> None:
     """Host a robot, or a Gymnasium env, for a remote client. Starting moves nothing."""
     code = 1
     try:
         from rollwright.robot.server import serve as server
 
-        code = server.serve(file, host, port, approve.value if approve else None)
+        code = server.serve(file, host, port, approve.value if approve else None, web, web_name)
     except RollwrightError as error:
         code = 2 if isinstance(error, UsageError) else 1
         print("error:", printable(str(error), keep="\n"), file=sys.stderr)
@@ -93,3 +120,4 @@ def link(address: Address) -> None:
 
 
 COMMANDS = [serve, stop, release, link]
+CLASSES: dict[object, type[TyperCommand]] = {serve: ServeCommand}

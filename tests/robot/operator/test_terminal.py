@@ -252,6 +252,38 @@ def test_a_run_that_the_operator_stopped_goes_on_only_at_g(rig, terminal, backgr
     reset.result()
 
 
+def test_the_last_line_shows_the_state_live_and_leaves_nothing_behind(rig, terminal, background):
+    termios.tcsetwinsize(terminal.slave, (24, 70))
+    slot = rig.serve(terminal=os.ttyname(terminal.slave)).slot(chunk=2, episode_duration_s=600)
+    terminal.sees("[ Idle")
+    slot.push_progress(2, 5, 1)
+    slot.reset([True])
+    status = "[ Policy in control | episode 3 of 5 | clock 0.0 s of 600 | success 1 of 2 (50%) ]"[:69]
+    terminal.sees(status + "\r")
+    terminal.types("s")
+    assert terminal.sees("STOPPED").startswith(" " * 69 + "\r")
+    terminal.sees("[ Stopped")
+
+
+class Leader:
+    def read(self, observation, proposed):
+        return None
+
+
+def test_the_operator_takes_over_and_hands_back_by_key(rig, terminal, background):
+    teleop = {"target": f"{__name__}:Leader"}
+    rig.serve(terminal=os.ttyname(terminal.slave), teleop=teleop, still_cameras=["image"])
+    env, chunk = rig.running(), rig.rows(4000)
+    step = background(env.step_chunk, chunk)
+    rig.until_running(chunk)
+    terminal.types("o")
+    terminal.sees("[ Operator in control")
+    rig.arm.log("hand_on")
+    terminal.types("p")
+    terminal.sees("has let go")
+    assert step.result()[4]["intervention"][-1]
+
+
 def serve_with_a_broken_console():
     """The key `q` kills the key thread, and a task the print thread."""
     press, line = Console._press, terminal_module.note_line

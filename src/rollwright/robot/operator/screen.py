@@ -1,17 +1,19 @@
-"""What the console says. Pure, and every line is passed through `printable` before it is shown."""
+"""What the consoles say. Pure, and every line is passed through `printable` before it is shown."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Note, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
+from rollwright.robot.safety.states import PARKS, State
 
 KEYS = "keys: Enter approve, x reject, s or space STOP, r release, h park, t cut torque, Ctrl+C quit"
+TELEOP_KEYS = "      o take over, p hand back to the policy"
 
 _NOTES = {
     "connect": "{client} connected",
@@ -28,7 +30,76 @@ _NOTES = {
     "refusal": "refused: {message}",
     "warning": "warning: {message}",
     "shutdown": "shutting down",
+    "take_over": "the operator has the arm",
+    "hand_back": "the operator has let go",
+    "control": "{name} approves and drives",
 }
+
+
+class Headline(NamedTuple):
+    tone: Literal["idle", "asking", "moving", "hand", "halted"]
+    title: str
+    detail: str
+
+
+def headline(robot: Snapshot) -> Headline:
+    """What the robot is doing, and above all whether it may move."""
+    if robot.stopped_by and not robot.stop_confirmed:
+        return Headline("halted", "Stopping", "Not confirmed yet. If this stays, use the emergency stop.")
+    if robot.stopped_by:
+        fault = f" Fault: {robot.fault}." if robot.fault else ""
+        return Headline("halted", "Stopped", f"By {robot.stopped_by}. Nothing moves until released.{fault}")
+    if robot.fault:
+        return Headline("halted", "Fault: the arm holds", robot.fault)
+    if robot.state in PARKS:
+        return Headline("moving", "Parking", "The arm moves home, where torque goes off.")
+    if robot.state in (State.POWERING, State.HOMING):
+        return Headline("moving", "Homing", "The arm moves to the episode's first pose.")
+    if robot.state is State.TAKEN_OVER:
+        return Headline("hand", "Operator in control", "The arm follows the operator's hand.")
+    if robot.state is State.RUNNING and robot.hand_alone:
+        return Headline("hand", "Ready for the operator", "The arm follows the operator's hand.")
+    if robot.state is State.RUNNING:
+        return Headline("moving", "Policy in control", f"Actions from {robot.client_name} run as they come.")
+    if robot.prompt:
+        return Headline("asking", "Waiting for you", "Nothing moves until you answer.")
+    if robot.state is not State.IDLE:
+        return Headline("asking", "The arm has moved", "You are asked again once it is still.")
+    if robot.closing:
+        return Headline("idle", "Shutting down", "")
+    if robot.runs_paused:
+        return Headline("asking", "Runs are paused", "No run moves the arm until you let it.")
+    if robot.cooldown_left_s:
+        return Headline("idle", "Cooling down", f"{robot.cooldown_left_s:.0f} s before the next episode.")
+    client = robot.client_name
+    return Headline("idle", "Idle", f"{client} is connected." if client else "No client is connected.")
+
+
+def episode_text(robot: Snapshot) -> str:
+    """Like the next two, empty where there is nothing to say."""
+    progress = robot.client.progress
+    if progress is None:
+        return robot.episode_name if robot.client_name else ""
+    return f"{min(progress.finished + 1, progress.total)} of {progress.total}"
+
+
+def success_text(robot: Snapshot) -> str:
+    progress = robot.client.progress
+    if progress is None or progress.successes is None or not progress.finished:
+        return ""
+    return f"{progress.successes} of {progress.finished} ({progress.successes / progress.finished:.0%})"
+
+
+def clock_text(robot: Snapshot) -> str:
+    if robot.stage is None:
+        return ""
+    return f"{robot.used_s:.1f} s" + ("" if robot.duration_s is None else f" of {robot.duration_s:g}")
+
+
+def status_line(robot: Snapshot) -> str:
+    facts = {"episode": episode_text(robot), "clock": clock_text(robot), "success": success_text(robot)}
+    known = [f"{name} {text}" for name, text in facts.items() if text]
+    return "[ " + " | ".join([headline(robot).title, *known]) + " ]"
 
 
 def note_line(note: Note, is_arm: bool) -> str | None:
@@ -38,6 +109,8 @@ def note_line(note: Note, is_arm: bool) -> str | None:
         return f"episode timing: duration {duration}, cooldown {details['cooldown_s']:g} s"
     if note.event == "refusal" and details["code"] == "lost":
         return None  # its departure has been shown
+    if note.event == "console":
+        return ("console: {name}" if details["present"] else "{name} is gone: {why}").format(**details)
     if note.event == "torque":
         return f"torque {'on' if details['on'] else 'off'}"
     if note.event == "state":
@@ -47,11 +120,36 @@ def note_line(note: Note, is_arm: bool) -> str | None:
     return _NOTES[note.event].format(**details) if note.event in _NOTES else None
 
 
+def question_text(prompt: Prompt, robot: Snapshot) -> str:
+    limits = robot.rules.limits
+    if prompt.kind == "label":
+        return f"Did episode {robot.episode_name} succeed?"
+    if prompt.chunk:
+        return f"Run chunk {robot.chunks}?"
+    if limits is None:
+        return "Set the scene. Start?"
+    if prompt.kind == "park":
+        return "Move the arm home?"
+    goal = "home" if limits.start is None else "to the start pose"
+    then = ", where the operator's hand takes it" if robot.hand_alone else ""
+    return f"Set the scene. Turn torque on and move {goal}{then}?"
+
+
+def motion_of(prompt: Prompt, limits: JointLimits | None) -> np.ndarray | None:
+    """(1 + H, A): the pose from which an approval would move the arm, and then its rows or waypoints."""
+    if limits is None or (start := prompt.start) is None:
+        return None
+    way = limits.way_home if prompt.kind == "park" else limits.way_to_start
+    return np.vstack([start, prompt.chunk.rows if prompt.chunk else way(start)])
+
+
 def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
     """The last line is the question."""
-    limits, start, task = robot.rules.limits, prompt.start, f"task: {robot.client.task or '--'}"
+    limits, question = robot.rules.limits, question_text(prompt, robot)
+    task, motion = f"task: {robot.client.task or '--'}", motion_of(prompt, limits)
+    table = _motion_lines(limits, motion) if limits and motion is not None else []
     if prompt.kind == "label":
-        return [task, f"Did episode {robot.episode_name} succeed? y or n"]
+        return [task, f"{question} y or n"]
     if prompt.chunk:
         rows, duration_s = prompt.chunk.rows, robot.duration_s
         left = "no limit" if duration_s is None else f"{max(0.0, duration_s - robot.used_s):.1f} s left"
@@ -60,15 +158,9 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
             f"time: {robot.used_s:.1f} s used, {left}",
             task,
             *_status_lines(robot),
-            *(_motion_lines(limits, start, rows) if limits and start is not None else ()),
-            f"Run chunk {robot.chunks}? Enter approves, x rejects, a shows all actions",
+            *table,
+            f"{question} Enter approves, x rejects, a shows all actions",
         ]
-    parks, question, table = prompt.kind == "park", "Set the scene. Start?", []
-    if limits:
-        goal = "home" if limits.start is None else "to the start pose"
-        question = "Move the arm home?" if parks else f"Set the scene. Turn torque on and move {goal}?"
-    if limits and start is not None:
-        table = _motion_lines(limits, start, (limits.way_home if parks else limits.way_to_start)(start))
     return [
         f"-- before episode {robot.episode_name} --",
         task,
@@ -97,11 +189,11 @@ def action_lines(rows: Sequence[Any], limits: JointLimits | None) -> list[str]:
     ]
 
 
-def _motion_lines(limits: JointLimits, start: np.ndarray, rows: Sequence[np.ndarray]) -> list[str]:
+def _motion_lines(limits: JointLimits, motion: np.ndarray) -> list[str]:
     """For each joint: where it ends, and the furthest that it gets from here on the way."""
     width = max(5, *map(len, limits.names))
     lines = [f"  {'joint':<{width}} {'now':>10} {'end':>10} {'moves':>10} {'furthest':>10}"]
-    for name, here, path in zip(limits.names, start, np.transpose(rows), strict=True):
+    for name, here, path in zip(limits.names, motion[0], motion[1:].T, strict=True):
         furthest = path[np.abs(path - here).argmax()] - here
         lines.append(
             f"  {name:<{width}} {here:>10.3f} {path[-1]:>10.3f} {path[-1] - here:>+10.3f} {furthest:>+10.3f}"

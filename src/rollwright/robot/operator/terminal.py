@@ -14,13 +14,21 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from rollwright.robot.operator.interface import Operator
-from rollwright.robot.operator.screen import KEYS, action_lines, note_line, prompt_lines
+from rollwright.robot.operator.screen import (
+    KEYS,
+    TELEOP_KEYS,
+    action_lines,
+    note_line,
+    prompt_lines,
+    status_line,
+)
 from rollwright.robot.safety.messages import Note, Prompt
 from rollwright.text import printable
 
 _HELD_S = 0.15  # an Enter this soon after one that approved nothing is the same key, held down
 _CONFIRM_S = 10.0  # a forgotten `t` must not wait for a `y` that is meant for something else
 _MAX_LINES = 10_000  # waiting for a screen that takes none; the audit log still has them all
+_STATUS_S = 0.25
 
 
 class Console:
@@ -35,12 +43,19 @@ class Console:
         self._saved: list | None = None
         self._shown: Prompt | None = None
         """The prompt whose question is on the screen: the only one that a key can answer."""
+        self._asked = self._answered = 0  # prompts' numbers: another console may answer one
+        self._status: str | None = None
+        """What the screen's last line shows. None while there is to be no status line."""
         self._closing = False
         self._idle_enter = self._cut_asked = -math.inf
         self._printer: threading.Thread | None = None
         self._failure: str | None = None
 
     def say(self, line: str | Note) -> None:
+        if isinstance(line, Note) and line.event == "prompt":
+            self._asked = line.details["number"]
+        elif isinstance(line, Note) and line.event in ("approve", "reject", "label"):
+            self._answered = self._asked
         self._lines.append(line)
         self._changed.set()
 
@@ -54,8 +69,15 @@ class Console:
             mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
             termios.tcsetattr(0, termios.TCSAFLUSH, mode)
             self.say(KEYS)
+            if operator.snapshot().rules.teleop:
+                self.say(TELEOP_KEYS)
             self._start_thread("key", self._read)
         self._printer = self._start_thread("print", self._print)
+
+    def begin_status(self) -> None:
+        """Call it once nothing else prints to the terminal."""
+        if self.has_terminal:
+            self._status = ""
 
     def trouble(self, quitting: bool) -> str | None:
         """Why `s` would no longer stop the arm, or the operator no longer be told. While the server is
@@ -95,7 +117,7 @@ class Console:
 
     def _print(self) -> None:
         while True:
-            self._changed.wait()
+            self._changed.wait(_STATUS_S if self.has_terminal else None)
             self._changed.clear()
             closing = self._closing
             while self._lines:
@@ -104,9 +126,23 @@ class Console:
                 if text is not None:
                     self._write([text])
             if closing:
+                self._show_status("")
                 return
             if self._saved is not None:
                 self._show_prompt()
+            if self._status is not None:
+                self._show_status(status_line(self._operator.snapshot()))
+
+    def _show_status(self, line: str) -> None:
+        """Overwrites the last one. It is ASCII and fits the screen, since a line that wraps would stay."""
+        if self._status is None or line == self._status:
+            return
+        with contextlib.suppress(OSError):  # the terminal is gone
+            width = (os.get_terminal_size(self._output).columns or 80) - 1
+            line = printable(line).encode("ascii", "backslashreplace").decode()[:width]
+            if line != self._status:
+                self._put(f"{line:<{min(len(self._status), width)}}\r".encode())
+        self._status = line
 
     def _show_prompt(self) -> None:
         with self._keys:  # or a question that is just being answered could look new, or withdrawn
@@ -116,17 +152,20 @@ class Console:
             return
         if shown is not None:
             self._shown = None
-            self._write(["that question is withdrawn"])
+            if self._answered < shown.number:
+                self._write(["that question is withdrawn"])
         if prompt is not None:
             *facts, question = prompt_lines(prompt, robot)
             self._write(facts)
             self._write([question], asking=prompt)
 
     def _write(self, lines: Iterable[str], asking: Prompt | None = None) -> None:
+        self._show_status("")
+        text = "".join(printable(line) + "\n" for line in lines)
+        self._put(text.encode(sys.stderr.encoding, "backslashreplace"), asking)
+
+    def _put(self, data: bytes, asking: Prompt | None = None) -> None:
         """Waits for room on the screen without holding the keys."""
-        data = "".join(printable(line) + "\n" for line in lines).encode(
-            sys.stderr.encoding, "backslashreplace"
-        )
         with contextlib.suppress(OSError):  # the terminal or the pipe is gone; the audit log goes on
             while data:
                 select.select([], [self._output], [])
@@ -187,6 +226,10 @@ class Console:
             )
         elif key == "r":
             operator.release()
+        elif key == "o":
+            operator.take_over()
+        elif key == "p":
+            operator.hand_back()
         elif key == "g":
             operator.resume()
             if operator.snapshot().halt:

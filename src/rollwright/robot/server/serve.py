@@ -9,9 +9,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollwright.errors import UsageError
+from rollwright.imports import require
 from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.errors import RobotError
 from rollwright.robot.operator.interface import Operator
@@ -26,27 +27,41 @@ from rollwright.robot.server.audit import AuditLog
 from rollwright.robot.server.backends import Backend, DriverBackend, EnvBackend, explain
 from rollwright.robot.server.control_loop import WATCH_S, ControlLoop
 from rollwright.robot.server.service import Service, bind
-from rollwright.robot.server.state_folder import Latch, given_token, make_token, state_folder, token_path
+from rollwright.robot.server.state_folder import (
+    Latch,
+    given_token,
+    make_token,
+    state_folder,
+    stored_token,
+    token_path,
+)
+
+if TYPE_CHECKING:
+    from rollwright.robot.operator.web.server import WebConsole
 
 _QUIT_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _SUSPEND_SIGNALS = ("SIGTSTP", "SIGTTIN", "SIGTTOU")  # a suspended server could not stop its robot
 _CLOSE_S = 10.0
 
 
-def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
+def serve(
+    path: Path, host: str, port: int, approve: Approve | None, web_port: int | None, web_name: str | None
+) -> int:
     """Serve until a signal comes. Returns 130, or 1 if the arm is left holding or the console failed.
 
     End the process with `os._exit`: a driver's exit hooks may cut torque.
     """
     file, console = RobotFile(path), Console()
     server, port = bind(file, host, port)  # first, so that a busy port is found before a device is opened
+    web = _web_console(file, host, web_port, web_name)
     control = ThreadPoolExecutor(1, "control")
-    backend, rules, latch = _open(file, approve, console, control)
+    backend, rules, latch = _open(file, approve, console, control, console.has_terminal or web is not None)
     token = required_token(host, rules.hardware)
     if token and not given_token():
         console.say(f"clients on other machines need ROLLWRIGHT_TOKEN set to the token in {token_path()}")
     if file.spec.tls is None and not is_loopback(host):
-        console.say("warning: without `tls`, the token and the cameras cross the network unencrypted")
+        exposed = "the token, the console's secret" if web else "the token"
+        console.say(f"warning: without `tls`, {exposed} and the cameras cross the network unencrypted")
 
     boot_id, spec = secrets.token_hex(8), file.spec
     name = f"{path.stem}-{time.strftime('%Y%m%d-%H%M%S')}-{boot_id[:6]}.jsonl"
@@ -58,6 +73,8 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
     def log(note: Note) -> None:
         audit.add(note)
         console.say(note)
+        if web:
+            web.say(note)
 
     stopped = latch.read()
     loop = ControlLoop(Machine(rules, boot_id, stopped), backend, latch, log)
@@ -82,15 +99,25 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
         loop.note("warning", message="the terminal is gone, and with it the stop key")
         signals.append(signal.SIGHUP)
 
-    console.start(Operator(loop), hang_up)
+    operator = Operator(loop)
+    console.start(operator, hang_up)
     try:
+        if console.has_terminal:
+            operator.join("the terminal")
+        if web:
+            web.start(operator)
         control.submit(loop.run)
         server.start()
         print(f"listening on {join_address(host, port)}", flush=True)
-        trouble = _supervise(loop, service, signals, console)
+        if web:
+            print(f"console at {web.url}", flush=True)
+        console.begin_status()
+        trouble = _supervise(loop, service, signals, console, web)
         code = _take_down(loop, control, server, console)
         return 1 if trouble else code
     finally:
+        if web:
+            web.close()
         if archive:
             archive.close()
         audit.close()
@@ -100,6 +127,20 @@ def serve(path: Path, host: str, port: int, approve: Approve | None) -> int:
 def required_token(host: str, hardware: bool) -> str | None:
     """Only a simulator on loopback can do without one."""
     return given_token() or (make_token() if hardware or not is_loopback(host) else None)
+
+
+def _web_console(file: RobotFile, host: str, port: int | None, name: str | None) -> WebConsole | None:
+    if port is not None:
+        require("websockets.asyncio.server", "web")
+        require("PIL.Image", "web")
+        from rollwright.robot.operator.web.server import WebConsole
+
+        return WebConsole(file, host, port, name, given_token() or stored_token())
+    if (teleop := file.spec.teleop) and teleop.type in ("keyboard", "gamepad"):
+        raise file.error("teleop", f"the {teleop.type} is read by the console's page: add --web")
+    if name is not None:
+        raise UsageError("--web-name names the console's page: add --web")
+    return None
 
 
 def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: str) -> Any:
@@ -120,13 +161,13 @@ def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: st
 
 
 def _open(
-    file: RobotFile, approve: Approve | None, console: Console, control: ThreadPoolExecutor
+    file: RobotFile, approve: Approve | None, console: Console, control: ThreadPoolExecutor, attended: bool
 ) -> tuple[Backend, SafetyRules, Latch]:
     def checked(rules: SafetyRules) -> SafetyRules:
-        if rules.needs_operator and not console.has_terminal:
+        if rules.needs_operator and not attended:
             raise UsageError(
                 "approvals, `between_episodes: wait` and `ask_success` need an operator, and standard input "
-                "is not a terminal; run the server in one, or pass --approve never"
+                "is not a terminal; run the server in one, add --web, or pass --approve never"
             )
         return rules
 
@@ -155,7 +196,9 @@ def _open(
     return DriverBackend(driver, limits, file), rules, latch or claimed(hardware)
 
 
-def _supervise(loop: ControlLoop, service: Service, signals: list[int], console: Console) -> str | None:
+def _supervise(
+    loop: ControlLoop, service: Service, signals: list[int], console: Console, web: WebConsole | None
+) -> str | None:
     """Returns what went wrong with the console. That stops the arm and ends the server: after a release, the
     arm would move with nobody able to stop it."""
     handled, trouble = 0, None
@@ -168,7 +211,9 @@ def _supervise(loop: ControlLoop, service: Service, signals: list[int], console:
                 console.say("still parking; press s to stop the arm where it is")
             handled = len(signals)
             loop.send(Machine.shut_down)
-        if not trouble and (trouble := console.trouble(quitting=bool(signals))):
+        if not trouble and (
+            trouble := console.trouble(quitting=bool(signals)) or (web.trouble() if web else None)
+        ):
             loop.send(Machine.stop, f"the console, whose {trouble}")
             loop.send(Machine.shut_down)
     return trouble

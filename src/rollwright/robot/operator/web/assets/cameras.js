@@ -1,0 +1,99 @@
+// We ask for each set of frames, so none queues up, and we know the most that each can have aged.
+
+import { copy, find, write } from "./dom.js";
+import { connect } from "./link.js";
+
+const STALE_MS = 1000;
+const RETRY_MS = 1000;
+
+export class Cameras {
+  #cameras = new Map(); // name to { figure, canvas, takenAt }
+  #paced;
+  #socket = null;
+  #askedAt = null;
+  #openedAt = -Infinity;
+
+  constructor(cameras, paced) {
+    this.#paced = paced;
+    const figures = cameras.map(({ name, label }) => {
+      const figure = copy("#camera");
+      const canvas = Object.assign(find("canvas", figure), { ariaLabel: label });
+      write(find(".name", figure), label);
+      this.#cameras.set(name, { figure, canvas, takenAt: -Infinity });
+      return figure;
+    });
+    const section = find("#cameras");
+    section.replaceChildren(...figures);
+    section.hidden = !cameras.length;
+    section.style.setProperty("--across", Math.ceil(Math.sqrt(cameras.length)));
+    section.style.setProperty("--across-narrow", Math.min(cameras.length, 3));
+  }
+
+  // Called with each state.
+  show() {
+    if (!this.#socket && this.#cameras.size && performance.now() - this.#openedAt > RETRY_MS) this.#open();
+    this.#ask();
+    this.#label();
+  }
+
+  blank() {
+    this.#socket?.close();
+    this.#socket = null;
+    for (const camera of this.#cameras.values()) {
+      camera.canvas.getContext("2d").clearRect(0, 0, camera.canvas.width, camera.canvas.height);
+      camera.takenAt = -Infinity;
+    }
+    this.#label();
+  }
+
+  #open() {
+    const socket = (this.#socket = connect("cameras"));
+    this.#openedAt = performance.now();
+    this.#askedAt = null;
+    socket.binaryType = "arraybuffer";
+    socket.onclose = () => socket === this.#socket && this.blank();
+    let heading;
+    socket.onmessage = ({ data }) => {
+      if (typeof data === "string") heading = JSON.parse(data);
+      else if (socket === this.#socket) this.#receive(socket, heading, data);
+    };
+  }
+
+  #ask() {
+    if (this.#askedAt !== null || document.hidden || this.#socket?.readyState !== WebSocket.OPEN) return;
+    this.#askedAt = performance.now();
+    this.#socket.send("next");
+  }
+
+  // `taken_s` counts from when our question reached the server.
+  async #receive(socket, heading, jpegs) {
+    let end = 0;
+    const decode = ({ bytes }) => createImageBitmap(new Blob([jpegs.slice(end, (end += bytes))]));
+    const pictures = await Promise.all(heading.map(decode));
+    if (socket === this.#socket) {
+      heading.forEach(({ name, taken_s }, index) => this.#draw(name, pictures[index], this.#askedAt + 1000 * taken_s));
+      this.#askedAt = null;
+      this.show();
+    }
+    for (const picture of pictures) picture.close();
+  }
+
+  #draw(name, picture, takenAt) {
+    const { canvas } = Object.assign(this.#cameras.get(name), { takenAt });
+    const { width, height } = picture;
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    canvas.getContext("2d").drawImage(picture, 0, 0);
+  }
+
+  // A simulator that waits for its client has an old picture, and a true one.
+  #label() {
+    for (const { figure, takenAt } of this.#cameras.values()) {
+      const age = performance.now() - takenAt;
+      const covered = age === Infinity || (age > STALE_MS && this.#paced);
+      figure.classList.toggle("old", age > STALE_MS);
+      figure.classList.toggle("covered", covered);
+      const old = age === Infinity ? "no picture" : `${Math.round(age / 1000)} s old`;
+      write(find(".age", figure), age > STALE_MS ? old : "live");
+    }
+  }
+}

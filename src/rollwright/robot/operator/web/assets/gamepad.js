@@ -1,0 +1,96 @@
+// Jogging with a gamepad. Numbers are those of the standard layout: https://w3c.github.io/gamepad/#remapping
+
+import { find, write } from "./dom.js";
+
+const DEAD_ZONE = 0.15;
+const STOP = 1;
+const BUMPERS = { 4: -1, 5: 1 };
+
+const pair = (less, more) => (pad) => pad.buttons[more].value - pad.buttons[less].value;
+const STICKS = [
+  { name: "left stick ↔", read: (pad) => pad.axes[0] },
+  { name: "left stick ↕", read: (pad) => -pad.axes[1] },
+  { name: "right stick ↕", read: (pad) => -pad.axes[3] },
+  { name: "right stick ↔", read: (pad) => pad.axes[2] },
+  { name: "cross ↕", read: pair(13, 12) },
+  { name: "cross ↔", read: pair(14, 15) },
+];
+const TRIGGERS = { name: "triggers", read: pair(6, 7) };
+
+const beyondDeadZone = (value) => (Math.sign(value) * Math.max(0, Math.abs(value) - DEAD_ZONE)) / (1 - DEAD_ZONE);
+
+// The joints that the pad moves at one time: up to six and a gripper, so one of two arms.
+function groupsOf(joints) {
+  const groups = [new Map()];
+  joints.forEach(({ gripper }, joint) => {
+    const last = groups.at(-1);
+    if (last.get(joint - 1) === TRIGGERS || (!gripper && last.size === STICKS.length)) groups.push(new Map());
+    groups.at(-1).set(joint, gripper ? TRIGGERS : STICKS[groups.at(-1).size]);
+  });
+  return groups;
+}
+
+export class Gamepad {
+  missing = "";
+  #rows;
+  #groups;
+  #group = 0;
+  #stop;
+  #index = null;
+  #down = [];
+  #driving = false;
+  #centred = false; // a stick that was already pushed moves nothing
+
+  constructor({ rows, joints }, stop) {
+    this.#rows = rows;
+    this.#groups = groupsOf(joints);
+    this.#stop = stop;
+    this.help = `The right-hand face button (B or ○) stops.${this.#groups.length > 1 ? " The bumpers choose other joints." : ""}`;
+  }
+
+  drive(driving) {
+    this.#driving = driving;
+    if (!driving) this.letGo();
+    this.#rows.forEach((row, joint) => write(find(".stick", row), this.#groups[this.#group].get(joint)?.name ?? ""));
+  }
+
+  letGo() {
+    this.#centred = false;
+  }
+
+  // Null without a pad.
+  axes() {
+    const pad = this.#pad();
+    if (!pad) return null;
+    this.#takeButtons(pad);
+    const axes = this.#rows.map((_, joint) => beyondDeadZone(this.#groups[this.#group].get(joint)?.read(pad) ?? 0));
+    this.#centred ||= this.#driving && axes.every((axis) => axis === 0);
+    return axes.map((axis) => (this.#centred ? axis : 0));
+  }
+
+  // No other pad stands in for the one that has the arm.
+  #pad() {
+    const pads = [...(navigator.getGamepads?.() ?? [])].filter((pad) => pad?.connected);
+    const fits = ({ mapping, index }) => mapping === "standard" && (!this.#driving || (this.#index ?? index) === index);
+    const pad = pads.find(fits);
+    this.#index = pad?.index ?? (this.#driving ? this.#index : null);
+    if (pad) this.missing = "";
+    else if (pads.length) this.missing = "The browser does not know this gamepad's layout.";
+    else if (isSecureContext) this.missing = "Connect a gamepad, and press one of its buttons.";
+    else this.missing = "No gamepad. A browser may show one only over TLS, or on localhost.";
+    if (!pad) this.letGo();
+    return pad;
+  }
+
+  #takeButtons(pad) {
+    const before = this.#down;
+    this.#down = pad.buttons.map(({ pressed }) => pressed);
+    const pressed = (button) => this.#down[button] && !before[button];
+    if (pressed(STOP)) this.#stop();
+    for (const [button, step] of Object.entries(BUMPERS)) {
+      if (!pressed(button)) continue;
+      this.#group = (this.#group + step + this.#groups.length) % this.#groups.length;
+      this.letGo();
+    }
+  }
+}

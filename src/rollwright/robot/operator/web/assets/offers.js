@@ -1,0 +1,103 @@
+// What the operator can do now: one offer at a time, whose choices are both buttons and keys.
+
+import { motionFigure } from "./curves.js";
+import { find, make, write } from "./dom.js";
+
+// A click or a key that was meant for the last offer must not answer this one.
+const SETTLE_MS = 400;
+const CUT_SETTLE_MS = 1000;
+
+const choice = (label, keys, order, style = "", details = {}) => ({ label, keys, order, style, details });
+
+export const CUT = {
+  name: "cut",
+  question: "Cut torque? The arm will FALL.",
+  hint: "Unless someone holds it. Any other key cancels.",
+  choices: [choice("Keep torque", [], "keep_torque"), choice("Let the arm fall", ["y"], "cut_torque", "danger")],
+};
+
+function question({ number, kind, question, hint }) {
+  const answer = (label, keys, yes, style) => choice(label, keys, "decide", style, { number, yes });
+  const choices =
+    kind === "label"
+      ? [answer("Success", ["y"], true), answer("Failure", ["n", "x"], false)]
+      : [answer("Approve", ["Enter"], true, "primary"), answer("Reject", ["x", "n"], false)];
+  return { name: `question ${number}`, question, hint, choices };
+}
+
+// `missing` says why the page's own teleop can't be used.
+export function offerFor(state, prompt, missing) {
+  const offer = (name, question, hint, ...choices) => ({ name, question, hint, choices });
+  if (state.control === "locked") {
+    return offer("locked", "This page watches, and can stop.", "The operator at another page has the arm in hand.");
+  }
+  if (state.control !== "yours") {
+    const hint = `${state.control === "free" ? "No page" : "Another page"} approves and drives.`;
+    return offer("watch", "This page watches, and can stop.", hint, choice("Control from here", [], "take_control"));
+  }
+  if (state.halted) {
+    return offer("halt", "Release the halt?", "Releasing moves nothing.", choice("Release", ["r"], "release"));
+  }
+  if (prompt) return question(prompt);
+  if (state.paused) {
+    const resume = choice("Let runs move", ["g"], "resume", "primary");
+    return offer("paused", "Let runs go on?", "The arm will MOVE. Keep clear.", resume);
+  }
+  if (state.hand === "engaged") {
+    const back = choice("Hand back", ["p"], "hand_back", "primary");
+    return offer("engaged", "You have the arm.", "When you hand it back, the policy moves it at once.", back);
+  }
+  if (state.hand === "alone") return offer("alone", "Show the task.", missing || "No policy acts in this episode.");
+  if (state.hand === "ready") {
+    const hint = missing || "The policy pauses, and the episode goes on with you.";
+    const over = missing ? [] : [choice("Take over", ["o"], "take_over")];
+    return offer(`ready ${over.length}`, "Step in at any time.", hint, ...over);
+  }
+  return offer("none", "Nothing to decide.", "Questions appear here.");
+}
+
+export class OfferCard {
+  #offer = null;
+  #buttons = new Map();
+  #prompt = null;
+  #choose;
+
+  constructor(choose) {
+    this.#choose = choose;
+  }
+
+  show(offer) {
+    write(find("#question"), offer.question);
+    write(find("#hint"), offer.hint);
+    if (offer.name === this.#offer?.name) return;
+    this.#offer = offer;
+    const buttons = (this.#buttons = new Map(offer.choices.map((choice) => [choice, this.#button(choice)])));
+    find("#offer").dataset.name = offer.name;
+    find("#choices").replaceChildren(...buttons.values());
+    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), offer === CUT ? CUT_SETTLE_MS : SETTLE_MS);
+    if (offer === CUT || offer.name.startsWith("question")) find("#choices").scrollIntoView({ block: "nearest" });
+  }
+
+  showMotion(prompt, joints) {
+    if (prompt === this.#prompt) return;
+    this.#prompt = prompt;
+    find("#motion").hidden = !(prompt?.motion || prompt?.rows);
+    find("#paths").replaceChildren(...(prompt?.motion ?? []).map((motion, index) => motionFigure(joints[index], motion)));
+    find("#all-rows").hidden = !prompt?.rows;
+    write(find("#rows"), prompt?.rows ?? "");
+  }
+
+  // Whether the key is one of the offer's.
+  press(key) {
+    const choice = [...this.#buttons.keys()].find(({ keys }) => keys.includes(key));
+    this.#buttons.get(choice)?.click();
+    return Boolean(choice);
+  }
+
+  #button(choice) {
+    const button = Object.assign(make("button", choice.label, choice.style), { type: "button", disabled: true });
+    if (choice.keys.length) button.append(make("kbd", choice.keys[0].replace(/^./, (first) => first.toUpperCase())));
+    button.onclick = () => this.#choose(choice);
+    return button;
+  }
+}
