@@ -88,8 +88,8 @@ class ObservationColumns:
 
     def to_columns(self, rows: Tree) -> dict[str, np.ndarray]:
         """From leaves of shape (T, ...). A camera becomes (T, H, W, 3)."""
-        if self.layout.is_leaf and not self.cameras:
-            return {name: rows for name in self.names.values()}
+        if self.names.get("") == STATE:  # a lone array, at every step of a quick simulator
+            return {STATE: rows}
         return {
             self.names[path]: self.cameras[path].to_rgb(values) if path in self.cameras else values
             for path, values in zip(self.layout.paths, self.layout.flatten(rows), strict=True)
