@@ -35,6 +35,7 @@ class Rollout:
     """(step, slots, critic's inputs) where what followed a step is not the next row: cuts, and the end."""
     steps: list[tuple[Array, Array, Array, Array]] = field(default_factory=list)
     missing: dict[int, Array] = field(default_factory=dict)
+    intervened: dict[int, Array] = field(default_factory=dict)
     late: dict[tuple[int, int], Future[float | None]] = field(default_factory=dict)
 
     def outcomes(self) -> tuple[dict[str, Array], Array]:
@@ -46,12 +47,14 @@ class Rollout:
         for at, future in self.late.items():
             arrived = late_reward(future)
             missing[at], reward[at] = arrived is None, np.nan if arrived is None else arrived
+        for step, slots in self.intervened.items():  # what a hand earned is not the policy's reward
+            missing[step] |= slots
         if isinstance(ticks, np.ndarray):
             # A robot can succeed while it waits for the next action. The last row that ran earned that.
             moved = terminated[1:] & (ticks[1:] == 0) & ~(missing[1:] | terminated[:-1] | truncated[:-1])
             reward[:-1][moved] += reward[1:][moved]
             terminated[:-1][moved] = True
-        if self.missing:
+        if self.missing or self.intervened:
             reward[missing] = np.nan  # whatever forgets the mask must not get a plausible number
         valid = (ticks > 0) & ~missing
         return {"reward": reward, "terminated": terminated, "truncated": truncated, "valid": valid}, ticks
@@ -82,6 +85,8 @@ class RolloutBuffer(Observer):
         rollout, step = self._rollout, transition.step
         if step.missing is not None:
             rollout.missing[len(rollout.steps)] = step.missing
+        if step.intervened is not None:
+            rollout.intervened[len(rollout.steps)] = step.intervened
         if step.late:
             rollout.late.update({(len(rollout.steps), slot): future for slot, future in step.late.items()})
         rollout.steps.append((step.reward, step.terminated, step.truncated, step.ticks))
