@@ -1,4 +1,8 @@
-"""The exploration noise on hardware: how large it is at the joints, and making it small."""
+"""The exploration noise on hardware: how large it is at the joints, and making it small.
+
+A Gaussian's noise has a deviation for each output. A flow's passes through its network, so its size is
+not known beforehand. It has a limit in that place, to which its sampler holds it.
+"""
 
 from __future__ import annotations
 
@@ -19,37 +23,51 @@ from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.saved import Checkpoint
 
 _log = logging.getLogger(__name__)
-_LOG_STD = "network.log_std"
+_LOG_STD, _LIMIT = "network.log_std", "network.noise_limit"
 _SMALL_STD = 0.05  # at the network's output
 _SMALL_SHARE = 0.0025  # of a joint's range: 0.45 degrees of 180
 _MOST_JOINTS_SHOWN = 14
 
 
+def with_noise(start: Checkpoint, size: float) -> Checkpoint:
+    """The same policy, with noise of this size at each output."""
+    sizes = np.full(_sizes(start).shape, size)
+    name, value = (_LOG_STD, np.log(sizes)) if _LOG_STD in start.state else (_LIMIT, sizes)
+    return replace(start, state={**start.state, name: value.astype(np.float32)})
+
+
 def with_small_noise(start: Checkpoint) -> Checkpoint:
     """The same policy, with no output's noise above a small share of the range of any joint that it moves."""
-    if not start.state[_LOG_STD].size:
+    if not (sizes := _sizes(start)).size:
         return start
-    allowed = np.full(start.state[_LOG_STD].shape, _SMALL_STD)
+    allowed = np.full(sizes.shape, _SMALL_STD)
     if (gains := _gains(start)) is not None:
         boxes = _boxes(Layout(start.config.env_spaces().action, "action"))
         ranges = np.concatenate([(box.high.astype(float) - box.low).ravel() for box in boxes.values()])
-        # Root of the count: the noises of all outputs that move one joint add up there.
-        shares = gains * np.sqrt(np.count_nonzero(gains, axis=0)) / np.where(ranges > 0, ranges, np.inf)
+        shares = (
+            gains
+            * np.count_nonzero(gains, axis=0) ** (1 / _order(start))
+            / np.where(ranges > 0, ranges, np.inf)
+        )
         allowed = _SMALL_SHARE / np.maximum(shares.max(axis=1), _SMALL_SHARE / _SMALL_STD)
+    if _LOG_STD not in start.state:
+        return replace(start, state={**start.state, _LIMIT: np.minimum(sizes, allowed, dtype=np.float32)})
     log_std = np.minimum(start.state[_LOG_STD], np.log(allowed), dtype=np.float32)
     return replace(start, state={**start.state, _LOG_STD: log_std})
 
 
 def describe_noise(start: Checkpoint, signature: Mapping[str, Any]) -> str | None:
     """One line for the operator. None for a policy whose actions are all choices."""
-    std = np.exp(start.state[_LOG_STD].astype(float))
-    if not std.size:
+    if not (std := _sizes(start)).size:
         return None
-    lead = "training adds random noise to each action (policy.initial_std sets it); one deviation is"
+    if np.isinf(std).any():
+        return "training adds random noise to each action, and only the robot's own limits bound it"
+    lead = "training adds random noise to each action (policy.initial_std sets it); "
+    lead += "one deviation is" if _LOG_STD in start.state else "its limit is"
     if (gains := _gains(start)) is None:
         return f"{lead} up to {std.max():.3g} at the network's output, and unknown at the joints"
     env = start.config.env_spaces()
-    layout, noise = Layout(env.action, "action"), np.linalg.norm(gains * std[:, None], axis=0)
+    layout, noise = Layout(env.action, "action"), np.linalg.norm(gains * std[:, None], _order(start), axis=0)
     names: list[str] = []
     sizes: list[float] = []
     for index, box in _boxes(layout).items():
@@ -70,6 +88,20 @@ def describe_noise(start: Checkpoint, signature: Mapping[str, Any]) -> str | Non
     others = f", and no more at {len(sizes) - len(shown)} others" if len(shown) < len(sizes) else ""
     moves = any(entry.type == "delta_to_absolute" for entry in start.config.connectors.action)
     return f"{lead} {joints}{others}{'; these are moves, so they add up' if moves else ''}"
+
+
+def _sizes(start: Checkpoint) -> np.ndarray:
+    """For each continuous output, a Gaussian's deviation or a flow's limit, which may be infinite."""
+    if _LOG_STD in start.state:
+        return np.exp(start.state[_LOG_STD].astype(float))
+    if _LIMIT in start.state:
+        return start.state[_LIMIT].astype(float)
+    return np.full(ActionHead(start.config.pipelines().actions).continuous, np.inf)
+
+
+def _order(start: Checkpoint) -> int:
+    """Of the norm by which the noises of all outputs that move one joint add up there."""
+    return 2 if _LOG_STD in start.state else 1
 
 
 def _boxes(layout: Layout) -> dict[int, spaces.Box]:

@@ -32,8 +32,11 @@ class Sampler(Policy):
     """Explores for one rollout with weights that don't change, and remembers what it drew."""
 
     @abstractmethod
-    def drawn(self) -> tuple[Tree, Array]:
-        """Its draws as (T, N, ...), in the form that its network scores, and their log-probabilities."""
+    def drawn(self, ticks: Array) -> tuple[Tree, Array]:
+        """Its draws as (T, N, ...), in the form that its network scores, and their log-probabilities.
+
+        `ticks` (T, N) says how many rows of each chunk ran, for a distribution that scores only those.
+        """
 
 
 class ActorCritic(Protocol):
@@ -41,6 +44,9 @@ class ActorCritic(Protocol):
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         """The actor as it is now, for a rollout of `steps` actions."""
+
+    def log_probs(self, inputs: Tree, action: Tree) -> Array:
+        """(B,) for a sampler's draws, under the weights as they are now."""
 
     def values(self, critic_inputs: Tree) -> Array:
         """(B,) for inputs of shape (B, ...)."""

@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 from gymnasium import spaces
 
-from rollwright.connectors.connector import State, join_states, state_under
+from rollwright.connectors.connector import join_states
 from rollwright.data.layout import describe
 from rollwright.data.pictures import known_picture
 from rollwright.data.trees import named_leaves
-from rollwright.errors import UsageError, blamed_on
+from rollwright.errors import UsageError
 from rollwright.imports import require
-from rollwright.policies.agent import Pipelines
 from rollwright.policies.config import PolicyConfig
+from rollwright.policies.exploration import with_noise
 from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.mlp import initial_weights, layer_shapes, redrawn_as_torch_does
-from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
+from rollwright.policies.networks.mlp import initial_weights, redrawn_as_torch_does
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import FlowSpec, MlpSpec
-
-if TYPE_CHECKING:
-    from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
 
 _log = logging.getLogger(__name__)
 _PICTURE_SIDE = 16
@@ -68,46 +62,8 @@ def for_more_training(checkpoint: Checkpoint, initial_std: float | None) -> Chec
     """A new run's start from another's result: its weights and statistics, and a fresh optimiser."""
     dropped = ("optimizer.", "reference.")
     state = {name: array for name, array in checkpoint.state.items() if not name.startswith(dropped)}
-    if initial_std is not None:
-        if isinstance(checkpoint.config.network, FlowSpec):
-            raise UsageError("initial_std is a Gaussian policy's noise, and this checkpoint holds a flow")
-        state["network.log_std"] = np.full_like(state["network.log_std"], np.log(initial_std))
-    return Checkpoint(checkpoint.config, state, checkpoint.trained, progress={})
-
-
-def actor_critic(
-    start: Checkpoint, pipelines: Pipelines, critic_inputs: spaces.Space, device: str | None, cuda_graph: bool
-) -> MlpActorCritic | TorchActorCritic:
-    """numpy for the plain MLP on the host, and autograd for everything else."""
-    network, weights = start.config.network, state_under("network", start.state)
-    inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
-    if cuda_graph and not (device or "").startswith("cuda"):
-        with blamed_on("train", "cuda_graph"):
-            raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
-    if isinstance(network, MlpSpec):
-        _require_critic_fits(network, weights, critic_inputs)
-        if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
-            return MlpActorCritic(weights, network.activation, head)
-    actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
-    from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
-    from rollwright.policies.networks.torch_network import usable_device
-
-    with blamed_on("train", "device"):
-        place = usable_device(device or "cpu")
-    return TorchActorCritic(actor, critic, pipelines.actions, weights, place, cuda_graph=cuda_graph)
-
-
-def _require_critic_fits(network: MlpSpec, weights: State, inputs: spaces.Space) -> None:
-    made = {
-        name.removesuffix(".weight"): weight.shape
-        for name, weight in state_under("critic", weights).items()
-        if name.endswith(".weight")
-    }
-    if made != layer_shapes(network, inputs, 1):
-        raise UsageError(
-            f"the checkpoint's critic takes inputs of shape {made['0'][:1]}, "
-            f"and this env gives it {describe(inputs)}"
-        )
+    start = Checkpoint(checkpoint.config, state, checkpoint.trained, progress={})
+    return start if initial_std is None else with_noise(start, initial_std)
 
 
 def _warn_of_flattened_pictures(inputs: spaces.Space) -> None:

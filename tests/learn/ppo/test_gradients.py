@@ -41,7 +41,13 @@ NETWORKS = st.builds(
     activation=st.sampled_from(["tanh", "relu", "elu"]),
     initial_std=st.floats(0.5, 2),
 )
-OBJECTIVES = st.builds(Objective, st.floats(0.05, 0.4), st.floats(0, 2), st.sampled_from([0.0, 0.01, 0.5]))
+OBJECTIVES = st.builds(
+    Objective,
+    st.floats(0.05, 0.4),
+    st.floats(0, 2),
+    st.sampled_from([0.0, 0.01, 0.5]),
+    st.sampled_from([0.0, 0.3]),
+)
 
 
 def make_model(kind, weights, activation, actions, optimizer=None):
@@ -87,7 +93,8 @@ class Textbook:
         policy = -torch.min(ratio * advantage, clipped * advantage).mean()
         values = self.tower("critic", batch.get("critic_observation", batch["observation"]))[:, 0]
         value = ((values - batch["return"]) ** 2).mean()
-        (policy + objective.value_coef * value - objective.entropy_coef * entropy).backward()
+        pull = objective.reference_kl_coef * ((log_prob - batch.get("reference_log_prob", 0)) ** 2).mean() / 2
+        (policy + objective.value_coef * value - objective.entropy_coef * entropy + pull).backward()
         shown = [policy, value, entropy, (ratio - 1 - ratio.log()).mean(), (clipped != ratio).double().mean()]
         return torch.stack(shown).detach().numpy()
 
@@ -102,10 +109,11 @@ class Textbook:
     privileged=st.booleans(),
     rows=st.integers(2, 24),
     max_norm=st.sampled_from([None, 0.05, 100.0]),
+    actor_share=st.sampled_from([1, 0.1, 0]),
     seed=st.integers(0, 1000),
 )
 def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
-    kind, actions, network, objective, inputs, privileged, rows, max_norm, seed
+    kind, actions, network, objective, inputs, privileged, rows, max_norm, actor_share, seed
 ):
     random, head = np.random.default_rng(seed), ActionHead(actions)
 
@@ -115,15 +123,19 @@ def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
     seen = [spaces.Box(-9, 9, (width,)) for width in (inputs, inputs + 2 * privileged)]
     weights = {k: w + 0.2 * normal(*w.shape) for k, w in initial_weights(network, *seen, head, seed).items()}
     model, textbook = make_model(kind, weights, network.activation, actions), Textbook(weights, network, head)
-    adam = torch.optim.Adam(textbook.weights.values(), eps=1e-5)
+    towers = [
+        [w for name, w in textbook.weights.items() if name.startswith("critic") == of] for of in (False, True)
+    ]
+    adam = torch.optim.Adam([{"params": tower} for tower in towers], eps=1e-5)
 
     for learning_rate in (1e-2, 3e-3, 1e-3):
         batch = {"observation": normal(rows, inputs), "advantage": normal(rows), "return": normal(rows)}
         batch |= {"critic_observation": normal(rows, inputs + 2)} if privileged else {}
         sampler = model.network.sampler(1, random)
         sampler.act(batch["observation"], Context(None, [], []))
-        batch["action"], log_prob = map_tree(lambda leaf: leaf[0], sampler.drawn())
+        batch["action"], log_prob = map_tree(lambda leaf: leaf[0], sampler.drawn(np.ones((1, rows), int)))
         batch["log_prob"] = log_prob + 0.3 * normal(rows)  # so that some rows are clipped, on both sides
+        batch |= {"reference_log_prob": log_prob + normal(rows)} if objective.reference_kl_coef else {}
         tensors = map_tree(torch.tensor, batch)
         np.testing.assert_allclose(log_prob, textbook.likelihood(tensors)[0].detach(), rtol=1e-4, atol=1e-4)
 
@@ -140,9 +152,9 @@ def test_losses_gradients_and_steps_are_those_of_autograd_and_adam(
             weight.grad.copy_(gradient.view(weight.shape))
         if max_norm is not None:
             torch.nn.utils.clip_grad_norm_(textbook.weights.values(), max_norm)
-        adam.param_groups[0]["lr"] = learning_rate
+        adam.param_groups[0]["lr"], adam.param_groups[1]["lr"] = actor_share * learning_rate, learning_rate
         adam.step()
-        model.descend(learning_rate, max_norm)
+        model.descend(actor_share * learning_rate, learning_rate, max_norm)
         state = model.get_state()
         for name, weight in textbook.weights.items():
             np.testing.assert_allclose(state[f"network.{name}"], weight.detach(), atol=2e-6, err_msg=name)
@@ -159,7 +171,7 @@ def test_either_model_goes_on_from_the_others_checkpoint(first, second):
 
     def learn(model):
         model.find_gradient(batch, Objective(0.2, 0.5, 0.01))
-        model.descend(1e-3, 0.5)
+        model.descend(1e-3, 1e-3, 0.5)
         return model.get_state()
 
     state = learn(one)

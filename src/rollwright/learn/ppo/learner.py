@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -16,21 +19,23 @@ from rollwright.data.batch import Batch
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.interface import BatchedEnv
+from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.interface import Learner, UpdateResult
 from rollwright.learn.ppo.buffer import Rollout, RolloutBuffer
 from rollwright.learn.ppo.model import Model
 from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.learn.ppo.update import Experience, update
+from rollwright.policies.actor_critic import actor_critic
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.exploration import describe_noise
+from rollwright.policies.interface import ActorCritic
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.trainable import actor_critic
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
-_VALUE_BLOCK = 2**21  # numbers that the critic takes at once; bounds the memory for cameras
+_BLOCK = 2**21  # numbers that a network takes at once; bounds the memory for cameras
 
 
 class PpoLearner(Learner[Rollout]):
@@ -43,8 +48,28 @@ class PpoLearner(Learner[Rollout]):
         self._training.set_state(state_under("training", state))
         if critic:
             critic.set_state(state_under("critic", state))
-        critic_inputs = critic.space if critic else pipelines.network_inputs
-        network = actor_critic(start, pipelines, critic_inputs, spec.device or env.device, spec.cuda_graph)
+        network_of = partial(
+            actor_critic,
+            pipelines=pipelines,
+            critic_inputs=critic.space if critic else pipelines.network_inputs,
+            sampling=spec.flow,
+            device=spec.device or env.device,
+            cuda_graph=spec.cuda_graph,
+        )
+        network = network_of(start)
+        self._reference_weights = _reference_weights(state) if spec.reference_kl_coef else {}
+        self._reference: ActorCritic | None = None
+        if self._reference_weights:
+            weights = join_states(network=self._reference_weights)
+            self._reference = network_of(replace(start, state={**state, **weights}))
+        self._actor_rate, self._warmup = (
+            spec.actor_rate(start.config.imitated),
+            spec.warmup(start.config.imitated),
+        )
+        self._learned, self._ticks_per_step = (
+            TrainState.of(start).learned,
+            env.num_envs * (start.config.chunk or 1),
+        )
         self._model: Model
         if isinstance(network, MlpActorCritic):
             self._model = NumpyModel(network, state_under("optimizer", state))
@@ -66,6 +91,8 @@ class PpoLearner(Learner[Rollout]):
             self._env.push_status({}, self._unshown_noise)
             self._unshown_noise = None
         steps = min(self._spec.rollout_steps, actions_left)
+        if self._learned < self._warmup:  # one long rollout must not spend the whole run on it
+            steps = min(steps, math.ceil(self._warmup / self._ticks_per_step))
         self.agent.policy = sampler = self._model.network.sampler(steps, random)
         self._buffer.begin(sampler, steps)
         return steps
@@ -79,31 +106,42 @@ class PpoLearner(Learner[Rollout]):
         """Rows that are too few for an update wait for the next. `insist` makes two enough."""
         with Timer("learn"):
             experience, ticks, masked = self.prepare(data)
+            is_last = round(remaining * self._spec.steps) <= ticks + masked
+            if is_last and self._learned < self._warmup:
+                _log.warning("training ended in the critic's warm-up, so the actor is unchanged")
             experience, ticks = self._with_waiting(experience), ticks + self._waiting_ticks
             if len(experience.rows) < (2 if insist else self._enough_rows):
                 self._waiting, self._waiting_ticks = experience if len(experience.rows) else None, ticks
                 return UpdateResult(masked, waiting=ticks)
+            actor_rate = 0.0 if self._learned < self._warmup else self._actor_rate
             with Timer("update"):
-                losses = update(self._model, experience, self._spec, remaining, random)
+                losses = update(self._model, experience, self._spec, actor_rate, remaining, random)
             self._waiting, self._waiting_ticks = None, 0
+            self._learned += ticks
             return UpdateResult(masked, learned=ticks, losses=losses)
 
     def get_state(self) -> State:
         critic = self._critic.get_state() if self._critic else {}
-        pipelines = join_states(critic=critic, training=self._training.get_state())
-        return {**self.agent.pipelines.get_state(), **pipelines, **self._model.get_state()}
+        own = join_states(
+            critic=critic, training=self._training.get_state(), reference=self._reference_weights
+        )
+        return {**self.agent.pipelines.get_state(), **own, **self._model.get_state()}
 
     def prepare(self, rollout: Rollout) -> tuple[Experience, int, int]:
         """The rows to learn from, the ticks that they stand for, and the ticks that are masked."""
         with Timer("rewards"):
             outcomes, ticks = rollout.outcomes()
         with Timer("values"):
-            columns = self._columns(rollout, outcomes)
+            columns = self._columns(rollout, outcomes, ticks)
         columns = self._training(columns, self._context)
         learned = int((ticks * columns["valid"]).sum())
-        return _experience(columns), learned, int(ticks.sum()) - learned
+        experience = _experience(columns)
+        if self._reference:
+            drawn = experience.columns["observation"], experience.columns["action"]
+            experience.columns["reference_log_prob"] = _in_blocks(self._reference.log_probs, *drawn)
+        return experience, learned, int(ticks.sum()) - learned
 
-    def _columns(self, rollout: Rollout, outcomes: dict[str, Array]) -> dict[str, Tree]:
+    def _columns(self, rollout: Rollout, outcomes: dict[str, Array], ticks: Array) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""
         truncated = outcomes["truncated"]
         value = self._values(map_tree(_flat, rollout.critic_observation)).reshape(truncated.shape)
@@ -113,7 +151,7 @@ class PpoLearner(Learner[Rollout]):
             next_value[step, slots] = self._values(inputs)
         if not self._has_final_observations:  # the last observation that is known stands in
             next_value = namespace(value).where(truncated, value, next_value)
-        action, log_prob = rollout.sampler.drawn()
+        action, log_prob = rollout.sampler.drawn(ticks)
         columns = {"observation": rollout.observation, "action": action, "log_prob": log_prob, **outcomes}
         columns |= {"value": value, "next_value": next_value}
         if rollout.critic_observation is not rollout.observation:
@@ -121,11 +159,7 @@ class PpoLearner(Learner[Rollout]):
         return columns
 
     def _values(self, inputs: Tree) -> Array:
-        leaves = [leaf for _, leaf in named_leaves(inputs)]
-        block = max(_VALUE_BLOCK // max(sum(math.prod(leaf.shape[1:]) for leaf in leaves), 256), 1)
-        blocks = (itemgetter(slice(start, start + block)) for start in range(0, len(leaves[0]), block))
-        values = [self._model.network.values(map_tree(rows, inputs)) for rows in blocks]
-        return values[0] if len(values) == 1 else namespace(values[0]).concatenate(values)
+        return _in_blocks(self._model.network.values, inputs)
 
     def _with_waiting(self, experience: Experience) -> Experience:
         if self._waiting is None:
@@ -148,6 +182,20 @@ def _training_pipeline(config: PolicyConfig, spec: PpoSpec) -> Pipeline:
     env = config.env_spaces()
     pipeline.connect(env.observation, env)
     return pipeline
+
+
+def _reference_weights(state: State) -> State:
+    """The actor's when the run began. Its checkpoints keep them, for a resume."""
+    weights = state_under("reference", state) or state_under("network", state)
+    return {name: weight for name, weight in weights.items() if not name.startswith("critic.")}
+
+
+def _in_blocks(function: Callable[..., Array], *trees: Tree) -> Array:
+    leaves = [leaf for _, leaf in named_leaves(trees)]
+    block = max(_BLOCK // max(sum(math.prod(leaf.shape[1:]) for leaf in leaves), 256), 1)
+    blocks = (itemgetter(slice(start, start + block)) for start in range(0, len(leaves[0]), block))
+    results = [function(*map_tree(rows, trees)) for rows in blocks]
+    return results[0] if len(results) == 1 else namespace(results[0]).concatenate(results)
 
 
 def _flat(leaf: Array) -> Array:

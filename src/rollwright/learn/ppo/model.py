@@ -15,11 +15,16 @@ KL = LOSSES.index("Policy/KL")
 
 @dataclass(frozen=True)
 class Objective:
-    """loss = clipped surrogate + value_coef * mean squared error - entropy_coef * entropy."""
+    """loss = clipped surrogate + value_coef * mean squared error - entropy_coef * entropy + pull.
+
+    The pull is reference_kl_coef * (log_prob - reference_log_prob)² / 2. On the policy's own draws its
+    slope is that of their KL divergence, and it needs nothing of a distribution but log-probabilities.
+    """
 
     clip_range: float
     value_coef: float
     entropy_coef: float
+    reference_kl_coef: float = 0.0
 
 
 class Model(Protocol):
@@ -30,10 +35,11 @@ class Model(Protocol):
         """Return the numbers of LOSSES, and keep the gradient for `descend`.
 
         The minibatch has `observation`, `action`, `log_prob`, `advantage` (to be normalised here), `return`,
-        and `critic_observation` where the critic is privileged.
+        `critic_observation` where the critic is privileged, and `reference_log_prob` where there is a pull.
         """
 
-    def descend(self, learning_rate: float, max_grad_norm: float | None) -> None: ...
+    def descend(self, actor_rate: float, critic_rate: float, max_grad_norm: float | None) -> None:
+        """One step of Adam. Its moments follow the gradient even where the learning rate is 0."""
 
     def get_state(self) -> State:
         """Copies, under the prefixes `network` and `optimizer`."""

@@ -18,6 +18,9 @@ class NumpyModel:
     def __init__(self, network: MlpActorCritic, optimizer: State) -> None:
         self.network, self.gradient = network, network.flat_gradient
         self._adam = Adam(network.flat.size)
+        self._of_critic = np.concatenate(
+            [np.full(weight.size, name.startswith("critic.")) for name, weight in network.weights.items()]
+        )
         if optimizer:
             self._adam.set_state(optimizer)
 
@@ -34,6 +37,8 @@ class NumpyModel:
         gain = ratio * advantage
         surrogate = np.minimum(gain, bounded * advantage)
         per_row = gain * (gain == surrogate) * (-1 / count)  # a row held back by the clip pulls no further
+        if "reference_log_prob" in minibatch:
+            per_row += (log_prob - minibatch["reference_log_prob"]) * (objective.reference_kl_coef / count)
         actor_backward(per_row, -objective.entropy_coef)
 
         value, critic_backward = self.network.value(
@@ -48,11 +53,14 @@ class NumpyModel:
             [-float(surrogate @ ones) / count, float(error @ error) / count, entropy, kl, clipped]
         )
 
-    def descend(self, learning_rate: float, max_grad_norm: float | None) -> None:
+    def descend(self, actor_rate: float, critic_rate: float, max_grad_norm: float | None) -> None:
         gradient, scale = self.gradient, 1.0
         if max_grad_norm is not None:
             scale = min(1.0, max_grad_norm / (math.sqrt(gradient @ gradient) + 1e-6))
-        self._adam.step(self.network.flat, gradient, learning_rate, scale)
+        rate: Array = critic_rate
+        if actor_rate != critic_rate:
+            rate = np.where(self._of_critic, np.float32(critic_rate), np.float32(actor_rate))
+        self._adam.step(self.network.flat, gradient, rate, scale)
 
     def get_state(self) -> State:
         return join_states(network=self.network.copy_weights(), optimizer=self._adam.get_state())

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from rollwright.learn.spec import TrainerSpec
+from rollwright.policies.networks.flow.sde_spec import FlowSamplingSpec
 
 
 class PpoSpec(TrainerSpec):
@@ -24,6 +25,14 @@ class PpoSpec(TrainerSpec):
     """The discount, per action or chunk."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     learning_rate: float = Field(3e-4, gt=0)
+    actor_learning_rate: float | None = Field(None, gt=0)
+    """The actor's own. The default is `learning_rate`, or a tenth of it for a policy that imitation made."""
+    critic_warmup: int | None = Field(None, ge=0)
+    """Ticks that only the critic learns from. After imitation the default is `steps` / 10, up to 10,000."""
+    reference_kl_coef: float = Field(0.0, ge=0)
+    """The weight of a pull towards the policy that this training started from."""
+    flow: FlowSamplingSpec | None = None
+    """How a flow policy explores."""
     clip_range: float = Field(0.2, gt=0)
     anneal: bool = False
     """Lower the learning rate and the clip range in a straight line to 0."""
@@ -38,6 +47,20 @@ class PpoSpec(TrainerSpec):
     """Scale rewards by the running deviation of the discounted return."""
     cuda_graph: bool = False
     """Replay acting and each minibatch as CUDA graphs, which saves launching their kernels one by one."""
+
+    def actor_rate(self, imitated: bool) -> float:
+        return self.actor_learning_rate or self.learning_rate / (10 if imitated else 1)
+
+    def warmup(self, imitated: bool) -> int:
+        if self.critic_warmup is not None:
+            return self.critic_warmup
+        return min(self.steps // 10, 10_000) if imitated else 0
+
+    @model_validator(mode="after")
+    def _warm_up_ends(self) -> Self:
+        if self.critic_warmup and self.critic_warmup >= self.steps:
+            raise ValueError("critic_warmup must be less than steps, or the actor would never learn")
+        return self
 
     @model_validator(mode="after")
     def _captures_alone(self) -> Self:

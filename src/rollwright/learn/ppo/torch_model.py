@@ -14,7 +14,7 @@ from rollwright.data.trees import Array, Tree
 from rollwright.errors import UsageError
 from rollwright.learn.adam import BETAS, EPSILON
 from rollwright.learn.ppo.model import Objective
-from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
+from rollwright.policies.networks.torch_actor_critic import TorchTowers
 from rollwright.policies.networks.torch_network import as_tensors
 
 
@@ -24,16 +24,23 @@ class TorchModel:
     Every number that changes between minibatches is a tensor, so that a CUDA graph sees it change.
     """
 
-    def __init__(self, network: TorchActorCritic, optimizer: State) -> None:
+    def __init__(self, network: TorchTowers, optimizer: State) -> None:
         self.network, device = network, network.device
-        self._parameters = [p for _, p in sorted(network.module.named_parameters()) if p.requires_grad]
+        learning = {name: p for name, p in sorted(network.module.named_parameters()) if p.requires_grad}
+        self._parameters = list(learning.values())
+        self._of_critic = torch.cat(
+            [
+                torch.full([p.numel()], name.startswith("critic."), device=device)
+                for name, p in learning.items()
+            ]
+        )
         self._flat = torch.cat([parameter.detach().reshape(-1) for parameter in self._parameters])
         views = self._flat.split([parameter.numel() for parameter in self._parameters])
         for parameter, view in zip(self._parameters, views, strict=True):
             parameter.data = view.view(parameter.shape)
         self.gradient, self._mean, self._square = (torch.zeros_like(self._flat) for _ in range(3))
         self._steps = torch.zeros((), dtype=torch.int64, device=device)
-        self._objective, self._stride = _Scalars(3, device), _Scalars(2, device)
+        self._objective, self._stride = _Scalars(4, device), _Scalars(3, device)
         self._differentiate, self._adam = map(network.graphed, (self._gradient_of_loss, self._adam_step))
         if optimizer:
             if optimizer["mean"].shape != self._mean.shape:
@@ -45,8 +52,8 @@ class TorchModel:
         self._objective.set(*astuple(objective))
         return self._differentiate(as_tensors(minibatch, self.network.device))
 
-    def descend(self, learning_rate: float, max_grad_norm: float | None) -> None:
-        self._stride.set(learning_rate, torch.inf if max_grad_norm is None else max_grad_norm)
+    def descend(self, actor_rate: float, critic_rate: float, max_grad_norm: float | None) -> None:
+        self._stride.set(actor_rate, critic_rate, torch.inf if max_grad_norm is None else max_grad_norm)
         self._adam(())
 
     def get_state(self) -> State:
@@ -56,7 +63,7 @@ class TorchModel:
 
     @torch.enable_grad()
     def _gradient_of_loss(self, minibatch: Tree) -> torch.Tensor:
-        network, (clip_range, value_coef, entropy_coef) = self.network, self._objective.tensors
+        network, (clip_range, value_coef, entropy_coef, pull) = self.network, self._objective.tensors
         advantage = minibatch["advantage"]
         deviation, mean = torch.std_mean(advantage, correction=min(len(advantage) - 1, 1))
         advantage = (advantage - mean) / (deviation + 1e-8)
@@ -71,6 +78,8 @@ class TorchModel:
         value_loss = (values - minibatch["return"]).square().mean()
 
         loss = policy_loss + value_coef * value_loss - entropy_coef * entropy
+        if "reference_log_prob" in minibatch:
+            loss = loss + pull * (log_prob - minibatch["reference_log_prob"]).square().mean() / 2
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         with torch.no_grad():
             torch.cat([gradient.reshape(-1) for gradient in gradients], out=self.gradient)
@@ -78,7 +87,7 @@ class TorchModel:
             return torch.stack([policy_loss, value_loss, entropy, kl, clipped])
 
     def _adam_step(self, _: Tree) -> None:
-        learning_rate, max_norm = self._stride.tensors
+        actor_rate, critic_rate, max_norm = self._stride.tensors
         gradient = self.gradient * (max_norm / (self.gradient.norm() + 1e-6)).clamp(max=1)
         self._steps += 1
         self._mean.lerp_(gradient, 1 - BETAS[0])
@@ -86,7 +95,8 @@ class TorchModel:
         # 1 - beta**steps, in a form that is exact in float32: Apple's GPUs have no float64.
         first, second = (-torch.expm1(self._steps * math.log(beta)) for beta in BETAS)
         spread = (self._square / second).sqrt_().add_(EPSILON)
-        self._flat.addcdiv_(self._mean * (learning_rate / first), spread, value=-1)
+        rates = torch.where(self._of_critic, critic_rate / first, actor_rate / first)
+        self._flat.addcdiv_(self._mean * rates, spread, value=-1)
 
 
 class _Scalars:

@@ -27,12 +27,17 @@ class Experience:
 
 
 def update(
-    model: Model, experience: Experience, spec: PpoSpec, remaining: float, random: np.random.Generator
+    model: Model,
+    experience: Experience,
+    spec: PpoSpec,
+    actor_rate: float,
+    remaining: float,
+    random: np.random.Generator,
 ) -> dict[str, float]:
     """Improve the model, and return the mean losses. `remaining` falls from 1 to 0 over the run."""
     share = remaining if spec.anneal else 1.0
-    learning_rate = spec.learning_rate * share
-    objective = Objective(spec.clip_range * share, spec.value_coef, spec.entropy_coef)
+    actor_rate, critic_rate = actor_rate * share, spec.learning_rate * share
+    objective = Objective(spec.clip_range * share, spec.value_coef, spec.entropy_coef, spec.reference_kl_coef)
     # Minibatches of nearly equal size: a small last one would make a step from a few rows' noise.
     count = len(experience.rows)
     parts = max(min(-(-count // spec.batch_size), count // 2), 1)
@@ -52,14 +57,17 @@ def update(
             losses.append(model.find_gradient(minibatch, objective))
             if spec.max_kl is not None and float(losses[-1][KL]) > spec.max_kl:
                 break
-            model.descend(learning_rate, spec.max_grad_norm)
+            model.descend(actor_rate, critic_rate, spec.max_grad_norm)
     history = to_host(stack(losses))
     if len(faults := np.argwhere(~np.isfinite(history))):
         first = tuple(faults[0])
         raise NumberError(
             f"the loss {LOSSES[first[1]]!r} is {'NaN' if np.isnan(history[first]) else 'infinite'}"
         )
-    return {**dict(zip(LOSSES, history.mean(0).tolist(), strict=True)), "Policy/Learning Rate": learning_rate}
+    stats = dict(zip(LOSSES, history.mean(0).tolist(), strict=True))
+    if (reference := experience.columns.get("reference_log_prob")) is not None:
+        stats["Policy/Reference KL"] = float((experience.columns["log_prob"] - reference)[rows].mean())
+    return {**stats, "Policy/Learning Rate": actor_rate}
 
 
 def _shuffled(rows: Array, random: np.random.Generator) -> Array:

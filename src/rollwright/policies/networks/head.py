@@ -70,6 +70,11 @@ class ActionHead:
         head._constants = [tuple(np.repeat(c[None], count, 0) for c in leaf) for leaf in self._constants]
         return head
 
+    def rows(self, chunk: int) -> np.ndarray:
+        """For each continuous output, its row in a chunk of that many."""
+        sizes = [leaf.low.size for leaf in self.layout.spaces if isinstance(leaf, spaces.Box)]
+        return np.concatenate([np.arange(size) * chunk // size for size in sizes])
+
     def logits(self, outputs: Array) -> Array:
         """(B, groups, widest), with the smaller groups padded."""
         flat = outputs[:, self.continuous :] if self.continuous else outputs

@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.connectors.connector import state_under
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
+from rollwright.data.layout import describe
 from rollwright.data.trees import Tree
+from rollwright.errors import UsageError
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.encoder import FEATURES, encode, encoder_shapes
 from rollwright.policies.networks.head import ActionHead
@@ -72,22 +75,49 @@ def layer_shapes(spec: MlpSpec, inputs: spaces.Space, outputs: int) -> dict[str,
     return shapes | {str(n): shape for n, shape in enumerate(itertools.pairwise(widths))}
 
 
+def require_critic_fits(spec: MlpSpec, weights: Mapping[str, np.ndarray], inputs: spaces.Space) -> None:
+    made = {
+        name.removesuffix(".weight"): weight.shape
+        for name, weight in state_under("critic", weights).items()
+        if name.endswith(".weight")
+    }
+    if made != layer_shapes(spec, inputs, 1):
+        raise UsageError(
+            f"the checkpoint's critic takes inputs of shape {made['0'][:1]}, "
+            f"and this env gives it {describe(inputs)}"
+        )
+
+
 def initial_weights(
     spec: MlpSpec, inputs: spaces.Space, critic_inputs: spaces.Space, head: ActionHead, seed: int
 ) -> Weights:
     """Orthogonal weights, small in the actor's last layer so that the first policy is near uniform."""
     random = np.random.default_rng([seed, 0])
     weights = {"log_std": np.full(head.continuous, np.log(spec.initial_std), np.float32)}
-    for tower, space, outputs, last_gain in (
-        ("actor", inputs, head.width, 0.01),
-        ("critic", critic_inputs, 1, 1.0),
-    ):
-        for layer, shape in layer_shapes(spec, space, outputs).items():
-            gain = last_gain if layer == str(len(spec.hidden)) else np.sqrt(2)
-            weight = gain * _orthogonal((shape[0], math.prod(shape[1:])), random).reshape(shape)
-            weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
-            weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
-    return _centred_on_grey(weights)
+    weights |= _initial_tower(spec, "actor", inputs, head.width, 0.01, random)
+    return _centred_on_grey(weights | _initial_tower(spec, "critic", critic_inputs, 1, 1.0, random))
+
+
+def initial_critic(spec: MlpSpec, inputs: spaces.Space) -> Weights:
+    """For an actor that came without one. Its values start at 0, so that a rare reward stands out."""
+    return _centred_on_grey(_initial_tower(spec, "critic", inputs, 1, 0.0, np.random.default_rng(0)))
+
+
+def _initial_tower(
+    spec: MlpSpec,
+    tower: str,
+    inputs: spaces.Space,
+    outputs: int,
+    last_gain: float,
+    random: np.random.Generator,
+) -> Weights:
+    weights = {}
+    for layer, shape in layer_shapes(spec, inputs, outputs).items():
+        gain = last_gain if layer == str(len(spec.hidden)) else np.sqrt(2)
+        weight = gain * _orthogonal((shape[0], math.prod(shape[1:])), random).reshape(shape)
+        weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
+        weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
+    return weights
 
 
 def redrawn_as_torch_does(weights: Weights, seed: int) -> Weights:

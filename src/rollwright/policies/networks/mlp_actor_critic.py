@@ -56,7 +56,7 @@ class MlpSampler(Sampler):
         self._samples.append(sample)
         return self._head.actions(sample)
 
-    def drawn(self) -> tuple[Tree, Array]:
+    def drawn(self, ticks: Array) -> tuple[Tree, Array]:
         head, action = self._head, self._head.drawn(np.concatenate(self._samples))
         log_prob = Likelihood(head, np.concatenate(self._outputs), self._log_std, action).log_prob
         steps = len(self._samples)
@@ -84,6 +84,9 @@ class MlpActorCritic:
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         return MlpSampler(self.weights, self._activation, self._head, steps, random)
+
+    def log_probs(self, inputs: Tree, action: Tree) -> Array:
+        return self.score(inputs, action)[0]
 
     def values(self, critic_inputs: Tree) -> Array:
         layers = self._towers["critic"][0]

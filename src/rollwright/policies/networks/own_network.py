@@ -36,7 +36,7 @@ def make_module(
     seed: int = 0,
 ) -> nn.Module:
     """The user's module on the CPU, once it was seen to turn such inputs into that many outputs."""
-    kind = _module_class(spec.target)
+    kind = module_class(spec.target)
     offered = {"observation_space": inputs, "outputs": outputs}
     wanted = {name: value for name, value in offered.items() if name in inspect.signature(kind).parameters}
     with torch.random.fork_rng(devices=[]):
@@ -63,7 +63,7 @@ def initial_own_weights(
 ) -> dict[str, np.ndarray]:
     """The actor's, from its file if it has one, and a new critic's unless its inputs are None."""
     with blamed_on("policy", "weights"):
-        stored = None if spec.weights is None else _read_weights(source_dir / Path(spec.weights).expanduser())
+        stored = None if spec.weights is None else read_weights(source_dir / Path(spec.weights).expanduser())
     towers = nn.ModuleDict({"actor": make_module(spec, inputs, head.width, stored, 2 * seed)})
     if critic_inputs is not None:
         if "outputs" not in inspect.signature(type(towers["actor"])).parameters:
@@ -81,7 +81,7 @@ def _copy_input(module: nn.Module, arguments: Tree) -> Tree:
     return map_tree(torch.clone, arguments)
 
 
-def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
     """A state dict from a safetensors file, or from one of `torch.save` that holds only tensors."""
     if not path.is_file():
         raise UsageError(f"there is no file at {path}")
@@ -98,7 +98,7 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     return dict(state)
 
 
-def _module_class(target: str) -> type[nn.Module]:
+def module_class(target: str) -> type[nn.Module]:
     found = import_target(target)
     # A checkpoint names its network, so this is also what keeps one from calling any function it likes.
     if not (isinstance(found, type) and issubclass(found, nn.Module)):

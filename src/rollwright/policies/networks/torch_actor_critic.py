@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,38 @@ from rollwright.policies.networks.torch_distribution import likelihood, noise
 from rollwright.policies.networks.torch_network import as_tensors
 
 _NOISE_BLOCK = 64  # steps of noise drawn at once
+
+
+class TorchTowers(ABC):
+    """An actor and a critic that learn by autograd. A subclass gives the actor its distribution.
+
+    `module` has a `critic`. A checkpoint stores its state dict, and parameters with `requires_grad` learn.
+    """
+
+    def __init__(self, module: nn.Module, device: torch.device, cuda_graph: bool) -> None:
+        self.module: Any = module.to(device)
+        self.device, self.cuda_graph = device, cuda_graph
+
+    @abstractmethod
+    def sampler(self, steps: int, random: np.random.Generator) -> Sampler: ...
+
+    @abstractmethod
+    def score(self, inputs: Tree, action: Tree) -> tuple[torch.Tensor, torch.Tensor]:
+        """The (B,) log-probabilities of a sampler's draws, and the mean entropy."""
+
+    def value(self, critic_inputs: Tree) -> torch.Tensor:
+        return self.module.critic(critic_inputs).reshape(-1)
+
+    @torch.no_grad()
+    def log_probs(self, inputs: Tree, action: Tree) -> Array:
+        return to_device(self.score(*as_tensors((inputs, action), self.device))[0], any_leaf(inputs))
+
+    @torch.no_grad()
+    def values(self, critic_inputs: Tree) -> Array:
+        return to_device(self.value(as_tensors(critic_inputs, self.device)), any_leaf(critic_inputs))
+
+    def graphed(self, function: Callable[[Tree], Any]) -> Callable[[Tree], Any]:
+        return Graphed(function, self.device) if self.cuda_graph else function
 
 
 class TorchSampler(Sampler):
@@ -45,7 +78,7 @@ class TorchSampler(Sampler):
 
     def act(self, observations: Tree, context: Context) -> Tree:
         if self._place is None:
-            self._place = _any_leaf(observations)
+            self._place = any_leaf(observations)
             self._env_head.move_to(self._place)
         if len(self._samples) % self._block == 0:
             shape = (self._block, len(self._place))
@@ -54,15 +87,15 @@ class TorchSampler(Sampler):
         self._samples.append(self._outputs[-1] + next(self._noise))
         return self._env_head.actions(to_device(self._samples[-1], self._place))
 
-    def drawn(self) -> tuple[Tree, Array]:
+    def drawn(self, ticks: Array) -> tuple[Tree, Array]:
         head, action = self._head, self._head.drawn(torch.cat(self._samples))
         log_prob, _ = likelihood(head, torch.cat(self._outputs), self._log_std, action)
         by_step = (len(self._samples), -1)
         return map_tree(lambda leaf: to_device(leaf.unflatten(0, by_step), self._place), (action, log_prob))
 
 
-class TorchActorCritic:
-    """`module` holds all weights: `actor`, `critic`, and the Gaussian's `log_std`."""
+class TorchActorCritic(TorchTowers):
+    """The actor gives means and logits, and the module also holds the Gaussian's `log_std`."""
 
     def __init__(
         self,
@@ -74,39 +107,27 @@ class TorchActorCritic:
         *,
         cuda_graph: bool = False,
     ) -> None:
-        self.device, self.cuda_graph = device, cuda_graph
+        super().__init__(nn.ModuleDict({"actor": actor, "critic": critic}), device, cuda_graph)
         self._head, self._env_head = ActionHead(actions), ActionHead(actions)
-        self.module: Any = nn.ModuleDict({"actor": actor, "critic": critic}).to(device)
         self.module.log_std = nn.Parameter(torch.zeros(self._head.continuous, device=device))
         self.module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
         self._head.move_to(self.module.log_std)
         self._acting = copy.deepcopy(actor)  # with `overlap` it acts while the original learns
         self._act = self.graphed(self._outputs)
 
-    def graphed(self, function: Callable[[Tree], Any]) -> Callable[[Tree], Any]:
-        return Graphed(function, self.device) if self.cuda_graph else function
-
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         self._acting.load_state_dict(self.module.actor.state_dict())
         log_std, seed = self.module.log_std.detach().clone(), int(random.integers(2**63))
         return TorchSampler(self._act, log_std, (self._head, self._env_head), steps, seed)
 
-    @torch.no_grad()
-    def values(self, critic_inputs: Tree) -> Array:
-        return to_device(self.value(as_tensors(critic_inputs, self.device)), _any_leaf(critic_inputs))
-
     def score(self, inputs: Tree, action: Tree) -> tuple[torch.Tensor, torch.Tensor]:
-        """The (B,) log-probabilities of a sampler's draws, and the mean entropy."""
         outputs = self.module.actor(inputs).reshape(-1, self._head.width)
         return likelihood(self._head, outputs, self.module.log_std, action)
-
-    def value(self, critic_inputs: Tree) -> torch.Tensor:
-        return self.module.critic(critic_inputs).reshape(-1)
 
     @torch.no_grad()
     def _outputs(self, observations: Tree) -> torch.Tensor:
         return self._acting(observations).reshape(-1, self._head.width).clone()
 
 
-def _any_leaf(tree: Tree) -> Array:
+def any_leaf(tree: Tree) -> Array:
     return next(named_leaves(tree))[1]

@@ -25,7 +25,7 @@ from rollwright.policies.networks.encoder import stride_and_padding
 from rollwright.policies.networks.flow.keypoints import KEYPOINTS, cell_positions, keypoint_shapes
 from rollwright.policies.networks.flow.player import FREQUENCIES, NORM_EPSILON, flow_times
 from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.own_network import _module_class, _read_weights
+from rollwright.policies.networks.own_network import module_class, read_weights
 from rollwright.policies.networks.torch_network import as_tensors, usable_device
 from rollwright.policies.noise import EpisodeNoise
 from rollwright.policies.spec import FlowSpec
@@ -148,7 +148,7 @@ def initial_flow_weights(
     flow = make_flow(spec, inputs, head.width, seed=seed)
     if spec.weights:
         with blamed_on("policy", "weights"):
-            _load(flow.actor, _read_weights(source_dir / Path(spec.weights).expanduser()), spec)
+            _load(flow.actor, read_weights(source_dir / Path(spec.weights).expanduser()), spec)
     else:
         boxes = head.layout.spaces
         low, high = np.hstack([[box.low.ravel(), box.high.ravel()] for box in boxes]).astype(float)
@@ -167,7 +167,7 @@ def _load(module: nn.Module, weights: Mapping[str, Any], spec: FlowSpec) -> None
 
 
 def _own_actor(target: str, spec: FlowSpec, inputs: spaces.Space, size: int) -> nn.Module:
-    kind = _module_class(target)
+    kind = module_class(target)
     if not hasattr(kind, "velocity"):
         raise UsageError(f"as a flow network, {target!r} needs the method velocity(features, x, t)")
     offered = {"observation_space": inputs, "outputs": size}

@@ -1,0 +1,81 @@
+"""The actor and the critic of a checkpoint, as PPO trains them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gymnasium import spaces
+
+from rollwright.connectors.connector import state_under
+from rollwright.errors import UsageError, blamed_on
+from rollwright.imports import require
+from rollwright.policies.agent import Pipelines
+from rollwright.policies.networks.flow.sde_spec import FlowSamplingSpec
+from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.mlp import require_critic_fits
+from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
+from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import FlowSpec, MlpSpec
+
+if TYPE_CHECKING:
+    import torch
+
+    from rollwright.policies.networks.torch_actor_critic import TorchTowers
+
+
+def actor_critic(
+    start: Checkpoint,
+    pipelines: Pipelines,
+    critic_inputs: spaces.Space,
+    sampling: FlowSamplingSpec | None,
+    device: str | None,
+    cuda_graph: bool,
+) -> MlpActorCritic | TorchTowers:
+    """numpy for the plain MLP on the host, and autograd for everything else."""
+    network, weights = start.config.network, state_under("network", start.state)
+    inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
+    with blamed_on("train", "cuda_graph"):
+        if cuda_graph and not (device or "").startswith("cuda"):
+            raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
+        if cuda_graph and isinstance(network, FlowSpec):
+            raise UsageError("a flow policy can't be captured as a CUDA graph")
+    if isinstance(network, FlowSpec):
+        return _flow(start, pipelines, critic_inputs, sampling or FlowSamplingSpec(), _usable(device))
+    if sampling:
+        with blamed_on("train", "flow"):
+            raise UsageError(
+                f"this says how a flow policy explores, and the policy is of type {network.type}"
+            )
+    if isinstance(network, MlpSpec):
+        require_critic_fits(network, weights, critic_inputs)
+        if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
+            return MlpActorCritic(weights, network.activation, head)
+    actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
+    from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
+
+    return TorchActorCritic(actor, critic, pipelines.actions, weights, _usable(device), cuda_graph=cuda_graph)
+
+
+def _flow(
+    start: Checkpoint,
+    pipelines: Pipelines,
+    critic_inputs: spaces.Space,
+    sampling: FlowSamplingSpec,
+    device: torch.device,
+) -> TorchTowers:
+    from rollwright.policies.networks.flow.actor_critic import FlowActorCritic
+    from rollwright.policies.networks.flow.critic import FlowCritic
+
+    head, weights = ActionHead(pipelines.actions), state_under("network", start.state)
+    flow = start.flow(pipelines.network_inputs, head.width)
+    critic = FlowCritic(critic_inputs, start.config.env_spaces(), weights)
+    rows = head.rows(pipelines.chunk or 1)
+    return FlowActorCritic(flow, rows, critic, head, sampling, weights.get("noise_limit"), device)
+
+
+def _usable(device: str | None) -> torch.device:
+    require("torch", "train")
+    from rollwright.policies.networks.torch_network import usable_device
+
+    with blamed_on("train", "device"):
+        return usable_device(device or "cpu")
