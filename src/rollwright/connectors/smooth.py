@@ -9,7 +9,9 @@ from rollwright.data.trees import Array
 
 
 class Smooth(BoxConnector):
-    """An exponential moving average over ticks. It carries across chunks, and restarts with an episode.
+    """An exponential moving average over ticks. It carries across chunks.
+
+    It restarts with an episode, and after a hand has acted.
 
     Under prefetch, a chunk takes over from the last at a row that nobody knows yet. So each row that might
     be the first to run is one step of the average from the old row that would run before it.
@@ -24,8 +26,8 @@ class Smooth(BoxConnector):
         ticks = list(actions.swapaxes(0, 1)) if self.chunked else [actions]
         sent, left = self._sent.get(index, ticks[:1]), context.rows_left
         before = sent[:1] if left == len(ticks) else sent[-1 - left :]  # a stale chunk ran no row
-        if context.starts is not None:
-            before = [where_rows(context.starts, ticks[0], before[-1])]
+        if (restarts := context.restarts()) is not None:
+            before = [where_rows(restarts, ticks[0], before[-1])]
         for tick, target in enumerate(ticks):
             last = before[tick] if tick < len(before) else ticks[tick - 1]
             ticks[tick] = last + self.alpha * (target - last)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 
 
 def is_tensor(array: Any) -> bool:
@@ -73,6 +73,14 @@ def where_rows(mask: Array, chosen: Array, other: Array) -> Array:
 
 def where_trees(mask: Array, chosen: Tree, other: Tree) -> Tree:
     return map_tree(lambda one, two: where_rows(mask, one, two), chosen, other)
+
+
+def same_trees(one: Tree, other: Tree) -> bool:
+    """Whether each leaf of `one` equals the other's at its path. NaN equals NaN."""
+    others = dict(named_leaves(other))
+    return all(
+        np.array_equal(to_host(leaf), others[path], equal_nan=True) for path, leaf in named_leaves(one)
+    )
 
 
 def discounted_sums(values: Array, discounts: Array, *, backward: bool) -> Array:

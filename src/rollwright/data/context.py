@@ -31,3 +31,14 @@ class Context:
     """Whether this is only a look at a last observation, for its value. A peek changes no state."""
     rows_left: int = 0
     """The last step's: see `Step.rows_left`."""
+    taken_over: Array | None = None
+    """(N,) bools: slots in which a hand acted last. Their queued actions and smoothing must be dropped.
+
+    None if there is no such slot.
+    """
+
+    def restarts(self) -> Array | None:
+        """`starts | taken_over`: the slots in which no action that was planned earlier may run."""
+        if self.starts is None or self.taken_over is None:
+            return self.starts if self.taken_over is None else self.taken_over
+        return self.starts | self.taken_over

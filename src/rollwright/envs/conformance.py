@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.data.arrays import to_host
+from rollwright.data.arrays import same_trees, to_host
 from rollwright.data.finite import NumberError, finite_check, require_finite
 from rollwright.data.layout import Layout
-from rollwright.data.trees import Tree, map_tree, named_leaves
+from rollwright.data.trees import Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step, read_success
 from rollwright.errors import UsageError
 
@@ -25,25 +25,21 @@ def check_conformance(env: BatchedEnv, steps: int = 100) -> list[str]:
     if env.hardware:
         raise UsageError("the conformance check takes random actions, so it never runs on hardware")
     trial = _Trial(env)
+    env.use_teleop(False)  # a hand need not do the same twice
     try:
         trial.wander(steps)
         if env.seedable:
             trial.replay()
     except (NumberError, ValueError) as breach:
         raise UsageError(f"the env fails the conformance check: {breach}") from breach
+    finally:
+        env.use_teleop(True)
     return list(trial.notes.values())
 
 
 def _require(holds: Any, breach: str) -> None:
     if not holds:
         raise ValueError(breach)
-
-
-def _same(one: Tree, other: Tree) -> bool:
-    others = dict(named_leaves(other))
-    return all(
-        np.array_equal(to_host(leaf), others[path], equal_nan=True) for path, leaf in named_leaves(one)
-    )
 
 
 class _Trial:
@@ -65,7 +61,7 @@ class _Trial:
         kept: Tree = ()
         for _ in range(steps):
             step = self._step()
-            _require(_same(given, kept), "a step changed the arrays of the step before")
+            _require(same_trees(given, kept), "a step changed the arrays of the step before")
             given = (step.observation, step.reward, step.terminated, step.truncated, step.ticks)
             kept = map_tree(lambda leaf: np.array(to_host(leaf)), given)
             ended = self._judge(step, idle | warming)
@@ -92,7 +88,7 @@ class _Trial:
                     break
             episodes.append(tuple(episode))
         _require(
-            len(episodes[0]) == len(episodes[1]) and _same(*episodes),
+            len(episodes[0]) == len(episodes[1]) and same_trees(*episodes),
             "the same seed and actions gave two different episodes. Call super().reset(seed=seed) and draw "
             "only from self.np_random; or, if it can't be seeded, set `env.seedable: false`",
         )

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rollwright.envs.gpu.simulators import is_simulator, make_task
 from rollwright.envs.gym.local import LocalEnvs
@@ -37,16 +37,23 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
         envs = itertools.chain(
             [first], (_make_one(_seeded(spec, n)) for n in itertools.count(kwarg_seed + 1))
         )
-        return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk)
+        return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk, spec.teleop)
     if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
         first.close()
         raise UsageError(
             f"the target gives a batched env of {first.num_envs}; "
             "leave out num_envs, workers and max_episode_steps"
         )
+    if spec.teleop and type(first) is not SyncVectorEnv:
+        first.close()
+        with blamed_on("env", "teleop"):
+            raise UsageError(
+                "a teleop is read beside one env before each of its ticks, which a batched env doesn't "
+                "allow; give a target that makes one Gymnasium env, with `num_envs` and `workers`"
+            )
     if isinstance(first, VectorEnv):
         alike = None if seems_alike(first) else False
-        first = adapt_vector_env(first, spec.chunk, spec.worker_timeout_s)
+        first = adapt_vector_env(first, spec.chunk, spec.worker_timeout_s, spec.teleop)
         first.alike = alike
     return first
 

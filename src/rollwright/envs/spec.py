@@ -9,6 +9,22 @@ from pydantic import Field, model_validator
 from rollwright.config.schema import Schema
 
 
+class TeleopSpec(Schema):
+    """A hand that may act in the policy's place. Each env gets its own."""
+
+    target: str
+    """`module:Class` with `read(observation, proposed)`. It gets its `env` if it has that parameter."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Further keyword arguments of the class."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_device(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and "type" in keys:
+            raise ValueError("a device with a `type` belongs in a robot file; a local env takes a `target`")
+        return keys
+
+
 class EnvSpec(Schema):
     """Where the policy acts. Give one of `id`, `target` and `remote`."""
 
@@ -43,6 +59,8 @@ class EnvSpec(Schema):
     """Take episodes, returns and lengths from the env's own `info["episode"]`, as under Atari's wrappers."""
     setup: str | None = None
     """`module:callable` to call before anything else is imported, to start a simulator's app."""
+    teleop: TeleopSpec | None = None
+    """A hand, read just before each tick. A run that trains evaluates without it."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -54,6 +72,8 @@ class EnvSpec(Schema):
             raise ValueError("workers and max_episode_steps don't apply to a remote robot")
         if self.remote and (self.seed_kwarg or self.episode_statistics):
             raise ValueError("seed_kwarg and episode_statistics don't apply to a remote robot")
+        if self.remote and self.teleop:
+            raise ValueError("a remote robot's teleop is read beside the arm; name it in the robot file")
         if self.seed_kwarg in self.kwargs:
             raise ValueError(f"kwargs fixes {self.seed_kwarg!r}, which seed_kwarg is to set; leave it out")
         if self.workers > self.num_envs:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+import inspect
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from rollwright.data.trees import Tree
+from rollwright.errors import UsageError
+from rollwright.imports import call_target, import_target
 
 
 class Teleop(Protocol):
@@ -20,3 +24,16 @@ class Teleop(Protocol):
 
         `observation` is the env's latest, and `proposed` the policy's row for this tick, if it has one.
         """
+
+
+def make_teleop(target: str, kwargs: Mapping[str, Any], **offered: Any) -> Teleop:
+    """Call `target` with the file's `kwargs`, and with those of `offered` for which it has a parameter."""
+    found = import_target(target)
+    wanted = offered.keys() & inspect.signature(found).parameters.keys() - kwargs.keys()
+    teleop = call_target(found, target, {**kwargs, **{name: offered[name] for name in wanted}})
+    try:
+        inspect.signature(teleop.read).bind(None, None)
+    except (AttributeError, TypeError):
+        getattr(teleop, "close", lambda: None)()
+        raise UsageError(f"target {target!r} makes an object with no read(observation, proposed)") from None
+    return teleop

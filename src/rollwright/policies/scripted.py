@@ -37,6 +37,17 @@ class RandomPolicy(Policy):
         return self._actions.stack([space.sample() for space in self._spaces])
 
 
+class OperatorPolicy(Policy):
+    """Stands in where the env's teleop acts alone. The env ignores its actions."""
+
+    def __init__(self, space: spaces.Space, num_envs: int) -> None:
+        self._actions = Layout(space, "action")
+        self._rows = [self._actions.unflatten(list(map(_nearest_zero, self._actions.spaces)))] * num_envs
+
+    def act(self, observations: Tree, context: Context) -> Tree:
+        return self._actions.stack(self._rows)
+
+
 class Actor:
     """One copy of a user's function, class or object."""
 
@@ -116,12 +127,13 @@ class CallablePolicy(Policy):
         self._no_action = self._actions.unflatten(list(map(_nearest_zero, self._actions.spaces)))
 
     def act(self, observations: Tree, context: Context) -> Tree:
+        restarts = context.restarts()  # `reset` is all that can empty a queue in the user's code
         if self._batched:
-            if context.starts is not None:
-                self._actors[0].reset(context.starts.copy())
+            if restarts is not None:
+                self._actors[0].reset(restarts.copy())
             actions = self._actors[0](map_tree(np.array, observations), list(context.tasks))
             return self._actions.conform(actions, self._num_envs)
-        for slot in _slots(context.starts):
+        for slot in _slots(restarts):
             self._actors[slot].reset()
         idle = set(_slots(context.idle))
         # Copied at once: a function that reuses its result's buffer would overwrite the slot before.

@@ -127,6 +127,12 @@ class RandomSpec(Schema):
     """Let it move real hardware."""
 
 
+class OperatorSpec(Schema):
+    """No policy: the env's or the robot's teleop acts alone, as for demonstrations."""
+
+    type: Literal["operator"]
+
+
 class CallableSpec(Schema):
     """Your own function, or a class or object with `reset()`, of which each env gets its own."""
 
@@ -140,7 +146,7 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    NetworkSpec | CheckpointSpec | RandomSpec | CallableSpec | AdapterSpec,
+    NetworkSpec | CheckpointSpec | RandomSpec | OperatorSpec | CallableSpec | AdapterSpec,
     Field(discriminator="type"),
 ]
 TRAINABLE = ("mlp", "flow", "torch", "checkpoint")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from rollwright.data.finite import NumberError
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, blamed_on
+from rollwright.rollout.takeover import count_human_ticks
 
 _log = logging.getLogger(__name__)
 _MOST_LIVES = 30
@@ -44,7 +46,13 @@ class EpisodeResult:
     """The sum of the rewards that have come; NaN if one is missing."""
     late: Sequence[Future[float | None]]
     success: bool | None = None
-    """The success rule's verdict, which every other observer sees."""
+    """The success rule's verdict, which every other observer sees. False for a policy that needed a hand."""
+    outcome: bool | None = None
+    """Whether the task was done, whoever acted."""
+    human_steps: int = 0
+    """The ticks in which a hand acted."""
+    assisted: bool = False
+    """Whether a hand took over from a policy. One that acts alone assists nobody."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What observers add to its line of episodes.jsonl."""
 
@@ -64,7 +72,9 @@ class EpisodeResult:
 class EpisodeTracker:
     """With `env_statistics`, an episode ends only where the env gives `info["episode"]`, with its numbers."""
 
-    def __init__(self, env: BatchedEnv, env_statistics: bool = False) -> None:
+    def __init__(self, env: BatchedEnv, env_statistics: bool = False, has_policy: bool = True) -> None:
+        self._has_policy = has_policy
+        self._human_steps: Counter[int] = Counter()
         self._env_statistics, self._warned = env_statistics, False
         self._lives: dict[int, list[int]] = {}  # by slot: their lengths, in the game under way
         self._returns = np.zeros(env.num_envs)  # NaN once a reward is missing
@@ -88,10 +98,17 @@ class EpisodeTracker:
                 self._returns[step.missing] = np.nan
             for slot, future in (step.late or {}).items():
                 self._late.setdefault(slot, []).append(future)
+        if step.intervened is not None:
+            self._human_steps.update(count_human_ticks(step))
         if step.ended is None:
             return ()
         episodes = [self._end(slot, step) for slot in step.ended.nonzero()[0].tolist()]
-        return list(filter(self._restate, episodes)) if self._env_statistics else episodes
+        if self._env_statistics:
+            episodes = list(filter(self._restate, episodes))
+        for episode in episodes if self._human_steps else ():
+            episode.human_steps = self._human_steps.pop(episode.slot, 0)
+            episode.assisted = self._has_policy and episode.human_steps > 0
+        return episodes
 
     def defer(self, step: Step) -> None:
         """Keep a step that is on a device for `fetch`, since asking which slots ended would wait for it."""

@@ -106,7 +106,7 @@ def play(loop: RolloutLoop, queue: EpisodeQueue, mid_game: bool = False) -> Iter
             # An episode that training left unfinished has no index.
             if (index := queue.playing[episode.slot]) is not None:
                 own = {"slot": episode.slot} if loop.env.alike is False else {}
-                yield _record(index, loop.context.seeds[episode.slot], episode) | own
+                yield episode_line(index, loop.context.seeds[episode.slot], episode) | own
 
 
 def _step(loop: RolloutLoop) -> Sequence[EpisodeResult]:
@@ -121,7 +121,7 @@ def _step(loop: RolloutLoop) -> Sequence[EpisodeResult]:
     return episodes
 
 
-def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, Any]:
+def episode_line(index: int | None, seed: int | None, episode: EpisodeResult) -> dict[str, Any]:
     """The episode's line. Notes, the env's or an observer's, can't replace what was measured."""
     reward, info = episode.reward(), episode.info
     if reward is not None and not math.isfinite(reward):
@@ -135,7 +135,10 @@ def _record(index: int, seed: int | None, episode: EpisodeResult) -> dict[str, A
         "terminated": episode.terminated,
         "truncated": episode.truncated,
         "end_reason": str(info.get("end_reason") or ("terminated" if episode.terminated else "truncated")),
+        "human_steps": episode.human_steps,
     }
+    if episode.assisted:
+        measured["assisted_success"] = episode.outcome
     if episode.cut_short and info.get("fault"):
         measured["fault"] = str(info["fault"])
     notes = {**info.get("episode_notes", {}), **episode.notes}
@@ -176,9 +179,23 @@ def _means(episodes: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
     return metrics
 
 
+def _with_help(episodes: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """How many episodes needed a hand, and how often the task was done with or without one."""
+    if not (assisted := sum("assisted_success" in episode for episode in episodes)):
+        return {}
+    done = [episode.get("assisted_success", episode["success"]) for episode in episodes]
+    rate = None if None in done else sum(done) / len(done)
+    return {"assisted_episodes": assisted, "assisted_success_rate": rate}
+
+
+def push_progress(env: BatchedEnv, episodes: Sequence[Mapping[str, Any]], planned: int) -> None:
+    verdicts = [episode["success"] for episode in episodes if episode["success"] is not None]
+    env.push_progress(len(episodes), planned, sum(verdicts) if verdicts else None)
+
+
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:
     """The metrics and their 95% intervals."""
-    metrics = _means(episodes)
+    metrics = _means(episodes) | _with_help(episodes)
     intervals: dict[str, Any] = {"reward": None, "success_rate": None}
     if metrics["reward"] is not None:
         returns = sorted(episode["reward"] for episode in episodes)

@@ -8,16 +8,19 @@ from collections.abc import Callable, Sequence
 from rollwright.data.arrays import to_device
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError, finite_check, require_finite
+from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, Step, intervened_slots
 from rollwright.policies.agent import Agent
+from rollwright.policies.scripted import OperatorPolicy
 from rollwright.rollout.action_check import ActionCheck
 from rollwright.rollout.episodes import EpisodeResult, EpisodeTracker
 from rollwright.rollout.nan_check import NanCheck
 from rollwright.rollout.observer import Observer, Transition
 from rollwright.rollout.spec import DEFAULT_SCORING, Scoring
 from rollwright.rollout.success import SuccessRule
+from rollwright.rollout.takeover import after_hand, count_human_ticks
 from rollwright.timing import Timer
 
 _HEARTBEAT_S = 0.025
@@ -44,7 +47,11 @@ class RolloutLoop:
         self.context = Context(None, [None] * env.num_envs, env.tasks, training=training)
         self.ticks = 0
         """Ticks executed, over all slots."""
-        self._tracker = EpisodeTracker(env, scoring.env_statistics)
+        self.human_ticks = 0
+        """Those of them in which a hand acted."""
+        has_policy = not isinstance(agent.policy, OperatorPolicy)
+        self._tracker = EpisodeTracker(env, scoring.env_statistics, has_policy)
+        self._actions = Layout(env.action_space, "action")
         self._success = SuccessRule(scoring.success)
         self._note = self._count if env.device is None else self._tracker.defer
         self._chunked = agent.pipelines.chunk is not None
@@ -162,6 +169,9 @@ class RolloutLoop:
         if not self._nan_check:
             self._check_observation(step.observation)
             require_finite(step.reward if all_known else step.known_rewards(), "reward")
+        if step.intervened is not None or context.taken_over is not None:
+            self.human_ticks += sum(count_human_ticks(step).values())
+            context.taken_over, actions = after_hand(step, actions, context, self._actions, self._chunked)
         context.observation, context.last_action = step.observation, actions
         context.last_reward, context.rows_left = step.reward if all_known else None, step.rows_left
         context.starts, self._starting_late = self._starting_late, None

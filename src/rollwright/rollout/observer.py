@@ -8,7 +8,7 @@ import numpy as np
 
 from rollwright.data.arrays import to_host
 from rollwright.data.context import Context
-from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.interface import Step, human_ticks
 from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
@@ -36,8 +36,12 @@ class Transition:
 
     def executed(self, slot: int) -> Tree:
         """The slot's action as it ran, a row for each tick. A robot's limits may have changed it."""
-        rows = self.step.infos[slot].get("executed")
-        return self._proposed_rows(slot) if rows is None else rows
+        rows, proposed = self.step.infos[slot].get("executed"), self._proposed_rows(slot)
+        count = int(self.step.ticks[slot])
+        # An env's own info may have that key with another meaning.
+        shapes = {path: (count, *leaf.shape[1:]) for path, leaf in named_leaves(proposed)}
+        fits = shapes == {path: getattr(leaf, "shape", None) for path, leaf in named_leaves(rows)}
+        return rows if fits else proposed
 
     def intervention(self, slot: int) -> np.ndarray:
         """For each of the slot's ticks, whether a person acted in the policy's place."""
@@ -69,7 +73,7 @@ class Transition:
     def _proposed_rows(self, slot: int) -> Tree:
         count = int(self.step.ticks[slot])
         return map_tree(
-            lambda leaf: leaf[slot, :count] if self.chunked else leaf[slot : slot + count], self.proposed
+            lambda leaf: (leaf[slot] if self.chunked else leaf[slot][None])[:count], self.proposed
         )
 
 

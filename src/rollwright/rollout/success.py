@@ -24,7 +24,10 @@ _NOT_COUNTED = (
 
 
 class SuccessRule(Observer):
-    """Sets each episode's `success`: by the run's rule, or without one as the env's last info says."""
+    """Sets each episode's `success`: by the run's rule, or without one as the env's last info says.
+
+    That is also its `outcome`, which stays when a hand's help takes the success away.
+    """
 
     def __init__(self, spec: SuccessSpec | None = None) -> None:
         self._spec = spec or SuccessSpec.model_construct()
@@ -70,6 +73,9 @@ class SuccessRule(Observer):
                 keys = list(map(str, episode.info))
                 hint = did_you_mean(spec.info, keys)
                 _log.warning(f"success.info: an episode's last info has no {spec.info!r}, only {keys}{hint}")
+        episode.outcome = episode.success
+        if episode.assisted:
+            episode.success = False
 
     def _note(self, slot: int, info: Mapping[str, Any]) -> None:
         flags = [info[key] for key in self._keys if info.get(key) is not None]

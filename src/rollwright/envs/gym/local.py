@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import zip_longest
 from typing import Any
 
 import gymnasium
@@ -15,15 +16,24 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.gym import single
 from rollwright.envs.gym.chunks import Chunked
+from rollwright.envs.gym.hand import Hand
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
-from rollwright.errors import UsageError
+from rollwright.envs.spec import TeleopSpec
+from rollwright.envs.teleop import make_teleop
+from rollwright.errors import UsageError, blamed_on
 from rollwright.timing import Timer
 
 
 class LocalEnvs(BatchedEnv):
     """`num_envs` envs from `make`. With `chunk`, each action is that many ticks."""
 
-    def __init__(self, make: Callable[[], gymnasium.Env], num_envs: int, chunk: int | None = None) -> None:
+    def __init__(
+        self,
+        make: Callable[[], gymnasium.Env],
+        num_envs: int,
+        chunk: int | None = None,
+        teleop: TeleopSpec | None = None,
+    ) -> None:
         self._bare: list[Any] = []
         with ExitStack() as opened:
             seen = set()
@@ -42,14 +52,20 @@ class LocalEnvs(BatchedEnv):
             self.alike = None if single.look_alike(self._bare) else False
             self.signature = single.read_signature(first)
             self.fps = self.signature.get("control_hz") or getattr(first, "metadata", {}).get("render_fps")
-            self._envs: list[Any] = [env if chunk is None else Chunked(env, chunk) for env in self._bare]
+            self._hands = _make_hands(teleop, self._bare, opened) if teleop else []
+            self._chunked: list[Chunked] = []
+            if chunk is not None or teleop or single.reports_rows(first):
+                self._chunked = [
+                    Chunked(env, chunk, hand) for env, hand in zip_longest(self._bare, self._hands)
+                ]
+            self._envs: list[Any] = self._chunked or self._bare
             self.observation_space, self.action_space = first.observation_space, self._envs[0].action_space
             self._observations = Layout(self.observation_space, "observation")
             self._actions = Layout(self.action_space, "action")
             self._opened = opened.pop_all()
         self.num_envs = num_envs
         self.tasks = [None] * num_envs
-        self._chunked = chunk is not None
+        self._has_chunks = chunk is not None
         self._rows: list[Tree] = [None] * num_envs  # each slot's latest observation
         self._idle = set(range(num_envs))
         self._sent: list[Tree] = []
@@ -87,8 +103,8 @@ class LocalEnvs(BatchedEnv):
         rows, rewards, terminated, truncated, infos = zip(*results)  # noqa: B905
         self._rows = list(rows)
         never, ticks = self._none_ended, self._one_tick
-        if self._chunked or idle:
-            counts = [info["ticks"] if self._chunked and info else 1 for info in infos]
+        if self._has_chunks or idle:
+            counts = [env.ticks_run for env in self._chunked] or [1] * self.num_envs
             ticks = np.array([0 if slot in idle else count for slot, count in enumerate(counts)])
         step = Step(self._observations.stack(rows), _floats(rewards), never, never, ticks, infos, None)
         if any(terminated) or any(truncated):
@@ -109,15 +125,41 @@ class LocalEnvs(BatchedEnv):
         self._opened.close()
 
     def request_frames(self, camera: str, interval: int) -> None:
-        if self._chunked:
-            for env in self._envs:
+        if self._has_chunks:
+            for env in self._chunked:
                 env.frame_intervals[camera] = interval
+
+    def request_ticks(self) -> None:
+        for env in self._chunked:
+            env.tells_ticks = True
+
+    def hand_over(self) -> None:
+        if not self._hands:
+            super().hand_over()
+        for hand in self._hands:
+            hand.alone = True
+
+    def use_teleop(self, used: bool) -> None:
+        for hand in self._hands:
+            hand.used = used
 
     def render(self, slot: int) -> np.ndarray:
         frame = self._bare[slot].render()
         if not isinstance(frame, np.ndarray):
             raise UsageError("the env's render() gave no picture; set `env.kwargs.render_mode: rgb_array`")
         return frame
+
+
+def _make_hands(spec: TeleopSpec, envs: Sequence[Any], opened: ExitStack) -> list[Hand]:
+    hands: dict[int, Hand] = {}
+    with blamed_on("env", "teleop"):
+        for env in envs:
+            teleop = make_teleop(spec.target, spec.kwargs, env=env)
+            if id(teleop) in hands:
+                raise UsageError("the teleop's target gave the same object twice; each env needs its own")
+            opened.callback(getattr(teleop, "close", lambda: None))
+            hands[id(teleop)] = Hand(teleop, env.action_space)
+    return list(hands.values())
 
 
 def _floats(rewards: Sequence[Any]) -> np.ndarray:

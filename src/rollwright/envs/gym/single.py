@@ -37,6 +37,11 @@ def is_hardware(env: Any) -> bool:
     return any(getattr(layer, "hardware", False) is True for layer in _layers(env))
 
 
+def reports_rows(env: Any) -> bool:
+    """Whether it tells in `info["executed"]` what really ran, as a `RemoteEnv` does."""
+    return hasattr(innermost(env), "step_chunk")
+
+
 def refuse_hardware_in(kind: str) -> NoReturn:
     raise UsageError(
         f"a real machine can't be stepped in {kind}, which resets and moves its envs unasked; "

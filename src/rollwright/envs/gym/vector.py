@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rollwright.data.arrays import to_host, where_trees
+from rollwright.data.arrays import same_trees, to_host, where_trees
 from rollwright.data.layout import Layout
-from rollwright.data.trees import Array, Tree, map_tree, named_leaves
+from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.single import check_flags, is_hardware, look_alike, one_number, refuse_hardware_in
 from rollwright.envs.gym.vector_repairs import Copied, Deadline, keep_fractions
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
+from rollwright.envs.spec import TeleopSpec
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 
@@ -25,10 +26,13 @@ _CLOSE_S = 5.0
 _MOST_FLUSHES = 100
 
 
-def adapt_vector_env(env: VectorEnv, chunk: int | None, timeout_s: float) -> BatchedEnv:
+def adapt_vector_env(
+    env: VectorEnv, chunk: int | None, timeout_s: float, teleop: TeleopSpec | None = None
+) -> BatchedEnv:
+    """Only a `SyncVectorEnv` can take a `teleop`."""
     if type(env) is SyncVectorEnv:  # its envs are right here, and stepping them ourselves avoids every trap
         env.closed = True  # they are ours now; older Gymnasium would close them as it is collected
-        local = LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk)
+        local = LocalEnvs(iter(env.envs).__next__, env.num_envs, chunk, teleop)
         local.hardware |= is_hardware(env)
         return local
     if chunk is not None:
@@ -212,7 +216,7 @@ class VectorEnvs(BatchedEnv):
         for slot in np.flatnonzero(ended).tolist():
             if (final := infos[slot].get("final_obs")) is None:
                 raise UsageError("a vector env in SAME_STEP mode must give info['final_obs'] at an ending")
-            if self._may_overwrite and truncated[slot] and _equal(final, rows[slot]):
+            if self._may_overwrite and truncated[slot] and same_trees(final, rows[slot]):
                 self._may_overwrite = False
                 _log.warning(
                     "a final observation equals the next episode's first. If the env reuses its buffer, "
@@ -246,8 +250,3 @@ def _row(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:
         else:
             row[key] = values[slot] if isinstance(values, list | tuple) or np.ndim(values) else values
     return row
-
-
-def _equal(one: Tree, other: Tree) -> bool:
-    leaves = dict(named_leaves(other))
-    return all(np.array_equal(leaf, leaves[path]) for path, leaf in named_leaves(one))

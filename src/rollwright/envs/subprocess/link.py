@@ -15,10 +15,12 @@ from gymnasium import spaces
 
 from rollwright.data.arrays import is_tensor
 from rollwright.data.layout import Layout
+from rollwright.envs.interface import human_ticks
+from rollwright.envs.ticks import Ticks
 
 _LENGTHS = struct.Struct("<QQ")
 _ALIGNMENT = 64
-_ARRAY = "__array__"
+_ARRAY, _EXECUTED, _TICKS = "__array__", "__executed__", "__ticks__"
 
 
 class Link:
@@ -87,3 +89,31 @@ class SharedArrays:
         ]
         split = len(self.observation_layout.spaces)
         self.observations, self.actions = arrays[:split], arrays[split:]
+
+
+def pack_info(info: Mapping[str, Any], shared: SharedArrays) -> Mapping[str, Any]:
+    """JSON has no tuples and no `Ticks`, so the trees that a chunk or a hand adds travel as their leaves."""
+    if human_ticks(info) is None:
+        return info
+    flat_action = shared.action_layout.flatten
+    packed = {**info, _EXECUTED: flat_action(info["executed"]), "executed": None}
+    if isinstance(ticks := info.get("ticks"), Ticks):
+        observations = shared.observation_layout.flatten(ticks.observations)
+        packed |= {
+            _TICKS: [observations, flat_action(ticks.proposed), ticks.rewards, ticks.times],
+            "ticks": None,
+        }
+    return packed
+
+
+def unpack_info(info: dict[str, Any], shared: SharedArrays) -> dict[str, Any]:
+    action = shared.action_layout.unflatten
+    if _EXECUTED in info:
+        info["executed"] = action(info.pop(_EXECUTED))
+    if _TICKS in info:
+        observations, proposed, rewards, times = info.pop(_TICKS)
+        observations = shared.observation_layout.unflatten(observations)
+        info["ticks"] = Ticks(
+            observations, action(proposed), info["executed"], rewards, info["intervention"], times
+        )
+    return info

@@ -20,7 +20,7 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess.link import Link, SharedArrays
+from rollwright.envs.subprocess.link import Link, SharedArrays, pack_info
 from rollwright.errors import UsageError
 
 
@@ -47,10 +47,23 @@ class Share:
         step = self._env.receive()
         self._publish(step.observation)
         columns = [step.reward, step.terminated, step.truncated, step.ticks]
-        return {"columns": [column.tolist() for column in columns], "infos": step.infos}
+        infos = [pack_info(info, self._shared) for info in step.infos]
+        return {"columns": [column.tolist() for column in columns], "infos": infos}
 
     def request_frames(self, camera: str, interval: int) -> dict[str, Any]:
         self._env.request_frames(camera, interval)
+        return {}
+
+    def request_ticks(self) -> dict[str, Any]:
+        self._env.request_ticks()
+        return {}
+
+    def hand_over(self) -> dict[str, Any]:
+        self._env.hand_over()
+        return {}
+
+    def use_teleop(self, used: bool) -> dict[str, Any]:
+        self._env.use_teleop(used)
         return {}
 
     def render(self, slot: int) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess.link import Link, SharedArrays
+from rollwright.envs.subprocess.link import Link, SharedArrays, unpack_info
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 
@@ -115,6 +115,7 @@ class WorkerEnvs(BatchedEnv):
     def __init__(self, spec: EnvSpec, kwarg_seed: int = 0) -> None:
         self.num_envs, self.tasks = spec.num_envs, [None] * spec.num_envs
         self._workers: list[Worker] = []
+        self._has_teleop = spec.teleop is not None
         self._sim_step = Timer("sim_step")
         edges = [spec.num_envs * n // spec.workers for n in range(spec.workers + 1)]
         try:
@@ -165,7 +166,7 @@ class WorkerEnvs(BatchedEnv):
         with self._sim_step:
             replies = [(worker.rows, worker.answer()) for worker in self._workers if worker in self._started]
         for rows, reply in replies:
-            infos[rows] = reply["infos"]
+            infos[rows] = [unpack_info(info, self._shared) for info in reply["infos"]]
             for column, values in zip(columns, reply["columns"], strict=True):
                 column[rows] = values
         ended = columns[1] | columns[2]
@@ -182,14 +183,27 @@ class WorkerEnvs(BatchedEnv):
             worker.end(max(deadline - time.monotonic(), 0))
 
     def request_frames(self, camera: str, interval: int) -> None:
-        for worker in self._workers:
-            worker.ask(method="request_frames", camera=camera, interval=interval)
-            worker.answer()
+        self._tell_all(method="request_frames", camera=camera, interval=interval)
+
+    def request_ticks(self) -> None:
+        self._tell_all(method="request_ticks")
+
+    def hand_over(self) -> None:
+        self._tell_all(method="hand_over")
+
+    def use_teleop(self, used: bool) -> None:
+        if self._has_teleop:
+            self._tell_all(method="use_teleop", used=used)
 
     def render(self, slot: int) -> np.ndarray:
         worker = next(worker for worker in self._workers if slot < worker.rows.stop)
         worker.ask(method="render", slot=slot - worker.rows.start)
         return worker.answer()["frame"]
+
+    def _tell_all(self, **request: Any) -> None:
+        for worker in self._workers:
+            worker.ask(**request)
+            worker.answer()
 
     def _observations(self) -> Tree:
         return self._shared.observation_layout.unflatten([leaf.copy() for leaf in self._shared.observations])

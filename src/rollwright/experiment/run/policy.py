@@ -21,8 +21,15 @@ from rollwright.policies.groups import choose_groups
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.precision import allow_tf32
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.scripted import CallablePolicy, RandomPolicy
-from rollwright.policies.spec import CallableSpec, CheckpointSpec, NetworkSpec, RandomSpec, has_weights
+from rollwright.policies.scripted import CallablePolicy, OperatorPolicy, RandomPolicy
+from rollwright.policies.spec import (
+    CallableSpec,
+    CheckpointSpec,
+    NetworkSpec,
+    OperatorSpec,
+    RandomSpec,
+    has_weights,
+)
 from rollwright.policies.trainable import for_more_training, untrained
 from rollwright.timing.device import watch_gpu
 
@@ -59,7 +66,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
         elif isinstance(policy, CheckpointSpec):
             built = _loaded(run, policy, spaces, signature)
         else:
-            built = Agent(pipelines, _ready_policy(run, pipelines, env.num_envs))
+            built = Agent(pipelines, _ready_policy(run, pipelines, env))
             built.policy.require_made_for(signature)
             if any(entry.type == "normalize" for entry in spec.connectors.observation):
                 _log.warning("the normalize connector has no statistics for this policy, so it only clips")
@@ -156,8 +163,11 @@ def _warn_left_out(what: str) -> None:
     )
 
 
-def _ready_policy(run: RunConfig, pipelines: Pipelines, num_envs: int) -> Policy:
-    policy = run.spec.policy
+def _ready_policy(run: RunConfig, pipelines: Pipelines, env: BatchedEnv) -> Policy:
+    policy, num_envs = run.spec.policy, env.num_envs
+    if isinstance(policy, OperatorSpec):
+        env.hand_over()
+        return OperatorPolicy(pipelines.actions, num_envs)
     if isinstance(policy, RandomSpec):
         return RandomPolicy(pipelines.actions, num_envs, run.seed)
     if isinstance(policy, CallableSpec):

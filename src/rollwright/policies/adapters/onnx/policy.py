@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rollwright.connectors.connector import EnvSpaces
+from rollwright.connectors.structure import Flatten
 from rollwright.data.arrays import to_host
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout
@@ -48,6 +50,8 @@ class OnnxPolicy(HostPolicy):
             self._axes[name], self._blank[name] = self._lay_out(model.inputs[name])
             self._axes[output] = self._axes[name]
         self._state: Columns = {}
+        self._flatten = Flatten()
+        self._flatten.connect(action_space, EnvSpaces(observation_space, action_space, None))
 
         rows = self._try_out()
         known = "values" if EXPORT_MARK in model.metadata else "indices" if model.from_ml_agents else None
@@ -73,6 +77,8 @@ class OnnxPolicy(HostPolicy):
             raise UsageError(
                 f"{self._model.name} reads the last reward, which is late or missing in this run"
             )
+        if context.taken_over is not None and EXPORT_MARK in self._model.metadata:
+            self._follow_hand(context.taken_over, context)
         for name, state in self._state.items():
             columns[name] = np.where(starts.reshape(-1, *[1] * (state.ndim - 1)), columns[name], state)
         slots = slice(None) if live.all() else np.flatnonzero(live)
@@ -91,6 +97,13 @@ class OnnxPolicy(HostPolicy):
 
     def require_made_for(self, signature: Mapping[str, Any]) -> None:
         require_same_signature(self._exported("signature"), signature)
+
+    def _follow_hand(self, slots: np.ndarray, context: Context) -> None:
+        """Our own exports hold their connectors' memory. Smoothing restarts only together with frames."""
+        if "smoothed_in" in self._state:
+            self._state["started_in"][slots] = 0
+        if "previous_action_in" in self._state:
+            self._state["previous_action_in"][slots] = self._flatten(context.last_action, context)[slots]
 
     def _exported(self, key: str) -> dict[str, Any]:
         """What one of our own exports says of the env that it was trained on. Empty for any other file."""

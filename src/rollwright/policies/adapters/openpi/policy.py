@@ -51,6 +51,8 @@ class OpenPiPolicy(HostPolicy):
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         actions = np.zeros((len(live), *self._space.shape), self._space.dtype)
+        if context.taken_over is not None:
+            starts = starts | context.taken_over
         for slot in np.flatnonzero(live).tolist():
             task = context.tasks[slot]
             planned_for, plan = self._plans.get(slot, (None, deque()))
