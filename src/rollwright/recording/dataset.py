@@ -18,7 +18,7 @@ from rollwright.recording.rows import EpisodeRows, Tape
 from rollwright.recording.spec import RecordSpec
 from rollwright.recording.storage import Recording, task_succeeded
 from rollwright.rollout.episodes import EpisodeResult
-from rollwright.rollout.evaluation import _record as episode_line
+from rollwright.rollout.evaluation import episode_line
 from rollwright.rollout.observer import Observer, Transition
 from rollwright.timing import Timer
 

@@ -13,7 +13,7 @@ _CHOICES = {
     "success": (("info", "min_reward"), ("when",)),
     "planner": (("model", "url", "target"), ()),
 }
-_LOCAL_ENV_KEYS = ("num_envs", "workers", "max_episode_steps", "setup", "episode_statistics")
+_LOCAL_ENV_KEYS = ("num_envs", "workers", "max_episode_steps", "setup", "episode_statistics", "teleop")
 
 
 def layered(top: Document, base: Document) -> Document:
