@@ -40,18 +40,24 @@ def compare(
 def report(
     source: Annotated[
         Path,
-        typer.Argument(metavar="DIR", help="An output folder, any trainer's logs, or compare's JSON file."),
+        typer.Argument(
+            metavar="DIR",
+            help="An output folder, a LeRobot dataset, any trainer's logs, or compare's JSON file.",
+        ),
     ],
     baseline: Annotated[Path | None, typer.Option(metavar="DIR", help="Compare DIR with this.")] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Default: report.html, or comparison.html, in an output folder."),
     ] = None,
+    episodes: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Of a dataset, show only these, such as 3,10-19.")
+    ] = None,
 ) -> None:
     """Write one HTML page that works offline."""
     from rollwright.report.page import write_report
 
-    print(f"wrote {printable(str(write_report(source, out, baseline)))}", file=sys.stderr)
+    print(f"wrote {printable(str(write_report(source, out, baseline, episodes)))}", file=sys.stderr)
 
 
 COMMANDS = [compare, report]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,13 @@ from rollwright.files import write_whole
 from rollwright.imports import require
 from rollwright.report.curves import curve_panels, overview
 from rollwright.report.entries import RunEntry
-from rollwright.report.episodes import MOST_SUBTASKS, episode_panels
+from rollwright.report.episodes import MOST_SUBTASKS, episode_panels, most_wanted, timeline_panels
 from rollwright.report.estimates import caveats, difference_axis, estimate_plots
 from rollwright.report.rig import rig_panels
 from rollwright.report.slots import slot_panels
 from rollwright.report.timers import timer_panels
 from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
+from rollwright.report.viewer.library import Library, embed
 from rollwright.results.experiment import is_experiment
 from rollwright.results.records import DamagedError, read_record, read_stored
 from rollwright.text import printable
@@ -33,15 +35,49 @@ from rollwright.timing.tree import format_duration
 
 MOST_CHARACTERS = 2_000  # of any one piece of users' text
 MOST_FILE_CHARACTERS = 200_000
+_SCRIPTS = ("page.js", "viewer-camera.js", "viewer-plots.js", "viewer.js", "episodes.js")
 
 
-def write_report(source: Path, out: Path | None = None, baseline: Path | None = None) -> Path:
-    """Write the page for an output folder, a trainer's logs, or the JSON file of a comparison."""
-    templates, plotly = _templates(), _plotly_script()
-    comparison = compare_paths(baseline, source) if baseline else _stored_comparison(source)
-    if out is None:  # another trainer's folder is not ours to write in
-        name = "comparison.html" if comparison else "report.html"
+def write_report(
+    source: Path, out: Path | None = None, baseline: Path | None = None, episodes: str | None = None
+) -> Path:
+    """Write the page for an output folder, a trainer's logs, the JSON file of a comparison, or a dataset."""
+    templates = _templates()
+    if _is_dataset(source):
+        if baseline:
+            raise UsageError(f"{source} is a dataset, and only runs can be compared with a --baseline")
+        from rollwright.report.dataset import dataset_page  # it needs the `data` extra
+
+        template, contents = "dataset.html", dataset_page(source, episodes)
+    elif episodes is not None:
+        raise UsageError(f"--episodes needs a dataset, such as DIR/runs/<run>/seed-<n>/dataset; got {source}")
+    else:
+        template, contents = "page.html", _runs_page(source, baseline)
+    if out is None:  # a dataset, or another trainer's folder, is not ours to write in
+        name = "comparison.html" if contents.get("comparison") else "report.html"
         out = source / name if is_experiment(source) else Path(name)
+    render = partial(templates.get_template(template).render, contents, out=out)
+    page = render(viewers={})
+    if wanted := most_wanted(contents["episodes"]):
+        page = render(viewers=embed(wanted, out, len(page.encode(errors="backslashreplace")), _script_json))
+    write_whole(out, page.lstrip())
+    return out
+
+
+def _is_dataset(path: Path) -> bool:
+    return os.path.lexists(path / "meta" / "info.json")
+
+
+def _script_json(value: Any) -> str:
+    """JSON in ASCII that can't end its script element."""
+    to_json = require("jinja2.utils", "report").htmlsafe_json_dumps
+    return to_json(value, **_templates().policies["json.dumps_kwargs"])
+
+
+def _runs_page(source: Path, baseline: Path | None) -> dict[str, Any]:
+    """What page.html is filled with."""
+    plotly = _plotly_script()
+    comparison = compare_paths(baseline, source) if baseline else _stored_comparison(source)
     if comparison:
         sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
         pairs = {run.name: (run.baseline, run.candidate) for run in comparison.runs}
@@ -56,27 +92,24 @@ def write_report(source: Path, out: Path | None = None, baseline: Path | None = 
         sides = {"": read_folder(source)}
         entries = [RunEntry(run, sides[""]) for run in sides[""].runs.values()]
     verdicts = [verdict for side, folder in sides.items() for verdict in gate_verdicts(folder, side)]
-    curves, episodes = curve_panels(entries), episode_panels(entries)
-    page = templates.get_template("page.html").render(
-        title=_title(*sides.values()),
-        banner=compared_banner(comparison) if comparison else gate_banner(sides[""], verdicts),
-        comparison=comparison,
-        verdicts=verdicts,
-        curves=curves,
-        overview=None if comparison else overview(curves),
-        estimates=estimate_plots(entries),
-        caveats=caveats(entries),
-        slots=slot_panels(entries),
-        rigs=rig_panels(entries),
-        timers=timer_panels(entries),
-        episodes=episodes,
-        timelines=[panel for panel in episodes if panel.timelines],
-        setups={side: _setup(folder) for side, folder in sides.items()},
-        out=out,
-        plotly=plotly,
-    )
-    write_whole(out, page.lstrip())
-    return out
+    curves = curve_panels(entries)
+    return {
+        "title": _title(*sides.values()),
+        "banner": compared_banner(comparison) if comparison else gate_banner(sides[""], verdicts),
+        "comparison": comparison,
+        "verdicts": verdicts,
+        "curves": curves,
+        "overview": None if comparison else overview(curves),
+        "estimates": estimate_plots(entries),
+        "caveats": caveats(entries),
+        "slots": slot_panels(entries),
+        "rigs": rig_panels(entries),
+        "timers": timer_panels(entries),
+        "episodes": episode_panels(entries, Library()),
+        "timelines": timeline_panels(entries),
+        "setups": {side: _setup(folder) for side, folder in sides.items()},
+        "plotly": plotly,
+    }
 
 
 def _stored_comparison(source: Path) -> Comparison | None:
@@ -144,7 +177,7 @@ def _templates() -> Any:
         duration=lambda ms: format_duration(ms).replace(" us", " µs"),
         most_subtasks=MOST_SUBTASKS,
         version=__version__,
-        style=markup(assets["page.css"]),
-        script=markup(assets["page.js"]),
+        style=markup(assets["page.css"] + assets["viewer.css"]),
+        script=markup("".join(assets[name] for name in _SCRIPTS)),
     )
     return templates

@@ -132,10 +132,11 @@ function sortBy(header) {
   header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
   const key = (row) => row.cells[column].dataset.value ?? row.cells[column].textContent;
   const order = (a, b) => (numeric ? a - b : a.localeCompare(b, undefined, { numeric: true }));
-  const rows = [...table.tBodies[0].rows];
+  const rows = [...table.tBodies[0].rows].filter((row) => !row.matches(".opened"));
   // An absent value is no zero: it comes last either way.
   rows.sort((a, b) => (key(a) === "") - (key(b) === "") || (ascending ? 1 : -1) * order(key(a), key(b)));
-  table.tBodies[0].append(...rows);
+  const withViewer = (row) => (row.nextElementSibling?.matches(".opened") ? [row, row.nextElementSibling] : [row]);
+  table.tBodies[0].append(...rows.flatMap(withViewer));
 }
 
 const watcher = new IntersectionObserver(

@@ -1,0 +1,49 @@
+"""The numbers of one episode, by the names that LeRobot and our recorder give them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollwright.datasets.features import Feature
+
+STATE, ACTION, PROPOSED = "observation.state", "action", "proposed"
+REWARD, INTERVENTION = "next.reward", "intervention"
+DONE, TRUNCATED, SUCCESS = "next.done", "next.truncated", "next.success"
+TIME, LATE = "time", "late"
+FRAME_TIME, FRAME_LATE = "frame_time.", "frame_late."  # before a camera's column
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: Mapping[str, Feature]
+    """LeRobot's, without our extras."""
+    values: Mapping[str, np.ndarray]
+    """(ticks, parts) of each column of numbers that could be read, extras too."""
+    faults: list[str]
+    """Why others could not."""
+    too_large: list[str]
+    """The columns that were not tried."""
+
+    def scalar(self, name: str) -> np.ndarray | None:
+        """(ticks,), if there is such a column with one number a tick."""
+        rows = self.values.get(name)
+        return rows[:, 0] if rows is not None and rows.shape[1] == 1 else None
+
+    def flags(self, name: str) -> np.ndarray | None:
+        values = self.scalar(name)
+        return None if values is None else values > 0
+
+    @property
+    def proposed(self) -> np.ndarray | None:
+        rows, executed = self.values.get(PROPOSED), self.values.get(ACTION)
+        return rows if rows is not None and executed is not None and rows.shape == executed.shape else None
+
+    @property
+    def cameras(self) -> dict[str, Feature]:
+        """By the name that the page shows."""
+        cameras = [feature for feature in self.features.values() if feature.is_camera]
+        short = {camera.name.removeprefix("observation.images."): camera for camera in cameras}
+        return short if len(short) == len(cameras) else {camera.name: camera for camera in cameras}
