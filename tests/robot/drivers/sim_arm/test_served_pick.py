@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import yaml
+
+from rollwright.robot import RemoteEnv
+from rollwright.robot.client.slot import RemoteSlot
+from tests.robot.drivers.sim_arm.test_pick import pick_env, stages
+from tests.robot.servers import ROOT, serve
+
+ROBOT = yaml.safe_load((ROOT / "examples/robot/pick-robot.yaml").read_text())
+
+
+@pytest.mark.parametrize("realtime", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_operator_helps_a_stalled_policy_in_the_local_envs_scenes(tmp_path, realtime):
+    local = pick_env(camera=True)
+    robot = {**ROBOT, "realtime": realtime}
+    with serve(tmp_path, robot) as server, RemoteEnv(server.address, 40) as served:
+        assert served.observation_space == local.observation_space
+        observation, _ = served.reset(seed=1)
+        steps = [served.step(observation["position"].clip(0))]
+        while not any(steps[-1][2:4]):
+            steps.append(served.step(steps[-1][0]["position"].clip(min=served.action_space.low)))
+        assert steps[-1][1:3] == (1, True)
+        assert stages(steps[-1]) == ["grasped", "lifted", "placed"]
+        by_hand = [step[4]["intervention"].any() for step in steps]
+        assert not by_hand[0]
+        assert 3 <= np.diff(by_hand).sum() <= 6
+
+        assert served.reset(seed=2)[0]["objects"] == pytest.approx(local.reset(seed=2)[0]["objects"], abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("control_hz", "realtime"), [(10, True), (30, True), (30, False)])
+def test_the_operator_does_the_task_alone_under_the_servers_own_limits(tmp_path, control_hz, realtime):
+    robot = {**ROBOT, "control_hz": control_hz, "realtime": realtime}
+    del robot["max_tracking_error"]
+    with serve(tmp_path, robot) as server:
+        slot = RemoteSlot(server.address, episode_duration_s=40)
+        slot.hand_over()
+        for _ in range(1 if realtime else 3):
+            slot.reset(np.array([True]))
+            while True:
+                slot.send(np.zeros((1, 4), np.float32))
+                step = slot.receive()
+                if step.terminated[0] or step.truncated[0]:
+                    break
+            assert step.terminated[0]
+        slot.close()
