@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import yaml
 
+from rollwright.results.folder import RunFolder
 from rollwright.robot import RemoteEnv
 from rollwright.robot.client.slot import RemoteSlot
 from tests.robot.drivers.sim_arm.test_pick import pick_env, stages
-from tests.robot.servers import ROOT, serve
+from tests.robot.servers import ROOT, rollwright, serve
 
 ROBOT = yaml.safe_load((ROOT / "examples/robot/pick-robot.yaml").read_text())
 
@@ -26,7 +27,9 @@ def test_the_operator_helps_a_stalled_policy_in_the_local_envs_scenes(tmp_path, 
         assert not by_hand[0]
         assert 3 <= np.diff(by_hand).sum() <= 6
 
-        assert served.reset(seed=2)[0]["objects"] == pytest.approx(local.reset(seed=2)[0]["objects"], abs=1e-3)
+        assert served.reset(seed=2)[0]["objects"] == pytest.approx(
+            local.reset(seed=2)[0]["objects"], abs=1e-3
+        )
 
 
 @pytest.mark.slow
@@ -46,3 +49,17 @@ def test_the_operator_does_the_task_alone_under_the_servers_own_limits(tmp_path,
                     break
             assert step.terminated[0]
         slot.close()
+
+
+@pytest.mark.slow
+def test_the_example_plays_the_same_episodes_locally_and_on_the_server(tmp_path):
+    short = ["runs.local.evaluate.episodes=3", "runs.served.evaluate.episodes=3"]
+    with serve(tmp_path, ROBOT) as server:
+        address = f"runs.served.env.remote={server.address}"
+        rollwright(
+            tmp_path, "run", ROOT / "examples/robot/pick.yaml", address, *short, "--out", tmp_path / "out"
+        )
+    runs = (RunFolder(tmp_path / "out/runs" / name / "seed-0") for name in ("local", "served"))
+    local, served = ([(line["success"], line["length"]) for line in run.read_episodes()] for run in runs)
+    assert [success for success, _ in served] == [True] * 3
+    assert served == local
