@@ -11,6 +11,7 @@ from rollwright.robot import RobotError
 from rollwright.robot.protocol.codec import ActionCodec
 from rollwright.robot.protocol.v1 import pb
 from tests.robot.logged_arm import HZ, LoggedArm
+from tests.robot.logged_hand import LOSSES, Grip, teleop
 from tests.robot.rig import Relay, Repeater, exchange, once_free
 from tests.robot.servers import wait_until
 
@@ -44,14 +45,16 @@ def shuffled(shares, seed):
 def every_fault(seed):
     """The slow and costly kinds are rarer."""
     shares = {
-        ("killed_client",): 20, ("frozen_client",): 20, ("doubled_client",): 70, ("slow_client",): 30,
-        ("cut_link",): 70, ("delayed_chunk",): 20, ("delayed_reply",): 30, ("silent_link",): 20,
-        ("repeated_chunk",): 80, ("replayed_chunk",): 60, ("wrong_chunk",): 70, ("clock_runs_out",): 60,
+        ("killed_client",): 20, ("frozen_client",): 20, ("doubled_client",): 50, ("slow_client",): 30,
+        ("cut_link",): 50, ("delayed_chunk",): 20, ("delayed_reply",): 30, ("silent_link",): 20,
+        ("repeated_chunk",): 60, ("replayed_chunk",): 60, ("wrong_chunk",): 50, ("clock_runs_out",): 60,
         ("frozen_server",): 15, ("broken_camera",): 40, ("stranger",): 35,
         **{("driver_fails", t): 30 for t in ("command raises", "command exits")},
         **{("driver_fails", t): 30 for t in ("position raises", "position is NaN")},
         **{("driver_fails", t): 10 for t in ("command hangs", "position hangs", "blocked")},
         **{("parking_fails", t): 10 for t in ("torque raises", "position is NaN", "blocked")},
+        **{("take_over", then): 10 for then in ("lets go", "stop", "clock", "client dies")},
+        **{("hand_is_lost", loss): 8 for loss in LOSSES},
         **{("stop", state): 10 for state in STATES},
         **{("signal", state, name): 2 for state in STATES for name in SIGNALS},
     }  # fmt: skip
@@ -65,7 +68,9 @@ class Lane:
         self.dealt = Counter()
         self.pool = ThreadPoolExecutor(2)
         self.env = self.relay = None
-        rig.serve(max_chunk_age_s=MAX_AGE_S, on_disconnect="park" if self.parks else "hold")
+        self.grip = Grip(rig.folder)
+        on_disconnect = "park" if self.parks else "hold"
+        rig.serve(max_chunk_age_s=MAX_AGE_S, on_disconnect=on_disconnect, teleop=teleop(rig.folder))
 
     def deal(self, faults):
         """Each once: whatever goes wrong fails the soak."""
@@ -80,7 +85,7 @@ class Lane:
 
     def recover(self):
         rig = self.rig
-        self.arm.trouble = None
+        self.arm.trouble, self.grip.mode = None, "off"
         wait_until(lambda: not self.arm.hanging)
         if self.relay:
             self.relay.close()
@@ -127,7 +132,7 @@ class Lane:
 
     def step(self, chunk):
         info = self.env.step_chunk(chunk)[4]
-        self.arm.log("reported", **span(chunk), tags=info["executed"][:, 2].tolist())
+        self.arm.log("reported", **span(chunk), tags=info["executed"][~info["intervention"], 2].tolist())
         return info
 
     def moving(self, **kwargs):
@@ -341,6 +346,42 @@ class Lane:
         self.env.close()
         self.arm.log("parked")
         self.env = None
+
+    # The hand.
+
+    def taken_over(self, **kwargs):
+        step = self.moving(**kwargs)
+        self.arm.log("sent", last=self.rig.next_tag - 1)
+        self.grip.goal[:] = self.random.uniform(-1.1, -0.2), self.random.uniform(-1.1, 1.1)
+        self.grip.mode = "on"
+        wait_until(lambda: self.arm.target[2] % 1 or step.done())
+        assert not step.done(), step.result()
+        return step
+
+    def take_over(self, then):
+        step = self.taken_over(relay=Relay if then == "client dies" else None)
+        if then == "lets go":
+            self.grip.mode = "off"
+            assert step.result()["intervention"][-1]
+            assert len(self.step(self.rows(2))["executed"]) == 2
+            return
+        if then == "stop":
+            self.rig.stop()
+        elif then == "clock":
+            self.env.set_episode_timing(1e-3)
+        else:
+            self.relay.cut()
+            self.client_is_lost()
+        settled(step, "lost")
+        self.arm.log("hand_barred")  # and it goes on pulling
+        self.pause()
+        self.arm.log("hand_allowed")
+
+    def hand_is_lost(self, loss):
+        step = self.taken_over() if self.random.random() < 0.7 else self.moving()
+        self.grip.mode = loss
+        assert step.result()["fault"].startswith("the hand is lost")
+        self.pause()
 
     # The server.
 

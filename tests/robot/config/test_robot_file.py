@@ -92,6 +92,15 @@ def test_hardware_defaults_are_the_careful_ones(tmp_path):
         ("driver: simarm\nmax_speed: 1", "did you mean 'sim-arm'"),
         ("env: {id: CartPole-v1}\nmax_speed: 1", ":2: max_speed: applies to a driver only"),
         (GOOD + "env: {id: CartPole-v1}", "exactly one of"),
+        (GOOD + "teleop: {}", ":4: teleop: expected exactly one of `type` and `target`"),
+        (GOOD + "teleop: {type: keybord}", ":4: teleop.type"),
+        (GOOD + "teleop: {target: 'no_such_module:Hand'}", ":4: teleop.*no_such_module"),
+        (GOOD + "teleop: {target: 'collections:Counter'}", ":4: teleop.*no read"),
+        (
+            GOOD + "teleop: {target: 'tests.robot.logged_hand:Script', kwargs: {foldr: a}}",
+            ":4: teleop.*folder",
+        ),
+        ("env: {id: CartPole-v1}\nteleop: {type: keyboard}", ":2: teleop: applies to a driver only"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_place_and_cause(tmp_path, text, cause):

@@ -2,19 +2,18 @@
 
 Each public method is an event, and takes the time. Motion comes out only as the `Command` that `tick`
 returns. Answers and notes come out of `take_outputs`, and all else is read from a `snapshot`.
+This file decides when the state changes. What a state needs is beside it: see docs/architecture.md.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.arm import Arm, ArmFault
 from rollwright.robot.safety.episode import Clock, EpisodeProgress, Stage
 from rollwright.robot.safety.halts import Halts
-from rollwright.robot.safety.hand import Hand
+from rollwright.robot.safety.hand import Hand, Wish
 from rollwright.robot.safety.lease import Approved, Lease
 from rollwright.robot.safety.messages import (
     LEASE_S,
@@ -23,7 +22,6 @@ from rollwright.robot.safety.messages import (
     ClientSettings,
     Command,
     FrameDue,
-    HandQuery,
     LastObservationDue,
     Note,
     Output,
@@ -32,14 +30,12 @@ from rollwright.robot.safety.messages import (
     RowCounted,
     SafetyRules,
     Scene,
-    Source,
     TickResult,
 )
 from rollwright.robot.safety.questions import Questions, chunk_needs_approval, question_before_reset
+from rollwright.robot.safety.rows import hand_row, policy_row
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, PLAYING, Event, State, transition
-
-MAX_UNREPORTED_ROWS = 16_384  # a hand drives on while its client is away, and each row is kept for it
 
 
 class Machine:
@@ -94,7 +90,7 @@ class Machine:
             rows_left=len(episode.rows) if episode else 0,
             ticks_left=episode.ticks_left if episode else 0,
             hand_alone=lease.scene.hand_alone if lease else False,
-            hand=self._hand_query(),
+            hand=self._hand.query(episode if self._state in PLAYING else None) if self._hand else None,
         )
 
     def take_outputs(self) -> list[Output]:
@@ -154,12 +150,8 @@ class Machine:
         episode.warn_of_rate(self._note)
         self._report_if_due(now)
         ran = len(episode.report.executed)  # 0 after a report, whose observation is the last frame
-        if (
-            ran
-            and not command.waiting
-            and (interval := lease.settings.frame_interval)
-            and ran % interval == 0
-        ):
+        interval = lease.settings.frame_interval
+        if ran and command.is_row and interval and ran % interval == 0:
             self._outputs.append(FrameDue(lease.id))
 
     def failed(self, now: float, message: str) -> None:
@@ -406,10 +398,8 @@ class Machine:
         lease.scene_is_set = True
         if not self._rules.hardware:  # a simulator's scene may include its arm
             self._questions.shown = None
-        elif (
-            self._questions.shown is None and self._rules.approve != "never"
-        ):  # unasked only if it stays at home
-            self._questions.show(now, "start", pose)
+        elif self._questions.shown is None and self._rules.approve != "never":
+            self._questions.show(now, "start", pose)  # unasked only if it stays at home
         return Command(scene=lease.scene)
 
     def _tick_asking(self, now: float) -> None:
@@ -435,61 +425,40 @@ class Machine:
         return None
 
     def _tick_running(self, now: float) -> Command | None:
-        """With a teleop, no row runs until the hand has answered, and only if it is off."""
-        episode = self._open_episode()
-        if self._hand and self._hand_is_read:
-            if (given := self._hand.take(self._reading.hand)) is None:
-                return self._wait(episode)
-            if given.target is not None or self._hand.engaged:
-                return self._take_over(now, episode, given.target)
-        if not episode.rows:
-            return self._wait(episode)
-        self._check_cameras(episode)
-        row = episode.next_row()
-        return self._arm.follow(row, Source.POLICY, row) if self._arm else Command(row, Source.POLICY)
-
-    def _tick_taken_over(self, now: float) -> Command | None:
-        assert self._hand
-        episode = self._open_episode()
-        if not self._hand_is_read or (given := self._hand.take(self._reading.hand)) is None:
-            return self._wait(episode)
-        if given.target is not None or self._hand.engaged:
-            return self._follow_hand(episode, given.target)
-        self._fire(Event.HAND_BACK)
-        self._note("hand_back", name=episode.name, used_s=episode.used_s)
-        episode.overruled.clear()
-        self._report_if_due(now)
-        return self._wait(episode)
-
-    def _take_over(self, now: float, episode: EpisodeProgress, target: np.ndarray | None) -> Command | None:
+        """With a teleop, a row runs only once the hand has answered that it is off."""
         assert self._lease
+        episode, reading = self._open_episode(), self._reading
+        wish, target = self._hand.wish(episode, reading.hand) if self._hand else (Wish.OFF, None)
+        if wish is Wish.OFF and episode.rows:
+            return policy_row(self._arm, episode, reading, self._note)
+        if wish is not Wish.ON:
+            return self._waiting_tick(episode)
         if not self._lease.knows_hand:
             self._note("warning", message="the client is too old for a take-over, so its episode ends")
             self._interrupt(now, "taken_over")
             return None
+        assert self._arm
         self._fire(Event.TAKE_OVER)
         self._note("take_over", name=episode.name, used_s=episode.used_s)
         episode.take_over()
-        return self._follow_hand(episode, target)
+        return hand_row(self._arm, episode, reading, self._note, target)
 
-    def _follow_hand(self, episode: EpisodeProgress, target: np.ndarray | None) -> Command:
-        assert self._arm
-        if len(episode.report.executed) >= MAX_UNREPORTED_ROWS:
-            raise ArmFault(f"the client has not asked for the hand's last {MAX_UNREPORTED_ROWS} ticks")
-        self._check_cameras(episode)
-        proposed = episode.skip_row()
-        if target is None:
-            return self._arm.hold(Source.OPERATOR, proposed)
-        return self._arm.follow(target, Source.OPERATOR, proposed)
+    def _tick_taken_over(self, now: float) -> Command | None:
+        assert self._arm and self._hand
+        episode, reading = self._open_episode(), self._reading
+        wish, target = self._hand.wish(episode, reading.hand)
+        if wish is Wish.ON:
+            return hand_row(self._arm, episode, reading, self._note, target)
+        if wish is Wish.OFF:
+            self._fire(Event.HAND_BACK)
+            self._note("hand_back", name=episode.name, used_s=episode.used_s)
+            episode.overruled.clear()
+            self._report_if_due(now)
+        return self._waiting_tick(episode)
 
-    def _wait(self, episode: EpisodeProgress) -> Command | None:
+    def _waiting_tick(self, episode: EpisodeProgress) -> Command | None:
         clock_runs = self._rules.paced and episode.stage is Stage.STARTED and not self._clock_paused
         return Command(waiting=True) if self._arm and clock_runs else None
-
-    def _check_cameras(self, episode: EpisodeProgress) -> None:
-        if self._reading.frozen:
-            raise ArmFault(self._reading.frozen)
-        episode.warn_of_cameras(self._reading.doubts, self._note)
 
     def _tick_parking(self, now: float) -> Command:
         assert self._arm
@@ -536,19 +505,6 @@ class Machine:
         """For a client that is learning, unless the arm is driven all the same."""
         driven = self._state is State.TAKEN_OVER or (self._episode and self._episode.rows)
         return self._lease is not None and self._lease.learning and not driven
-
-    @property
-    def _hand_is_read(self) -> bool:
-        """In a running, approved episode; and in lockstep only for a tick that the client has asked for."""
-        episode = self._episode
-        if episode is None or self._state not in PLAYING or not episode.approved:
-            return False
-        return self._rules.paced or episode.ticks_left > 0
-
-    def _hand_query(self) -> HandQuery | None:
-        if self._hand and self._episode and self._hand_is_read:
-            return self._hand.query(self._episode.number, self._episode.proposed)
-        return self._hand.query(None, None) if self._hand else None
 
     @property
     def _next_name(self) -> str:
@@ -603,9 +559,8 @@ class Machine:
             if lease.request == "label":
                 self._answer(None)
             elif lease.request == "reset":
-                self._answer(
-                    self._halts.refusal() if self._halts.cause else RobotError(f"no reset: {reason}", reason)
-                )
+                refusal = RobotError(f"no reset: {reason}", reason)
+                self._answer(self._halts.refusal() if self._halts.cause else refusal)
         if self._halts.cause or self._state not in PARKS:
             self._end_episode(now, reason, event)
 
