@@ -178,7 +178,7 @@ class EpisodeProgress:
             report.executed.append(command.target)
             report.proposed.append(command.proposed)
             report.intervention.append(command.source is Source.OPERATOR)
-            report.rewards.append(0.0)
+            report.rewards.append(0.0 if report.rewards else report.reward)  # the episode may have just ended
             report.clamped += command.clamped
             self._count_gap()
             self._moved_s = self.used_s
