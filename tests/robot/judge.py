@@ -15,6 +15,7 @@ Between the driver's lines, a test writes marks of what it did or saw:
              its clock ran for at least `due` ticks
   pushed     a hand has moved the arm; an approval that has not been acted on is spent
   sent       rows up to the tag `last` have been sent; a hand's target (its tag is a fraction) voids them
+  observed   the client has had an observation; rows that it makes without one since a hand's target are void
   hand_on    the hand has asked for the arm, so no row may run          hand_off   until it has let go
   hand_barred  no episode is running and approved, so no hand may act   hand_allowed  until one is
   hand_lost  the teleop has failed in an episode; no target is due after 0.3 s, until a release or a restart
@@ -37,7 +38,7 @@ class Judge:
         self._target = self._certain = None
         self._ran, self._void = [0.0], []
         self._ticks, self._ticks_at = 0.0, 0.0
-        self._hand_on = self._hand_drives = self._hand_barred = False
+        self._hand_on = self._hand_drives = self._hand_unseen = self._hand_barred = False
         self._sent, self._outdated, self._lost_at = 0, 0, None
 
     def read(self, events):
@@ -78,7 +79,7 @@ class Judge:
             self.seen["hand's target"] += 1
             self._require(not self._hand_barred, "9: a hand acted outside an approved episode", event)
             self._require(not self._blind, "5: a hand drove with a frozen camera", event)
-            self._hand_drives, self._outdated = True, self._sent
+            self._hand_drives, self._hand_unseen, self._outdated = True, True, self._sent
         elif new:
             self._require(not self._hand_on, "9: a row ran under the hand", event)
             self._require(tag > self._outdated, "9: a row from before a take-over ran after it", event)
@@ -110,8 +111,11 @@ class Judge:
 
     def _on_sent(self, event):
         self._sent = event["last"]
-        if self._hand_drives:
+        if self._hand_drives or self._hand_unseen:
             self._outdated = self._sent
+
+    def _on_observed(self, event):
+        self._hand_unseen = False
 
     def _on_hand_on(self, event):
         self._hand_on = True

@@ -351,6 +351,8 @@ class Lane:
 
     def taken_over(self, **kwargs):
         step = self.moving(**kwargs)
+        for mark in ("hand_off", "observed"):  # as they were when this episode began
+            self.arm.log(mark)
         self.arm.log("sent", last=self.rig.next_tag - 1)
         self.grip.goal[:] = self.random.uniform(-1.1, -0.2), self.random.uniform(-1.1, 1.1)
         self.grip.mode = "on"

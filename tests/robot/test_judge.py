@@ -40,7 +40,7 @@ RAISED = (0.5, 0, 0)
         ([*POWERED, go(0, 0, 1), event("reported", first=1, last=2, tags=[1, 2])], "the rows that ran"),
         ([*POWERED, event("hand_on"), go(0, 0, 1)], "under the hand"),
         ([*POWERED, event("sent", last=5), go(0, 0, 0.5), go(0, 0, 5)], "from before a take-over"),
-        ([*POWERED, go(0, 0, 0.5), event("sent", last=5), event("hand_off"), go(0, 0, 5)], "from before"),
+        ([*POWERED, go(0, 0, 0.5), event("hand_off"), event("sent", last=5), go(0, 0, 5)], "from before"),
         ([*POWERED, event("hand_barred"), go(0, 0, 0.5)], "outside an approved episode"),
         ([*POWERED, event("hand_lost"), go(0, 0, 0)], "after the hand was lost"),
     ],

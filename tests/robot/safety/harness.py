@@ -208,6 +208,7 @@ class Harness:
 
     def _log_report(self, report):
         self.report = report
+        self.mark("observed")
         if report.observation == 1:
             self._reports, self._earned, self._missed = [], 0.0, 0
             self.latched = self.snapshot.hand_alone
