@@ -46,7 +46,7 @@ lint: .venv/dev
 
 bench: .venv/dev .venvs/bench/ready
 	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
-	for name in startup scaling reader robot overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in startup scaling reader robot hand overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 # The working tree beside COMMIT. ARGS takes --tolerance and the names of benchmarks.
 bench-against: .venv/dev

@@ -119,7 +119,7 @@ def main() -> None:
             f"worst, of {len(some)}  target <= 2 ticks: {'met' if some.max() <= 2 else 'MISSED'}"
         )
     print(
-        f"with three 640x360 cameras sent for each tick at {HZ} Hz: {on_time:.2%} of {len(gaps)} ticks on time, "
+        f"sending three 640x360 cameras at {HZ} Hz: {on_time:.2%} of {len(gaps)} ticks on time, "
         f"{sum(repeats)} frames repeated  target >= 99%: {'met' if on_time >= 0.99 else 'MISSED'}"
     )
 

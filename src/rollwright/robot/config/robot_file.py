@@ -18,7 +18,7 @@ from gymnasium import spaces
 from rollwright.config.document import read_document
 from rollwright.data.layout import Layout
 from rollwright.envs.gym.single import is_hardware
-from rollwright.envs.teleop import Teleop
+from rollwright.envs.teleop import Teleop, make_teleop
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.config.spec import MOTION_KEYS, RobotSpec
@@ -31,7 +31,7 @@ _BUILT_IN = {
     "sim-arm": "rollwright.robot.drivers.sim_arm.driver:SimArm",
     "lerobot": "rollwright.robot.drivers.lerobot.driver:LeRobotDriver",
 }
-_TELEOPS = {  # each takes a TeleopArm, and then the file's `kwargs`
+_TELEOPS = {
     "lerobot": "rollwright.robot.drivers.lerobot.teleop:LeRobotTeleop",
     "keyboard": "rollwright.robot.operator.jog:Keyboard",
     "gamepad": "rollwright.robot.operator.jog:Gamepad",
@@ -133,17 +133,10 @@ class RobotFile:
     def build_teleop(self, arm: TeleopArm) -> Teleop | None:
         if (spec := self.spec.teleop) is None:
             return None
-        key, target = ("type", _TELEOPS[spec.type]) if spec.type else ("target", spec.target or "")
-        factory = self._import(("teleop", key), target, ("teleop", "kwargs"), spec.kwargs, arm=arm)
         try:
-            teleop = factory(
-                **spec.kwargs, **({"arm": arm} if "arm" in inspect.signature(factory).parameters else {})
-            )
+            return make_teleop(_TELEOPS[spec.type] if spec.type else spec.target or "", spec.kwargs, arm=arm)
         except (UsageError, ValueError) as error:
             raise self.error("teleop", str(error)) from None
-        if not callable(getattr(teleop, "read", None)):
-            raise self.document.error(("teleop", key), f"gave a {type(teleop).__name__}, which has no read()")
-        return teleop
 
     def build_env(self) -> gymnasium.Env:
         spec = self.spec.env
@@ -257,9 +250,7 @@ class RobotFile:
             teleop=spec.teleop is not None,
         )
 
-    def _import(
-        self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any], **offered: Any
-    ) -> Any:
+    def _import(self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any]) -> Any:
         try:
             factory = import_target(target)
         except UsageError as error:
@@ -269,7 +260,7 @@ class RobotFile:
         except ValueError:  # a compiled class
             return factory
         try:
-            signature.bind(**{k: v for k, v in offered.items() if k in signature.parameters} | arguments)
+            signature.bind(**arguments)
         except TypeError as error:
             unknown = [key for key in arguments if key not in signature.parameters][:1]
             hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""

@@ -1,4 +1,4 @@
-"""What a built-in teleop is given."""
+"""What a teleop is given, if its constructor has the parameter `arm`."""
 
 from __future__ import annotations
 
