@@ -29,7 +29,7 @@ test-slow: .venv/dev .venvs/mjlab/ready
 test-all: test test-slow
 
 test-lerobot: .venvs/lerobot/ready
-	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py tests/peers/test_lerobot_types.py
+	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py tests/peers/test_lerobot_types.py tests/peers/test_lerobot_teleop.py
 
 test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
 	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done

@@ -71,10 +71,7 @@ class ServoArm:
         self._handshake = shoulder is None
         self._read_alone = self._bus.motors if getattr(self._bus, "protocol_version", 0) == 1 else [shoulder]
         robot.bus = _SharedBus(self._bus, self._lock)
-        self.units = {
-            prefix + name: _UNITS[motor.norm_mode.value] for name, motor in self._bus.motors.items()
-        }
-        """Each joint's unit, and the range outside which LeRobot silently clips it."""
+        self.units = servo_units(self._bus, prefix)
 
     def open(self) -> None:
         """Writes nothing to the servos."""
@@ -147,15 +144,22 @@ class ServoArm:
             )
 
 
-def servo_arms(robot: Any) -> list[ServoArm]:
-    """The robot's arms, or none unless all of its joints are servos on serial buses."""
+def servo_units(bus: Any, prefix: str) -> dict[str, tuple[str, float, float]]:
+    """Each joint's unit, and the range outside which LeRobot silently clips it."""
+    return {prefix + name: _UNITS[motor.norm_mode.value] for name, motor in bus.motors.items()}
+
+
+def servo_parts(device: Any) -> dict[str, Any]:
+    """A robot's or a leader's arms, by their joints' prefix; none unless all are servos on serial buses."""
     from lerobot.motors.motors_bus import SerialMotorsBus
 
-    two_arms = hasattr(robot, "left_arm") and hasattr(robot, "right_arm")
-    parts = {"left_": robot.left_arm, "right_": robot.right_arm} if two_arms else {"": robot}
+    two_arms = hasattr(device, "left_arm") and hasattr(device, "right_arm")
+    parts = {"left_": device.left_arm, "right_": device.right_arm} if two_arms else {"": device}
     if not all(isinstance(getattr(part, "bus", None), SerialMotorsBus) for part in parts.values()):
-        return []
+        return {}
     features = {f"{prefix}{motor}.pos" for prefix, part in parts.items() for motor in part.bus.motors}
-    if features != set(robot.action_features):
-        return []
-    return [ServoArm(part, prefix) for prefix, part in parts.items()]
+    return parts if features == set(device.action_features) else {}
+
+
+def servo_arms(robot: Any) -> list[ServoArm]:
+    return [ServoArm(part, prefix) for prefix, part in servo_parts(robot).items()]

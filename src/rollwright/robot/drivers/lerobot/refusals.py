@@ -1,4 +1,4 @@
-"""LeRobot robots and settings that break what the server relies on, as of LeRobot 0.7.1.
+"""LeRobot robots, teleoperators and settings that break what the server relies on, as of LeRobot 0.7.1.
 
 The server takes its last target for the motors' goal, stops an arm by sending nothing, and trusts
 each pose to be measured now.
@@ -24,6 +24,21 @@ _UNFIT = {  # by the robot's type, or the class of its bus
     "unitree_g1": "is a humanoid, which cannot be stopped by holding its joints",
     "sim": "ignores actions once an episode of its own ends; serve its env with `env` in place of `driver`",
 }
+
+NO_JOINTS = "gives no joint positions; to jog an arm, use `teleop: {type: keyboard}` or `{type: gamepad}`"
+_STALE_LEADER = "gives its last known pose when its link is lost, so an unplugged one looks like a still hand"
+_UNFIT_TELEOPERATORS = {
+    **dict.fromkeys(
+        ("gamepad", "keyboard", "keyboard_ee", "keyboard_rover", "phone", "unitree_g1"), NO_JOINTS
+    ),
+    **dict.fromkeys(("openarm_leader", "rebot_102_leader"), _STALE_LEADER),
+    "composite": "also drives a base, which the server can't hold still; name its `arm` alone",
+}
+
+
+def refuse_teleoperator(kind: str) -> None:
+    if reason := _UNFIT_TELEOPERATORS.get(kind.removeprefix("bi_")):
+        raise UsageError(f"lerobot: the teleoperator {kind} is not supported: it {reason}")
 
 
 def refuse_type(name: str, kind: str) -> None:
