@@ -113,6 +113,8 @@ def _findings(result: dict[str, Any]) -> Iterator[str]:
     metrics = result.get("metrics", {})
     if rig := [form.format(metrics[name]) for name, form in _RIG.items() if metrics.get(name) is not None]:
         yield f"the robot: {', '.join(rig)}"
+    if hand := list(_hands_part(result)):
+        yield f"a hand {'; it '.join(hand)}"
     slots = result.get("slots", ())
     for row in slots[:_MOST_SLOTS]:
         shown = {
@@ -124,3 +126,13 @@ def _findings(result: dict[str, Any]) -> Iterator[str]:
     if len(slots) > _MOST_SLOTS:
         yield f"and {len(slots) - _MOST_SLOTS:,} more envs, in result.json"
     yield from (f"warning: {text}" for text in result.get("warnings", ()))
+
+
+def _hands_part(result: dict[str, Any]) -> Iterator[str]:
+    metrics = result.get("metrics", {})
+    if steps := metrics.get("human_steps"):
+        yield f"acted in {steps:,} of {result['steps']:,} {'training ' * bool(result.get('trained'))}steps"
+    if helped := metrics.get("assisted_episodes"):
+        rate = metrics.get("assisted_success_rate")
+        done = "" if rate is None else f" (success with its help: {rate:.1%})"
+        yield f"helped in {helped:,} of {result['episodes']:,} episodes, which count as failures{done}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
 from typing import Any
 
@@ -58,7 +58,18 @@ def rig_warnings(baseline: Run, candidate: Run) -> list[str]:
         warnings.append(
             f"the control rate was {_rates(old)} in the baseline and {_rates(new)} in the candidate"
         )
-    return [f"the rig may explain a difference: {warning}" for warning in warnings]
+    warnings = [f"the rig may explain a difference: {warning}" for warning in warnings]
+    for side, run in (("baseline", baseline), ("candidate", candidate)):
+        warnings += [f"a hand may explain a difference: in the {side} it {did}" for did in _help_given(run)]
+    return warnings
+
+
+def _help_given(run: Run) -> Iterator[str]:
+    if helped := sum("assisted_success" in episode for episode in run.episodes):
+        episodes = count(len(run.episodes), "episode")
+        yield f"helped in {helped:,} of {episodes}, which count as failures, with returns partly its own"
+    if run.trained and (steps := sum(seed.metric("human_steps") or 0 for seed in run.completed)):
+        yield f"acted in {count(int(steps), 'step')} of training"
 
 
 def _control_rates(run: Run) -> list[float]:

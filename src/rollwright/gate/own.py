@@ -34,8 +34,11 @@ _WHY_NULL = {
     "episode_length": "the run has no evaluation",
     "success_rate": "the run has no evaluation, or its env does not report success",
     "training_time": "the run did not train",
+    "assisted_episodes": "the run has no evaluation",
+    "assisted_success_rate": "the run has no evaluation, or its env does not report success",
     **dict.fromkeys(("control_rate_hz", "longest_gap_s", "idle_share"), "the run did not drive a robot"),
 }
+_PARTLY_THE_HANDS = ("reward", "episode_length")  # in an assisted episode, whose success is simply false
 _LEAST_RATE = 0.9  # of the intended control rate
 _WARNINGS, _WARNING_CHARACTERS = 20, 500
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
@@ -115,7 +118,11 @@ class OwnRun:
 
     @cached_property
     def _values(self) -> dict[str, Any]:
-        return self._result["metrics"] | {name: self._result.get(key) for name, key in _RESULT_KEYS.items()}
+        metrics = self._result["metrics"]
+        unassisted = {"assisted_episodes": 0, "assisted_success_rate": metrics.get("success_rate")}
+        evaluated = metrics.get("episode_length") is not None
+        totals = {name: self._result.get(key) for name, key in _RESULT_KEYS.items()}
+        return (unassisted if evaluated else {}) | metrics | totals
 
     @cached_property
     def _timers(self) -> dict[str, TimerStats]:
@@ -130,6 +137,9 @@ class OwnRun:
         return without_copies(self._episodes, self._result.get("copied_episodes"))
 
     def _check(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
+        if name in _PARTLY_THE_HANDS and (helped := _number(self._values.get("assisted_episodes"))):
+            cause = f"a hand helped in {helped:g} of the episodes, so it is not the policy's own"
+            return unmeasured(name, side, bound.value, cause)
         try:
             if bound.confidence:
                 return self._check_confident(name, side, bound, stop_early)
