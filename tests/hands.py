@@ -39,6 +39,13 @@ class Track(gymnasium.Env):
         return self._shown
 
 
+class Blind(Track):
+    """Does not show the last action."""
+
+    def _show(self, action):
+        return super()._show(0)
+
+
 class Scripted:
     """Gives `target` on the listed ticks of each episode, or of the `only`th. Alone it gives it on all."""
 

@@ -49,6 +49,17 @@ def test_an_async_vector_env_gives_its_ticks():
         check_counter(play_on(env))
 
 
+def test_an_env_on_a_device_gives_its_ticks_on_the_host():
+    from rollwright.envs.gpu.host import OnHost
+    from rollwright.envs.gpu.tensors import TensorEnvs
+    from tests.simulator import Ticker
+
+    log = play_on(OnHost(TensorEnvs(Ticker(3))))
+    for slot in range(3):
+        assert log.column(lambda t: t.observations["policy"][:, 0], slot).tolist() == list(range(slot + 2))
+        assert log.column(lambda t: t.rewards, slot).tolist() == list(range(1, slot + 3))
+
+
 @pytest.mark.parametrize("chunk", [None, 4])
 def test_cameras_have_a_frame_for_each_tick_and_actions_are_as_the_env_got_them(chunk):
     log = play(track(chunk=chunk), calling("tests.hands:plan", rows=chunk))

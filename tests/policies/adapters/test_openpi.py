@@ -65,6 +65,15 @@ def test_each_env_plays_its_own_chunk_until_it_runs_out_or_the_episode_or_task_c
     assert [request["prompt"] for request in requests] == ["a", "a", "a", "a", "b"]
 
 
+def test_a_take_over_drops_the_rest_of_that_envs_chunk(connect):
+    policy, _ = connect(counting)
+    policy.act(states(10, 20), context(2, starts=[0, 1]))
+    assert policy.act(states(30, 40), context(2, taken_over=np.array([False, True])))[:, 0].tolist() == [
+        11,
+        40,
+    ]
+
+
 def test_replan_steps_drops_the_rest_of_a_chunk(connect):
     policy, requests = connect(counting, replan_steps=2)
     assert [policy.act(states(10 * k), context(1))[0, 0] for k in range(4)] == [0, 1, 20, 21]
