@@ -188,6 +188,8 @@ def _keys(path, schema, definitions):
     elif keys := schema.get("properties"):
         if "const" in keys.get("type", {}):
             path += f"<{keys['type']['const']}>"
+        if "algorithm" in schema.get("required", ()):  # PPO's keys were released without a tag
+            path += f"<{keys['algorithm']['const']}>"
         yield f"{path or '.'} needs: {', '.join(sorted(schema.get('required', ()))) or 'nothing'}"
         for key, value in keys.items():
             yield from _keys(f"{path}.{key}", value, definitions)

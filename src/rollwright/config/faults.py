@@ -65,8 +65,8 @@ def _keys_of(fault: ErrorDetails, root: Node) -> Keys:
             keys.append(part)
         elif last and fault["type"] == "missing":
             keys.append(part)
-    if fault["type"] == "union_tag_invalid" and node.child("type"):
-        keys.append("type")
+    if fault["type"] == "union_tag_invalid":
+        keys += [name for name in ("type", "algorithm") if node.child(name)][:1]
     return tuple(keys)
 
 

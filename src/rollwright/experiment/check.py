@@ -15,6 +15,7 @@ from rollwright.experiment.file.plan import Plan, PlannedRun, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
+from rollwright.learn.algorithms import data_of
 from rollwright.results.records import read_stored
 
 _BUILD_NOTHING = {"seeds", "gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources"}
@@ -32,7 +33,7 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
             listener.on_checked(_describe(plan, run))
             # A sweep of learning rates builds its simulator once, not once for each.
             built = run.spec.model_dump_json(exclude={*_BUILD_NOTHING, "train"}) + str(run.spec.train is None)
-            built += "".join(timer_faults(run.spec))
+            built += "".join(timer_faults(run.spec)) + repr(data_of(run.spec.train))
             if built not in errors:
                 errors[built] = error = _check(plan, run, executor, Path(scratch, run.name), listener)
                 if error:
@@ -43,6 +44,8 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
 def _describe(plan: Plan, run: PlannedRun) -> str:
     seeds = run.spec.seeds
     line = f"{run.name}: seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    if run.data_sources:
+        line += f"; learns from the recording of {', '.join(run.data_sources)}"
     if run.source is None:
         return line
     sources = (plan.source_of(RunId(run.name, seed)) for seed in seeds)

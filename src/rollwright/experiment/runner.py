@@ -99,6 +99,6 @@ def _executor(dispatch: Dispatch, options: Options, stop: Stop) -> Executor:
 def _all_refused(dispatch: Dispatch) -> bool:
     """Whether each run met a mistake in the file, or waited for one that did, before its first step."""
     return all(
-        (ended.fault or dispatch.plan.source_of(run_id)) and ended.result["steps"] == 0
+        (ended.fault or dispatch.plan.needs_of(run_id)) and ended.result["steps"] == 0
         for run_id, ended in dispatch.ended.items()
     )

@@ -2,23 +2,53 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
+from pydantic import BeforeValidator, Field
+
+from rollwright.imports import require
+from rollwright.learn.data.spec import DataSpec
+from rollwright.learn.imitation.spec import ImitationSpec
 from rollwright.learn.ppo.spec import PpoSpec
 
 if TYPE_CHECKING:  # reading an experiment file loads no learner
     from rollwright.envs.interface import BatchedEnv
-    from rollwright.learn.interface import Learner
+    from rollwright.learn.interface import Learner, OfflineLearner, RunFacts
     from rollwright.policies.saved import Checkpoint
 
-TrainSpec: TypeAlias = PpoSpec
+
+def _ppo_by_default(keys: Any) -> Any:
+    return {"algorithm": "ppo", **keys} if isinstance(keys, dict) else keys
+
+
+TrainSpec: TypeAlias = Annotated[
+    PpoSpec | ImitationSpec, Field(discriminator="algorithm"), BeforeValidator(_ppo_by_default)
+]
 """The `train` key of a run: the spec of any one algorithm."""
 
 
-def make_learner(spec: TrainSpec, start: Checkpoint, env: BatchedEnv) -> Learner:
+def data_of(spec: TrainSpec | None) -> Sequence[DataSpec]:
+    """The datasets of any algorithm that has the key `data`."""
+    return getattr(spec, "data", ())
+
+
+def acts_in_env(spec: TrainSpec | None) -> bool:
+    """Whether training steps the env."""
+    return not (spec is None or isinstance(spec, ImitationSpec))
+
+
+def make_learner(
+    spec: TrainSpec, start: Checkpoint, env: BatchedEnv, run: RunFacts
+) -> Learner | OfflineLearner:
     """A learner that goes on from `start`: untrained, another run's result, or this run's own checkpoint."""
-    match spec.algorithm:
-        case "ppo":
+    match spec:
+        case PpoSpec():
             from rollwright.learn.ppo.learner import PpoLearner
 
             return PpoLearner(spec, start, env)
+        case ImitationSpec():
+            require("torch", "train")
+            from rollwright.learn.imitation.learner import ImitationLearner
+
+            return ImitationLearner(spec, start, env, run)

@@ -12,7 +12,7 @@ import numpy as np
 from rollwright import timing
 from rollwright.connectors.connector import State, state_under
 from rollwright.data.finite import NumberError
-from rollwright.learn.spec import TrainerSpec
+from rollwright.learn.spec import LearnerSpec, TrainerSpec
 from rollwright.policies.saved import BEST, LAST, Checkpoint
 
 RECENT_EPISODES = 100
@@ -22,9 +22,10 @@ _STORED = "standing"  # the name that format 1 gives the train state
 
 @dataclass
 class TrainState:
-    """How far a training has come. Steps are env ticks."""
+    """How far a training has come. Steps are env ticks, or updates where no env is stepped."""
 
     steps: int = 0
+    human_steps: int = 0
     learned: int = 0
     masked: int = 0
     rollouts: int = 0
@@ -40,6 +41,10 @@ class TrainState:
     @property
     def recent_reward(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+    def random(self, seed: int, stream: int) -> np.random.Generator:
+        """A function of the seed and of the train state, so a resume needs no generator's state."""
+        return np.random.default_rng([seed, stream, self.rollouts])
 
 
 def with_duration(checkpoint: Checkpoint, at_least_s: float) -> Checkpoint:
@@ -57,12 +62,12 @@ class Checkpoints:
     """
 
     def __init__(
-        self, folder: Path, first: Checkpoint, spec: TrainerSpec, get_state: Callable[[], State]
+        self, folder: Path, first: Checkpoint, spec: LearnerSpec, get_state: Callable[[], State]
     ) -> None:
         self.last = first
         self._folder, self._interval_s, self._get_state = folder, spec.checkpoint_interval_s, get_state
         weights = sum(weight.size for weight in state_under("network", first.state).values())
-        self._small = spec.overlap or weights <= MOST_WEIGHTS_COPIED
+        self._small = (isinstance(spec, TrainerSpec) and spec.overlap) or weights <= MOST_WEIGHTS_COPIED
         self._uncopied: Callable[[], None] | None = None
         self._unsaved_best: Checkpoint | None = None
         self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from rollwright.connectors.connector import State
 from rollwright.data.context import Context
+from rollwright.learn.data.source import DataSource
 from rollwright.policies.agent import Agent
 from rollwright.rollout.observer import Observer
 
 Data = TypeVar("Data")
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What a learner may need of its run, beside its keys."""
+
+    seed: int
+    folder: Path
+    """Where the checkpoints go. It may not exist yet."""
+    data: Sequence[DataSource] = ()
+    """`train.data`."""
 
 
 @dataclass
@@ -21,7 +35,7 @@ class UpdateResult:
     """What became of a rollout's ticks."""
 
     masked: int = 0
-    """Those whose reward is missing, or that a connector took out."""
+    """Those whose reward is missing, in which a hand acted, or that a connector took out."""
     learned: int = 0
     """Those learned from, with any that had waited."""
     waiting: int = 0
@@ -58,3 +72,18 @@ class Learner(ABC, Generic[Data]):
     @abstractmethod
     def get_state(self) -> State:
         """Copies of all that a checkpoint holds: weights, optimiser and connectors."""
+
+
+class OfflineLearner(ABC):
+    """Learns from datasets alone. The trainer counts its updates as steps."""
+
+    threads: int | None = None
+    """As a `Learner`'s."""
+
+    @abstractmethod
+    def update(self, done: int, count: int, random: np.random.Generator) -> UpdateResult:
+        """Make `count` updates, after the `done` that were made before."""
+
+    @abstractmethod
+    def get_state(self) -> State:
+        """As a `Learner`'s."""

@@ -1,4 +1,4 @@
-"""The keys of `train` that every algorithm has."""
+"""The keys of `train` that several algorithms have."""
 
 from __future__ import annotations
 
@@ -7,16 +7,23 @@ from pydantic import Field
 from rollwright.config.schema import Schema
 
 
-class TrainerSpec(Schema):
-    steps: int = Field(ge=1)
-    """Env ticks in all, over all envs."""
+class LearnerSpec(Schema):
+    # Every algorithm's.
+
     normalize_observations: bool = False
     """Scale the network's input by its running mean and deviation."""
-    overlap: bool = False
-    """Collect the next rollout while learning from the last. The policy is then one update stale."""
     checkpoint_interval_s: float = Field(60, ge=0)
     """Seconds between checkpoints; 0 writes one after each update."""
     device: str | None = Field(None, min_length=1)
     """The torch device of the network, such as `cuda`. The default is a GPU simulator's own, else the CPU."""
     tf32: bool = False
     """Let a GPU multiply matrices in TF32, as Isaac Lab's and mjlab's trainers do: faster, and less exact."""
+
+
+class TrainerSpec(LearnerSpec):
+    # Those of an algorithm that acts in the env.
+
+    steps: int = Field(ge=1)
+    """Env ticks in all, over all envs."""
+    overlap: bool = False
+    """Collect the next rollout while learning from the last. The policy is then one update stale."""

@@ -22,10 +22,12 @@ from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.fit import (
+    RECORDED_BOUNDS,
     require_same_form,
     require_same_pictures,
     require_same_signature,
     require_similar_bounds,
+    require_within_bounds,
 )
 from rollwright.policies.groups import LoneGroup, groups_in
 from rollwright.policies.networks.pretrained import PretrainedEncoder
@@ -117,7 +119,14 @@ class PolicyConfig(Schema):
         )
         home = self.env_spaces()
         if form(home.action) == form(env.action):
-            require_similar_bounds(home.action, env.action)
+            match RECORDED_BOUNDS in self.signature, RECORDED_BOUNDS in signature:
+                case False, False:
+                    require_similar_bounds(home.action, env.action)
+                case True, False:
+                    require_within_bounds(home.action, env.action)
+                case False, True:
+                    require_within_bounds(env.action, home.action)
+            signature = {key: value for key, value in signature.items() if key != RECORDED_BOUNDS}
             env = EnvSpaces(env.observation, home.action, env.chunk)  # a rescale must keep its meaning
         changes = _made_for(env, {**self.signature, **signature})
         moved = self.model_copy(update={"connectors": connectors, **changes})

@@ -13,6 +13,10 @@ from rollwright.data.pictures import known_picture
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
 
+RECORDED_BOUNDS = "recorded_bounds"
+"""A key of the signature: no env was there, so the action's bounds are the least and most of a dataset."""
+_LEAST_SHARE = 0.04  # of a range; radians cover less of one in degrees
+
 
 def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     for key in sorted(made_for.keys() & given.keys()):
@@ -48,3 +52,18 @@ def require_similar_bounds(made_for: spaces.Space, given: spaces.Space) -> None:
             slack = np.nan_to_num(0.1 * (ours[1] - ours[0]), posinf=0)
             if not ((theirs >= ours - slack) & (theirs <= ours + slack)).all():
                 raise UsageError(_side_by_side(f"action bounds {path}".strip(), leaf, others[path]))
+
+
+def require_within_bounds(recorded: spaces.Space, given: spaces.Space) -> None:
+    """Actions in the env's units stay about within its bounds, and use more than a sliver of some range."""
+    others = dict(named_leaves(given))
+    for path, leaf in named_leaves(recorded):
+        if isinstance(leaf, spaces.Box):
+            low, high = (bound.astype(np.float64) for bound in (others[path].low, others[path].high))
+            outside = (leaf.low < low - 0.1 * (high - low)) | (leaf.high > high + 0.1 * (high - low))
+            sliver = np.isfinite(high - low) & (leaf.high - leaf.low < _LEAST_SHARE * (high - low))
+            if outside.any() or sliver.all():
+                raise UsageError(
+                    "the recorded actions don't fit the bounds, so the units probably differ\n"
+                    f"  recorded: {leaf}\n  bounds:   {others[path]}"
+                )

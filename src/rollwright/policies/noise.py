@@ -16,12 +16,12 @@ class EpisodeNoise:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._streams: dict[int, np.random.Generator] = {}
 
     def draw(self, context: Context) -> np.ndarray:
         """(N, size), standard normal."""
-        noise = np.empty((len(context.seeds), self._size), np.float32)
+        noise = np.empty((len(context.seeds), self.size), np.float32)
         starts = (
             [False] * len(noise) if context.starts is None or context.training else context.starts.tolist()
         )

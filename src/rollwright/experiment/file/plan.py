@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rollwright.experiment.file.layers import layered
 from rollwright.experiment.file.names import name_fault
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
+from rollwright.learn.algorithms import data_of
 
 MAX_RUNS = 10_000  # counting each seed
 
@@ -47,6 +48,11 @@ class PlannedRun:
         """The run whose checkpoint it uses."""
         return getattr(self.spec.policy, "run", None)
 
+    @property
+    def data_sources(self) -> dict[str, int]:
+        """The runs whose recordings it learns from, each with its place in `train.data`."""
+        return {entry.run: place for place, entry in enumerate(data_of(self.spec.train)) if entry.run}
+
 
 @dataclass(frozen=True)
 class RunId:
@@ -75,12 +81,31 @@ class Plan:
 
     def source_of(self, run_id: RunId) -> RunId | None:
         """Whose checkpoint `run_id` uses: that of the same seed, or else of the other run's first."""
-        if (source := self.runs[run_id.name].source) is None:
-            return None
+        source = self.runs[run_id.name].source
+        return None if source is None else self._beside(run_id, source)
+
+    def data_sources_of(self, run_id: RunId) -> list[RunId]:
+        """Whose recordings `run_id` uses, with seeds chosen likewise."""
+        return [self._beside(run_id, source) for source in self.runs[run_id.name].data_sources]
+
+    def needs_of(self, run_id: RunId) -> dict[RunId, str]:
+        """The runs that must be completed before it, each with what it takes from them."""
+        source = self.source_of(run_id)
+        return dict.fromkeys(self.data_sources_of(run_id), "recording") | (
+            {source: "checkpoint"} if source else {}
+        )
+
+    def _beside(self, run_id: RunId, source: str) -> RunId:
         seeds = self.runs[source].spec.seeds
         return RunId(source, run_id.seed if run_id.seed in seeds else seeds[0])
 
-    def config(self, run_id: RunId, checkpoint: str | None = None, shares_env: bool = False) -> RunConfig:
+    def config(
+        self,
+        run_id: RunId,
+        checkpoint: str | None = None,
+        shares_env: bool = False,
+        datasets: Mapping[str, str] | None = None,
+    ) -> RunConfig:
         return RunConfig(
             experiment=self.name,
             name=run_id.name,
@@ -88,6 +113,7 @@ class Plan:
             spec=self.runs[run_id.name].spec,
             source_dir=str(self.source_dir),
             checkpoint=checkpoint,
+            datasets=dict(datasets or {}),
             shares_env=shares_env,
         )
 
@@ -233,18 +259,28 @@ def _validated(drafts: Iterator[Draft]) -> dict[str, PlannedRun]:
 
 
 def _check_sources(runs: dict[str, PlannedRun]) -> None:
-    users = {name: run.source for name, run in runs.items() if run.source is not None}
-    for name, source in users.items():
-        if source not in runs:
-            fault = f"there is no run {source!r}{did_you_mean(source, runs)}"
-        elif runs[source].spec.train is None:
-            fault = f"{source} does not train, so it leaves no checkpoint"
-        else:
-            continue
-        raise runs[name].document.error(("policy", "run"), fault)
+    places: dict[str, dict[str, tuple[str | int, ...]]] = {}  # by run, where it names each that it waits for
+    for name, run in runs.items():
+        named: list[tuple[str, tuple[str | int, ...]]] = (
+            [(run.source, ("policy", "run"))] if run.source is not None else []
+        )
+        named += [(source, ("train", "data", place, "run")) for source, place in run.data_sources.items()]
+        places[name] = dict(named)
+        for source, keys in named:
+            if source not in runs:
+                fault = f"there is no run {source!r}{did_you_mean(source, runs)}"
+            elif keys[0] == "policy" and runs[source].spec.train is None:
+                fault = f"{source} does not train, so it leaves no checkpoint"
+            elif keys[0] == "train" and runs[source].spec.record is None:
+                fault = f"{source} has no `record`, so it leaves no dataset"
+            else:
+                continue
+            raise run.document.error(keys, fault)
     try:
-        graphlib.TopologicalSorter({name: [source] for name, source in users.items()}).prepare()
+        graphlib.TopologicalSorter(places).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        fault = f"these runs wait for each other's checkpoints: {' -> '.join(cycle)}"
-        raise runs[cycle[0]].document.error(("policy", "run"), fault) from None
+        keys = places[cycle[0]][cycle[-2]]
+        what = "checkpoints" if keys[0] == "policy" else "recordings"
+        fault = f"these runs wait for each other's {what}: {' -> '.join(cycle)}"
+        raise runs[cycle[0]].document.error(keys, fault) from None

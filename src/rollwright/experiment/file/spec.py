@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.spec import EnvSpec
 from rollwright.gate.spec import GateSpec
-from rollwright.learn.algorithms import TrainSpec
+from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
 from rollwright.recording.spec import RecordSpec, VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
@@ -24,6 +33,14 @@ class Resources(Schema):
 
     cpus: float = Field(1, ge=0)
     gpus: float = Field(0, ge=0)
+
+
+class NoEnvSpec(EnvSpec):
+    """The `env` of a run that imitates and names none. Its first dataset says what the env was like."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        return self
 
 
 class RunSpec(Schema):
@@ -57,6 +74,21 @@ class RunSpec(Schema):
     """Try again this often after a crash before the first step."""
     resources: Resources = Resources()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _imitation_needs_no_env(cls, keys: Any) -> Any:
+        train, env = (keys.get("train"), keys.get("env", {})) if isinstance(keys, dict) else (None, None)
+        imitates = isinstance(train, dict) and train.get("algorithm") == "imitation"
+        if imitates and isinstance(env, dict) and not any(map(env.get, ("id", "target", "remote"))):
+            with contextlib.suppress(ValidationError):  # the same fault is then found in its own place
+                return {**keys, "env": NoEnvSpec.model_validate(env)}
+        return keys
+
+    @field_validator("env", mode="wrap")
+    @classmethod
+    def _unless_no_env(cls, env: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        return env if isinstance(env, NoEnvSpec) else validate(env)
+
     @field_validator("policy", mode="before")
     @classmethod
     def _mlp_by_default(cls, policy: Any) -> Any:
@@ -80,6 +112,11 @@ class RunSpec(Schema):
             raise ValueError("a run that doesn't train needs a policy, such as `policy: {type: random}`")
         if self.train is not None and self.policy.type not in TRAINABLE:
             raise ValueError(f"a {self.policy.type} policy can't be trained; only {', '.join(TRAINABLE)} can")
+        if isinstance(self.env, NoEnvSpec) and self.evaluate:
+            raise ValueError("evaluate needs an env: one of env.id, env.target and env.remote")
+        films = (self.video and self.video.training_every) or (self.record and self.record.training)
+        if films and self.train and not acts_in_env(self.train):
+            raise ValueError("imitation plays no episodes for video.training_every or record.training")
         if self.video and self.evaluate is None and not self.video.training_every:
             raise ValueError("video records evaluation episodes, so it needs evaluate, or training_every")
         if self.video and self.video.training_every and self.train is None:
@@ -109,6 +146,8 @@ class RunConfig(Schema):
     """Where relative paths and the user's modules are found."""
     checkpoint: str | None = None
     """The checkpoint folder that `policy.run` stands for."""
+    datasets: dict[str, str] = Field(default_factory=dict)
+    """The folder that each `run` of `train.data` stands for."""
     shares_env: bool = False
     """Whether another run with the same `env.id` or `env.target` may be going at the same time."""
 

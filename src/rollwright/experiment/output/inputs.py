@@ -43,11 +43,13 @@ def check_stored_work(
         if run_id not in output.completed and not _has_work(output.folder(run_id))
     }
     for run_id in plan.run_ids():
-        if (source := plan.source_of(run_id)) in anew and _has_work(output.folder(run_id)):
-            raise UsageError(
-                f"{source} would be trained anew, but {run_id} was made with its earlier checkpoint; "
-                f"delete {output.folder(run_id).path} too"
-            )
+        for source, what in plan.needs_of(run_id).items():
+            if source in anew and _has_work(output.folder(run_id)):
+                redone = "trained" if what == "checkpoint" else "recorded"
+                raise UsageError(
+                    f"{source} would be {redone} anew, but {run_id} was made with its earlier {what}; "
+                    f"delete {output.folder(run_id).path} too"
+                )
     users: dict[str, list[RunId]] = {}
     for run_id in run_ids:
         for name in _changed_code(output.folder(run_id), plan.runs[run_id.name].spec, plan.source_dir):

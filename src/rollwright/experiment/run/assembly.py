@@ -13,9 +13,12 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
-from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
+from rollwright.experiment.run.data import open_data
 from rollwright.experiment.run.record import check_record
 from rollwright.imports import find_modules_in
+from rollwright.learn.algorithms import acts_in_env
+from rollwright.learn.data.env import DatasetEnv
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import check_video, try_render
@@ -31,12 +34,15 @@ def open_env(run: RunConfig, episodes_done: int = 0) -> BatchedEnv:
     random.seed(run.seed)  # for users' code that draws from the global generators
     np.random.seed(run.seed)
     spec, video = run.spec.env, run.spec.video
+    if isinstance(spec, NoEnvSpec):
+        with blamed_on("train", "data", 0):
+            return DatasetEnv(open_data(run), spec.chunk)
     with blamed_on("env"):
         if spec.remote:
             from rollwright.robot.client.slot import RemoteSlot
 
             env: BatchedEnv = RemoteSlot(
-                spec.remote, chunk=spec.chunk, training=run.spec.train is not None, **spec.kwargs
+                spec.remote, chunk=spec.chunk, training=acts_in_env(run.spec.train), **spec.kwargs
             )
         else:
             if video and not video.cameras and spec.id:

@@ -16,11 +16,13 @@ from rollwright.envs.conformance import check_conformance
 from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
-from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
+from rollwright.experiment.run.data import awaited_recording, open_data
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.learn.algorithms import make_learner
+from rollwright.learn.interface import RunFacts
 from rollwright.policies.agent import Agent
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
@@ -36,10 +38,14 @@ def check_run(run: RunConfig) -> list[str]:
 
 
 def _build(run: RunConfig) -> list[str]:
-    spec = run.spec
+    spec, no_env = run.spec, isinstance(run.spec.env, NoEnvSpec)
+    awaited = awaited_recording(run)
+    later = [f"the data comes from the run {awaited!r}, and is checked when it exists"] if awaited else []
+    if awaited and no_env:
+        return later
     with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
-        if may_move := not (spec.env.remote or env.hardware):
+        if may_move := not (spec.env.remote or env.hardware or no_env):
             with blamed_on("env"):
                 notes = check_conformance(on_host(env))
             lines += ["the env passes the conformance check", *(f"note: {note}" for note in notes)]
@@ -53,13 +59,15 @@ def _build(run: RunConfig) -> list[str]:
                     f"the policy comes from the run {spec.policy.run!r}, and is checked when it exists",
                 ]
             policy = build_policy(run, env)
-            if spec.train and not isinstance(policy, Agent):
+            if spec.train and not (awaited or isinstance(policy, Agent)):
                 with blamed_on("train"):
-                    make_learner(spec.train, policy, wrapped)
+                    make_learner(
+                        spec.train, policy, wrapped, RunFacts(run.seed, Path(scratch), open_data(run))
+                    )
             hosted, agent = for_evaluation(run, env, policy)
             with closing(agent.policy), blamed_on("policy"):
                 _try_once(agent, hosted, may_move, spec.task)
-        return [*lines, f"the {spec.policy.type} policy fits"]
+        return [*lines, f"the {spec.policy.type} policy fits", *later]
 
 
 def _try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -> None:

@@ -12,13 +12,15 @@ from rollwright.errors import blamed_on
 from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
+from rollwright.experiment.run.data import open_data, warn_of_seen_episodes
 from rollwright.experiment.run.pace import Pace
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.gate.confidence import settled
-from rollwright.learn.algorithms import TrainSpec
+from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
+from rollwright.learn.interface import RunFacts
 from rollwright.learn.trainer import Trainer
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
@@ -157,7 +159,8 @@ class _RunPhases:
 
     def _trainer(self, start: Checkpoint, spec: TrainSpec, stack: ExitStack) -> Trainer:
         def heartbeat() -> None:
-            self._note_motion()
+            if acts_in_env(spec):
+                self._note_motion()
             state = self._note_training(trainer)
             self.progress(Progress("training", state.steps, spec.steps, state.steps, state.recent_reward))
 
@@ -169,10 +172,9 @@ class _RunPhases:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
             recorders.append(stack.enter_context(closing(recorder)))
         with blamed_on("train"):
-            seed = self.config.seed
-            trainer: Trainer = Trainer(
-                env, start, spec, seed, folder.checkpoint, recorders, self.scoring, heartbeat
-            )
+            facts = RunFacts(self.config.seed, folder.checkpoint, open_data(self.config))
+            trainer: Trainer = Trainer(env, start, spec, facts, recorders, self.scoring, heartbeat)
+        warn_of_seen_episodes(self.config, facts.data)
         self._note_training(trainer)
         return trainer
 

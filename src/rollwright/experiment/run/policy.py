@@ -13,6 +13,7 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
+from rollwright.learn.algorithms import acts_in_env
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
@@ -76,6 +77,10 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
                 "this task's trainer clips actions, and this run doesn't; for a policy that it trained, "
                 f"add the action connector {{type: clip, low: {-clip_actions}, high: {clip_actions}}}"
             )
+        if isinstance(built, Checkpoint) and spec.train and not acts_in_env(spec.train):
+            return replace(
+                built, config=built.config.model_copy(update={"imitated": True})
+            )  # before it moves
         if not env.hardware:
             return built
         _require_fit_for_hardware(run, built)
@@ -118,7 +123,7 @@ def _new_config(
     listed, normalize = run.spec.connectors, bool(run.spec.train and run.spec.train.normalize_observations)
     if has_weights(policy):
         listed = _without_new_normalizers(listed, saved=())
-        if normalize:
+        if normalize and acts_in_env(run.spec.train):  # imitation's is on by default
             _warn_left_out("train.normalize_observations")
         normalize = False
     if policy.encoder and (folder := Path(run.source_dir, Path(policy.encoder).expanduser())).is_dir():
@@ -137,7 +142,7 @@ def _loaded(
     moved.config.pipelines().warn_of_idle_clips()
     if (train := run.spec.train) is None:
         return moved
-    if train.normalize_observations and not config.normalize_observations:
+    if acts_in_env(train) and train.normalize_observations and not config.normalize_observations:
         if not has_weights(config.network):
             raise UsageError(
                 "the checkpoint was trained without normalize_observations, so it can't be turned on now"

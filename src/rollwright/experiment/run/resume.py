@@ -81,7 +81,7 @@ def read_earlier_work(folder: RunFolder, resume: bool, trains: bool) -> EarlierW
     if resume and trains and (folder.checkpoint / LAST).exists():
         checkpoint = Checkpoint.read(folder.checkpoint)
         trained = timers_from_json(checkpoint.progress["timers"], folder.checkpoint / LAST)
-        timers = max(timers, trained, key=lambda stored: stored["step"].count if "step" in stored else 0)
+        timers = max(trained, timers, key=lambda stored: stored["step"].count if "step" in stored else 0)
     elif episodes and trains:
         raise RollwrightError(
             f"{folder.path} holds episodes but not the checkpoint that played them; "

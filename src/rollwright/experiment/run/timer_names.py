@@ -16,6 +16,7 @@ _TRAINING = (
     "learn/values",
     "learn/training_connectors",
     "learn/update",
+    *("learn/read_data", "learn/read_data/observation_connectors", "learn/validation"),
     *("bootstrap", "bootstrap/observation_connectors", "bootstrap/critic_connectors"),
 )
 _VIDEO = ("step/env_step/record_camera_frames", "step/env_step/finalize_video")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
@@ -36,7 +36,7 @@ class Dispatch:
     mistakes: list[UsageError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        sources = {run_id: source for run_id in self.run_ids if (source := self.plan.source_of(run_id))}
+        sources = {run_id: self.plan.needs_of(run_id) for run_id in self.run_ids}
         remotes = {name: run.spec.env.remote for name, run in self.plan.runs.items() if run.spec.env.remote}
         addresses = {remote: robot_addresses(remote) for remote in set(remotes.values())}
         robots = {name: addresses[remote] for name, remote in remotes.items()}
@@ -45,13 +45,13 @@ class Dispatch:
         self._by_key = {str(run_id): run_id for run_id in self.run_ids}
         self._env_users = Counter(map(self._local_env, self.run_ids))
         self._git = provenance.git_state(self.plan.source_dir)
-        self._elsewhere = set(sources.values()) - set(self.run_ids) - self.output.completed
+        self._elsewhere = set[RunId]().union(*sources.values()) - set(self.run_ids) - self.output.completed
         self._look_elsewhere()
-        for run_id, source in sources.items():
-            if self._schedule.statuses.get(source, "completed") != "completed":
+        for run_id, needs in sources.items():
+            if source := self._failed(needs):
                 raise UsageError(
-                    f"{run_id} uses the checkpoint of {source}, which is neither completed nor running in "
-                    f"{self.output.path}; run it first, or add --only {source.name}:{source.seed}"
+                    f"{run_id} uses the {needs[source]} of {source}, which is neither completed nor running "
+                    f"in {self.output.path}; run it first, or add --only {source.name}:{source.seed}"
                 )
 
     def run(self, executor: Executor, stop: Stop) -> None:
@@ -78,8 +78,9 @@ class Dispatch:
     def _start_ready(self, executor: Executor) -> None:
         self._look_elsewhere()
         for run_id in self._schedule.take_stranded():
-            source = self.plan.source_of(run_id)
-            cause = f"not started: it uses the checkpoint of {source}, which did not complete"
+            source = self._failed(needs := self.plan.needs_of(run_id))
+            assert source is not None
+            cause = f"not started: it uses the {needs[source]} of {source}, which did not complete"
             self._end(PendingResult(self._request(run_id)).settle(Ending("failed", cause)))
         for run_id in self._schedule.take_startable():
             if self.resume:
@@ -87,6 +88,10 @@ class Dispatch:
             record_inputs(self.output.folder(run_id), self.plan.runs[run_id.name].spec, self.plan.source_dir)
             self.listener.on_start(str(run_id))
             executor.start(self._request(run_id))
+
+    def _failed(self, sources: Iterable[RunId]) -> RunId | None:
+        statuses = self._schedule.statuses
+        return next((source for source in sources if statuses.get(source, "completed") != "completed"), None)
 
     def _look_elsewhere(self) -> None:
         """With --only, another command may be training the checkpoint that a run here waits for."""
@@ -102,6 +107,10 @@ class Dispatch:
             run_id,
             checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
             shares_env=self.jobs > 1 and env is not None and self._env_users[env] > 1,
+            datasets={
+                recorder.name: str(self.output.folder(recorder).dataset.absolute())
+                for recorder in self.plan.data_sources_of(run_id)
+            },
         )
         return RunRequest(
             config, self.output.folder(run_id).path.absolute(), self.resume, self.trace, self._git

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
@@ -16,8 +16,8 @@ from rollwright.robot.protocol.addresses import is_this_machine, split_address
 class Schedule:
     waiting: list[RunId]
     jobs: int
-    sources: Mapping[RunId, RunId]
-    """Whose checkpoint a run uses."""
+    sources: Mapping[RunId, Collection[RunId]]
+    """Whose checkpoint and recordings a run uses."""
     robots: Mapping[str, frozenset[str]]
     """By run, the addresses of the robot that it drives."""
     running: set[RunId] = field(default_factory=set)
@@ -25,14 +25,14 @@ class Schedule:
     """Of the runs that have ended, here or in another command."""
 
     def take_startable(self) -> list[RunId]:
-        """Mark as running, and return, the earliest runs that have room, a free robot and a checkpoint."""
+        """Mark as running, and return, the earliest runs that have room, a free robot and their sources."""
         busy = {address for run_id in self.running for address in self.robots.get(run_id.name, ())}
         started = []
         for run_id in self.waiting:
             if len(self.running) >= self.jobs:
                 break
-            robot, source = self.robots.get(run_id.name, frozenset()), self.sources.get(run_id)
-            if busy.isdisjoint(robot) and (source is None or self.statuses.get(source) == "completed"):
+            robot, sources = self.robots.get(run_id.name, frozenset()), self.sources.get(run_id, ())
+            if busy.isdisjoint(robot) and all(self.statuses.get(source) == "completed" for source in sources):
                 busy |= robot
                 self.running.add(run_id)
                 started.append(run_id)
@@ -41,9 +41,10 @@ class Schedule:
         return started
 
     def take_stranded(self) -> list[RunId]:
-        """Remove, and return, the runs whose checkpoint will never come."""
+        """Remove, and return, the runs whose checkpoint or recording will never come."""
         failed = {run_id for run_id, status in self.statuses.items() if status != "completed"}
-        stranded = [run_id for run_id in self.waiting if self.sources.get(run_id) in failed] if failed else []
+        waiting = self.waiting if failed else ()
+        stranded = [run_id for run_id in waiting if not failed.isdisjoint(self.sources.get(run_id, ()))]
         for run_id in stranded:
             self.waiting.remove(run_id)
         return stranded

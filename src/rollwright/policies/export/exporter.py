@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright import __version__
-from rollwright.connectors.connector import EnvSpaces
+from rollwright.connectors.connector import EnvSpaces, state_under
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
@@ -23,11 +23,14 @@ from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.agent import Agent
 from rollwright.policies.export.connectors import Translation
+from rollwright.policies.export.flow import flow_network
 from rollwright.policies.export.graph import PRODUCER, Graph, Value
-from rollwright.policies.networks.encoder import convolved_size, stride_and_padding
+from rollwright.policies.export.pictures import as_planes, convolved
+from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import Layers, MlpPolicy
 from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import is_own
 
 MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB
 _TRIAL_ENVS, _TRIAL_STEPS, _TOLERANCE = 16, 8, 1e-3
@@ -48,7 +51,7 @@ class Exported:
 
 
 def export_policy(source: Path, path: Path) -> Exported:
-    """Write the checkpoint's deterministic policy, once the model was seen to act as it does."""
+    """Write the checkpoint's policy as it is evaluated, once the model was seen to act as it does."""
     _require_replaceable(path)
     checkpoint = Checkpoint.read(source)
     if not checkpoint.trained:  # as a file, nothing would keep it from moving hardware
@@ -59,10 +62,7 @@ def export_policy(source: Path, path: Path) -> Exported:
             raise UsageError(
                 f"the connector {entry.target!r} is Python code, which can't be exported to ONNX"
             )
-    if config.network.type != "mlp":
-        raise UsageError(
-            f"only the built-in network can be exported, and this one is {config.network.type!r}"
-        )
+    _require_exportable(checkpoint)
     agent, env = checkpoint.agent(), config.env_spaces()
     agent.pipelines.warn_of_idle_clips()
     facts = config.model_dump(
@@ -88,6 +88,20 @@ def _require_replaceable(path: Path) -> None:
                 )
 
 
+def _require_exportable(checkpoint: Checkpoint) -> None:
+    network, weights = checkpoint.config.network, state_under("network.actor", checkpoint.state).values()
+    if is_own(network):
+        raise UsageError(
+            f"only the built-in networks can be exported, and this {network.type!r} one is yours"
+        )
+    if network.encoder:
+        raise UsageError(f"a pretrained encoder can't be exported, and this policy has {network.encoder}")
+    if sum(weight.nbytes for weight in weights) > MAX_WEIGHT_BYTES:
+        raise UsageError("the network's weights take more than 2 GB, which one ONNX file can't hold")
+    if not all(np.isfinite(weight).all() for weight in weights):
+        raise UsageError("the checkpoint's weights hold NaN or infinity")
+
+
 def _build(agent: Agent, env: EnvSpaces) -> Graph:
     graph = Graph()
     layout = Layout(env.observation, "observation")
@@ -97,8 +111,13 @@ def _build(agent: Agent, env: EnvSpaces) -> Graph:
     )
     translation = Translation(graph, env, observation)
     vector = translation.through(agent.pipelines.observation.pieces, observation)
-    assert isinstance(agent.policy, MlpPolicy)
-    actions = _head(graph, agent.policy.head, _network(graph, agent.policy, vector))
+    policy = agent.policy
+    if isinstance(policy, FlowPolicy):
+        outputs = flow_network(graph, policy, vector)
+    else:
+        assert isinstance(policy, MlpPolicy)
+        outputs = _mlp_network(graph, policy, vector)
+    actions = _head(graph, policy.head, outputs)
     actions = translation.finish(translation.through(agent.pipelines.action.pieces, actions))
     layout = Layout(env.action, "action")
     for path, leaf in zip(layout.paths, layout.flatten(actions), strict=True):
@@ -111,12 +130,7 @@ def _carried(dtype: np.dtype) -> type:
     return np.float32 if dtype.kind == "f" else np.uint8 if dtype == np.uint8 else np.int64
 
 
-def _network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
-    layers = [layer for part in (policy.layers, *policy.encoders.values()) for layer in part]
-    if sum(weight.nbytes for weight, _ in layers) > MAX_WEIGHT_BYTES:
-        raise UsageError("the network's weights take more than 2 GB, which one ONNX file can't hold")
-    if not all(np.isfinite(array).all() for layer in layers for array in layer):
-        raise UsageError("the checkpoint's weights hold NaN or infinity")
+def _mlp_network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
     if policy.encoders:
         features = [_encoder(graph, encoder, x[camera]) for camera, encoder in policy.encoders.items()]
         x = graph.join([x["vector"], *features] if x["vector"] else features)
@@ -128,17 +142,7 @@ def _network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
 
 
 def _encoder(graph: Graph, layers: Layers, pictures: Value) -> Value:
-    *frames, height, width, channels = pictures.shape
-    x = graph.op("Div", graph.cast(pictures, np.float32), np.float32(255))
-    last = len(pictures.shape)  # the axis of the channels, with that of the envs in front
-    order = [*range(last - 2), last, last - 2, last - 1]
-    x = graph.op("Transpose", x, shape=(*frames, channels, height, width), perm=order)
-    x = graph.reshape(x, (layers[0][0].shape[1], height, width))
-    for weight, bias in layers[:-1]:
-        stride, padding = stride_and_padding(weight.shape[-1])
-        shape = (len(bias), *(convolved_size(side, weight.shape[-1]) for side in x.shape[1:]))
-        x = graph.op("Conv", x, weight, bias, shape=shape, strides=[stride] * 2, pads=[padding] * 4)
-        x = graph.op("Relu", x)
+    x = convolved(graph, layers[:-1], graph.op("Div", as_planes(graph, pictures), np.float32(255)))
     weight, bias = layers[-1]
     x = graph.op("Gemm", graph.reshape(x, weight.shape[:1]), weight, bias, shape=bias.shape)
     return graph.op("Relu", x)

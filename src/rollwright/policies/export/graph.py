@@ -30,6 +30,7 @@ class Graph:
         self._onnx = require("onnx", "onnx")
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
+        self._shared: dict[int, tuple[Any, str]] = {}  # by id; an array is held, so that its id stays its own
         self._inputs: dict[str, Value] = {}
         self._outputs: list[Value] = []
         self._next: dict[str, Value] = {}  # by recurrent input
@@ -144,9 +145,11 @@ class Graph:
     def _name_of(self, operand: Any) -> str:
         if isinstance(operand, Value):
             return operand.name
-        name = f"constant.{len(self._constants)}"
-        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(operand), name))
-        return name
+        if id(operand) not in self._shared:  # an unrolled loop uses the same weights at each step
+            name = f"constant.{len(self._constants)}"
+            self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(operand), name))
+            self._shared[id(operand)] = operand, name
+        return self._shared[id(operand)][1]
 
     def _type_of(self, dtype: Any) -> int:
         return self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

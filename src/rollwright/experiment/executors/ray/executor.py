@@ -159,12 +159,14 @@ def _knock(address: str) -> None:
 
 
 def _own_files(request: RunRequest) -> list[Change]:
-    """What the run's folder holds so far, but for its videos, and the checkpoint of another run."""
+    """What the run's folder holds so far, but for its videos, and what it takes from other runs."""
     kept = [name for name in list_files(request.path) if not name.startswith("videos/")]
     files = [(f"run/{name}", 0, content) for name, _, content in pack(request.path, kept)]
-    if request.config.checkpoint:
-        folder = Path(request.config.checkpoint)
-        files += [(f"checkpoint/{name}", 0, content) for name, _, content in pack(folder, list_files(folder))]
+    taken = {f"datasets/{name}": path for name, path in request.config.datasets.items()}
+    taken |= {"checkpoint": request.config.checkpoint} if request.config.checkpoint else {}
+    for place, path in taken.items():
+        folder = Path(path)
+        files += [(f"{place}/{name}", 0, content) for name, _, content in pack(folder, list_files(folder))]
     return files
 
 

@@ -82,7 +82,9 @@ def _unpacked(request: RunRequest, scratch: Path, sources: Sources, own: list[Ch
     sources.unpack(scratch / "sources")
     apply_changes(scratch, own)
     checkpoint = str(scratch / "checkpoint") if request.config.checkpoint else None
-    config = request.config.model_copy(update={"source_dir": str(source_dir), "checkpoint": checkpoint})
+    datasets = {name: str(scratch / "datasets" / name) for name in request.config.datasets}
+    moved = {"source_dir": str(source_dir), "checkpoint": checkpoint, "datasets": datasets}
+    config = request.config.model_copy(update=moved)
     return dataclasses.replace(
         request, config=config, path=scratch / "run", clearance=str(scratch / "cleared")
     )

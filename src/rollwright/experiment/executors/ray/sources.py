@@ -11,6 +11,7 @@ from rollwright.errors import UsageError
 from rollwright.experiment.executors.ray.file_sync import Change, apply_changes
 from rollwright.experiment.file.plan import Plan
 from rollwright.experiment.output.inputs import policy_paths
+from rollwright.learn.algorithms import data_of
 from rollwright.results.experiment import PLAN_FILE
 
 MAX_SHIPPED_BYTES = 500 << 20
@@ -30,7 +31,7 @@ class Sources:
 
 
 def pack_sources(plan: Plan) -> Sources:
-    """The experiment file's folder, and what policies name by a relative path, each by its full path."""
+    """The experiment file's folder, and what its runs name by a relative path, each by its full path."""
     files: dict[Path, int] = {}
     total = 0
     for path in (file for root in {plan.source_dir, *_named_paths(plan)} for file in _files_under(root)):
@@ -60,7 +61,10 @@ def shipped_name(path: Path) -> str:
 
 def _named_paths(plan: Plan) -> Iterator[Path]:
     for run in plan.runs.values():
-        for written in policy_paths(run.spec):
+        for written in [
+            *policy_paths(run.spec),
+            *(entry.path for entry in data_of(run.spec.train) if entry.path),
+        ]:
             if not os.path.isabs(os.path.expanduser(written)):
                 yield plan.source_dir / written
 

@@ -25,6 +25,8 @@ EXPORT_MARK = "rollwright_version"
 """The metadata key by which our own exports are known."""
 LAST_REWARD = "last_reward"
 """The input of our own exports that takes the reward of the step before."""
+NOISE = "noise"
+"""The input of our own flow exports that takes standard normal noise."""
 _REFERENCE_MOTION = {"joint_pos", "joint_vel", "body_pos_w", "body_quat_w"}
 """Outputs of mjlab's tracking exports. Their input `time_step` picks a row of these, and no action."""
 
@@ -89,11 +91,13 @@ class Inputs:
             if port.name not in spec.constants
         }
         self.feeds: list[Feed] = []
-        self.reads_reward = self._scales_pixels = False
+        self.reads_reward = self.reads_noise = self._scales_pixels = False
         unmatched = []
         for port in self._ports:
             if port.name in spec.constants:
                 self.feeds.append(self._constant(port, spec.constants[port.name]))
+            elif port.name == NOISE and EXPORT_MARK in model.metadata and NOISE not in spec.inputs:
+                self.reads_noise = True
             elif (source := sources[port.name]) is not None:
                 self.feeds.append(self._feed(port, source))
             elif port.name == LAST_REWARD and EXPORT_MARK in model.metadata:

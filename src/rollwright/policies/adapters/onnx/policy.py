@@ -19,11 +19,18 @@ from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.adapters.host import HostPolicy, find_file, misfit
-from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK, LAST_REWARD, Inputs, pair_state
+from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK, LAST_REWARD, NOISE, Inputs, pair_state
 from rollwright.policies.adapters.onnx.model import OnnxModel, Port, describe_ports
 from rollwright.policies.adapters.onnx.outputs import action_outputs, decoder
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
-from rollwright.policies.fit import require_same_form, require_same_signature, require_similar_bounds
+from rollwright.policies.fit import (
+    RECORDED_BOUNDS,
+    require_same_form,
+    require_same_signature,
+    require_similar_bounds,
+    require_within_bounds,
+)
+from rollwright.policies.noise import EpisodeNoise
 
 Columns = dict[str, np.ndarray]
 """By input or output name, one row a slot."""
@@ -50,6 +57,7 @@ class OnnxPolicy(HostPolicy):
             self._axes[name], self._blank[name] = self._lay_out(model.inputs[name])
             self._axes[output] = self._axes[name]
         self._state: Columns = {}
+        self._noise = EpisodeNoise(model.inputs[NOISE].shape[1] or 0) if self._inputs.reads_noise else None
         self._flatten = Flatten()
         self._flatten.connect(action_space, EnvSpaces(observation_space, action_space, None))
 
@@ -66,11 +74,14 @@ class OnnxPolicy(HostPolicy):
         if spec.actions is None and (stored := self._exported("action_space")):
             made_for = space_from_json(stored)
             require_same_form("action", made_for, action_space)
-            require_similar_bounds(made_for, action_space)
+            recorded = RECORDED_BOUNDS in self._exported("signature")
+            (require_within_bounds if recorded else require_similar_bounds)(made_for, action_space)
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         count = len(live)
         columns = self._columns(observations, count)
+        if self._noise:
+            columns[NOISE] = self._noise.draw(context)
         if self._inputs.reads_reward and context.last_reward is not None:
             columns[LAST_REWARD] = to_host(context.last_reward).astype(columns[LAST_REWARD].dtype)
         elif self._inputs.reads_reward and (live & ~starts).any():
@@ -117,6 +128,8 @@ class OnnxPolicy(HostPolicy):
         columns |= {name: np.zeros((count, *row.shape), row.dtype) for name, row in self._blank.items()}
         if self._inputs.reads_reward:
             columns[LAST_REWARD] = np.zeros(count, self._model.inputs[LAST_REWARD].dtype)
+        if self._noise:
+            columns[NOISE] = np.zeros((count, self._noise.size), np.float32)
         return columns
 
     def _run(self, columns: Columns) -> Columns:

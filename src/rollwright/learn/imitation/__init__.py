@@ -1,0 +1,1 @@
+"""Imitation: behaviour cloning from datasets."""

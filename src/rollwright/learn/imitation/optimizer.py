@@ -1,0 +1,67 @@
+"""AdamW on a schedule, and the moving average of the weights that it makes. Importing this loads torch."""
+
+from __future__ import annotations
+
+import copy
+import math
+
+import numpy as np
+import torch
+
+from rollwright.connectors.connector import State, join_states, state_under
+from rollwright.errors import UsageError
+from rollwright.learn.imitation.losses import Loss, copied
+from rollwright.learn.imitation.spec import ImitationSpec
+
+_WARM_UP_SHARE, _AVERAGED_SHARE = 0.03, 0.02  # of the updates
+
+
+class Optimizer:
+    """`live` learns. `average` follows it, and is the policy."""
+
+    def __init__(self, loss: Loss, spec: ImitationSpec) -> None:
+        self.live, self.average, self._spec = loss.train(), copy.deepcopy(loss).eval(), spec
+        self._parameters = [weight for weight in loss.parameters() if weight.requires_grad]
+        self._averages = [weight for weight in self.average.parameters() if weight.requires_grad]
+        if not self._parameters:
+            raise UsageError("the network has no weights that can be trained")
+        groups = [
+            {"params": [w for w in self._parameters if (w.ndim > 1) == decays], "weight_decay": decay}
+            for decays, decay in ((True, spec.weight_decay), (False, 0.0))
+        ]
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+
+    def learning_rate(self, done: int) -> float:
+        updates = self._spec.updates
+        warmth = min((done + 1) / (_WARM_UP_SHARE * updates), 1)
+        return self._spec.learning_rate * warmth * (1 + math.cos(math.pi * done / updates)) / 2
+
+    def descend(self, loss: torch.Tensor, done: int) -> None:
+        """`done` counts the updates before this one."""
+        self._adam.zero_grad()
+        loss.backward()
+        for group in self._adam.param_groups:
+            group["lr"] = self.learning_rate(done)
+        self._adam.step()
+        with torch.no_grad():
+            share = 1 / max(min(done / 10, _AVERAGED_SHARE * self._spec.updates), 1)
+            torch._foreach_lerp_(self._averages, self._parameters, share)  # type: ignore[arg-type]
+            for ours, theirs in zip(self.average.buffers(), self.live.buffers(), strict=True):
+                ours.copy_(theirs)  # such as a batch norm's statistics
+
+    def get_state(self) -> State:
+        moments = {
+            f"{number}.{name}": value.cpu().numpy().copy()
+            for number, own in self._adam.state_dict()["state"].items()
+            for name, value in own.items()
+        }
+        return join_states(live=copied(self.live), average=copied(self.average), adam=moments)
+
+    def set_state(self, state: State) -> None:
+        def tensors(prefix: str) -> dict[str, torch.Tensor]:
+            return {name: torch.from_numpy(np.array(a)) for name, a in state_under(prefix, state).items()}
+
+        self.live.load_state_dict(tensors("live"))
+        self.average.load_state_dict(tensors("average"))
+        moments = {n: own for n in range(len(self._parameters)) if (own := tensors(f"adam.{n}"))}
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": moments})

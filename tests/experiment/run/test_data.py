@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from rollwright.config.document import ConfigError
+from rollwright.experiment.file.plan import RunId, read_experiment_file
+from tests.learn.demonstrations import ARM, imitate
+from tests.policies.playing import rollwright
+
+EXPERT = {"type": "callable", "target": "tests.learn.demonstrations:reach"}
+DEMOS = {"env": ARM, "policy": EXPERT, "evaluate": {"episodes": 3}, "record": {}}
+
+
+def written(folder, **runs):
+    (folder / "experiment.yaml").write_text(json.dumps({"runs": runs}))
+    return folder / "experiment.yaml"
+
+
+@pytest.mark.slow
+def test_runs_wait_for_the_recording_that_they_learn_from(tmp_path):
+    learner, alone = imitate({"run": "demos"}, evaluate=4), imitate({"run": "demos"}, env=None)
+    file = written(tmp_path, learner=learner, alone=alone, demos=DEMOS)
+    checked = rollwright("check", file, cwd=tmp_path)
+    assert checked.stdout.count("the data comes from the run 'demos'") == 2, checked.stderr
+    early = rollwright("run", file, "--out", "early", "--only", "learner", cwd=tmp_path)
+    assert "learner:seed-0 uses the recording of demos:seed-0" in early.stderr
+    done = rollwright("run", file, "--out", "out", "--jobs", 2, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads((tmp_path / "out/runs/learner/seed-0/result.json").read_text())
+    assert "3 of the evaluation's 4 episodes start as one in train.data" in result["warnings"][0]
+    assert (tmp_path / "out/runs/alone/seed-0/checkpoint/last.safetensors").exists()
+
+
+def test_a_run_takes_the_recording_of_its_own_seed_or_else_the_first(tmp_path):
+    learner = {**imitate({"run": "demos"}), "seeds": [2, 3]}
+    plan = read_experiment_file(written(tmp_path, learner=learner, demos={**DEMOS, "seeds": [1, 2]}))
+    assert plan.needs_of(RunId("learner", 2)) == {RunId("demos", 2): "recording"}
+    assert plan.needs_of(RunId("learner", 3)) == {RunId("demos", 1): "recording"}
+
+
+@pytest.mark.parametrize(
+    ("learner", "message"),
+    [
+        (imitate({"run": "demo"}), r"data\[0\].run: there is no run 'demo'; did you mean 'demos'"),
+        (imitate({"run": "learner"}), "learner has no `record`"),
+        ({**imitate({"run": "learner"}, evaluate=1), "record": {}}, "wait for each other's recordings"),
+        (imitate("folder", env=None, evaluate=1), "evaluate needs an env"),
+        (imitate("folder", env={"chunk": 0}), "env.chunk: expected a number greater"),
+        (imitate("folder", algorithm="imitate"), "train.algorithm: .*did you mean 'imitation'"),
+        (imitate("folder", steps=5), "train.steps: unknown key"),
+        ({**imitate("folder"), "record": {"training": True}}, "imitation plays no episodes"),
+    ],
+)
+def test_a_mistake_is_named_in_its_place(tmp_path, learner, message):
+    with pytest.raises(ConfigError, match=message):
+        read_experiment_file(written(tmp_path, learner=learner, demos=DEMOS))
