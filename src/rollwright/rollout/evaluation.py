@@ -189,7 +189,7 @@ def _with_help(episodes: Sequence[Mapping[str, Any]]) -> dict[str, float | None]
 
 
 def push_progress(env: BatchedEnv, episodes: Sequence[Mapping[str, Any]], planned: int) -> None:
-    verdicts = [episode["success"] for episode in episodes if episode["success"] is not None]
+    verdicts = [episode["success"] for episode in episodes if episode.get("success") is not None]
     env.push_progress(len(episodes), planned, sum(verdicts) if verdicts else None)
 
 

@@ -87,6 +87,7 @@ def for_evaluation(run: RunConfig, env: BatchedEnv, policy: Checkpoint | Agent) 
     """Evaluation reads every ending, so it runs on the host. A network still computes on its device."""
     if isinstance(policy, Checkpoint):
         policy = policy.agent((run.spec.train and run.spec.train.device) or env.device)
+    env.use_teleop(run.spec.train is None)  # what was trained is judged on its own
     return on_host(env), policy
 
 

@@ -27,7 +27,14 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import VideoRecorder
 from rollwright.results.experiment import without_copies
 from rollwright.results.folder import RunFolder
-from rollwright.rollout.evaluation import EpisodeQueue, by_slot, copied_episodes, play, summarize
+from rollwright.rollout.evaluation import (
+    EpisodeQueue,
+    by_slot,
+    copied_episodes,
+    play,
+    push_progress,
+    summarize,
+)
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
@@ -188,6 +195,7 @@ class _RunPhases:
         state, tally = trainer.state(), self.tally
         tally.steps, tally.train_duration_s = state.steps, state.duration_s
         tally.metrics["steps_per_second"] = state.steps / state.duration_s if state.steps else None
+        tally.metrics["human_steps"] = state.human_steps
         return state
 
     def _evaluate(self, policy: Checkpoint | Agent, asked: int, stack: ExitStack) -> None:
@@ -222,6 +230,7 @@ class _RunPhases:
             )
         metrics, self.tally.intervals = summarize(without_copies(episodes, copied))
         self.tally.metrics.update(metrics)
+        self.tally.metrics.setdefault("human_steps", sum(line.get("human_steps", 0) for line in episodes))
         self.tally.slots, self.tally.stopped_early = by_slot(episodes), len(episodes) < queue.planned
 
     def _explain_shares(self, asked: int, planned: int) -> None:
@@ -248,6 +257,7 @@ class _RunPhases:
         peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
         for episode in episodes:
             peek(episode)
+        push_progress(self.env, episodes, queue.planned)
         bookmark.begin()
         finished_ticks = 0
         try:
@@ -259,6 +269,8 @@ class _RunPhases:
                     tally.steps += 0 if spec.train else episode["length"]
                     bookmark.note_episode(finished_ticks := loop.ticks)
                     peek(episode)
+                    if spec.env.remote:  # it counts all episodes, of which a simulator may play millions
+                        push_progress(self.env, episodes, queue.planned)
         except BaseException as error:  # it may have come between storing an episode and counting it
             stored = self.folder.read_episodes()
             under_way = set(queue.playing) - {None} - {episode["index"] for episode in stored}
