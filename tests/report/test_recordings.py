@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pytest
 
-from rollwright.datasets import DatasetWriter
+from rollwright.datasets import Dataset, DatasetWriter
 from rollwright.errors import UsageError
 from rollwright.report import dataset as dataset_page
 from rollwright.report.page import write_report
@@ -19,6 +19,7 @@ from tests.compare.folders import episodes, write_folder
 from tests.datasets import samples
 from tests.datasets.conftest import g1_bottle  # noqa: F401
 from tests.datasets.samples import CAMERA, STATE_ONLY, foreign, rows
+from tests.recording.walks import performed, walk
 from tests.report.recordings import (
     FLAG,
     HOSTILE,
@@ -59,8 +60,8 @@ def vectors(folder, **columns):
 def test_failures_come_first_then_what_a_hand_saved(page):
     text = words(page)
     assert listed(page) == [1, 2, 0]
-    assert "#1 failure clamped \xd73 late tick \xd71 late frame \xd71 2 24 0 fault: the elbow lags" in text
-    assert "#2 assisted take-over \xd74 1 24 4 terminated" in text
+    assert "#1 failure clamped 3 late tick 1 late frame 1 2 24 0 fault: the elbow lags" in text
+    assert "#2 assisted take-over 4 1 24 4 terminated" in text
     assert "1 succeeded with a hand's help" in text
     assert ["human steps", "4"] in views(page)[2]["facts"]
 
@@ -132,6 +133,21 @@ def test_a_recorded_episode_stays_when_the_table_is_cut(tmp_path):
     assert f"2 more episodes, such as those of training: rollwright report {dataset_of(tmp_path)}" in words(
         page
     )
+
+
+def test_each_line_of_a_real_run_opens_its_own_recording(tmp_path):
+    write_folder(tmp_path, {"run": [None]})
+    folder = performed(tmp_path / "runs/run/seed-0", walk(10, num_envs=5))
+    folder.write_result({"status": "completed", "metrics": {}})
+    page = write_report(tmp_path)
+    found, dataset = views(page), Dataset(folder.dataset)
+    opened = dict(re.findall(r'data-episode="episode-0-(\d)">#(\d)', body(page)))
+    assert opened == {str(episode.index): str(episode.facts["line"]["index"]) for episode in dataset}
+    assert any(stored != played for stored, played in opened.items())
+    for episode in dataset:
+        plots = found[episode.index]["plots"]
+        np.testing.assert_array_equal(plots["action[1]"]["proposed"], episode["action"][:, 1])
+        assert found[episode.index]["marks"] == {}
 
 
 def test_a_datasets_page_goes_to_the_current_folder(folder, tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def dataset_page(path: Path, chosen: str | None) -> dict[str, Any]:
         "robot": info.robot_type,
         "episodes": f"{len(metadata.episodes):,}",
         "frames": f"{sum(entry.length for entry in metadata.episodes):,} at {info.fps:g} fps",
-        "tasks": f"{len(metadata.tasks):,}",
+        "tasks": listed([task[:200] for task in metadata.tasks.values()]),
     }
     panel = EpisodePanel.of(title, "", rows, rows[:PAGE_ROWS], _video_notes(rows))
     return {

@@ -102,7 +102,8 @@ class Strip {
       }
       pen.stroke();
     }
-    return most > least ? [most, least] : [most];
+    const label = (value) => (Math.abs(value) < 1e-4 * (most - least) ? 0 : value); // as near as the scale shows
+    return (most > least ? [most, least] : [most]).map(label);
   }
 
   subtasks(subtasks, length) {

@@ -133,7 +133,8 @@ class EpisodeViewer {
   buildPlot(plot) {
     const scale = make("span", "scale");
     const strip = this.buildStrip((strip) => {
-      for (const mark of [...this.marks.filter(({ kind }) => kind === "hand"), ...plot.marks]) strip.shade(mark.spans, mark.kind, 0.2);
+      for (const { kind, spans } of this.marks) if (kind === "hand") strip.shade(spans, kind, 0.11);
+      for (const { kind, spans } of plot.marks) strip.shade(spans, kind, 0.25);
       strip.rules(this.episode.subtasks.map(({ tick }) => tick).filter(Boolean));
       scale.replaceChildren(...strip.lines(plot.lines).map((value) => make("span", "", digits(value, 4))));
     });
@@ -187,7 +188,8 @@ class EpisodeViewer {
     this.playing = null;
     this.playButton.textContent = "Play";
     this.moveCursor(clip(tick, 0, this.episode.length - 1));
-    for (const camera of this.cameras) camera.show(this.secondsAt(this.tick));
+    // An embedded video has a frame for each tick, whatever the timestamps.
+    for (const camera of this.cameras) camera.show(camera.spec.file ? this.secondsAt(this.tick) : this.tick / this.episode.fps);
   }
 
   pause() {
@@ -235,9 +237,11 @@ class EpisodeViewer {
     if (tick < from || tick >= to) return this.zoom(1);
     this.element.style.setProperty("--cursor", (tick + 0.5 - from) / (to - from));
     this.position.textContent = `tick ${tick} of 0–${episode.length - 1}, ${(tick / episode.fps).toFixed(2)} s`;
-    this.task.textContent = episode.subtasks.findLast((subtask) => subtask.tick <= tick)?.text ?? episode.task;
+    this.task.title = this.task.textContent = episode.subtasks.findLast((subtask) => subtask.tick <= tick)?.text ?? episode.task;
     for (const plot of this.plots) for (const line of plot.lines) line.readout.textContent = valueAt(line, tick);
     for (const { button, from, to } of this.events.slice(0, MOST_LISTED_MARKS)) button.classList.toggle("now", from <= tick && tick < to);
+    const now = this.element.querySelector(".events .now");
+    if (now) now.parentElement.scrollTop = now.offsetTop - now.parentElement.clientHeight / 2;
     const here = this.marks.filter(({ spans }) => spans.some(([a, b]) => a <= tick && tick < b));
     for (const { spec, badge } of this.cameras) {
       const own = here.filter(({ camera }) => !camera || camera === spec.name);

@@ -1,4 +1,4 @@
-"""The numbers of one episode, by the names that LeRobot and our recorder give them."""
+"""The numbers of one episode, by column."""
 
 from __future__ import annotations
 
@@ -7,13 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollwright.datasets.columns import ACTION, PROPOSED
 from rollwright.datasets.features import Feature
-
-STATE, ACTION, PROPOSED = "observation.state", "action", "proposed"
-REWARD, INTERVENTION = "next.reward", "intervention"
-DONE, TRUNCATED, SUCCESS = "next.done", "next.truncated", "next.success"
-TIME, LATE = "time", "late"
-FRAME_TIME, FRAME_LATE = "frame_time.", "frame_late."  # before a camera's column
 
 
 @dataclass(frozen=True)

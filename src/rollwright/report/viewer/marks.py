@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.report.viewer.columns import ACTION, FRAME_LATE, INTERVENTION, LATE, Columns
+from rollwright.datasets.columns import ACTION, FRAME_LATE, INTERVENTION, LATE
+from rollwright.report.viewer.columns import Columns
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rollwright.datasets.features import BOOKKEEPING, Feature
-from rollwright.report.viewer import columns as names
-from rollwright.report.viewer.columns import ACTION, STATE, Columns
+from rollwright.datasets import columns as names
+from rollwright.datasets.columns import ACTION, STATE
+from rollwright.datasets.features import Feature
+from rollwright.report.viewer.columns import Columns
 from rollwright.report.viewer.marks import clamped
 
 NEAR = 0.25  # of a target's range: how close a reading stays, if it follows that target
-_SHOWN_ELSEWHERE = {ACTION, STATE, names.REWARD, names.INTERVENTION, *BOOKKEEPING}
-_SHOWN_ELSEWHERE |= {names.DONE, names.TRUNCATED, names.SUCCESS}
+_KNOWN_SCALARS = (names.REWARD, names.INTERVENTION, names.DONE, names.TRUNCATED, names.SUCCESS)
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ def plots(columns: Columns) -> Iterator[Plot]:
     yield from _clocks(columns)
     if STATE in columns.values:
         yield from _parts(columns, STATE, "measured", skipped=set(paired.values()))
+    shown = {ACTION, STATE, *(name for name in _KNOWN_SCALARS if columns.scalar(name) is not None)}
     for name in columns.features:
-        if name in columns.values and name not in _SHOWN_ELSEWHERE:
+        if name in columns.values and name not in shown:
             yield from _parts(columns, name, "plain", skipped=set())
 
 

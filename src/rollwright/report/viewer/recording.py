@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.datasets import columns as names
 from rollwright.datasets.features import BOOKKEEPING
 from rollwright.datasets.folder import DatasetError, Folder
 from rollwright.datasets.metadata import EpisodeEntry
 from rollwright.datasets.reader import Source
-from rollwright.report.viewer import columns as names
 from rollwright.report.viewer.cameras import MOST_CAMERAS, video_fault
 from rollwright.report.viewer.columns import Columns
 from rollwright.report.viewer.marks import find_marks

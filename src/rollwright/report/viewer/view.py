@@ -92,7 +92,7 @@ def _cameras(
         elif pictures:
             video = embedded_video(source, entry, camera)
         else:
-            video = {"problem": "Its pictures were left out. Choose fewer episodes with --episodes."}
+            video = {"problem": "Its pictures were left out, as the page has room for few. See --episodes."}
         cameras.append({"name": name, "height": camera.shape[0], "width": camera.shape[1], **video})
     return cameras
 
