@@ -94,11 +94,10 @@ def hold(page, name, condition):
     wait_until(held)
 
 
-def taken_over(rig, page, background):
+def running(rig, background):
     env, chunk = rig.running(), rig.rows(4000)
     step = background(env.step_chunk, chunk)
     rig.until_running(chunk)
-    press_until(page, "o", titled(page, "Operator in control"))
     return step
 
 
@@ -160,7 +159,8 @@ def test_an_operator_approves_takes_over_jogs_stops_releases_and_closes_the_page
 
 def test_a_lost_key_up_a_blur_and_a_hidden_tab_each_end_the_motion(rig, visit, background):
     page = visit(serve_console(rig, *NEVER, teleop=SLOW_JOG))
-    step = taken_over(rig, page, background)
+    step = running(rig, background)
+    press_until(page, "o", titled(page, "Operator in control"))
 
     def moves_on_a_key():
         before = until_still(rig)
@@ -180,7 +180,10 @@ def test_a_lost_key_up_a_blur_and_a_hidden_tab_each_end_the_motion(rig, visit, b
 def test_a_gamepad_jogs_only_from_its_centre_and_unplugging_it_is_a_fault(rig, visit, background):
     url = serve_console(rig, *NEVER, teleop={**SLOW_JOG, "type": "gamepad"})
     page = visit(url, PAD + "pad.axes[0] = -1;")
-    step = taken_over(rig, page, background)
+    step = running(rig, background)
+    button(page, "Take over").click(trial=True)
+    page.evaluate("pad.buttons[0].pressed = true")
+    shows(page, "#state", "Operator in control")
     assert until_still(rig, HZ) == 0.5
 
     def moves_on_the_stick():
@@ -256,7 +259,7 @@ def test_a_page_shows_no_old_picture_as_live_and_says_when_the_server_is_lost(ri
         rig.server.signal(lose)
         shows(page, "#state", "No connection")
         assert canvas.evaluate(IS_BLANK) and not live.is_visible()
-        assert page.locator("button:enabled").count() == 1  # the stop
+        assert page.locator("button:enabled:visible").count() == 1  # the stop
         page.keyboard.press("Space")
         rig.server.signal(signal.SIGCONT)
         if lose == signal.SIGSTOP:

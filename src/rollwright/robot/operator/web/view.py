@@ -42,6 +42,7 @@ def state(robot: Snapshot) -> dict[str, Any]:
         "detail": printable(detail),
         "halted": robot.halt is not None,
         "stopped": robot.stopped_by is not None,
+        "fault": printable(robot.fault or ""),
         "paused": robot.runs_paused,
         "hand": _hand(robot),
         "torque": {True: "Torque is on", False: "Torque is off", None: "Torque is as found"}[robot.torque],
@@ -150,8 +151,8 @@ def _spans(limits: JointLimits) -> np.ndarray:
 
 
 def _decimals(span: float) -> int:
-    """Enough for a thousandth of a joint's range, in radians or degrees alike."""
-    return max(0, 3 - math.floor(math.log10(span)))
+    """Three for a range in radians, and one for a range in degrees."""
+    return min(3, max(0, 3 - math.floor(math.log10(span))))
 
 
 def _finite(value: float) -> float | None:

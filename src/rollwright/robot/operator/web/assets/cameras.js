@@ -25,7 +25,9 @@ export class Cameras {
     const section = find("#cameras");
     section.replaceChildren(...figures);
     section.hidden = !cameras.length;
-    section.style.setProperty("--across", Math.ceil(Math.sqrt(cameras.length)));
+    const across = Math.ceil(Math.sqrt(cameras.length)) || 1;
+    find("#watching").style.setProperty("--across", across);
+    section.classList.toggle("leaves-room", cameras.length % across > 0);
     section.style.setProperty("--across-narrow", Math.min(cameras.length, 3));
   }
 

@@ -33,7 +33,7 @@ const RECEIVERS = {
     robot = { name, joints: new Joints(joints), cameras: new Cameras(cameras, paced), values: new Values() };
     robot.listening = new AbortController();
     if (jog === "keyboard") robot.device = new Keyboard(robot.joints, answer, robot.listening.signal);
-    if (jog === "gamepad") robot.device = new Gamepad(robot.joints, stop);
+    if (jog === "gamepad") robot.device = new Gamepad(robot.joints, (key) => (key === "s" ? stop() : card.press(key)));
     for (const row of robot.joints.rows) find(".jog", row).hidden = jog !== "keyboard";
     find("#jog-help").hidden = !jog;
     write(find("#jog-help"), robot.device?.help ?? "");
@@ -71,8 +71,7 @@ const RECEIVERS = {
 function answer() {
   if (!state) return;
   if (document.hidden || !document.hasFocus()) robot.device?.letGo();
-  const axes = robot.device?.axes() ?? null;
-  link.send("beat", { axes: document.hasFocus() || !axes ? axes : axes.map(() => 0) });
+  link.send("beat", { axes: robot.device?.axes() ?? null });
 }
 
 function stop() {
@@ -91,6 +90,7 @@ function showBanner(tone, title, detail) {
 function show() {
   const yours = state.control === "yours";
   showBanner(state.tone, state.title, state.detail);
+  write(find("#stop-keys"), document.hasFocus() ? "Space, S or Esc" : "Click: keys go to another window");
   for (const fact of ["task", "episode", "success", "clock", "torque"]) write(find(`#${fact}`), state[fact] || "–");
   find("#used").value = state.used;
   find("#park").disabled = !yours || state.halted;
@@ -107,6 +107,7 @@ function lose(reason) {
   state = null;
   cutUntil = 0;
   showBanner("lost", "No connection", `This page can't stop the arm, and shows nothing live. ${reason}`);
+  write(find("#stop-keys"), "Not connected");
   const hint = "Use the terminal or the emergency stop. A server that has started again has a new address.";
   card.show({ name: "lost", question: "Trying to reach the server…", hint, choices: [] });
   card.showMotion(null);
@@ -138,7 +139,10 @@ addEventListener("keyup", (event) => event.key === " " && event.preventDefault()
 find("#stop").addEventListener("pointerdown", stop);
 find("#stop").addEventListener("click", ({ detail }) => detail === 0 && stop()); // without a pointer
 find("#park").addEventListener("click", () => link.send("park"));
-find("#cut").addEventListener("click", () => (cutUntil = performance.now() + CUT_MS));
+find("#cut").addEventListener("click", () => {
+  cutUntil = performance.now() + CUT_MS;
+  show();
+});
 // A clicked button takes no focus, or the next Enter would press it again.
 addEventListener("mousedown", (event) => event.target.closest("button, summary") && event.preventDefault());
 

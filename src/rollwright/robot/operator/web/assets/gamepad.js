@@ -3,7 +3,7 @@
 import { find, write } from "./dom.js";
 
 const DEAD_ZONE = 0.15;
-const STOP = 1;
+const KEYS = { 0: "o", 9: "p", 1: "s" }; // the console's keys that these buttons stand for
 const BUMPERS = { 4: -1, 5: 1 };
 
 const pair = (less, more) => (pad) => pad.buttons[more].value - pad.buttons[less].value;
@@ -35,17 +35,17 @@ export class Gamepad {
   #rows;
   #groups;
   #group = 0;
-  #stop;
+  #press;
   #index = null;
   #down = [];
   #driving = false;
   #centred = false; // a stick that was already pushed moves nothing
 
-  constructor({ rows, joints }, stop) {
+  constructor({ rows, joints }, press) {
     this.#rows = rows;
     this.#groups = groupsOf(joints);
-    this.#stop = stop;
-    this.help = `The right-hand face button (B or ○) stops.${this.#groups.length > 1 ? " The bumpers choose other joints." : ""}`;
+    this.#press = press;
+    this.help = `B or ○ stops, A or ✕ takes over, and Start hands back.${this.#groups.length > 1 ? " The bumpers choose other joints." : ""}`;
   }
 
   drive(driving) {
@@ -86,7 +86,7 @@ export class Gamepad {
     const before = this.#down;
     this.#down = pad.buttons.map(({ pressed }) => pressed);
     const pressed = (button) => this.#down[button] && !before[button];
-    if (pressed(STOP)) this.#stop();
+    for (const [button, key] of Object.entries(KEYS)) if (pressed(button)) this.#press(key);
     for (const [button, step] of Object.entries(BUMPERS)) {
       if (!pressed(button)) continue;
       this.#group = (this.#group + step + this.#groups.length) % this.#groups.length;

@@ -5,15 +5,17 @@ import { find, make, write } from "./dom.js";
 
 // A click or a key that was meant for the last offer must not answer this one.
 const SETTLE_MS = 400;
-const CUT_SETTLE_MS = 1000;
 
+// A choice that moves the arm has a style, and stands on the left. The others stand on the right, so that
+// pressing one again and again never comes to move it.
 const choice = (label, keys, order, style = "", details = {}) => ({ label, keys, order, style, details });
 
 export const CUT = {
   name: "cut",
   question: "Cut torque? The arm will FALL.",
   hint: "Unless someone holds it. Any other key cancels.",
-  choices: [choice("Keep torque", [], "keep_torque"), choice("Let the arm fall", ["y"], "cut_torque", "danger")],
+  choices: [choice("Let the arm fall", ["y"], "cut_torque", "danger"), choice("Keep torque", [], "keep_torque")],
+  settleMs: 1000,
 };
 
 function question({ number, kind, question, hint }) {
@@ -36,7 +38,8 @@ export function offerFor(state, prompt, missing) {
     return offer("watch", "This page watches, and can stop.", hint, choice("Control from here", [], "take_control"));
   }
   if (state.halted) {
-    return offer("halt", "Release the halt?", "Releasing moves nothing.", choice("Release", ["r"], "release"));
+    const hint = `Releasing moves nothing.${state.fault && ` The fault: ${state.fault}`}`;
+    return offer("halt", "Release the halt?", hint, choice("Release", ["r"], "release"));
   }
   if (prompt) return question(prompt);
   if (state.paused) {
@@ -51,7 +54,7 @@ export function offerFor(state, prompt, missing) {
   if (state.hand === "ready") {
     const hint = missing || "The policy pauses, and the episode goes on with you.";
     const over = missing ? [] : [choice("Take over", ["o"], "take_over")];
-    return offer(`ready ${over.length}`, "Step in at any time.", hint, ...over);
+    return { ...offer(`ready ${over.length}`, "Step in at any time.", hint, ...over), settleMs: 0 };
   }
   return offer("none", "Nothing to decide.", "Questions appear here.");
 }
@@ -74,7 +77,7 @@ export class OfferCard {
     const buttons = (this.#buttons = new Map(offer.choices.map((choice) => [choice, this.#button(choice)])));
     find("#offer").dataset.name = offer.name;
     find("#choices").replaceChildren(...buttons.values());
-    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), offer === CUT ? CUT_SETTLE_MS : SETTLE_MS);
+    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), offer.settleMs ?? SETTLE_MS);
     if (offer === CUT || offer.name.startsWith("question")) find("#choices").scrollIntoView({ block: "nearest" });
   }
 
