@@ -52,15 +52,17 @@ def headline(robot: Snapshot) -> Headline:
     if robot.fault:
         return Headline("halted", "Fault: the arm holds", robot.fault)
     if robot.state in PARKS:
-        return Headline("moving", "Parking", "The arm moves home, where torque goes off.")
+        return Headline("moving", "Parking", "Keep clear. The arm moves home, where torque goes off.")
     if robot.state in (State.POWERING, State.HOMING):
-        return Headline("moving", "Homing", "The arm moves to the episode's first pose.")
+        return Headline("moving", "Homing", "Keep clear. The arm moves to the episode's first pose.")
     if robot.state is State.TAKEN_OVER:
         return Headline("hand", "Operator in control", "The arm follows the operator's hand.")
     if robot.state is State.RUNNING and robot.hand_alone:
         return Headline("hand", "Ready for the operator", "The arm follows the operator's hand.")
     if robot.state is State.RUNNING:
-        return Headline("moving", "Policy in control", f"Actions from {robot.client_name} run as they come.")
+        return Headline(
+            "moving", "Policy in control", f"Keep clear. Its actions come from {robot.client_name}."
+        )
     if robot.prompt:
         return Headline("asking", "Waiting for you", "Nothing moves until you answer.")
     if robot.state is not State.IDLE:

@@ -38,7 +38,7 @@ export function offerFor(state, prompt, missing) {
     return offer("watch", "This page watches, and can stop.", hint, choice("Control from here", [], "take_control"));
   }
   if (state.halted) {
-    const hint = `Releasing moves nothing.${state.fault && ` The fault: ${state.fault}`}`;
+    const hint = `That moves nothing, but lets a client ask for motion.${state.fault && ` The fault: ${state.fault}`}`;
     return offer("halt", "Release the halt?", hint, choice("Release", ["r"], "release"));
   }
   if (prompt) return question(prompt);
