@@ -12,6 +12,7 @@ export class Cameras {
   #socket = null;
   #askedAt = null;
   #openedAt = -Infinity;
+  #drawing = Promise.resolve();
 
   constructor(cameras, paced) {
     this.#paced = paced;
@@ -57,7 +58,7 @@ export class Cameras {
     let heading;
     socket.onmessage = ({ data }) => {
       if (typeof data === "string") heading = JSON.parse(data);
-      else if (socket === this.#socket) this.#receive(socket, heading, data);
+      else this.#drawing = this.#drawing.then(() => this.#receive(socket, heading, data)).catch(() => socket.close());
     };
   }
 
@@ -67,15 +68,18 @@ export class Cameras {
     this.#socket.send("next");
   }
 
-  // `taken_s` counts from when our question reached the server.
+  // The next set is made while we draw this one. `taken_s` counts from when our question reached the server.
   async #receive(socket, heading, jpegs) {
+    if (socket !== this.#socket) return;
+    const askedAt = this.#askedAt;
+    this.#askedAt = null;
+    this.#ask();
     let end = 0;
     const decode = ({ bytes }) => createImageBitmap(new Blob([jpegs.slice(end, (end += bytes))]));
     const pictures = await Promise.all(heading.map(decode));
     if (socket === this.#socket) {
-      heading.forEach(({ name, taken_s }, index) => this.#draw(name, pictures[index], this.#askedAt + 1000 * taken_s));
-      this.#askedAt = null;
-      this.show();
+      heading.forEach(({ name, taken_s }, index) => this.#draw(name, pictures[index], askedAt + 1000 * taken_s));
+      this.#label();
     }
     for (const picture of pictures) picture.close();
   }
