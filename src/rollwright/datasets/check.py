@@ -76,9 +76,9 @@ class Check:
                 break
         listed = {folder.root / entry.file for entry in metadata.episodes}
         strays = sorted(set(folder.root.glob("data/*/[!.]*.parquet")) - listed)
-        chunk, file = divmod(len(listed), metadata.info.chunks_size)
-        following = folder.root / fill(DATA, chunk_index=chunk, file_index=file)
-        if metadata.own is not None and strays == [following] and "counts disagree" not in self.faults:
+        numbers = (divmod(len(listed) + n, metadata.info.chunks_size) for n in range(len(strays) or 1))
+        following = [folder.root / fill(DATA, chunk_index=chunk, file_index=file) for chunk, file in numbers]
+        if metadata.own is not None and strays == following and "counts disagree" not in self.faults:
             self.notes.append(
                 "a writer is at work, or was stopped while it stored an episode that is left out"
             )

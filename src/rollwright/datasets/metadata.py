@@ -101,13 +101,14 @@ def read_metadata(folder: Folder) -> Metadata:
             check_format_version(own, folder.root / OWN)
             extras = parse_features(own["extras"])
     tasks, episodes, unfinished = _tasks(folder, info), _episodes(folder, info, features), []
-    # Our writer stores one data file's episodes at a time, and they count once info.json says so.
+    # Our writer stores whole data files, whose episodes count once info.json says so. A copy that was made
+    # meanwhile, as from a cluster's node, can have several such files.
     if own is not None:
         tasks = dict(itertools.islice(tasks.items(), info.total_tasks))
         kept, rest = episodes[: info.total_episodes], episodes[info.total_episodes :]
         files = {entry.file for entry in rest}
         whole = sum(entry.length for entry in kept) == info.total_frames
-        if whole and len(files) == 1 and not (kept and kept[-1].file in files):
+        if whole and not (kept and kept[-1].file in files):
             episodes, unfinished = kept, rest
     return Metadata(info, features, extras, tasks, episodes, own, unfinished)
 

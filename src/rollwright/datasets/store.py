@@ -172,17 +172,19 @@ class Store:
     def _remove_unfinished(self) -> None:
         """Remove what a killed writer left, in the reverse of the order in which it is written."""
         names = [] if self.episodes else [files.STATS, files.TASKS]
-        templates = (files.EPISODES, files.DATA, files.OWN_EXTRAS, files.OWN_EPISODES)
-        names += [fill(template, **_numbers(self._files)) for template in templates]
+        for template in (files.EPISODES, files.DATA, files.OWN_EXTRAS, files.OWN_EPISODES):
+            names += self._numbered_from(self._files, template)
         for camera in self._pixels:
-            end = self.episodes
-            while self._folder.has(self._video(camera, end)):
-                end += 1
-            names += [self._video(camera, index) for index in reversed(range(self.episodes, end))]
+            names += self._numbered_from(self.episodes, files.VIDEO, video_key=camera)
         for path in [*(self._root / name for name in names), *self._root.rglob(".*.tmp")]:
             path.unlink(missing_ok=True)
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir()
+
+    def _numbered_from(self, first: int, template: str, **fields: str) -> list[str]:
+        """The files from that number on, the last first."""
+        names = (fill(template, **fields, **_numbers(number)) for number in itertools.count(first))
+        return list(itertools.takewhile(self._folder.has, names))[::-1]
 
     def _video(self, camera: str, episode: int) -> str:
         return fill(files.VIDEO, video_key=camera, **_numbers(episode))
