@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollwright.files import FORMAT_VERSION, write_whole, writing
+from rollwright.files import write_whole
 from rollwright.imports import require
+from rollwright.recording.frame_folders import append_line, next_episode, png
 from rollwright.vlm.curve import ProgressCurve
-from rollwright.vlm.pictures import lossless_video, png
+from rollwright.vlm.pictures import lossless_video
 
 
 class Archive:
@@ -23,8 +22,7 @@ class Archive:
         require("PIL.Image", "vlm")
         require("av", "vlm")
         self._folder = folder
-        names = (re.fullmatch(r"episode-([0-9]+)", path.name) for path in folder.glob("episode-*"))
-        self._next = max((int(name[1]) + 1 for name in names if name), default=0)
+        self._next = next_episode(folder, 0)
 
     def new_episode(self) -> SavedEpisode:
         self._next += 1
@@ -59,10 +57,12 @@ class SavedEpisode:
             "prompt": curve.prompt,
             "clip": [self._names[id(frame)] for frame in clip],
         }
-        self._append("scores.jsonl", {"chunk": chunk, **record, **details})
+        append_line(self._folder / "scores.jsonl", {"chunk": chunk, **record, **details})
 
     def add_plan(self, frame: np.ndarray, record: Mapping[str, Any]) -> None:
-        self._append("plans.jsonl", {**record, "frame": self._save(frame, f"plan-{self._plans:02d}")})
+        append_line(
+            self._folder / "plans.jsonl", {**record, "frame": self._save(frame, f"plan-{self._plans:02d}")}
+        )
         self._plans += 1
 
     def finish(self) -> None:
@@ -73,10 +73,5 @@ class SavedEpisode:
             self._clips += 1
 
     def _save(self, frame: np.ndarray, name: str) -> str:
-        write_whole(self._folder / f"{name}.png", png(frame))
+        write_whole(self._folder / f"{name}.png", png(frame, "vlm"))
         return f"{name}.png"
-
-    def _append(self, name: str, record: Mapping[str, Any]) -> None:
-        line = json.dumps({"format_version": FORMAT_VERSION, **record}, allow_nan=False)
-        with writing(self._folder / name), (self._folder / name).open("a") as file:
-            file.write(line + "\n")

@@ -16,12 +16,6 @@ from rollwright.vlm.camera import as_frame
 CLIP_FPS = 2  # nominal, as in TOPReward: a clip's frames are not evenly spaced in time
 
 
-def png(frame: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    require("PIL.Image", "vlm").fromarray(frame).save(file, "PNG", compress_level=1)
-    return file.getvalue()
-
-
 def lossless_video(frames: Sequence[np.ndarray]) -> bytes:
     av, file = require("av", "vlm"), io.BytesIO()
     with av.open(file, "w", format="matroska") as container:

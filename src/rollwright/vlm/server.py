@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.recording.frame_folders import png
 from rollwright.vlm.backend import Backend, ModelError
 from rollwright.vlm.endpoint import Endpoint, Refused
-from rollwright.vlm.pictures import png
 from rollwright.vlm.prompts import CLAIM, fill
 
 NO_VALUE = -9999.0  # what vLLM writes for minus infinity
@@ -114,4 +114,4 @@ def log_probability(value: Any) -> float:
 
 
 def _image(frame: np.ndarray) -> str:
-    return base64.b64encode(png(frame)).decode()
+    return base64.b64encode(png(frame, "vlm")).decode()

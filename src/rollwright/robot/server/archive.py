@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import itertools
-import json
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from rollwright.errors import RollwrightError
-from rollwright.files import FORMAT_VERSION, WriteError, write_whole
-from rollwright.imports import require
+from rollwright.files import WriteError, write_whole
+from rollwright.recording.frame_folders import append_line, next_episode, png
 
 
 class FrameArchive:
@@ -66,14 +64,11 @@ class FrameArchive:
             self._folder = self._new_folder()
         names = [f"chunk-{self._chunk:04}-frame-{index:03}.png" for index in range(len(frames))]
         for name, frame in zip(names, frames, strict=True):
-            file = io.BytesIO()
-            require("PIL.Image", "robot").fromarray(frame).save(file, "PNG", compress_level=1)
-            write_whole(self._folder / name, file.getvalue())
+            write_whole(self._folder / name, png(frame, "robot"))
         self._append({"chunk": self._chunk, "task": task, "frames": names})
 
     def _new_folder(self) -> Path:
-        numbers = [path.name.removeprefix("episode-") for path in self._root.glob("episode-*")]
-        counter = itertools.count(max((int(n) for n in numbers if n.isdecimal()), default=0) + 1)
+        counter = itertools.count(next_episode(self._root, 1))
         while True:
             folder = self._root / f"episode-{next(counter):05}"
             with contextlib.suppress(FileExistsError):
@@ -82,7 +77,4 @@ class FrameArchive:
 
     def _append(self, record: dict[str, Any]) -> None:
         if self._folder is not None:
-            with (self._folder / "log.jsonl").open("a") as file:
-                file.write(
-                    json.dumps({"format_version": FORMAT_VERSION, "time": time.time(), **record}) + "\n"
-                )
+            append_line(self._folder / "log.jsonl", {"time": time.time(), **record})

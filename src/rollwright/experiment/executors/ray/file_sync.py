@@ -16,7 +16,7 @@ Change = tuple[str, int, bytes | None]
 """A file's relative path, the offset from which its content is given, and that content; None: deleted."""
 
 # Each presumes all before it, and the first presumes the curves: an episode, for one, a final checkpoint.
-_DEPENDENTS = ("checkpoint/", "episodes.jsonl", "resume.json", "result.json")
+_DEPENDENTS = ("dataset/meta/info.json", "checkpoint/", "episodes.jsonl", "resume.json", "result.json")
 _GROWING = (".txt", ".jsonl")
 
 

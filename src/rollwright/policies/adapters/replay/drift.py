@@ -29,5 +29,7 @@ def drift_in_words(lines: Sequence[Mapping[str, Any]]) -> list[str]:
         words = ["the replay's states equal the recording's"]
     if early := [note for note in notes if note["ticks"] < note["recorded_ticks"]]:
         note = min(early, key=lambda note: note["ticks"])
-        words.append(f"it ended ({note['end_reason']}) after {note['ticks']} of {note['recorded_ticks']} ticks")
+        words.append(
+            f"it ended ({note['end_reason']}) after {note['ticks']} of {note['recorded_ticks']} ticks"
+        )
     return words

@@ -62,7 +62,9 @@ def read_episode(path: Path, index: int, env: BatchedEnv, action_space: spaces.S
     parts: list[tuple[str, str]] = []
     for name in columns:
         if (shape := dataset.features[name]["shape"]) != own[name]["shape"]:
-            raise UsageError(f"the dataset's {name} has shape {shape}, and the env's has {own[name]['shape']}")
+            raise UsageError(
+                f"the dataset's {name} has shape {shape}, and the env's has {own[name]['shape']}"
+            )
         names = own[name]["names"] or [f"{name}[{part}]" for part in range(math.prod(shape))]
         parts += zip(names, units if own[name]["names"] and units else [""] * len(names), strict=True)
     states = _side_by_side({name: episode[name] for name in columns}, columns)

@@ -124,7 +124,11 @@ class ReplayEnv(EnvWrapper):
             drift, tick, part = self._drift
             joint, unit = self.episode.parts[part]
             worst = {"drift": drift, "unit": unit, "joint": joint, "tick": tick}
-        return worst | {"ticks": self._played, "recorded_ticks": len(self.episode.actions), "stopped": stopped}
+        return worst | {
+            "ticks": self._played,
+            "recorded_ticks": len(self.episode.actions),
+            "stopped": stopped,
+        }
 
 
 class ReplayPolicy(Policy):
