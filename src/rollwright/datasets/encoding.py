@@ -24,7 +24,7 @@ CODECS = {
     "av1": ("libsvtav1", {"crf": "30", "preset": "12"}),  # LeRobot's default
 }
 # A key frame every two, since training reads single frames. The colours are those of FFmpeg's conversion.
-_OPTIONS = {"g": "2", "colorspace": "smpte170m", "color_range": "tv"}
+STREAM_OPTIONS = {"g": "2", "colorspace": "smpte170m", "color_range": "tv"}
 _QUEUE_BYTES, _QUEUE_FRAMES = 32 << 20, 64
 
 
@@ -95,7 +95,7 @@ class Encoder:
         os.environ.setdefault("SVT_LOG", "1")  # else AV1's encoder prints a page for each episode
         encoder, options = CODECS[self._codec]
         with av.open(str(self.path), "w", format="mp4") as container:
-            stream = container.add_stream(encoder, rate=self._fps, options=options | _OPTIONS)
+            stream = container.add_stream(encoder, rate=self._fps, options=options | STREAM_OPTIONS)
             stream.height, stream.width = self._camera.shape[:2]
             stream.pix_fmt = pixel_format(self._camera)
             tick = 0
