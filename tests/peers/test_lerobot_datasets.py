@@ -1,12 +1,7 @@
 """Real LeRobot 0.7.1 loads what we write, and we read what it writes.
 
-Its dataset code needs Python 3.12 and torch. PyPI's torch brings gigabytes of CUDA, so take conda-forge's:
-
-    micromamba create -p .venvs/lerobot-datasets -c conda-forge python=3.12 pip \\
-        pytorch-cpu 'torchvision=*=cpu*'
-    .venvs/lerobot-datasets/bin/pip install --no-deps lerobot==0.7.1
-    .venvs/lerobot-datasets/bin/pip install -r requirements/lerobot-datasets.txt
-    PYTHONPATH=src .venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py
+`make test-lerobot-datasets` runs it. LeRobot's dataset code needs Python 3.12 and torch. PyPI's torch brings
+gigabytes of CUDA, so that target takes conda-forge's, with micromamba.
 
 LeRobot decodes with PyAV there, as torchcodec is left out.
 """
@@ -17,9 +12,12 @@ import numpy as np
 import pytest
 
 from rollwright.datasets import Dataset, DatasetWriter
+from rollwright.results.folder import RunFolder
 from tests.datasets.samples import CAMERA, FEATURES, FPS, number_in, rows, write
 from tests.datasets.test_check import faults
 from tests.datasets.test_kills import kills
+from tests.policies.playing import run
+from tests.recording.walks import assert_in_step, walk
 
 pytestmark = pytest.mark.peers
 MORE = {
@@ -123,14 +121,37 @@ def test_lerobots_own_tools_edit_what_we_wrote(lerobot, tmp_path):
     assert faults(tmp_path / "edited") == []
 
 
-def test_lerobot_trains_a_policy_on_what_we_wrote(lerobot, tmp_path):
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    """The dataset of a real `rollwright run`, with a camera, chunks and several slots."""
+    folder = tmp_path_factory.mktemp("run")
+    run(folder, {"walk": {**walk(6, {"camera": True, "nested": True}, num_envs=2, chunk=3), "task": "walk é"}})
+    return RunFolder.of(folder / "out", "walk", 0)
+
+
+def test_lerobot_loads_every_value_of_a_recording(lerobot, recording):
+    assert_in_step(recording, 6, camera=True, nested=True)  # so our reader's values are the env's
+    ours, theirs = Dataset(recording.dataset), load(lerobot, recording.dataset)
+    assert theirs.meta.camera_keys == ["observation.images.top"]
+    rows = map(theirs.__getitem__, range(len(theirs)))
+    for episode in ours:
+        columns = {name: episode[name] for name in theirs.features}
+        for tick, row in zip(range(len(episode)), rows, strict=False):
+            assert row["task"] == "walk é"
+            for name, values in columns.items():
+                is_camera = name in theirs.meta.camera_keys
+                value = (row[name].permute(1, 2, 0) * 255).round() if is_camera else row[name]
+                assert np.array_equal(np.squeeze(value.numpy()), np.squeeze(values[tick])), name
+    assert len(theirs) == len(ours.column("index"))
+
+
+def test_lerobot_trains_a_policy_on_a_recording(lerobot, recording):
     import torch
     from lerobot.policies.act.configuration_act import ACTConfig
     from lerobot.policies.factory import make_policy, make_pre_post_processors
 
     torch.manual_seed(0)
-    write(tmp_path, [rows(0), rows(1)])
-    theirs = load(lerobot, tmp_path, delta_timestamps={"action": [tick / FPS for tick in range(4)]})
+    theirs = load(lerobot, recording.dataset, delta_timestamps={"action": [tick / 10 for tick in range(4)]})
     sizes = {"dim_model": 32, "dim_feedforward": 32, "n_heads": 2, "n_encoder_layers": 1, "use_vae": False}
     config = ACTConfig(
         chunk_size=4, n_action_steps=4, pretrained_backbone_weights=None, device="cpu", **sizes

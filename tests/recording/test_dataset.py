@@ -30,7 +30,7 @@ def trains(kwargs=None, **keys):
         ({}, {"num_envs": 4}),
         ({"nested": True}, {"num_envs": 2}),
         ({"camera": True}, {"num_envs": 3}),
-        ({"camera": True, "nested": True}, {"num_envs": 2}),
+        ({"camera": True, "nested": True}, {"num_envs": 2, "chunk": 4}),
     ],
 )
 def test_each_tick_is_a_row_as_the_env_had_it(tmp_path, kwargs, env):
@@ -147,3 +147,64 @@ def test_what_cannot_be_recorded_is_refused_before_a_step(tmp_path):
         performed(tmp_path, {**walk(), "record": {"training": True}})
     with pytest.raises(ValidationError, match="'successful', 'failed' or a positive"):
         performed(tmp_path, {**walk(), "record": {"episodes": 0}})
+
+
+def brightness(frames, instruction):
+    """The walk's picture shows 20 for each tick. It can't score the third."""
+    return np.nan if frames[-1].mean() == 60 else frames[-1].mean() / 20
+
+
+def next_step(frame, goal):
+    return f"{goal}, from tick {frame.mean() / 20:g}"
+
+
+def judged(spec, overlap):
+    reward = {"type": "progress", "scorer": f"{__name__}:brightness", "camera": "images/top", "overlap": overlap}
+    return {**spec, "task": "walk", "reward": {**reward, "max_failures": 100}}
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_reward_models_reward_goes_to_its_chunks_last_row(tmp_path, overlap):
+    folder = performed(tmp_path, judged(walk(3, {"camera": True}, chunk=2, num_envs=2), overlap))
+    for episode, line in zip(Dataset(folder.dataset), folder.read_episodes(), strict=True):
+        assert episode["next.reward"][:4].tolist() == [0, 2, 0, 2]
+        assert episode["next.reward"].sum() == line["reward"] == len(episode)
+
+
+def test_a_training_stores_an_episode_once_its_late_rewards_have_come_or_failed(tmp_path):
+    spec = judged(trains({"camera": True}), overlap=True)
+    episodes = list(Dataset(performed(tmp_path, {**spec, "evaluate": None}).dataset))
+    assert sum(map(len, episodes)) == 96
+    for episode in episodes:
+        rewards = episode["next.reward"]
+        np.testing.assert_array_equal(rewards[:3], [1, 1, np.nan][: len(rewards)])
+        assert (rewards[4:] == 1).all()
+
+
+def test_a_planners_steps_are_the_rows_tasks(tmp_path):
+    planner = {"target": f"{__name__}:next_step", "camera": "images/top", "interval": 2, "min_chunks": 1}
+    folder = performed(tmp_path, {**walk(1, {"camera": True}), "task": "walk", "planner": planner})
+    (episode,), (line,) = Dataset(folder.dataset), folder.read_episodes()
+    expected = [[step["text"] for step in line["subtasks"] if step["tick"] <= tick][-1] for tick in range(len(episode))]
+    assert episode.tasks == expected
+    assert episode.task == "walk, from tick 0"
+
+
+class Nudge:
+    """A scripted operator, who acts in the third tick."""
+
+    def read(self, observation, proposed):
+        return np.float32([0.5, -0.5]) if observation["tick"] == 2 else None
+
+
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_a_hands_rows_are_marked_and_its_success_is_the_tasks(tmp_path, chunk):
+    spec = walk(8, teleop={"target": f"{__name__}:Nudge"}, chunk=chunk)
+    folder = performed(tmp_path, {**spec, "record": {"episodes": "successful"}})
+    dataset = Dataset(folder.dataset)
+    assert len(dataset) == sum(line["assisted_success"] for line in folder.read_episodes()) > 0
+    for episode in dataset:
+        assert_is_walk(episode)
+        assert episode.facts["line"]["success"] is False
+        assert np.flatnonzero(episode["intervention"]).tolist() == [2]
+        assert np.flatnonzero((episode["action"] != episode["proposed"]).any(axis=1)).tolist() == [2]

@@ -52,6 +52,21 @@ class Walk(gymnasium.Env):
         return {"position": self.position, "tick": self.tick, **picture}
 
 
+class Film(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 255, (240, 320, 3), np.uint8), spaces.Discrete(2)
+
+    def __init__(self, ticks):
+        self.ticks = ticks
+
+    def reset(self, *, seed=None, options=None):
+        self.tick = -1
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.tick += 1
+        return np.full((240, 320, 3), self.tick % 256, np.uint8), 0.0, self.tick == self.ticks, False, {}
+
+
 def walk(episodes=6, kwargs=None, **env):
     return {
         "env": {"target": "tests.recording.walks:Walk", "kwargs": kwargs or {}, **env},

@@ -10,7 +10,7 @@ from rollwright.datasets.features import Feature
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _LEVELS = np.array(list(QUANTILES.values()))
-_SAMPLE_VALUES = 1 << 18  # of a column, kept for its quantiles so far
+_SAMPLE_VALUES = 1 << 15  # of a column, kept for its quantiles so far
 _PASS_VALUES = 1 << 23  # held at once for the true quantiles
 MAX_TRUE_VALUES = 32 * _PASS_VALUES  # more, as in a column of depth maps, would take too many passes
 
@@ -87,7 +87,8 @@ class Sample:
         self._random = np.random.default_rng(0)
 
     def add(self, matrix: np.ndarray) -> None:
-        self.matrix = np.concatenate([self.matrix, matrix[self._random.random(len(matrix)) < self.share]])
+        chosen = matrix if self.share == 1 else matrix[self._random.random(len(matrix)) < self.share]
+        self.matrix = np.concatenate([self.matrix, chosen])
         while self.matrix.size > _SAMPLE_VALUES and len(self.matrix) > 256:
             self.matrix = self.matrix[self._random.random(len(self.matrix)) < 0.5]
             self.share /= 2
@@ -116,10 +117,14 @@ def episode_stats(matrices: Mapping[str, np.ndarray], lengths: np.ndarray) -> di
 def _by_episode(matrix: np.ndarray, lengths: np.ndarray) -> Stats:
     firsts, width = lengths.cumsum() - lengths, matrix.shape[1]
     found = {key: np.empty((len(lengths), width)) for key in ("min", "max", "mean", "std", *QUANTILES)}
-    for length in np.unique(lengths):  # episodes of one length are further parts of one matrix
-        alike = np.flatnonzero(lengths == length)
-        block = matrix[np.arange(length)[:, None] + firsts[alike]].reshape(length, -1)
-        stats = column_stats(Moments(block.shape[1]).add(block), quantiles(block), length)
+    sizes = np.ceil(np.log2(lengths))
+    for size in np.unique(sizes):  # episodes of similar lengths, filled up with NaN, are parts of one matrix
+        alike = np.flatnonzero(sizes == size)
+        ticks = np.arange(lengths[alike].max())[:, None]
+        block = matrix.take(ticks + firsts[alike], axis=0, mode="clip")
+        block[ticks >= lengths[alike]] = np.nan
+        block = block.reshape(len(ticks), -1)
+        stats = column_stats(Moments(block.shape[1]).add(block), quantiles(block), len(ticks))
         for key, rows in found.items():
             rows[alike] = stats[key].reshape(-1, width)
     return found

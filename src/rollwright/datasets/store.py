@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from rollwright.datasets import folder as files
 from rollwright.datasets.encoding import Encoder, video_info
@@ -40,7 +41,6 @@ from rollwright.files import FORMAT_VERSION, try_lock, write_json, write_whole, 
 from rollwright.jsonable import jsonable
 
 FILES_IN_CHUNK = 1000
-_STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
 # LeRobot reads a task's text from the index of a pandas table.
 _PANDAS = {
     "index_columns": ["task"],
@@ -202,8 +202,8 @@ class Store:
         first, lengths = self.episodes, np.array([len(episode.tasks) for episode in episodes])
         columns = self._columns(episodes, lengths)
         matrices = self._matrices(columns)
-        contents = {
-            files.OWN_EPISODES: "".join(_own_line(index, e) for index, e in enumerate(episodes, first)),
+        contents: dict[str, bytes | None] = {
+            files.OWN_EPISODES: b"".join(_own_line(index, e) for index, e in enumerate(episodes, first)),
             files.OWN_EXTRAS: _table(columns, self._schema.extras) if self._schema.extras else None,
             files.DATA: _table(columns, self._features),
             files.EPISODES: self._episodes_table(episodes, lengths, matrices),
@@ -351,13 +351,13 @@ def _table(columns: dict[str, np.ndarray], features: dict[str, Feature]) -> byte
     )
 
 
-def _own_line(index: int, episode: FinishedEpisode) -> str:
+def _own_line(index: int, episode: FinishedEpisode) -> bytes:
     counts = {camera: video.pixel_counts.tolist() for camera, video in episode.videos.items()}
     line = {"episode_index": index, "facts": episode.facts, "pixel_counts": counts}
-    try:
-        return _STRICT.encode(line) + "\n"
-    except ValueError:
-        return _STRICT.encode(jsonable(line, nan_as_text=True)) + "\n"
+    try:  # several times as quick as `json`, which shows with short episodes
+        return to_json(line, inf_nan_mode="strings") + b"\n"
+    except ValueError:  # a lone surrogate
+        return json.dumps(jsonable(line, nan_as_text=True)).encode() + b"\n"
 
 
 def _sync(folder: Path) -> None:

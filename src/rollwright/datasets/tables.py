@@ -87,5 +87,8 @@ def to_arrow(array: np.ndarray, feature: Feature) -> Any:
 
 def parquet_bytes(columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> bytes:
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns, metadata=metadata), sink, compression="snappy")
+    # Dictionaries and statistics would take most of the time, and help only a search by episode.
+    searched = [name for name in columns if name in ("episode_index", "task_index")]
+    table = pa.table(columns, metadata=metadata)
+    pq.write_table(table, sink, compression="snappy", use_dictionary=searched, write_statistics=searched)
     return sink.getvalue().to_pybytes()

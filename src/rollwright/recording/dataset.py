@@ -40,8 +40,7 @@ class _Recorder(Observer):
         self._layout = recording.layout
         self._playing: set[int] = set()
         self._open: dict[int, EpisodeRows] = {}
-        self._tape, self._tasks = Tape(), list(env.tasks)  # the tasks are those of the rows on the tape
-        self._times = np.empty(env.num_envs)
+        self._tape, self._tasks = Tape(env.num_envs), list(env.tasks)  # the tasks are those of the rows on the tape
         self._all_ticked: Array = None
         self._step: Step | None = None
         self._warned = False
@@ -58,10 +57,9 @@ class _Recorder(Observer):
         with _RECORD:
             self._step = step = transition.step
             if self._open and self._is_plain(transition):
-                self._times.fill(transition.sent_at)
                 columns = self._layout.observation.to_columns(transition.observation)
                 columns[ACTION] = self._layout.action.to_column(transition.proposed)
-                columns[REWARD], columns[TIME] = step.reward, self._times
+                columns[REWARD], columns[TIME] = step.reward, transition.sent_at
                 self._tape.add(columns)
             else:
                 for slot, rows in self._open.items():

@@ -85,7 +85,8 @@ def _sums_to(rewards: np.ndarray, total: float) -> bool:
 class Tape:
     """Steps of one tick in all slots at once, as (T, N, ...) columns, so that no step walks the slots."""
 
-    def __init__(self) -> None:
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
         self._columns: Block = {}
         self._length = self._room = 0
         self._firsts: dict[int, int] = {}  # each open slot's first row that was not yet taken
@@ -93,7 +94,8 @@ class Tape:
     def begin(self, slot: int) -> None:
         self._firsts[slot] = self._length
 
-    def add(self, step: Mapping[str, np.ndarray]) -> None:
+    def add(self, step: Mapping[str, Any]) -> None:
+        """Each value is (N, ...), or one number for all slots."""
         if self._length == self._room:
             self._make_room(step)
         row = self._length
@@ -108,13 +110,13 @@ class Tape:
             return None
         return {name: column[first:stop, slot].copy() for name, column in self._columns.items()}
 
-    def _make_room(self, step: Mapping[str, np.ndarray]) -> None:
+    def _make_room(self, step: Mapping[str, Any]) -> None:
         first = min(self._firsts.values(), default=self._length)
         kept = self._length - first
         self._room = 2 * kept + 64
         old, self._columns = self._columns, {}
-        for name, values in step.items():
-            self._columns[name] = np.empty((self._room, *values.shape), values.dtype)
+        for name, values in zip(step, map(np.asarray, step.values()), strict=True):
+            self._columns[name] = np.empty((self._room, self._slots, *values.shape[1:]), values.dtype)
             if kept:
                 self._columns[name][:kept] = old[name][first : self._length]
         self._firsts = {slot: row - first for slot, row in self._firsts.items()}
