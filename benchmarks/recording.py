@@ -195,10 +195,14 @@ def write(tiny: bool) -> None:
             "LeRobot's PNG writer": functools.partial(theirs, codec, False),
             "LeRobot's streaming writer": functools.partial(theirs, codec, True),
         }
-        costs = interleave({n: functools.partial(in_scratch, w) for n, w in writers.items()}, 1 if tiny else 3)
+        costs = interleave(
+            {n: functools.partial(in_scratch, w) for n, w in writers.items()}, 1 if tiny else 3
+        )
         for name in list(writers)[1:]:
             target = 1.2 if name == "the encoder alone" else 1
-            report(f"writing {codec}: our time over that of {name}", costs["ours"], costs[name], at_most=target)
+            report(
+                f"writing {codec}: our time over that of {name}", costs["ours"], costs[name], at_most=target
+            )
 
 
 def load(tiny: bool) -> None:
@@ -223,7 +227,9 @@ def load(tiny: bool) -> None:
             return [[row[name] for name in VECTORS] for row in map(dataset.__getitem__, range(len(dataset)))]
 
         for path in (folder / "LeRobot", folder / "Rollwright"):
-            readers = {r.__name__: functools.partial(seconds, functools.partial(r, path)) for r in (ours, theirs)}
+            readers = {
+                r.__name__: functools.partial(seconds, functools.partial(r, path)) for r in (ours, theirs)
+            }
             costs = interleave(readers, 1 if tiny else 3)
             label = f"loading what {path.name} wrote: LeRobot's time over ours"
             report(label, costs["theirs"], costs["ours"], at_least=10)

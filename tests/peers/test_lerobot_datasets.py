@@ -125,7 +125,9 @@ def test_lerobots_own_tools_edit_what_we_wrote(lerobot, tmp_path):
 def recording(tmp_path_factory):
     """The dataset of a real `rollwright run`, with a camera, chunks and several slots."""
     folder = tmp_path_factory.mktemp("run")
-    run(folder, {"walk": {**walk(6, {"camera": True, "nested": True}, num_envs=2, chunk=3), "task": "walk é"}})
+    run(
+        folder, {"walk": {**walk(6, {"camera": True, "nested": True}, num_envs=2, chunk=3), "task": "walk é"}}
+    )
     return RunFolder.of(folder / "out", "walk", 0)
 
 

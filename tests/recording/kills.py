@@ -48,7 +48,9 @@ def command(home, at_change, delay_s):
 
     def watch(event, arguments):
         changing = event in CHANGES and "/dataset/" in str(arguments[0])
-        appending = event == "open" and str(arguments[0]).endswith("episodes.jsonl") and "a" in str(arguments[1])
+        appending = (
+            event == "open" and str(arguments[0]).endswith("episodes.jsonl") and "a" in str(arguments[1])
+        )
         if (changing or appending) and next(changes) == at_change:
             threading.Timer(delay_s, kill).start() if delay_s else kill()
 
@@ -56,7 +58,15 @@ def command(home, at_change, delay_s):
     sys.addaudithook(watch)
     os.dup2(os.open(home / "output.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
     os.dup2(1, 2)
-    sys.argv = ["rollwright", "run", str(home / "walk.yaml"), "--out", str(home / "out"), "--in-process", "--resume"]
+    sys.argv = [
+        "rollwright",
+        "run",
+        str(home / "walk.yaml"),
+        "--out",
+        str(home / "out"),
+        "--in-process",
+        "--resume",
+    ]
     main()
 
 
@@ -81,7 +91,12 @@ def kill_often(root, wanted):
         (home / "walk.yaml").write_text(json.dumps({"runs": {"walk": walk(EPISODES, kwargs, num_envs=3)}}))
         folder, count_file = RunFolder.of(home / "out", "walk", 0), home / "stored"
         count_file.write_text("0")
-        while code := forked(command, home, draw.randrange(70) if kills < wanted else -1, draw.choice([0, 0.01 * draw.random()])):
+        while code := forked(
+            command,
+            home,
+            draw.randrange(70) if kills < wanted else -1,
+            draw.choice([0, 0.01 * draw.random()]),
+        ):
             assert code == -signal.SIGKILL, (home / "output.txt").read_text()
             assert forked(verify, folder, count_file) == 0, home
             kills, behind = kills + 1, behind + (len(folder.read_episodes()) < int(count_file.read_text()))

@@ -159,7 +159,12 @@ def next_step(frame, goal):
 
 
 def judged(spec, overlap):
-    reward = {"type": "progress", "scorer": f"{__name__}:brightness", "camera": "images/top", "overlap": overlap}
+    reward = {
+        "type": "progress",
+        "scorer": f"{__name__}:brightness",
+        "camera": "images/top",
+        "overlap": overlap,
+    }
     return {**spec, "task": "walk", "reward": {**reward, "max_failures": 100}}
 
 
@@ -185,7 +190,10 @@ def test_a_planners_steps_are_the_rows_tasks(tmp_path):
     planner = {"target": f"{__name__}:next_step", "camera": "images/top", "interval": 2, "min_chunks": 1}
     folder = performed(tmp_path, {**walk(1, {"camera": True}), "task": "walk", "planner": planner})
     (episode,), (line,) = Dataset(folder.dataset), folder.read_episodes()
-    expected = [[step["text"] for step in line["subtasks"] if step["tick"] <= tick][-1] for tick in range(len(episode))]
+    expected = [
+        [step["text"] for step in line["subtasks"] if step["tick"] <= tick][-1]
+        for tick in range(len(episode))
+    ]
     assert episode.tasks == expected
     assert episode.task == "walk, from tick 0"
 

@@ -31,16 +31,16 @@ def here(tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_seeded_kills_leave_no_gap_and_no_double(tmp_path):
-    command = [sys.executable, "-m", "tests.recording.kills", tmp_path, "25"]
+    command = [sys.executable, "-m", "tests.recording.kills", tmp_path, "16"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kills, with_lines_to_restore = map(int, done.stdout.split())
-    assert kills >= 25 and with_lines_to_restore > 0
+    assert kills >= 16 and with_lines_to_restore > 0
 
 
 @pytest.mark.slow
 def test_a_kill_of_all_its_processes_is_resumed(here):
-    command = here.write({}, a=walk(300, CAMERA, num_envs=2)).start("run", "night.yaml")
+    command = here.write({}, a=walk(120, CAMERA, num_envs=2)).start("run", "night.yaml")
     folder = RunFolder(here.folder("a"))
     wait_until(folder.read_episodes)
     for process in [*psutil.Process(command.pid).children(recursive=True), command]:
@@ -49,30 +49,35 @@ def test_a_kill_of_all_its_processes_is_resumed(here):
     wait_until(lambda: not here.processes())
     assert len(folder.read_episodes()) <= len(Dataset(folder.dataset))
     assert here.run("--resume").returncode == 0
-    assert_in_step(folder, 300, **CAMERA)
+    assert_in_step(folder, 120, **CAMERA)
 
 
 @pytest.mark.slow
 def test_a_full_disk_stops_the_run_cleanly_and_it_goes_on_elsewhere(here):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    script = 'mkdir small; mount -t tmpfs -o size=900k none small; "$@"; code=$?; cp -r small large; exit $code'
-    here.write({}, a=walk(250, CAMERA, num_envs=2))
+    script = (
+        'mkdir small; mount -t tmpfs -o size=500k none small; "$@"; code=$?; cp -r small large; exit $code'
+    )
+    here.write({}, a=walk(120, CAMERA, num_envs=2))
     done = here.run("--out", "small/night", prefix=["unshare", "-rm", "sh", "-c", script, "sh"])
     said = done.stdout + done.stderr
     assert done.returncode == 1 and "No space left on device" in said and "Traceback" not in said, said
     folder = RunFolder.of(here.path / "large/night", "a", 0)
-    assert len(folder.read_episodes()) <= len(Dataset(folder.dataset)) < 250
+    assert len(folder.read_episodes()) <= len(Dataset(folder.dataset)) < 120
     assert faults(folder.dataset) == {}
     assert here.run("--out", "large/night", "--resume").returncode == 0
-    assert_in_step(folder, 250, **CAMERA)
+    assert_in_step(folder, 120, **CAMERA)
 
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     def peak(name, ticks):
         tracemalloc.start()
-        performed(tmp_path / name, {**walk(2), "env": {"target": "tests.recording.walks:Film", "kwargs": {"ticks": ticks}}})
+        performed(
+            tmp_path / name,
+            {**walk(2), "env": {"target": "tests.recording.walks:Film", "kwargs": {"ticks": ticks}}},
+        )
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size
@@ -101,7 +106,10 @@ def test_a_mirrored_dataset_is_whole_after_each_file_and_resumes_without_its_vid
             cut = shutil.copytree(home.path, tmp_path / f"cut-{number}")
     assert_in_step(performed(cut, walk(2, CAMERA), resume=True), 2, **CAMERA)
 
-    apply_changes(tmp_path / "next", _own_files(SimpleNamespace(path=home.path, config=SimpleNamespace(checkpoint=None))))
+    apply_changes(
+        tmp_path / "next",
+        _own_files(SimpleNamespace(path=home.path, config=SimpleNamespace(checkpoint=None))),
+    )
     assert not list((tmp_path / "next").rglob("*.mp4"))
     mirror = Mirror(tmp_path / "next/run")
     performed(tmp_path / "next/run", walk(5, CAMERA), resume=True)

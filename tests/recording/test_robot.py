@@ -13,7 +13,13 @@ from tests.recording.walks import faults, performed
 from tests.robot.servers import rollwright, serve
 
 pytestmark = pytest.mark.slow
-ARM = {"driver": "sim-arm", "max_speed": 2.0, "options": {"image_size": [48, 64]}, "max_chunk_age_s": 60}
+ARM = {
+    "driver": "sim-arm",
+    "max_speed": 2.0,
+    "home": [0, 0, 0, None],
+    "options": {"image_size": [48, 64]},
+    "max_chunk_age_s": 60,
+}
 TOKEN = "a-token-for-this-test-only"
 
 
