@@ -7,6 +7,7 @@ LeRobot decodes with PyAV there, as torchcodec is left out.
 """
 
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from tests.datasets.samples import CAMERA, FEATURES, FPS, number_in, rows, write
 from tests.datasets.test_check import faults
 from tests.datasets.test_kills import kills
 from tests.policies.playing import run
-from tests.recording.walks import assert_in_step, walk
+from tests.recording import walks
 
 pytestmark = pytest.mark.peers
 MORE = {
@@ -125,14 +126,14 @@ def test_lerobots_own_tools_edit_what_we_wrote(lerobot, tmp_path):
 def recording(tmp_path_factory):
     """The dataset of a real `rollwright run`, with a camera, chunks and several slots."""
     folder = tmp_path_factory.mktemp("run")
-    run(
-        folder, {"walk": {**walk(6, {"camera": True, "nested": True}, num_envs=2, chunk=3), "task": "walk é"}}
-    )
+    shutil.copy(walks.__file__, folder)  # one of LeRobot's dependencies installs a package `tests`
+    spec = walks.walk(6, {"camera": True, "nested": True}, target="walks:Walk", num_envs=2, chunk=3)
+    run(folder, {"walk": {**spec, "task": "walk é"}})
     return RunFolder.of(folder / "out", "walk", 0)
 
 
 def test_lerobot_loads_every_value_of_a_recording(lerobot, recording):
-    assert_in_step(recording, 6, camera=True, nested=True)  # so our reader's values are the env's
+    walks.assert_in_step(recording, 6, camera=True, nested=True)  # our reader's values are the env's
     ours, theirs = Dataset(recording.dataset), load(lerobot, recording.dataset)
     assert theirs.meta.camera_keys == ["observation.images.top"]
     rows = map(theirs.__getitem__, range(len(theirs)))

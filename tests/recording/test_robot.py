@@ -52,7 +52,7 @@ class Sway:
             raise RuntimeError("the policy broke")
         elif self.chunks == 3 and self.mishap:
             assert rollwright(Path(self.mishap), "stop", self.address).returncode == 0
-        return np.full((4, len(observation["position"])), 0.4 * (-1) ** self.chunks)
+        return np.full((4, len(observation["position"])), 0.4 + 0.3 * (-1) ** self.chunks)
 
 
 def on(server, seconds=0.7, chunk=4, **kwargs):
@@ -77,7 +77,7 @@ def test_a_recorded_episode_replays_to_the_same_states(tmp_path, unpaced, chunk)
     assert (len(episode), dataset.fps, faults(folder.dataset)) == (line["length"], 30, {})
     assert episode["next.reward"].sum() == pytest.approx(line["reward"])
     assert dataset.features["action"]["names"] == dataset.facts["joint_names"]
-    assert np.abs(episode["proposed"]).min() == pytest.approx(0.4)
+    assert np.unique(episode["proposed"]) == pytest.approx([0.1, 0.7])
     assert np.abs(np.diff(episode["action"], axis=0)).max() == pytest.approx(2 / 30, rel=1e-4)
     again, metrics = replayed(tmp_path / "again", unpaced, folder.dataset, chunk)
     assert (metrics["replay_drift"], metrics["replayed_share"]) == (0, 1)
