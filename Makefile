@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo demo-robot test test-slow test-all test-lerobot test-peers test-install lint bench bench-against bench-long constraints
+.PHONY: demo demo-robot test test-slow test-all test-lerobot test-lerobot-datasets test-peers test-install lint bench bench-datasets bench-against bench-long constraints
 .SECONDARY:
 
 # Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
@@ -31,6 +31,9 @@ test-all: test test-slow
 test-lerobot: .venvs/lerobot/ready
 	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py tests/peers/test_lerobot_types.py tests/peers/test_lerobot_teleop.py
 
+test-lerobot-datasets: .venvs/lerobot-datasets/ready
+	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py
+
 test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
 	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
 
@@ -47,6 +50,9 @@ lint: .venv/dev
 bench: .venv/dev .venvs/bench/ready
 	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
 	for name in startup scaling reader robot hand overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+
+bench-datasets: .venvs/lerobot-datasets/ready
+	$(ONE_THREAD) .venvs/lerobot-datasets/bin/python -m benchmarks.recording $(ARGS)
 
 # The working tree beside COMMIT. ARGS takes --tolerance and the names of benchmarks.
 bench-against: .venv/dev
@@ -77,6 +83,14 @@ $(BIN)/python:
 .venvs/lerobot/ready: PYTHON = $(PYTHON312)
 .venvs/lerobot/ready .venvs/mjlab/ready: FLAGS = --no-deps
 .venvs/bench/ready: AFTER = .venvs/bench/bin/python $(INSTALL) --no-deps --ignore-requires-python mlagents-envs==1.1.0
+
+# LeRobot's datasets need torch and torchvision. PyPI's bring gigabytes of CUDA, so these are conda-forge's.
+.venvs/lerobot-datasets/ready: requirements/lerobot-datasets.txt pyproject.toml
+	test -x $(@D)/bin/python || micromamba create -y -q -p $(CURDIR)/$(@D) -c conda-forge --override-channels \
+		python=3.12 pip pytorch-cpu=2.13.0 'torchvision=0.28.0=cpu*'
+	$(@D)/bin/python $(INSTALL) --no-deps lerobot==0.7.1
+	$(@D)/bin/python $(INSTALL) -r $< -e .
+	touch $@
 
 .venvs/%/ready: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv .venvs/$*
