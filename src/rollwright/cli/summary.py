@@ -8,6 +8,7 @@ from typing import Any
 
 from rollwright.cli.printing import format_number, format_time, say, write
 from rollwright.experiment.outcome import Outcome
+from rollwright.policies.adapters.replay.drift import drift_in_words
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 
@@ -103,7 +104,8 @@ def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
             result.get("warning"),
             failed and f"{failed} of the scores failed, so their rewards are missing",
         )
-        return [*reasons, *filter(None, notes)]
+        drift = drift_in_words(run.folder.read_episodes()) if "replay_drift" in result.get("metrics", ()) else ()
+        return [*reasons, *filter(None, notes), *drift]
     log = f" (see {run.folder.log})" if run.result.get("log_tail") else ""
     return [f"{run.result.get('error') or run.result['status']}{log}"]
 

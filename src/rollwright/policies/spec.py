@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from rollwright.config.schema import Schema
 from rollwright.policies.adapters.making import AdapterSpec
+from rollwright.policies.adapters.replay.spec import ReplaySpec
 
 
 class GroupsSpec(Schema):
@@ -146,7 +147,7 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    NetworkSpec | CheckpointSpec | RandomSpec | OperatorSpec | CallableSpec | AdapterSpec,
+    NetworkSpec | CheckpointSpec | RandomSpec | OperatorSpec | ReplaySpec | CallableSpec | AdapterSpec,
     Field(discriminator="type"),
 ]
 TRAINABLE = ("mlp", "flow", "torch", "checkpoint")

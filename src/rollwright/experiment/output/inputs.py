@@ -80,7 +80,8 @@ def _changed_code(folder: RunFolder, spec: RunSpec, source_dir: Path) -> list[st
 
 
 def _has_work(folder: RunFolder) -> bool:
-    return folder.episodes.exists() or (folder.checkpoint / LAST).exists()
+    recorded = (folder.dataset / "data").exists()  # an episode is there before its line
+    return recorded or folder.episodes.exists() or (folder.checkpoint / LAST).exists()
 
 
 def _digests(spec: RunSpec, source_dir: Path) -> dict[str, str]:

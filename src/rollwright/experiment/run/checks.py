@@ -58,7 +58,7 @@ def _build(run: RunConfig) -> list[str]:
                     *lines,
                     f"the policy comes from the run {spec.policy.run!r}, and is checked when it exists",
                 ]
-            policy = build_policy(run, env)
+            policy = build_policy(run, wrapped)
             if spec.train and not (awaited or isinstance(policy, Agent)):
                 with blamed_on("train"):
                     make_learner(

@@ -15,6 +15,8 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.learn.algorithms import acts_in_env
 from rollwright.policies.adapters.making import make_adapter
+from rollwright.policies.adapters.replay.player import ReplayPolicy
+from rollwright.policies.adapters.replay.spec import ReplaySpec
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.exploration import with_small_noise
@@ -173,6 +175,8 @@ def _ready_policy(run: RunConfig, pipelines: Pipelines, env: BatchedEnv) -> Poli
     if isinstance(policy, OperatorSpec):
         env.hand_over()
         return OperatorPolicy(pipelines.actions, num_envs)
+    if isinstance(policy, ReplaySpec):
+        return ReplayPolicy(env)
     if isinstance(policy, RandomSpec):
         return RandomPolicy(pipelines.actions, num_envs, run.seed)
     if isinstance(policy, CallableSpec):

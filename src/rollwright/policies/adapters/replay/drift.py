@@ -18,7 +18,7 @@ def drift_metrics(lines: Sequence[Mapping[str, Any]]) -> dict[str, float | None]
 
 def drift_in_words(lines: Sequence[Mapping[str, Any]]) -> list[str]:
     """Of the replay that drifted furthest, and of the one that ended soonest."""
-    notes = [{**line["replay"], "end_reason": line["end_reason"]} for line in lines]
+    notes = [{**line["replay"], "end_reason": line["end_reason"]} for line in lines if "replay" in line]
     worst = max((note for note in notes if note["drift"] is not None), key=lambda n: n["drift"], default=None)
     if worst is None:
         words = ["the replay compared no state with the recording"]
