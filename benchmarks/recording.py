@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -122,11 +123,11 @@ def live(tiny: bool) -> None:
             stored = sum(1 for episode in dataset for camera in VIDEOS for _ in episode.frames(camera))
             late = sum(int(dataset.column(f"frame_late.{camera}").sum()) for camera in VIDEOS)
             times = [episode["time"] for episode in dataset]
-            pause_s = max(after[0] - before[-1] for before, after in zip(times, times[1:], strict=False))
+            pause_s = max(after[0] - before[-1] for before, after in itertools.pairwise(times))
             dropped = len(CAMERAS) * due - stored + late
             print(
                 f"live, {link}: {stored} of {len(CAMERAS) * due} frames, {late} of them late or repeated; "
-                f"{tally.metrics['control_rate_hz']:.1f} Hz; {pause_s:.2f} s between episodes, homing included  "
+                f"{tally.metrics['control_rate_hz']:.1f} Hz; {pause_s:.2f} s between episodes, with homing; "
                 f"target none dropped: {'MISSED' if dropped > 0 else 'met'}",
                 flush=True,
             )

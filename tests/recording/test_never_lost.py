@@ -1,6 +1,5 @@
 """Kills, a full disk and memory, through the real command."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -108,7 +107,7 @@ def test_a_mirrored_dataset_is_whole_after_each_file_and_resumes_without_its_vid
 
     apply_changes(
         tmp_path / "next",
-        _own_files(SimpleNamespace(path=home.path, config=SimpleNamespace(checkpoint=None))),
+        _own_files(SimpleNamespace(path=home.path, config=SimpleNamespace(checkpoint=None, datasets={}))),
     )
     assert not list((tmp_path / "next").rglob("*.mp4"))
     mirror = Mirror(tmp_path / "next/run")

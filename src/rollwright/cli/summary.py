@@ -104,7 +104,9 @@ def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
             result.get("warning"),
             failed and f"{failed} of the scores failed, so their rewards are missing",
         )
-        drift = drift_in_words(run.folder.read_episodes()) if "replay_drift" in result.get("metrics", ()) else ()
+        drift = (
+            drift_in_words(run.folder.read_episodes()) if "replay_drift" in result.get("metrics", ()) else ()
+        )
         return [*reasons, *filter(None, notes), *drift]
     log = f" (see {run.folder.log})" if run.result.get("log_tail") else ""
     return [f"{run.result.get('error') or run.result['status']}{log}"]

@@ -40,7 +40,10 @@ class _Recorder(Observer):
         self._layout = recording.layout
         self._playing: set[int] = set()
         self._open: dict[int, EpisodeRows] = {}
-        self._tape, self._tasks = Tape(env.num_envs), list(env.tasks)  # the tasks are those of the rows on the tape
+        self._tape, self._tasks = (
+            Tape(env.num_envs),
+            list(env.tasks),
+        )  # the tasks are those of the rows on the tape
         self._all_ticked: Array = None
         self._step: Step | None = None
         self._warned = False
@@ -57,7 +60,7 @@ class _Recorder(Observer):
         with _RECORD:
             self._step = step = transition.step
             if self._open and self._is_plain(transition):
-                columns = self._layout.observation.to_columns(transition.observation)
+                columns: dict[str, Any] = self._layout.observation.to_columns(transition.observation)
                 columns[ACTION] = self._layout.action.to_column(transition.proposed)
                 columns[REWARD], columns[TIME] = step.reward, transition.sent_at
                 self._tape.add(columns)
@@ -263,7 +266,7 @@ class TrainingRecorder(_Recorder):
             if isinstance(ending, str):
                 line = _unfinished_line(rows, ending)
             else:
-                line = episode_line(None, rows.seed, ending)  # type: ignore[arg-type]
+                line = episode_line(None, rows.seed, ending)
             self._store(rows, line, step=step, slot=slot)
 
     def _finish(self, stopped: bool) -> None:

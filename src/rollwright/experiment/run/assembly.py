@@ -16,6 +16,7 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
 from rollwright.experiment.run.data import open_data
 from rollwright.experiment.run.record import check_record
+from rollwright.experiment.run.replay import with_replay
 from rollwright.imports import find_modules_in
 from rollwright.learn.algorithms import acts_in_env
 from rollwright.learn.data.env import DatasetEnv
@@ -74,6 +75,7 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
             if spec.train and not spec.env.remote:  # or a broken render() would show only after training
                 try_render(on_host(env), spec.video)
     check_record(env, spec)
+    env = with_replay(env, run)
     if spec.task:
         for slot in range(env.num_envs):
             env.set_task(slot, spec.task)

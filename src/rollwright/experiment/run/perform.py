@@ -16,12 +16,14 @@ from rollwright.experiment.run.data import open_data, warn_of_seen_episodes
 from rollwright.experiment.run.pace import Pace
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
+from rollwright.experiment.run.replay import episode_queue
 from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.interface import RunFacts
 from rollwright.learn.trainer import Trainer
+from rollwright.policies.adapters.replay.drift import drift_metrics
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import VideoRecorder
@@ -208,7 +210,8 @@ class _RunPhases:
         self.env, agent = for_evaluation(self.config, self.env, policy)
         stack.callback(agent.policy.close)
         episodes = list(self.earlier.episodes)
-        queue = EpisodeQueue(self.env, asked, self.config.seed, {episode["index"] for episode in episodes})
+        done = {episode["index"] for episode in episodes}
+        queue = episode_queue(self.env, agent.policy, asked, self.config.seed, done)
         self._explain_shares(asked, queue.planned)
         rows = self.recorders and self.recorders.of_evaluation(self.env, queue.playing.__getitem__)
         recorders: list[Observer] = [rows] if rows else []
@@ -229,7 +232,9 @@ class _RunPhases:
                 f"{len(episodes)} count. If they take their seed when they are made, set `env.seed_kwarg`"
             )
         metrics, self.tally.intervals = summarize(without_copies(episodes, copied))
-        self.tally.metrics.update(metrics)
+        self.tally.metrics.update(
+            metrics | (drift_metrics(episodes) if self.spec.policy.type == "replay" else {})
+        )
         self.tally.metrics.setdefault("human_steps", sum(line.get("human_steps", 0) for line in episodes))
         self.tally.slots, self.tally.stopped_early = by_slot(episodes), len(episodes) < queue.planned
 

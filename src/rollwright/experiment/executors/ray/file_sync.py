@@ -16,7 +16,8 @@ Change = tuple[str, int, bytes | None]
 """A file's relative path, the offset from which its content is given, and that content; None: deleted."""
 
 # Each presumes all before it, and the first presumes the curves: an episode, for one, a final checkpoint.
-_DEPENDENTS = ("dataset/meta/info.json", "checkpoint/", "episodes.jsonl", "resume.json", "result.json")
+_DATASET_TOTALS = ("dataset/meta/stats.json", "dataset/meta/info.json")
+_DEPENDENTS = (*_DATASET_TOTALS, "checkpoint/", "episodes.jsonl", "resume.json", "result.json")
 _GROWING = (".txt", ".jsonl")
 
 
