@@ -38,7 +38,6 @@ _WHY_NULL = {
     "assisted_success_rate": "the run has no evaluation, or its env does not report success",
     **dict.fromkeys(("control_rate_hz", "longest_gap_s", "idle_share"), "the run did not drive a robot"),
 }
-_PARTLY_THE_HANDS = ("reward", "episode_length")  # in an assisted episode, whose success is simply false
 _LEAST_RATE = 0.9  # of the intended control rate
 _WARNINGS, _WARNING_CHARACTERS = 20, 500
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
@@ -137,9 +136,8 @@ class OwnRun:
         return without_copies(self._episodes, self._result.get("copied_episodes"))
 
     def _check(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
-        if name in _PARTLY_THE_HANDS and (helped := _number(self._values.get("assisted_episodes"))):
-            cause = f"a hand helped in {helped:g} of the episodes, so it is not the policy's own"
-            return unmeasured(name, side, bound.value, cause)
+        if helped := self._help_in(name, bound):
+            return unmeasured(name, side, bound.value, f"a hand {helped}, so it is not the policy's own")
         try:
             if bound.confidence:
                 return self._check_confident(name, side, bound, stop_early)
@@ -156,6 +154,18 @@ class OwnRun:
         return compared(
             name, side, bound.value, value, "evaluation" if name in EPISODE_METRICS else "result.json"
         )
+
+    def _help_in(self, name: str, bound: Bound) -> str:
+        """What a hand did for a return or a length. A success that needed one is simply false."""
+        tag, reducer = split_reducer(name)
+        if tag.rpartition("/")[2].lower().replace(" ", "_") not in ("reward", "episode_length"):
+            return ""
+        of_curve = tag.startswith("Rollout/") or ("/" not in tag and (reducer or bound.consecutive_samples))
+        if of_curve and self._result.get("trained"):
+            steps = _number(self._values.get("human_steps"))
+            return f"acted in {steps:,.0f} steps of training" if steps else ""
+        episodes = _number(self._values.get("assisted_episodes"))
+        return f"helped in {episodes:,.0f} of the episodes" if episodes else ""
 
     def _why_null(self, name: str) -> str:
         causes = []

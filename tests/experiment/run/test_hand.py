@@ -72,6 +72,17 @@ def test_ppo_learns_nothing_from_a_hands_step_and_none_of_its_reward(tmp_path, c
 
 
 @pytest.mark.slow
+def test_a_gate_takes_a_trainings_evaluation_but_not_the_curve_that_a_hand_raised(tmp_path):
+    here = Workspace(tmp_path)
+    here.environment["PYTHONPATH"] = str(ROOT)
+    bounds = dict.fromkeys(["reward", "Evaluation/Reward", "reward:max", "Rollout/Reward"], -1000)
+    spec = training(teleop=teleop(ticks=[2])) | {"evaluate": {"episodes": 1}}
+    said = here.write(spec, a={"gate": {"lower_thresholds": bounds}}).run().stdout.splitlines()
+    refused = [line for line in said if "a hand acted in 4 steps of training, so" in line]
+    assert [name for name in bounds if any(f"{name} " in line for line in refused)] == list(bounds)[2:]
+
+
+@pytest.mark.slow
 def test_the_summary_the_gate_and_a_comparison_tell_of_the_hand(tmp_path):
     here = Workspace(tmp_path)
     here.environment["PYTHONPATH"] = str(ROOT)

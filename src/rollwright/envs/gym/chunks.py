@@ -81,7 +81,7 @@ class Chunked:
             if terminated or truncated or (ticks and ticks[-1].by_hand and target is None):
                 break
         self._keep_frames(frames, 0)
-        told = {**info, "reward_missing": missing, **(self._account(ticks, proposed) if ticks else {})}
+        told = {**info, "reward_missing": missing, **(self._rows_info(ticks, proposed) if ticks else {})}
         if set_earlier:
             told["set_earlier"] = sorted(set_earlier)
         if frames:
@@ -120,18 +120,18 @@ class Chunked:
         last = [np.asarray(leaf)[-1:] for leaf in self._actions.flatten(info["executed"])]
         return self._actions.conform(self._actions.unflatten(last), 1) if len(last[0]) else sent, by_hand
 
-    def _account(self, ticks: Sequence[_Tick], proposed: Tree) -> dict[str, Any]:
+    def _rows_info(self, ticks: Sequence[_Tick], proposed: Tree) -> dict[str, Any]:
         observations, rows, rewards, by_hand, times = zip(*ticks, strict=True)
         executed, intervention = _joined(rows), np.array(by_hand)
-        account = {"executed": executed, "intervention": intervention}
+        info = {"executed": executed, "intervention": intervention}
         if self.tells_ticks:
             proposed = map_tree(lambda leaf: leaf[: len(ticks)], proposed)
             if self._hand and self._hand.alone:
                 proposed = map_tree(_no_rows, proposed)
-            account["ticks"] = Ticks(
+            info["ticks"] = Ticks(
                 _joined(observations), proposed, executed, np.array(rewards), intervention, np.array(times)
             )
-        return account
+        return info
 
 
 def _joined(batches: Sequence[Tree]) -> Tree:

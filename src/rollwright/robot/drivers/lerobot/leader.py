@@ -39,6 +39,10 @@ class Leader:
         self._configured = self._lost = False
 
     def open(self) -> None:
+        uncalibrated = UsageError(
+            f"lerobot: the leader {self.name} is not calibrated, or does not match its calibration; "
+            "check its `port` and `id`, or run lerobot-calibrate"
+        )
         try:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
@@ -48,13 +52,10 @@ class Leader:
                     with _no_questions():
                         self._device.connect(calibrate=False)
                 if not self._device.is_calibrated:
-                    raise EOFError
+                    raise uncalibrated
                 on_failure.pop_all()
         except EOFError:
-            raise UsageError(
-                f"lerobot: the leader {self.name} is not calibrated, or does not match its calibration; "
-                "check its `port` and `id`, or run lerobot-calibrate"
-            ) from None
+            raise uncalibrated from None
         except (OSError, RuntimeError) as error:
             raise RollwrightError(
                 f"lerobot: cannot open the leader {self.name}: {str(error).strip()}"
