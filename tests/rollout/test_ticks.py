@@ -14,6 +14,7 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.vector import VectorEnvs
 from rollwright.envs.interface import EnvWrapper
 from rollwright.errors import UsageError
+from rollwright.rollout.observer import Observer
 from tests.hands import Track, track
 from tests.rollout.playing import calling, play, play_on
 from tests.tasks import Counter, Echo
@@ -85,6 +86,17 @@ def test_a_missing_reward_is_nan_on_its_own_tick(chunk):
     kwargs = {"fault": "missing reward", "at": 2}
     log = play({"target": "tests.tasks:Counter", "kwargs": kwargs, "chunk": chunk})
     np.testing.assert_array_equal(log.column(lambda ticks: ticks.rewards)[:3], [1, np.nan, 3])
+
+
+def test_a_policy_can_see_the_ticks_inside_the_last_chunk():
+    seen = []
+
+    class Looking(Observer):
+        def before_step(self, inputs, context):
+            seen.append([info["ticks"].observations["state"][:, 0].tolist() for info in context.infos])
+
+    play(track(chunk=4), observers=[Looking()])
+    assert seen == [[], [[0, 1, 2, 3]], [[4, 5, 6, 7]]]
 
 
 class Limited(Track):

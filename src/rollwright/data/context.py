@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rollwright.data.trees import Array, Tree
 
@@ -36,6 +38,8 @@ class Context:
 
     None if there is no such slot.
     """
+    infos: Sequence[Mapping[str, Any]] = ()
+    """The last step's, one a slot. Empty before the first; meaningless where an episode starts."""
 
     def restarts(self) -> Array | None:
         """`starts | taken_over`: the slots in which no action that was planned earlier may run."""

@@ -172,7 +172,7 @@ class RolloutLoop:
         if step.intervened is not None or context.taken_over is not None:
             self.human_ticks += sum(count_human_ticks(step).values())
             context.taken_over, actions = after_hand(step, actions, context, self._actions, self._chunked)
-        context.observation, context.last_action = step.observation, actions
+        context.observation, context.last_action, context.infos = step.observation, actions, step.infos
         context.last_reward, context.rows_left = step.reward if all_known else None, step.rows_left
         context.starts, self._starting_late = self._starting_late, None
         if context.starts is not None:
