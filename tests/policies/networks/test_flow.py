@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +81,21 @@ def test_a_loaded_flow_repeats_an_episode_only_when_it_is_given_its_seed(tmp_pat
         returns.append(play(Reach(), 0, policy)[0])
     assert returns[0] == returns[1]
     assert len(set(returns)) == 4
+
+
+def test_it_is_played_and_exported_without_torch(tmp_path):
+    replace(flow(CAMERAS), trained=True).write(tmp_path / "last.safetensors")
+    program = """
+import pathlib, sys
+sys.modules["torch"] = None
+import numpy as np, rollwright
+from rollwright.policies.export.exporter import export_policy
+seen = {"state": np.zeros(3), "top": np.zeros((60, 200, 3), int), "grey": np.zeros((2, 40, 40), int)}
+exported = export_policy(pathlib.Path(), pathlib.Path("flow.onnx"))
+print(rollwright.load_policy(".")(seen).shape, exported.inputs[-1])
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith("(4, 2) noise: float32"), done.stderr
 
 
 def test_a_users_network_needs_only_its_velocity(tmp_path):

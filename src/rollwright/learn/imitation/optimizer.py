@@ -14,6 +14,7 @@ from rollwright.learn.imitation.losses import Loss, copied
 from rollwright.learn.imitation.spec import ImitationSpec
 
 _WARM_UP_SHARE, _AVERAGED_SHARE = 0.03, 0.02  # of the updates
+_WIDE = 256  # a wider layer learns at a lower rate
 
 
 class Optimizer:
@@ -25,9 +26,13 @@ class Optimizer:
         self._averages = [weight for weight in self.average.parameters() if weight.requires_grad]
         if not self._parameters:
             raise UsageError("the network has no weights that can be trained")
+        alike: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+        for weight in self._parameters:
+            # Adam moves each weight equally far, so a layer on an encoder's thousands of features would leap.
+            share = min(_WIDE / max(weight.shape), 1) if weight.ndim == 2 and weight.numel() else 1
+            alike.setdefault((share, spec.weight_decay * (weight.ndim > 1)), []).append(weight)
         groups = [
-            {"params": [w for w in self._parameters if (w.ndim > 1) == decays], "weight_decay": decay}
-            for decays, decay in ((True, spec.weight_decay), (False, 0.0))
+            {"params": own, "share": share, "weight_decay": decay} for (share, decay), own in alike.items()
         ]
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
@@ -41,7 +46,7 @@ class Optimizer:
         self._adam.zero_grad()
         loss.backward()
         for group in self._adam.param_groups:
-            group["lr"] = self.learning_rate(done)
+            group["lr"] = group["share"] * self.learning_rate(done)
         self._adam.step()
         with torch.no_grad():
             share = 1 / max(min(done / 10, _AVERAGED_SHARE * self._spec.updates), 1)
