@@ -49,7 +49,7 @@ lint: .venv/dev
 
 bench: .venv/dev .venvs/bench/ready
 	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
-	for name in startup scaling reader robot hand overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in startup scaling reader robot hand console overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 bench-datasets: .venvs/lerobot-datasets/ready
 	$(ONE_THREAD) .venvs/lerobot-datasets/bin/python -m benchmarks.recording $(ARGS)
