@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rollwright.config.schema import Schema
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import AdapterSpec
 from rollwright.policies.adapters.replay.spec import ReplaySpec
 
@@ -147,7 +148,14 @@ class CallableSpec(Schema):
 
 
 PolicySpec = Annotated[
-    NetworkSpec | CheckpointSpec | RandomSpec | OperatorSpec | ReplaySpec | CallableSpec | AdapterSpec,
+    NetworkSpec
+    | CheckpointSpec
+    | RandomSpec
+    | OperatorSpec
+    | ReplaySpec
+    | CallableSpec
+    | AdapterSpec
+    | LeRobotSpec,
     Field(discriminator="type"),
 ]
 TRAINABLE = ("mlp", "flow", "torch", "checkpoint")

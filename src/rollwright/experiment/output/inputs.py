@@ -89,7 +89,7 @@ def _digests(spec: RunSpec, source_dir: Path) -> dict[str, str]:
     places = {name: [source_dir / name] for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py")}
     for written in policy_paths(spec):
         path = source_dir / os.path.expanduser(written)
-        places[written] = [path, path / LAST, path / "checkpoint" / LAST]
+        places[written] = [path, path / LAST, path / "checkpoint" / LAST, path / "model.safetensors"]
     digests = {}
     for name, paths in places.items():
         for path in filter(os.path.isfile, paths):

@@ -14,6 +14,7 @@ from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.learn.algorithms import acts_in_env
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.replay.player import ReplayPolicy
 from rollwright.policies.adapters.replay.spec import ReplaySpec
@@ -182,5 +183,9 @@ def _ready_policy(run: RunConfig, pipelines: Pipelines, env: BatchedEnv) -> Poli
     if isinstance(policy, CallableSpec):
         with blamed_on("policy", "target"):
             return CallablePolicy(policy, pipelines.inputs, pipelines.actions, num_envs)
+    if isinstance(policy, LeRobotSpec):
+        from rollwright.policies.adapters.lerobot.making import make_lerobot
+
+        return make_lerobot(policy, pipelines, env, Path(run.source_dir))
     assert not isinstance(policy, NetworkSpec | CheckpointSpec)
     return make_adapter(policy, pipelines.inputs, pipelines.actions, Path(run.source_dir))

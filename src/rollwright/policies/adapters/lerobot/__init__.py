@@ -1,0 +1,1 @@
+"""LeRobot's policies: playing their folders, and fine-tuning SmolVLA's action expert."""
