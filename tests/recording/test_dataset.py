@@ -1,15 +1,20 @@
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 from pydantic import ValidationError
 
 from rollwright.data.space_json import space_from_json
 from rollwright.datasets import Dataset
+from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.interface import Step
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.run.perform import Tally
+from rollwright.recording.layout import RecordingLayout
+from rollwright.recording.rows import EpisodeRows
 from rollwright.results.folder import RunFolder
-from tests.recording.walks import Walk, assert_in_step, assert_is_walk, faults, performed, walk
+from tests.recording.walks import CAMERA, Walk, assert_in_step, assert_is_walk, faults, performed, walk
 
 TRAINING = {"steps": 96, "rollout_steps": 16, "batch_size": 16, "epochs": 1}
 
@@ -216,3 +221,53 @@ def test_a_hands_rows_are_marked_and_its_success_is_the_tasks(tmp_path, chunk):
         assert episode.facts["line"]["success"] is False
         assert np.flatnonzero(episode["intervention"]).tolist() == [2]
         assert np.flatnonzero((episode["action"] != episode["proposed"]).any(axis=1)).tolist() == [2]
+
+
+def test_a_frame_that_repeats_or_is_old_is_marked():
+    env = LocalEnvs(lambda: Walk(camera=True), 1)
+    env.signature = {"control_hz": 10}
+    times = np.array([5.0, 5.1, 5.2, 5.3, 5.7])
+    columns = {"time": times, f"frame_time.{CAMERA}": np.array([4.99, 4.99, 5.19, 5.29, 5.4])}
+    RecordingLayout(env, None, on_robot=True).complete(columns, truncated=False, success=False)
+    assert columns["late"].tolist() == [False, False, False, False, True]
+    assert columns[f"frame_late.{CAMERA}"].tolist() == [False, True, False, False, True]
+
+
+def test_the_reward_of_a_step_without_rows_goes_to_the_next_row_or_the_last():
+    def step(reward):
+        return Step(None, np.array([reward]), None, None, None, [{}], None)
+
+    rows = EpisodeRows({})
+    rows.rewards(np.empty(0), step(1.0), 0)
+    rows.add("", {"next.reward": rows.rewards(np.array([2.0, 4.0]), step(6.0), 0)})
+    rows.rewards(np.empty(0), step(8.0), 0)
+    assert rows.columns()[0]["next.reward"].tolist() == [3, 12]
+
+
+def test_episodes_longer_than_the_first_room_for_their_rows_stay_whole(tmp_path):
+    spec = {**walk(5), "env": {"id": "Pendulum-v1", "num_envs": 2, "max_episode_steps": 150}}
+    env = gymnasium.make("Pendulum-v1")
+    for episode in Dataset(performed(tmp_path, spec).dataset):
+        states = [env.reset(seed=episode.facts["line"]["seed"])[0]]
+        states += [env.step(action)[0] for action in episode["action"]]
+        np.testing.assert_array_equal(episode["observation.state"], states[:150])
+
+
+@pytest.mark.parametrize("env", [{"workers": 1}, {"workers": 1, "chunk": 3}])
+@pytest.mark.slow
+def test_envs_in_workers_are_recorded_too(tmp_path, env):
+    assert_in_step(performed(tmp_path, walk(6, {"camera": True}, num_envs=2, **env)), 6, camera=True)
+
+
+def vector(mode):
+    return gymnasium.vector.SyncVectorEnv([Walk] * 3, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_envs_resets_are_no_rows(tmp_path, mode):
+    spec = {**trains(), "env": {"target": f"{__name__}:vector", "kwargs": {"mode": mode}}}
+    episodes = list(Dataset(performed(tmp_path, spec).dataset))
+    assert len(episodes) > 12
+    for episode in episodes:
+        assert episode["observation.tick"][:, 0].tolist() == list(range(episode.facts["line"]["length"]))
+        assert episode["next.reward"].tolist() == [tick / 4 for tick in range(1, len(episode) + 1)]

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rollwright.datasets import Dataset, DatasetWriter
+from rollwright.datasets import Dataset, DatasetWriter, encoding
 from rollwright.experiment.run.perform import Tally
 from rollwright.robot import RemoteEnv
+from rollwright.robot.client.connection import LEASE_S
 from tests.recording.walks import faults, performed
 from tests.robot.servers import rollwright, serve
 
@@ -114,6 +115,18 @@ def test_an_episode_that_the_run_never_finished_is_kept(tmp_path, unpaced):
     assert (line["index"], line["dataset_episode"]) == (0, 1)
 
 
+def test_an_encoder_that_stalls_for_longer_than_the_lease_loses_no_frame(tmp_path, unpaced, monkeypatch):
+    pauses, count = [LEASE_S + 1], encoding.pixel_counts
+    monkeypatch.setattr(encoding, "_QUEUE_FRAMES", 1)
+    monkeypatch.setattr(
+        encoding, "pixel_counts", lambda f: time.sleep(pauses.pop() if pauses else 0) or count(f)
+    )
+    folder = performed(tmp_path, on(unpaced))
+    (episode,), (line,) = Dataset(folder.dataset), folder.read_episodes()
+    assert (line["end_reason"], len(episode["observation.images.image"])) == ("time_limit", 21)
+    assert np.diff(episode["time"]).max() > LEASE_S
+
+
 def test_a_paced_arm_marks_its_waits_and_a_stop_keeps_the_episode(tmp_path):
     with serve(tmp_path, ARM, "--approve", "never") as server:
         folder = performed(tmp_path / "slow", on(server, 3, mishap="dawdles"))
@@ -121,6 +134,7 @@ def test_a_paced_arm_marks_its_waits_and_a_stop_keeps_the_episode(tmp_path):
         assert len(episode) == line["length"]
         assert episode["next.reward"].sum() == pytest.approx(line["reward"], rel=1e-5)
         assert episode["late"][8] and np.diff(episode["time"])[7] >= 0.3
+        assert f"of {len(episode)} rows came late" in rollwright(tmp_path, "dataset", folder.dataset).stdout
         folder = performed(tmp_path / "stopped", on(server, 60, mishap=str(tmp_path), address=server.address))
     (episode,), (line,) = Dataset(folder.dataset), folder.read_episodes()
     assert (line["end_reason"], line["dataset_episode"], len(episode)) == ("stopped", 0, 8)

@@ -59,7 +59,9 @@ def _description(path: Path, metadata: Metadata) -> Iterator[str]:
     spread = f", {min(lengths):,} to {max(lengths):,} frames each" if lengths else ""
     yield f"{size} ({format_time(sum(lengths) / info.fps)}){spread}"
     yield _count(len(metadata.tasks), "task")
-    yield from _first([f"  {task:.200}" for task in metadata.tasks.values()], _SHOWN, "  and {} more")
+    yield from _first(
+        [f"  {task or '(no text)':.200}" for task in metadata.tasks.values()], _SHOWN, "  and {} more"
+    )
     for title, features in [("features", metadata.features), ("extras", metadata.extras)]:
         if features:
             yield title

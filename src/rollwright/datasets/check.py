@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.datasets import stuck
-from rollwright.datasets.columns import ACTION, REWARD, STATE
+from rollwright.datasets.columns import ACTION, FRAME_LATE, LATE, REWARD, STATE
 from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DATA, INFO, STATS, DatasetError, fill
 from rollwright.datasets.metadata import EpisodeEntry
@@ -33,6 +34,7 @@ class Check:
         self._moments: dict[str, Moments] = {}
         self._episodes_read: dict[str, int] = {}
         self._unrewarded = 0
+        self._late: Counter[str] = Counter()  # rows, by the extra that marks them
 
     def run(self) -> Check:
         self._totals()
@@ -43,6 +45,9 @@ class Check:
             self._numbering(entry, columns, first_row)
             self._values(entry, columns, episode_stats)
             first_row += entry.length
+        for name, count in (+self._late).items():
+            what = "came late" if name == LATE else f"have a late or repeated {name.removeprefix(FRAME_LATE)}"
+            self.notes.append(f"{count:,} of {first_row:,} rows {what}")
         if self._unrewarded:
             self.notes.append(f"{self._unrewarded} episodes have missing rewards, which are NaN in {REWARD}")
         self._dataset_stats(required=episode_stats is None)
@@ -127,6 +132,8 @@ class Check:
         with self._noting():
             facts = self._source.own_line(entry).get("facts", {})
         for name, rows in columns.items():
+            if "line" in facts and (name == LATE or name.startswith(FRAME_LATE)):
+                self._late[name] += int(rows.sum())
             feature = self._metadata.features.get(name)  # in an extra, NaN may mean that nothing was measured
             if feature is None or not feature.is_number or not len(rows):
                 continue

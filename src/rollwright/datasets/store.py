@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import to_json
@@ -63,8 +63,7 @@ class Schema:
     codec: str
 
 
-@dataclass(frozen=True, slots=True)
-class FinishedEpisode:
+class FinishedEpisode(NamedTuple):
     columns: dict[str, np.ndarray]
     tasks: list[str]  # at each tick
     videos: dict[str, Encoder]
@@ -81,7 +80,8 @@ class Store:
     def __init__(self, root: Path, schema: Schema, facts: dict[str, Any]) -> None:
         self._folder = Folder(root)
         self._root, self._schema = self._folder.root, schema
-        self._drafts, self._draft_numbers = self._root / files.DRAFTS, itertools.count()
+        self._drafts = drafts = self._root / files.DRAFTS
+        self._draft_paths = (drafts / f"{number}.mp4" for number in itertools.count())
         self._own = {n: f for n, f in (schema.features | schema.extras).items() if not f.is_camera}
         self.row_bytes = sum(
             f.size * (np.dtype(f.dtype).itemsize if f.is_number else 8) for f in self._own.values()
@@ -191,9 +191,9 @@ class Store:
 
     def encoders(self, burst: int = 1) -> dict[str, Encoder]:
         """One for each camera of a new episode."""
-        schema, paths = self._schema, (self._drafts / f"{number}.mp4" for number in self._draft_numbers)
+        schema = self._schema
         return {
-            camera: Encoder(next(paths), schema.features[camera], schema.fps, schema.codec, burst)
+            camera: Encoder(next(self._draft_paths), schema.features[camera], schema.fps, schema.codec, burst)
             for camera in self._pixels
         }
 
@@ -271,7 +271,7 @@ class Store:
         return parquet_bytes(table)
 
     def _matrices(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: as_matrix(columns[name], feature) for name, feature in self._numeric.items()}
+        return {name: as_matrix(columns[name], f) for name, f in self._numeric.items() if name in columns}
 
     def _tally(self, matrices: dict[str, np.ndarray]) -> None:
         for name, matrix in matrices.items():
@@ -286,21 +286,29 @@ class Store:
                 raise DatasetError("wrong column", f"{file} has no column {min(missing)}")
             yield {name: to_numpy(table[name], self._numeric[name], file) for name in names}
 
-    def _quantiles(self, name: str, *, true: bool) -> np.ndarray:
-        feature, sample = self._numeric[name], self._samples[name]
-        if sample.share == 1 or not true or self._frames * feature.size > MAX_TRUE_VALUES:
-            return quantiles(sample.matrix)
+    def _true_quantiles(self) -> dict[str, np.ndarray]:
+        """Of the columns that have outgrown their sample. Vectors lie side by side, to share the reading."""
+        groups: dict[int, list[str]] = {}
+        for name, feature in self._numeric.items():
+            if self._samples[name].share < 1 and self._frames * feature.size <= MAX_TRUE_VALUES:
+                groups.setdefault(self._moments[name].rows, []).append(name)
+        found: dict[str, np.ndarray] = {}
+        for rows, names in groups.items():
 
-        def matrices() -> Iterator[np.ndarray]:
-            return (as_matrix(columns[name], feature) for columns in self._stored([name]))
+            def matrices(names: list[str] = names) -> Iterator[np.ndarray]:
+                return (np.hstack(list(self._matrices(columns).values())) for columns in self._stored(names))
 
-        return true_quantiles(matrices, self._moments[name].rows, feature.shape[-1])
+            edges = np.cumsum([self._numeric[name].shape[-1] for name in names])
+            found |= zip(names, np.hsplit(true_quantiles(matrices, rows, edges[-1]), edges[:-1]), strict=True)
+        return found
 
     def _write_stats(self, *, true: bool) -> None:
         """True quantiles need every row, so between episodes those of a large dataset come from a sample."""
         stats = {camera: camera_stats(counts, self._frames) for camera, counts in self._pixels.items()}
+        exact = self._true_quantiles() if true else {}
         for name, moments in self._moments.items():
-            stats[name] = column_stats(moments, self._quantiles(name, true=true), self._frames)
+            levels = exact[name] if name in exact else quantiles(self._samples[name].matrix)
+            stats[name] = column_stats(moments, levels, self._frames)
         # Not strict JSON: a part that was never a number has NaN, which LeRobot reads, and null it does not.
         write_whole(self._root / files.STATS, json.dumps(stats, default=np.ndarray.tolist) + "\n")
 

@@ -54,7 +54,7 @@ class Recorders:
         spec = run.spec
         assert spec.record is not None
         self._spec, on_robot = spec.record, bool(env.hardware or spec.env.remote)
-        self._is_real = on_robot or getattr(spec.env, "teleop", None) is not None
+        self._is_real = on_robot or spec.env.teleop is not None
         layout, facts = RecordingLayout(env, spec.env.chunk, on_robot), {"run": run.name, "seed": run.seed}
         with blamed_on("record"):
             self._recording = stack.enter_context(closing(Recording(folder, layout, facts, spec.env.chunk)))

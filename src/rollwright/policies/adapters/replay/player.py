@@ -35,6 +35,8 @@ class ReplayEnv(EnvWrapper):
         super().__init__(env)
         self._space, self._chunk, self._is_arm = tick_space(env.action_space, chunk), chunk, is_arm
         self.episode = read_episode(path, index, env, self._space)
+        if self.episode.seed is None and env.seedable:
+            _log.warning("the recorded episode has no seed, so its replay may begin in another state")
         if chunk:
             env.request_ticks()
         self._observation: Tree = None
