@@ -32,7 +32,7 @@ test-lerobot: .venvs/lerobot/ready
 	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py tests/peers/test_lerobot_types.py tests/peers/test_lerobot_teleop.py
 
 test-lerobot-datasets: .venvs/lerobot-datasets/ready
-	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py
+	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py tests/peers/test_lerobot_policies.py
 
 test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
 	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
@@ -85,10 +85,11 @@ $(BIN)/python:
 .venvs/bench/ready: AFTER = .venvs/bench/bin/python $(INSTALL) --no-deps --ignore-requires-python mlagents-envs==1.1.0
 
 # LeRobot's datasets need torch and torchvision. PyPI's bring gigabytes of CUDA, so these are conda-forge's.
+# diffusers asks for an older huggingface_hub than the one pinned, and its schedulers run without that.
 .venvs/lerobot-datasets/ready: requirements/lerobot-datasets.txt pyproject.toml
 	test -x $(@D)/bin/python || micromamba create -y -q -p $(CURDIR)/$(@D) -c conda-forge --override-channels \
 		python=3.12 pip pytorch-cpu=2.13.0 'torchvision=0.28.0=cpu*'
-	$(@D)/bin/python $(INSTALL) --no-deps lerobot==0.7.1
+	$(@D)/bin/python $(INSTALL) --no-deps lerobot==0.7.1 diffusers==0.39.0
 	$(@D)/bin/python $(INSTALL) -r $< -e .
 	touch $@
 

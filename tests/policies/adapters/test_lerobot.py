@@ -13,6 +13,7 @@ from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
+from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
 from rollwright.policies.adapters.lerobot.features import Frames, action_column
 from rollwright.policies.adapters.lerobot.folder import PolicyFolder
@@ -253,6 +254,23 @@ def test_a_start_or_a_take_over_clears_only_that_slots_queue_and_history(tmp_pat
     assert act(10, starts=[0, 1]).tolist() == [[10, 0], [10, 0]]
     assert act(11, **cause).tolist() == [[10, 1], [11, 0]]
     assert act(12).tolist() == [[11, 0], [11, 1]]
+
+
+def test_in_chunks_the_history_is_of_ticks_and_never_guessed(tmp_path):
+    act = echoing(tmp_path, spaces.Box(-99, 99, (3, 2)), chunk=3, type="diffusion", horizon=8, n_obs_steps=2)
+
+    def told(*positions):
+        count = len(positions)
+        seen = {
+            "position": np.outer(positions, [1, 1]),
+            "images": {"top": np.zeros((count, 48, 64, 3), np.uint8)},
+        }
+        return {"ticks": Ticks(seen, None, None, *np.zeros((3, count)))}
+
+    act(10, starts=[0, 1])
+    assert act(13, infos=[told(10, 11, 12), told()])[:, 0, 0].tolist() == [12, 10]
+    with pytest.raises(UsageError, match="doesn't tell those of a chunk"):
+        act(16, infos=[{}, {}])
 
 
 @pytest.mark.parametrize(("kind", "action"), [("smolvla", [11, 0]), ("act", [10, 1])])

@@ -13,6 +13,7 @@ from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
 from rollwright.data.trees import Tree, map_tree
 from rollwright.datasets.columns import ActionColumn
+from rollwright.errors import UsageError
 from rollwright.policies.adapters.host import HostPolicy
 from rollwright.policies.adapters.lerobot.features import Frame, Frames
 from rollwright.policies.adapters.lerobot.noise import ChunkSeeds
@@ -65,7 +66,11 @@ class LeRobotPolicy(HostPolicy):
 
     def _look(self, history: deque[Frame], observations: Tree, slot: int, context: Context) -> None:
         if self._chunked and self._rows > 1 and len(history) > 1:  # a history is of ticks, not of chunks
-            ticks = context.infos[slot]["ticks"]
+            if (ticks := context.infos[slot].get("ticks")) is None:
+                raise UsageError(
+                    f"the policy looks at the last {len(history)} ticks, and this env doesn't tell those of "
+                    "a chunk; leave out env.chunk"
+                )
             rows = range(1, len(ticks))[-len(history) :]  # the first row's was seen when the chunk was made
             history.extend(self._frames(ticks.observations, row) for row in rows)
         history.append(self._frames(observations, slot))
