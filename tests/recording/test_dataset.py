@@ -203,16 +203,9 @@ def test_a_planners_steps_are_the_rows_tasks(tmp_path):
     assert episode.task == "walk, from tick 0"
 
 
-class Nudge:
-    """A scripted operator, who acts in the third tick."""
-
-    def read(self, observation, proposed):
-        return np.float32([0.5, -0.5]) if observation["tick"] == 2 else None
-
-
 @pytest.mark.parametrize("chunk", [None, 4])
 def test_a_hands_rows_are_marked_and_its_success_is_the_tasks(tmp_path, chunk):
-    spec = walk(8, teleop={"target": f"{__name__}:Nudge"}, chunk=chunk)
+    spec = walk(8, teleop={"target": "tests.recording.walks:Nudge"}, chunk=chunk)
     folder = performed(tmp_path, {**spec, "record": {"episodes": "successful"}})
     dataset = Dataset(folder.dataset)
     assert len(dataset) == sum(line["assisted_success"] for line in folder.read_episodes()) > 0

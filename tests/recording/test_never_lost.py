@@ -1,6 +1,7 @@
 """Kills, a full disk and memory, through the real command."""
 
 import shutil
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -12,6 +13,7 @@ import pytest
 from rollwright.datasets import Dataset
 from rollwright.experiment.executors.ray.executor import _own_files
 from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes
+from rollwright.recording.storage import restore_lines
 from rollwright.results.folder import RunFolder
 from tests.experiment.workspace import Workspace, wait_until
 from tests.policies.playing import ROOT
@@ -49,6 +51,21 @@ def test_a_kill_of_all_its_processes_is_resumed(here):
     assert len(folder.read_episodes()) <= len(Dataset(folder.dataset))
     assert here.run("--resume").returncode == 0
     assert_in_step(folder, 120, **CAMERA)
+
+
+@pytest.mark.slow
+def test_ctrl_c_stores_all_that_ended(here):
+    command = here.write({}, a=walk(10**6, num_envs=2)).start("run", "night.yaml")
+    folder = RunFolder(here.folder("a"))
+    wait_until(folder.read_episodes)
+    command.send_signal(signal.SIGINT)
+    assert "Traceback" not in command.communicate()[1]
+    assert command.returncode == 130
+    restore_lines(folder)  # the signal may have come between an episode and its line
+    assert 0 <= len(Dataset(folder.dataset)) - here.result("a")["episodes"] <= 1
+    assert [line["dataset_episode"] for line in folder.read_episodes()] == list(
+        range(len(Dataset(folder.dataset)))
+    )
 
 
 @pytest.mark.slow

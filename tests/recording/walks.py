@@ -67,6 +67,13 @@ class Film(gymnasium.Env):
         return np.full((240, 320, 3), self.tick % 256, np.uint8), 0.0, self.tick == self.ticks, False, {}
 
 
+class Nudge:
+    """A scripted operator, who acts in the third tick."""
+
+    def read(self, observation, proposed):
+        return np.float32([0.5, -0.5]) if observation["tick"] == 2 else None
+
+
 def walk(episodes=6, kwargs=None, **env):
     return {
         "env": {"target": "tests.recording.walks:Walk", "kwargs": kwargs or {}, **env},

@@ -105,3 +105,8 @@ runs:
     done, ticks = rollwright("run", "rig.yaml", "--in-process", cwd=tmp_path), len(Dataset(recorded)[0])
     assert done.returncode == 1
     assert f"drifted by up to {0.25 * ticks:g}, in observation.state[1] at tick {ticks}" in done.stdout
+
+
+def test_a_hand_ends_a_replay(tmp_path, recorded):
+    lines, metrics = played(tmp_path, replay(recorded, teleop={"target": "tests.recording.walks:Nudge"}))
+    assert (lines[0]["length"], lines[0]["end_reason"], metrics["replay_drift"]) == (3, "taken_over", None)
