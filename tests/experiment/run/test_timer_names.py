@@ -77,7 +77,14 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
     one_camera = {"observation": [{"type": "select", "keys": ["images/top"]}]}
     run(
         tmp_path / "b",
-        {"env": env, "connectors": one_camera, "train": train, "evaluate": {"episodes": 1}, "video": {}},
+        {
+            "env": env,
+            "connectors": one_camera,
+            "train": train,
+            "evaluate": {"episodes": 1},
+            "video": {},
+            "record": {},
+        },
     )
     assert set(BUILT_IN) == {path for path in paths | set(timing.snapshot()) if "_connectors/" not in path}
 
