@@ -117,7 +117,7 @@ class Harness:
     def decide(self, yes):
         prompt = self.snapshot.prompt
         self.machine.decide(self.now, prompt.number, yes)
-        if yes and prompt.kind != "label":
+        if yes and prompt.kind not in ("label", "review"):
             self.mark("approved", shown=prompt.start.tolist())
 
     def push(self):

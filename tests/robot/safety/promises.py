@@ -7,12 +7,21 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from rollwright.robot import RobotError
-from rollwright.robot.safety.messages import Report, Source
-from rollwright.robot.safety.states import HALTS, PARKS, PLAYING, State
+from rollwright.robot.safety.episode import Stage
+from rollwright.robot.safety.messages import Mark, Report, Source
+from rollwright.robot.safety.states import EPISODE, HALTS, PARKS, PLAYING, State
 from tests.robot.safety.harness import Harness
 
 joints = st.sampled_from([0.8, -0.6, 0.17, 1.1, -1.1, 0.0])
 goals = st.tuples(joints, joints)
+MARKS = [
+    Mark(success=True),
+    Mark(success=False),
+    Mark(void=True),
+    Mark(stages=1),
+    Mark(stages=2),
+    Mark(note="a note"),
+]
 refusable = contextlib.suppress(RobotError)
 
 
@@ -25,9 +34,12 @@ class Promises(RuleBasedStateMachine):
             )
         ),
         start=st.sampled_from([None, [0.3, -0.2, None]]),
+        rubric=st.sampled_from([(), ("grasped", "placed")]),
     )
-    def begin(self, approve, flags, start=None):
-        self.h = Harness([[None, 0.2, None]], start, approve=approve, max_chunk_age_s=1, **flags)
+    def begin(self, approve, flags, start=None, rubric=()):
+        self.h = Harness(
+            [[None, 0.2, None]], start, approve=approve, max_chunk_age_s=1, rubric=rubric, **flags
+        )
         self.h.start(duration_s=1)
         self.command, self.sent, self.owed, self.leases = None, [], 0, 0
 
@@ -128,10 +140,10 @@ class Promises(RuleBasedStateMachine):
             self.h.machine.submit(self.h.now, lease, sequence, chunk)
             raise AssertionError("a repeated chunk was accepted")
 
-    @rule(request=st.sampled_from(["observe", "await_label"]))
+    @rule(request=st.sampled_from([("observe",), ("await_label",), ("await_label", True)]))
     def it_asks(self, request):
         with refusable:
-            self.h.ask(request)
+            self.h.ask(*request)
             self.owed += 1
 
     @rule()
@@ -163,9 +175,34 @@ class Promises(RuleBasedStateMachine):
             self.h.machine.decide(self.h.now, prompt.number - 1, yes)
         else:
             self.h.decide(yes)
-        assert (self.h.snapshot.prompt is prompt) == late
+        needs_stage = prompt.kind == "label" and self.h.rules.rubric and not yes
+        assert (self.h.snapshot.prompt is prompt) == bool(late or needs_stage)
         if not (yes or late):
             self.void()
+
+    @rule(mark=st.sampled_from(MARKS), running=st.booleans())
+    def the_operator_labels(self, mark, running):
+        h = self.h
+        h.machine.poll(h.now)
+        before = h.snapshot
+        label = before.running_label if running else before.last_label
+        h.machine.label(h.now, label.episode if label else 0, mark)
+        if label and running and h.snapshot.running_label is None:
+            assert h.snapshot.state is State.PARKING and (mark.void or before.stage is Stage.STARTED)
+            self.void()
+        else:
+            assert h.snapshot.state is before.state  # no correction or note moves or halts the arm
+
+    @rule(ticks=st.sampled_from([1, 30]))
+    def the_operator_writes(self, ticks):
+        h = self.h
+        self.end_tick()
+        h.machine.write(h.now, "a console", True)
+        resting = h.snapshot.at_rest
+        for _ in range(ticks):
+            h.tick()
+            assert h.snapshot.at_rest or not resting or h.snapshot.lease is None
+        h.machine.write(h.now, "a console", False)
 
     @rule(key=st.sampled_from("ssrrrhtg"))
     def the_operator_presses(self, key):
@@ -276,6 +313,12 @@ class Promises(RuleBasedStateMachine):
         assert robot.state is State.ASKING_CHUNK or kind != "chunk"
 
     @invariant()
+    def only_a_running_episode_can_be_ended_and_no_halt_is_a_success(self):
+        robot = self.h.snapshot
+        assert (robot.running_label is not None) == (robot.state in EPISODE)
+        assert not (robot.last_label and robot.last_label.cut_short and robot.last_label.success)
+
+    @invariant()
     def no_promise_is_broken(self):
         assert self.h.judge.broken == []
 
@@ -290,7 +333,8 @@ class Promises(RuleBasedStateMachine):
                 assert answer.reward is None or not answer.executed or sum(answer.rewards) == answer.reward
                 for target, by_hand in zip(answer.executed, answer.intervention, strict=True):
                     assert by_hand or target[2] % 1 == 0
-                assert bool(answer.end_reason) == answer.truncated
+                assert bool(answer.end_reason) == (answer.truncated or answer.terminated)
+                assert answer.terminated == (answer.end_reason == "success")
         h.answers = []
         assert self.owed == bool(h.snapshot.request)
 

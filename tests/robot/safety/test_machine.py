@@ -350,7 +350,7 @@ def test_the_operators_label_is_waited_for(harness):
     h.wait(2)
     assert h.answers == [] and h.is_parked()
     h.decide(True)
-    assert h.answer() is True
+    assert h.answer().success is True
 
 
 def test_a_reset_that_waits_does_not_restart_a_server_that_is_shutting_down(harness):

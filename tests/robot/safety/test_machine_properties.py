@@ -6,8 +6,8 @@ from collections import deque
 from hypothesis import settings
 
 from rollwright.robot.safety.machine import Machine
-from rollwright.robot.safety.messages import Reading, SafetyRules, Scene
-from rollwright.robot.safety.states import TRANSITIONS, StateChange
+from rollwright.robot.safety.messages import Mark, Reading, SafetyRules, Scene
+from rollwright.robot.safety.states import TRANSITIONS, State, StateChange
 from tests.robot.safety.promises import INVARIANTS, Promises
 
 TestPromises = Promises.TestCase
@@ -19,6 +19,7 @@ MOVES = [
     ("the_operator_answers", True, False), *(("the_operator_presses", key) for key in "srht"),
     *(("a_hand_moves_the_arm", when) for when in ("asked", "approved", "a tick later")),
     ("the_teleop_gives", (0.5, 0.5), 2), ("the_teleop_gives", None, 2),
+    ("the_operator_labels", Mark(success=True), True), ("the_operator_labels", Mark(void=True), True),
 ]  # fmt: skip
 
 
@@ -41,6 +42,7 @@ def transitions_of_an_arm():
             robot = after.h.snapshot
             client = bool(robot.lease), robot.request, name == "the_operator_answers", bool(robot.prompt)
             situation = robot.state, client, robot.torque, after.h.pose[:2].any(), bool(robot.rows_left)
+            situation += (robot.state is State.ASKING_CHUNK and robot.stage,)
             if situation not in situations:
                 situations.add(situation)
                 waiting.append(after)

@@ -9,7 +9,7 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from rollwright.data.trees import Tree
 from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
 from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
+from rollwright.robot.client.labels import apply_label, opaque, read_label, reward_success
 from rollwright.robot.client.rate import RateMeter
 from rollwright.robot.client.rows import RowReader
 from rollwright.robot.errors import RobotError
@@ -28,8 +29,15 @@ from rollwright.robot.protocol.wire import bounds, read_array, read_mapping, rea
 from rollwright.timing.timer import record
 
 _log = logging.getLogger("rollwright.robot")
+FOR_OPERATOR = {"for_operator": True}  # marks a warning that tells nothing of the policy
 _SAME_ROBOT = ("observation_space", "action_space", "joint_names", "units", "control_hz", "hardware")
-_PLAYED_OUT = ("", "success", "time_limit")  # any other ending is the rig's or the operator's doing
+_SAME_SCORES = ("rubric", "operator_reward")
+_PLAYED_OUT = (
+    "",
+    "success",
+    "failure",
+    "time_limit",
+)  # any other ending is the rig's or the operator's doing
 
 
 @dataclass(slots=True)
@@ -95,6 +103,9 @@ class Client:
         self._early_statuses: list[tuple[Mapping[str, float], str]] = []
         self._warned: set[str] = set()
         self.rate = RateMeter(self._hz)
+        self._rewards_success, self._takes_labels = self.description.operator_reward, self.description.labels
+        self._corrections: dict[str, dict[str, Any]] = {}
+        self._revision = self._fetched_revision = 0
 
     @property
     def connected(self) -> bool:
@@ -125,7 +136,7 @@ class Client:
             reply, _ = session.receive()
             session.lease = reply.lease
             needs = {"ticks": self._settings.ticks, "teleop": self._hand_alone}
-            for field in (*_SAME_ROBOT, *filter(needs.get, needs)):
+            for field in (*_SAME_ROBOT, *_SAME_SCORES, *filter(needs.get, needs)):
                 if getattr(reply.description, field) != getattr(self.description, field):
                     raise RobotError(f"the server now has another robot: its {field} changed", "changed")
             status = session.control.call("Heartbeat", pb.Holder(lease=reply.lease))
@@ -134,21 +145,35 @@ class Client:
             session.close()
             raise
         self._session, self._boot_id = session, reply.description.boot_id
-        self._has_teleop = reply.description.teleop
+        self._has_teleop, self._takes_labels = reply.description.teleop, reply.description.labels
+        self._fetched_revision = -1 if old else self._fetched_revision  # a new server counts anew
         if self._finalizer:
             self._finalizer.detach()
         self._finalizer = weakref.finalize(self, session.end)  # a forgotten client must not keep the robot
         while self._early_statuses:
             self.push_status(*self._early_statuses.pop(0))
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None = None, name: str = "") -> Result:
-        result = self._reset(seed, options, name)
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None = None, **tags: str) -> Result:
+        """`tags` are the episode's `name`, its `key` and its `scene`."""
+        if tags.get("scene") and not self._takes_labels:
+            self._warn_once(
+                {"the robot's server is too old to ask the operator for the same scene; upgrade it"}
+            )
+        result = self._reset(seed, options, **tags)
         self._rows.clear()
         result.info.pop("ticks", None)
         return result
 
-    def _reset(self, seed: int | None, options: Mapping[str, Any] | None, name: str) -> Result:
-        request = pb.Request(reset={"name": name, "hand_alone": self._hand_alone})
+    def _reset(
+        self,
+        seed: int | None,
+        options: Mapping[str, Any] | None,
+        name: str = "",
+        key: str = "",
+        scene: str = "",
+    ) -> Result:
+        tags = {"name": name, "key": opaque(key), "scene": opaque(scene)}
+        request = pb.Request(reset={**tags, "hand_alone": self._hand_alone})
         request.reset.seed = "" if seed is None else str(int(seed))
         request.reset.options = "" if options is None else write_mapping(options) or "{}"
         if self._session is not None and self.connected and not self._session.expecting:
@@ -197,14 +222,31 @@ class Client:
         info = self._info(reply, blobs)
         if self._settings.ticks:
             info["ticks"] = self._ticks(reply, info)
-        if reply.label_pending:
-            self._send(pb.Request(label=pb.Request.Empty()))
-            label, _ = session.receive()
-            record("approval", label.server_s)
-            info.pop("is_success", None)
-            if label.HasField("success"):
-                info["is_success"] = label.success
-        return Result(observation, reply.reward, reply.terminated, reply.truncated, info, reply.ticks)
+        result = Result(observation, reply.reward, reply.terminated, reply.truncated, info, reply.ticks)
+        if reply.terminated or reply.truncated:
+            self._take_label(result, reply)
+        if self._rewards_success:
+            reward_success(result)
+        return result
+
+    def review(self) -> None:
+        """Give the operator a moment to correct the last label."""
+        if self._takes_labels and self._session and self.connected and not self._session.expecting:
+            self._send(pb.Request(review=pb.Request.Empty()))
+            self._revision = self._session.receive()[0].label_revision
+
+    def corrections(self, keys: Iterable[str], ask: bool) -> dict[str, dict[str, Any]]:
+        """The labels under these keys that changed after their episodes ended. Needs no lease.
+
+        Without `ask`, the server is asked only if its last reply told of a change.
+        """
+        if self._takes_labels and (ask or self._revision != self._fetched_revision):
+            with Connection(*self._link) as connection:
+                told = connection.call("Describe", pb.Caller(corrections=True), self._call_s)
+            self._corrections = {one.key: read_label(one, self._rewards_success) for one in told.corrections}
+            self._revision = self._fetched_revision = told.label_revision
+        known = self._corrections
+        return {key: known[opaque(key)] for key in keys if opaque(key) in known} if known else {}
 
     def change(self, lasting: bool, **fields: Any) -> None:
         """Tell the server, and with `lasting` every later one. A lasting change waits for a connection."""
@@ -317,6 +359,18 @@ class Client:
                 self._session.abandon()
             raise
 
+    def _take_label(self, result: Result, reply: Any) -> None:
+        if reply.label_pending:
+            self._send(pb.Request(label=pb.Request.Empty()))
+            reply, _ = self._live().receive()
+            record("approval", reply.server_s)
+            result.info.pop("is_success", None)
+            if reply.HasField("success"):
+                result.info["is_success"] = reply.success
+        self._revision = reply.label_revision
+        if reply.HasField("label"):
+            apply_label(result, read_label(reply.label, self._rewards_success))
+
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
         info = read_mapping(reply.info) if reply.info else {}
         if reply.observation_age_s:
@@ -364,7 +418,7 @@ class Client:
 
     def _warn_once(self, texts: set[str]) -> None:
         for text in sorted(texts - self._warned):
-            _log.warning("%s", text)
+            _log.warning("%s", text, extra=FOR_OPERATOR)
         self._warned |= texts
 
     def _warn_of_caps(self, asked: Any, status: Any) -> None:

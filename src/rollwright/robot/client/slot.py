@@ -8,17 +8,19 @@ import inspect
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rollwright.data.layout import repeat_space
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, did_you_mean
-from rollwright.robot.client.client import Client, Result, seconds
-from rollwright.robot.client.rate import TickCounts, chunk_advice
+from rollwright.robot.client.client import FOR_OPERATOR, Client, Result, seconds
+from rollwright.robot.client.rate import RateMeter, TickCounts, chunk_advice
 from rollwright.robot.errors import RobotError
 from rollwright.text import printable
 from rollwright.timing import Timer
@@ -45,6 +47,16 @@ Interruption = tuple[str, str]
 """A cause, and the text of a fault."""
 
 
+@dataclass(frozen=True)
+class Pacing:
+    """How one policy's rows are sent, and how well they kept the arm fed."""
+
+    chunk: int | None
+    prefetch_rows: int
+    action_space: gymnasium.Space
+    rate: RateMeter
+
+
 class RemoteSlot(BatchedEnv):
     """Building one takes no lease and moves nothing: the first `reset` does.
 
@@ -54,6 +66,7 @@ class RemoteSlot(BatchedEnv):
     """
 
     num_envs = 1
+    has_operator = True
 
     def __init__(
         self,
@@ -69,24 +82,14 @@ class RemoteSlot(BatchedEnv):
         for key in kwargs.keys() - set(known):
             hint = did_you_mean(key, known) or f"; expected one of: {', '.join(known)}"
             raise UsageError(f"a remote env has no argument {key!r}{hint}")
-        if prefetch and training:
-            raise UsageError(
-                "prefetch is for evaluation only: it drops rows, and training needs all it sampled"
-            )
-        self._prefetch_rows = (chunk or 0) // 2 if prefetch is True else prefetch
-        if prefetch and not (type(self._prefetch_rows) is int and 0 < self._prefetch_rows < (chunk or 0)):
-            raise UsageError(
-                f"prefetch needs `env.chunk` above 1, and is true or fewer rows; got {prefetch!r}"
-            )
+        self._training = training
+        _prefetch_rows(chunk, prefetch, training)  # refused before the robot is called
         self._reconnect_s = seconds("reconnect_s", reconnect_s, zero_allowed=True) or 0.0
         self._client = client = Client(address, **kwargs)
         client.unattended = True
-        client.rate.advise = functools.partial(chunk_advice, training, chunk or 1, self._prefetch_rows)
-        self._chunk, self._training = chunk, training
         description = client.description
-        self.observation_space, self.action_space = client.observation_space, client.action_space
-        if chunk is not None:
-            self.action_space = repeat_space(client.action_space, chunk)
+        self.observation_space, self.rubric = client.observation_space, tuple(description.rubric)
+        self.use_pacing(self.pacing(chunk, prefetch))
         self.tasks = [None]
         self.hardware, self.seedable = description.hardware, description.seedable
         self.signature = {}  # a served env has only its spaces
@@ -96,7 +99,9 @@ class RemoteSlot(BatchedEnv):
         if description.units:
             self.signature["units"] = list(description.units)
         self._observation: Tree = None
-        self._running, self._name = False, ""
+        self._running = self._told_of_reward = False
+        self._tags: dict[str, str] = {}
+        """What has been said of the next episode."""
         self._unsent: RobotError | None = None
         self._stale = self._cooldowns = self._reconnects = 0
         self._interruptions: Counter[Interruption] = Counter()
@@ -109,7 +114,7 @@ class RemoteSlot(BatchedEnv):
                 time.sleep(_PAUSES_S["rejected"])
             self._running = False
             self._observation = self._reset_patiently(seeds[0] if seeds else None).observation
-            self._running, self._stale, self._name, self._lasting = True, 0, "", None
+            self._running, self._stale, self._tags, self._lasting = True, 0, {}, None
         return _batch(self._observation)
 
     def send(self, actions: Tree) -> None:
@@ -128,7 +133,9 @@ class RemoteSlot(BatchedEnv):
         ended = result.terminated or result.truncated
         self._observation, self._running = result.observation, self._running and not ended
         self._cooldowns += result.info.get("end_reason") == "time_limit"
-        if result.info.get("cut_short") and "end_reason" in result.info:
+        if ended and "operator_label" in result.info:
+            self._note_label(result.info)
+        if result.info.get("cut_short") and result.info.get("end_reason", "void") != "void":
             cause = result.info["end_reason"]
             self._count(
                 (cause, result.info.get("fault", "") if cause == "fault" else ""), "the episode is cut short"
@@ -160,7 +167,37 @@ class RemoteSlot(BatchedEnv):
         self.tasks[slot] = task
 
     def name_episode(self, slot: int, name: str) -> None:
-        self._name = name
+        self._tags["name"] = name
+
+    def set_scene(self, name: str) -> None:
+        self._tags["scene"] = name
+
+    def set_label_key(self, key: str) -> None:
+        self._tags["key"] = key
+
+    def corrections(self, keys: Iterable[str], ask: bool) -> Mapping[str, Mapping[str, Any]]:
+        try:
+            return self._client.corrections(keys, ask)
+        except RobotError as error:
+            _log.info("the robot could not be asked for corrections, which its audit log has: %s", error)
+            return {}
+
+    def review_labels(self) -> None:
+        with contextlib.suppress(RobotError):  # the episodes are all stored, and a lost link undoes none
+            self._client.review()
+
+    def pacing(self, chunk: int | None, prefetch: bool | int = False) -> Pacing:
+        """For a policy that shares this connection with others."""
+        client, rows = self._client, _prefetch_rows(chunk, prefetch, self._training)
+        rate = RateMeter(client.description.control_hz)
+        rate.advise = functools.partial(chunk_advice, self._training, chunk or 1, rows)
+        space = client.action_space if chunk is None else repeat_space(client.action_space, chunk)
+        return Pacing(chunk, rows, space, rate)
+
+    def use_pacing(self, pacing: Pacing) -> None:
+        """Between episodes."""
+        self._chunk, self._prefetch_rows = pacing.chunk, pacing.prefetch_rows
+        self.action_space, self._client.rate = pacing.action_space, pacing.rate
 
     def request_frames(self, camera: str, interval: int) -> None:
         self._client.request_frames(camera, interval)
@@ -204,6 +241,21 @@ class RemoteSlot(BatchedEnv):
         if not codec.cameras or self._observation is None:
             return super().render(slot)
         return codec.layout.flatten(self._observation)[codec.cameras[0]]
+
+    def _note_label(self, info: dict[str, Any]) -> None:
+        label = info["operator_label"]
+        if label.get("void"):
+            info["reward_missing"] = True
+        elif (
+            self._training
+            and label.get("success")
+            and info.get("reward_missing")
+            and not self._told_of_reward
+        ):
+            self._told_of_reward = True
+            _log.warning(
+                "the robot gives no reward; for 1 at each success, set `reward: operator` in its file"
+            )
 
     def _rows_left(self, result: Result) -> int:
         """After a hand's rows, none of the policy's is about to run."""
@@ -250,7 +302,7 @@ class RemoteSlot(BatchedEnv):
         deadline = time.monotonic() + (_BUSY_S if first else self._reconnect_s)
         while True:
             try:
-                result = self._client.reset(seed, name=self._name)
+                result = self._client.reset(seed, **self._tags)
             except RobotError as error:
                 was_connected &= self._client.connected
                 self._count_refusal(error, told)
@@ -259,7 +311,7 @@ class RemoteSlot(BatchedEnv):
                 elif error.code not in passing or time.monotonic() > deadline:
                     raise
                 if (reason := str(error) if error.code == "halted" else error.code) != told:
-                    _log.warning("waiting for the robot: %s", error)
+                    _log.warning("waiting for the robot: %s", error, extra=FOR_OPERATOR)
                 told = reason
                 time.sleep(_PAUSES_S.get(error.code, _RETRY_S))
                 if error.code == "halted":
@@ -295,13 +347,22 @@ class RemoteSlot(BatchedEnv):
     def _count(self, interruption: Interruption, effect: str) -> None:
         self._interruptions[interruption] += 1
         self._lasting = interruption
-        _log.warning("%s: %s", effect, printable(": ".join(filter(None, interruption))))
+        _log.warning("%s: %s", effect, printable(": ".join(filter(None, interruption))), extra=FOR_OPERATOR)
 
     def _halt(self) -> Interruption | None:
         try:
             return _halt_in(self._client.call("Describe").status)
         except RobotError:  # the caller has an error of its own, or meets this one next
             return None
+
+
+def _prefetch_rows(chunk: int | None, prefetch: bool | int, training: bool) -> int:
+    if prefetch and training:
+        raise UsageError("prefetch is for evaluation only: it drops rows, and training needs all it sampled")
+    rows = (chunk or 0) // 2 if prefetch is True else prefetch
+    if prefetch and not (type(rows) is int and 0 < rows < (chunk or 0)):
+        raise UsageError(f"prefetch needs `env.chunk` above 1, and is true or fewer rows; got {prefetch!r}")
+    return rows
 
 
 def _halt_in(status: Any) -> Interruption | None:

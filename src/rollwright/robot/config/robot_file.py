@@ -248,6 +248,8 @@ class RobotFile:
             max_duration_s=spec.max_episode_duration_s,
             min_cooldown_s=spec.min_episode_cooldown_s,
             teleop=spec.teleop is not None,
+            rubric=tuple(spec.rubric),
+            operator_reward=spec.reward == "operator",
         )
 
     def _import(self, keys: tuple, target: str, argument_keys: tuple, arguments: dict[str, Any]) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rollwright.config.schema import Schema
 
 Positive = Annotated[float, Field(gt=0)]
 PerJoint = Positive | list[Positive]
+StageName = Annotated[str, Field(min_length=1, max_length=40)]
 
 MOTION_KEYS = (
     "options", "realtime", "max_speed", "home", "park_path", "park_speed", "home_tolerance",
@@ -103,6 +104,10 @@ class RobotSpec(Schema):
     """`wait` for the operator to set the scene, or restart by itself: the default with `--approve never`."""
     ask_success: bool = False
     """Ask the operator whether each episode succeeded."""
+    rubric: list[StageName] = Field(default_factory=list, max_length=9)
+    """The task's stages in order, the last being success. The share that is reached is the `score`."""
+    reward: Literal["driver", "operator"] = "driver"
+    """`operator` gives 1 for a success and 0 for all else, in place of any reward of the driver's."""
     max_episode_duration_s: Positive | None = None
     """The longest episode that a client can have."""
     min_episode_cooldown_s: float = Field(default=0.0, ge=0)
@@ -113,6 +118,13 @@ class RobotSpec(Schema):
     """The file that the audit log is appended to. Default: a new one in the state folder."""
     tls: TlsSpec | None = None
     """Encrypt the link."""
+
+    @field_validator("rubric")
+    @classmethod
+    def _distinct(cls, stages: list[str]) -> list[str]:
+        if len({stage.strip() for stage in stages} - {""}) < len(stages):
+            raise ValueError("each stage needs a name of its own")
+        return stages
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rollwright.robot.safety.machine import Machine
+from rollwright.robot.safety.messages import Mark
 from rollwright.robot.safety.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -84,6 +85,14 @@ class Operator:
     def decide(self, number: int, yes: bool) -> None:
         """Answer the prompt with this number, if it is still open."""
         self._loop.send(Machine.decide, number, yes)
+
+    def label(self, episode: int, mark: Mark) -> None:
+        """`episode` is that of the `running_label`, which a verdict ends, or of the `last_label`."""
+        self._loop.send(Machine.label, episode, mark)
+
+    def write(self, console: str, writing: bool) -> None:
+        """Say that a note or a correction is being written at this console. No episode starts meanwhile."""
+        self._loop.send(Machine.write, console, writing)
 
     def stop(self) -> None:
         self._loop.send(Machine.stop, _WHO)

@@ -54,8 +54,10 @@ class Clock:
             self._cooling_since = None
         return elapsed
 
-    def has_run_out(self, used_s: float) -> bool:
-        return self.duration_s is not None and used_s >= self.duration_s - 1e-9
+    def has_run_out(self, episode: EpisodeProgress) -> bool:
+        rules = self._rules
+        ticks_s = episode.ticks / rules.control_hz if rules.limits else 0.0  # so jitter adds no tick
+        return self.duration_s is not None and max(episode.used_s, ticks_s) >= self.duration_s - 1e-9
 
     def start_cooldown(self, now: float) -> None:
         self._cooling_since = now
@@ -188,7 +190,15 @@ class EpisodeProgress:
         report.terminated |= outcome.terminated
         report.truncated |= outcome.truncated
 
+    def pass_time(self, elapsed_s: float, awaited: bool, clock_runs: bool) -> None:
+        """`awaited`: the client is waiting for a reply."""
+        if self.ticks_left and awaited:
+            self.report.motion_s += elapsed_s
+        if clock_runs:
+            self.used_s += elapsed_s
+
     def end(self, reason: str, fault: str) -> None:
+        self.report.terminated |= reason == "success"
         if self.stage is Stage.STARTED:  # the arm may have stood since its last row
             self._count_gap()
         self.stage = Stage.OVER

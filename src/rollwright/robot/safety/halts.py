@@ -65,6 +65,12 @@ class Halts:
             self._runs = _Runs.ALLOWED
             self._note("resume", by=who)
 
+    def check_reset(self, lease: Lease) -> None:
+        """Raises if the client may not ask for an episode."""
+        if self.cause or (self.runs_paused and lease.unattended):
+            self.pause_runs(lease)
+            raise self.refusal()
+
     def refusal(self) -> RobotError:
         if (halt := self.cause) is None:
             return RobotError(
@@ -74,3 +80,7 @@ class Halts:
             )
         what = f"was stopped by {who}" if (who := halt.stopped_by) else f"holds after a fault: {halt.fault}"
         return RobotError(f"the robot {what}; lift the halt with `rollwright release`", "halted")
+
+
+def shutting_down() -> RobotError:
+    return RobotError("the server is shutting down", "shutdown")

@@ -46,6 +46,9 @@ class Lease:
         self.sequence = sequence
         return self
 
+    def ask_for_reset(self, scene: Scene) -> None:
+        self.request, self.scene, self.scene_is_set, self.learning = "reset", scene, False, False
+
     def approve(self, kind: Question) -> None:
         if kind == "chunk":
             self.approved |= Approved.ACT

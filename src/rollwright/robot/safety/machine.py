@@ -11,9 +11,11 @@ from typing import Any
 
 from rollwright.robot.errors import RobotError
 from rollwright.robot.safety.arm import Arm, ArmFault
+from rollwright.robot.safety.consoles import Consoles
 from rollwright.robot.safety.episode import Clock, EpisodeProgress, Stage
-from rollwright.robot.safety.halts import Halts
+from rollwright.robot.safety.halts import Halts, shutting_down
 from rollwright.robot.safety.hand import Hand, Wish
+from rollwright.robot.safety.labels import Labels
 from rollwright.robot.safety.lease import Approved, Lease
 from rollwright.robot.safety.messages import (
     LEASE_S,
@@ -22,7 +24,9 @@ from rollwright.robot.safety.messages import (
     ClientSettings,
     Command,
     FrameDue,
+    Label,
     LastObservationDue,
+    Mark,
     Note,
     Output,
     Reading,
@@ -34,7 +38,7 @@ from rollwright.robot.safety.messages import (
 )
 from rollwright.robot.safety.questions import Questions, chunk_needs_approval, question_before_reset
 from rollwright.robot.safety.rows import hand_row, policy_row
-from rollwright.robot.safety.snapshot import Snapshot
+from rollwright.robot.safety.snapshot import Snapshot, describe
 from rollwright.robot.safety.states import ACTIVE, EPISODE, PARKS, PHASES, PLAYING, Event, State, transition
 
 
@@ -49,7 +53,7 @@ class Machine:
         self._closing = False
         self._arm = Arm(rules.limits, rules.control_hz) if rules.limits else None
         self._hand = Hand(lockstep=not rules.paced) if rules.teleop else None
-        self._consoles: set[str] = set()
+        self._consoles = Consoles(self._note)
         self._reading = Reading()
         self._under_way: Command | None = None
         self._clock = Clock(rules)
@@ -57,7 +61,7 @@ class Machine:
         self._episode: EpisodeProgress | None = None
         self._episodes = 0
         self._questions = Questions(self._arm, self._note)
-        self._label: bool | None = None
+        self._labels = Labels(rules, self._questions, self._note)
         self._resets = 0
         self._outputs: list[Output] = []
 
@@ -75,22 +79,13 @@ class Machine:
             reading=self._reading,
             under_way=self._under_way,
             prompt=self._questions.prompt,
-            lease=lease.id if lease else None,
-            client_name=lease.client if lease else None,
-            request=lease.request if lease else None,
-            client=lease.settings if lease else ClientSettings(),
             duration_s=self._clock.duration_s,
             cooldown_s=self._clock.cooldown_s,
             cooldown_left_s=self._clock.cooldown_left(now),
             episodes=self._episodes,
             episode_name=episode.name if episode else self._next_name,
-            stage=episode.stage if episode else None,
-            used_s=episode.used_s if episode else 0.0,
-            chunks=episode.chunks if episode else 0,
-            rows_left=len(episode.rows) if episode else 0,
-            ticks_left=episode.ticks_left if episode else 0,
-            hand_alone=lease.scene.hand_alone if lease else False,
             hand=self._hand.query(episode if self._state in PLAYING else None) if self._hand else None,
+            **describe(lease, episode, self._labels),
         )
 
     def take_outputs(self) -> list[Output]:
@@ -108,11 +103,11 @@ class Machine:
         elif episode and self._state is State.ASKING_CHUNK:
             episode.report.approval_s += elapsed
         elif lease and episode and episode.stage is Stage.STARTED:
-            if episode.ticks_left and lease.request:
-                episode.report.motion_s += elapsed
-            if (self._rules.paced or self._arm is None) and not self._clock_paused:
-                episode.used_s += elapsed
+            on_the_clock = (self._rules.paced or self._arm is None) and not self._clock_paused
+            episode.pass_time(elapsed, lease.request is not None, on_the_clock)
             self._check_clock(now, episode)
+        elif lease and lease.request == "label" and self._labels.settle(now):
+            self._answer(self._labels.last)
 
     def tick(self, now: float, reading: Reading) -> Command | None:
         """Decide one tick from the measured pose. Follow a command with `done` or `failed`."""
@@ -182,7 +177,7 @@ class Machine:
     ) -> None:
         self.drop(now, replaces, "it reconnected")
         if self._closing:
-            raise _shutting_down()
+            raise shutting_down()
         if self._lease:
             raise RobotError(f"the robot is busy: another client, {self._lease.client}, holds it", "busy")
         self._lease = Lease(lease_id, client, now, unattended, knows_hand)
@@ -226,18 +221,16 @@ class Machine:
 
     def reset(self, now: float, lease_id: str, sequence: int, scene: Scene) -> None:
         lease = self._holder(now, lease_id).take_turn(sequence)
-        if self._halts.cause or (self._halts.runs_paused and lease.unattended):
-            self._halts.pause_runs(self._lease)
-            raise self._halts.refusal()
+        self._halts.check_reset(lease)
         if self._closing:
-            raise _shutting_down()
+            raise shutting_down()
         if scene.hand_alone and not self._hand:
             raise RobotError("a hand can't act alone: the robot file names no `teleop`", "invalid")
         self._note("reset", seed=scene.seed, **({"hand_alone": True} if scene.hand_alone else {}))
         if self._state in PLAYING:
             self._end_episode(now, "reset")
         self._episode = self._questions.prompt = None
-        lease.request, lease.scene, lease.scene_is_set, lease.learning = "reset", scene, False, False
+        lease.ask_for_reset(scene)
 
     def submit(self, now: float, lease_id: str, sequence: int, chunk: Chunk) -> None:
         lease, rules = self._holder(now, lease_id).take_turn(sequence), self._rules
@@ -271,10 +264,13 @@ class Machine:
         lease.request = "chunk"
         self._report_if_due(now)
 
-    def await_label(self, now: float, lease_id: str, sequence: int) -> None:
+    def await_label(self, now: float, lease_id: str, sequence: int, review: bool = False) -> None:
+        """With `review`, the operator first gets a moment to correct the last one."""
         self._holder(now, lease_id).take_turn(sequence).request = "label"
-        if self._questions.prompt is None or self._questions.prompt.kind != "label":
-            self._answer(self._label)
+        if review and self._consoles:
+            self._labels.review(now)
+        if self._state in EPISODE or self._labels.settle(now):
+            self._answer(self._labels.last)
 
     # Events from the operator. Anyone with the token may also stop, release and resume.
 
@@ -309,13 +305,11 @@ class Machine:
         prompt, lease = self._questions.prompt, self._lease
         if prompt is None or prompt.number != number or lease is None:
             return
-        self._questions.prompt = None
-        if prompt.kind == "label":
-            self._label = yes
-            self._note("label", episode=self._episodes, name=self.snapshot(now).episode_name, success=yes)
-            if lease.request == "label":
-                self._answer(yes)
+        if prompt.kind in ("label", "review"):
+            self._labels.answer(yes)
+            self.poll(now)
         elif yes:
+            self._questions.prompt = None
             self._note("approve", number=number, kind=prompt.kind)
             self._fire(Event.APPROVE)
             lease.approve(prompt.kind)
@@ -327,6 +321,18 @@ class Machine:
             self._note("reject", number=number, kind=prompt.kind)
             lease.may_park &= prompt.kind != "park"  # or the client's close would make the move just refused
             self._interrupt(now, "rejected")
+
+    def label(self, now: float, number: int, mark: Mark) -> None:
+        """Of the episode with this number. A verdict on the running one ends it, and the arm parks."""
+        self.poll(now)
+        if ending := self._labels.mark(number, mark, self._episode):
+            self._finish(now, self._open_episode(), *ending)
+        self.poll(now)
+
+    def write(self, now: float, console: str, writing: bool) -> None:
+        """While a note or a correction is written, no reset goes on."""
+        self._labels.write(console, writing)
+        self.poll(now)
 
     def park(self, now: float) -> None:
         """The operator's key, which is its own approval, also for powering an arm found away from home."""
@@ -351,16 +357,12 @@ class Machine:
 
     def add_console(self, now: float, name: str) -> None:
         self._consoles.add(name)
-        self._note("console", name=name, present=True)
 
     def lose_console(self, now: float, name: str, why: str) -> None:
         """Once nobody beside the arm can stop it, it holds. A shutdown closes consoles, and still parks."""
-        if name not in self._consoles:
-            return
-        self._consoles.remove(name)
-        self._note("console", name=name, present=False, why=why)
+        self._labels.write(name, False)
         in_use = self._lease is not None or self._state in PARKS
-        if self._arm and in_use and not (self._consoles or self._closing):
+        if self._consoles.lose(name, why) and self._arm and in_use and not self._closing:
             self.report_fault(now, f"the only console, {name}, is lost: {why}")
 
     def shut_down(self, now: float) -> None:
@@ -370,7 +372,7 @@ class Machine:
         self._closing = True
         self._note("shutdown")
         if self._lease and self._lease.request in ("reset", "label"):
-            self._answer(_shutting_down())
+            self._answer(shutting_down())
         self._interrupt(now, "shutdown")
         self._park()
 
@@ -378,11 +380,13 @@ class Machine:
 
     def _tick_idle(self, now: float) -> Command | None:
         """Take a waiting reset one step on: park, cool down, wait for the operator, then set the scene."""
-        lease = self._lease
-        if not (lease and self._resetting) or (not self._powered and self._clock.cooldown_left(now)):
+        lease, pose, attended = self._lease, self._reading.position, bool(self._consoles)
+        cooling = not self._powered and self._clock.cooldown_left(now)
+        if not (lease and self._resetting) or cooling or self._labels.writers:
             return None
-        pose = self._reading.position
-        if question := question_before_reset(self._rules, lease, self._powered, pose, self._episodes):
+        if question := question_before_reset(
+            self._rules, lease, self._powered, pose, self._episodes, attended
+        ):
             self._fire(Event.ASK)
             self._questions.ask(now, question, pose)
             return None
@@ -526,28 +530,24 @@ class Machine:
     def _begin_episode(self, now: float, event: Event) -> None:
         self._fire(event)
         self._resets += 1
-        hand_alone = self._lease is not None and self._lease.scene.hand_alone
-        self._episode = EpisodeProgress(self._resets, self._next_name, self._rules, hand_alone)
+        scene = self._lease.scene if self._lease else Scene()
+        self._episode = EpisodeProgress(self._resets, self._next_name, self._rules, scene.hand_alone)
+        self._labels.begin(self._episode, self._episodes + 1, scene.key)
         if self._hand:
-            self._hand.latch(hand_alone)
+            self._hand.latch(scene.hand_alone)
         self._answer(self._episode.take_report(now))
 
     def _check_clock(self, now: float, episode: EpisodeProgress) -> None:
-        ticks_s = episode.ticks / self._rules.control_hz if self._arm else 0.0  # so jitter adds no tick
-        if self._state in PLAYING and self._clock.has_run_out(max(episode.used_s, ticks_s)):
+        if self._state in PLAYING and self._clock.has_run_out(episode):
             self._clock.start_cooldown(now)
             self._finish(now, episode, "time_limit")
 
-    def _finish(self, now: float, episode: EpisodeProgress, reason: str) -> None:
-        """The episode has run its course."""
-        episode.report.label_pending = self._rules.ask_success
-        self._end_episode(now, reason)
+    def _finish(self, now: float, episode: EpisodeProgress, reason: str, event: Event = Event.END) -> None:
+        """The episode has run its course, or the operator has given a verdict."""
+        self._end_episode(now, reason, event)
         if self._arm and (lease := self._lease) and not lease.request and episode.stage is Stage.OVER:
             self._outputs.append(LastObservationDue(lease.id))
         self._park()
-        if self._rules.ask_success:
-            self._label = None
-            self._questions.put("label")
 
     def _interrupt(self, now: float, reason: str, event: Event = Event.END) -> None:
         """Drop every plan, question and approval. The arm holds, unless it is parking and not halted."""
@@ -557,7 +557,7 @@ class Machine:
         if lease := self._lease:
             lease.approved = Approved.NOTHING
             if lease.request == "label":
-                self._answer(None)
+                self._answer(self._labels.last)
             elif lease.request == "reset":
                 refusal = RobotError(f"no reset: {reason}", reason)
                 self._answer(self._halts.refusal() if self._halts.cause else refusal)
@@ -576,6 +576,7 @@ class Machine:
             if started or reason not in ("reset", "closed"):  # else its client never played it
                 details = {"name": episode.name, "reason": reason or "done", "used_s": episode.used_s}
                 self._note("episode_end", episode=self._episodes, **details)
+            self._labels.close(episode.report)
         self._fire(event)
         self._report_if_due(now)
 
@@ -612,7 +613,7 @@ class Machine:
                 self._open_episode().rows.clear()
             self._fire(Event.MOVED)
 
-    def _answer(self, content: Report | RobotError | bool | None) -> None:
+    def _answer(self, content: Report | RobotError | Label | None) -> None:
         if self._lease and self._lease.request:
             self._lease.request = None
             self._outputs.append(Answer(self._lease.id, content))
@@ -636,7 +637,3 @@ _TICKS = {
     State.STOPPED: Machine._tick_holding,
     State.CUTTING_TORQUE: Machine._tick_cutting_torque,
 }
-
-
-def _shutting_down() -> RobotError:
-    return RobotError("the server is shutting down", "shutdown")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # `rollwright stop` imports this module, and must not wait fo
     from rollwright.robot.safety.limits import JointLimits
 
 Approve = Literal["first", "every", "never"]
-Question = Literal["park", "start", "chunk", "label"]
+Question = Literal["park", "start", "chunk", "label", "review"]
 Log = Callable[..., None]
 """Takes a note's event, and its details as keywords."""
 
@@ -42,10 +42,24 @@ class SafetyRules:
     max_duration_s: float | None = None
     min_cooldown_s: float = 0.0
     teleop: bool = False
+    rubric: tuple[str, ...] = ()
+    """A task's stages, in order. The last is its success."""
+    operator_reward: bool = False
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.ask_success or bool(self.rubric) or self.operator_reward
 
     @property
     def needs_operator(self) -> bool:
-        return self.approve != "never" or self.wait_for_scene or self.ask_success
+        return self.approve != "never" or self.wait_for_scene or self.needs_labels
+
+
+class SharedScene(NamedTuple):
+    """How a scene that several episodes share was set for the first of them."""
+
+    episode: str = ""  # that one's name; empty while there has been none
+    pictures: tuple[tuple[str, bytes], ...] = ()  # each camera's path, and its first frame as a JPEG
 
 
 class Scene(NamedTuple):
@@ -55,6 +69,34 @@ class Scene(NamedTuple):
     options: dict[str, Any] | None = None
     name: str = ""  # the episode's number in the client's files, for the console to show
     hand_alone: bool = False  # the teleop plays it, and the client's rows only count ticks
+    key: str = ""  # by which the client asks for corrections of this episode's label
+    shared: SharedScene | None = None
+
+
+class Mark(NamedTuple):
+    """What the operator says of an episode. None leaves a part as it is."""
+
+    success: bool | None = None
+    stages: int | None = None  # how many of the rubric's were reached
+    void: bool = False
+    reason: str | None = None  # of a void
+    note: str | None = None  # added to any that it has
+
+
+class Label(NamedTuple):
+    """All that has been said of an episode."""
+
+    episode: int
+    count: int = 0  # its number in the audit log, which leaves out episodes without a row
+    name: str = ""
+    key: str = ""
+    success: bool | None = None  # the operator's word, which outranks the driver's
+    stages: int | None = None
+    void: bool = False
+    reason: str = ""
+    note: str = ""
+    outcome: bool | None = None  # the driver's word
+    cut_short: bool = False  # by a halt, say: nothing makes that a success
 
 
 class Chunk(NamedTuple):
@@ -179,6 +221,7 @@ class Report:
     truncated: bool = False
     end_reason: str = ""
     fault: str = ""
+    label: Label | None = None  # of an episode that has ended
     label_pending: bool = False
     approval_s: float = 0.0
     motion_s: float = 0.0
@@ -189,10 +232,10 @@ class Report:
 
 
 class Answer(NamedTuple):
-    """The one reply to a client's waiting request: a report, a success label or a refusal."""
+    """The one reply to a client's waiting request: a report, a label or a refusal."""
 
     lease: str
-    content: Report | RobotError | bool | None
+    content: Report | RobotError | Label | None
 
 
 class RowCounted(NamedTuple):

@@ -11,7 +11,7 @@ from rollwright.robot.safety.shown import Shown
 
 
 def question_before_reset(
-    rules: SafetyRules, lease: Lease, powered: bool, pose: np.ndarray | None, episodes: int
+    rules: SafetyRules, lease: Lease, powered: bool, pose: np.ndarray | None, episodes: int, attended: bool
 ) -> Question | None:
     asks, may_home = rules.approve != "never", Approved.HOME in lease.approved
     if powered:
@@ -19,6 +19,8 @@ def question_before_reset(
     if Approved.START in lease.approved:
         return None
     if rules.wait_for_scene and (asks or episodes > 0):
+        return "start"
+    if lease.scene.shared and rules.hardware and attended:  # no seed sets a real scene
         return "start"
     moved_by_hand = rules.limits is not None and not rules.limits.at_home(pose)
     return "start" if asks and (rules.approve == "every" or not may_home or moved_by_hand) else None

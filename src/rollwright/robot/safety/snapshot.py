@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rollwright.robot.safety.episode import Stage
+from rollwright.robot.safety.episode import EpisodeProgress, Stage
 from rollwright.robot.safety.messages import (
     ClientSettings,
     Command,
     Halt,
     HandQuery,
+    Label,
     Prompt,
     Reading,
     SafetyRules,
+    SharedScene,
 )
-from rollwright.robot.safety.states import PARKS, State
+from rollwright.robot.safety.states import HALTS, PARKS, State
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from rollwright.robot.safety.labels import Labels
+    from rollwright.robot.safety.lease import Lease
 
 
 class Snapshot(NamedTuple):
@@ -48,6 +53,17 @@ class Snapshot(NamedTuple):
     ticks_left: int  # of the chunk, whoever acts in them
     hand_alone: bool
     hand: HandQuery | None  # None without a teleop
+    shared_scene: SharedScene | None
+    running_label: Label | None
+    last_label: Label | None
+    corrected: dict[str, Label]  # by key
+    label_revision: int
+    writing: bool  # a note or a correction, at some console
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether nothing moves, nor will for a client's reset while a note is being written."""
+        return self.state in (State.IDLE, State.ASKING_RESET, *HALTS)
 
     @property
     def hand_engaged(self) -> bool:
@@ -81,3 +97,25 @@ class Snapshot(NamedTuple):
         if self.fault is not None or position is None or self.torque or self.under_way:
             return False
         return self.torque is False or (not self.halt and limits.at_home(position))
+
+
+def describe(lease: Lease | None, episode: EpisodeProgress | None, labels: Labels) -> dict[str, Any]:
+    """The fields of a snapshot that these parts of the machine decide."""
+    return {
+        "lease": lease.id if lease else None,
+        "client_name": lease.client if lease else None,
+        "request": lease.request if lease else None,
+        "client": lease.settings if lease else ClientSettings(),
+        "hand_alone": lease.scene.hand_alone if lease else False,
+        "shared_scene": lease.scene.shared if lease else None,
+        "stage": episode.stage if episode else None,
+        "used_s": episode.used_s if episode else 0.0,
+        "chunks": episode.chunks if episode else 0,
+        "rows_left": len(episode.rows) if episode else 0,
+        "ticks_left": episode.ticks_left if episode else 0,
+        "running_label": labels.running,
+        "last_label": labels.last,
+        "corrected": labels.corrected,
+        "label_revision": labels.revision,
+        "writing": bool(labels.writers),
+    }

@@ -32,6 +32,8 @@ class Event(Enum):
     ARRIVE = auto()  # the arm is measured at the end of its way
     TAKE_OVER = auto()
     HAND_BACK = auto()
+    LABEL = auto()  # the operator ends the episode as a success or a failure
+    VOID = auto()  # or as one that is not to count
     END = auto()  # the episode, or the way to one, is over or given up
     PARK = auto()
     PARK_LIMP = auto()
@@ -63,6 +65,7 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
         (state, Event.MOVED): State.ASKING_RESET for state in (State.ASKING_RESET, State.IDLE, State.POWERING)
     },
     **{(state, Event.MOVED): State.ASKING_CHUNK for state in (State.RUNNING, State.ASKING_CHUNK)},
+    **{(state, event): State.IDLE for state in EPISODE for event in (Event.LABEL, Event.VOID)},
     **{(state, Event.END): State.IDLE for state in ACTIVE if state not in PARKS},
     # Only a halt cuts parking short.
     (State.IDLE, Event.PARK): State.PARKING,

@@ -21,6 +21,7 @@ from rollwright.robot.safety.machine import Machine
 from rollwright.robot.safety.states import PHASES
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.control_loop import ControlLoop
+from rollwright.robot.server.labels import add_corrections
 from rollwright.robot.server.session import ClientSession, shown_name
 
 MAX_SESSIONS = 8
@@ -42,6 +43,8 @@ class Service(grpc.GenericRpcHandler):
     ) -> None:
         self._loop = loop
         self._description = description
+        description.labels, description.operator_reward = True, loop.rules.operator_reward
+        description.rubric.extend(loop.rules.rubric)
         self._expected = None if token is None else f"Bearer {token}".encode()
         self._archive = archive
         self._sessions: dict[str, tuple[ClientSession, Any]] = {}
@@ -120,9 +123,11 @@ class Service(grpc.GenericRpcHandler):
             self._loop.send(Machine.resume, shown_name(caller.name))
         self._loop.store_latch()
 
-    def _describe(self, _caller: Any) -> Any:
+    def _describe(self, caller: Any) -> Any:
         description = pb.Description(status=self._status())
         description.MergeFrom(self._description)
+        if caller.corrections:
+            add_corrections(description, self._loop.snapshot())
         return description
 
     def _probe(self, request: Any) -> Any:
@@ -151,7 +156,7 @@ class Service(grpc.GenericRpcHandler):
         return pb.Status(
             state="parking" if torque_going_off else state,
             detail=(robot.stopped_by or robot.fault or "").encode(errors="backslashreplace").decode(),
-            waiting=robot.prompt is not None or state in ("homing", "parking", "cooling"),
+            waiting=robot.prompt is not None or robot.writing or state in ("homing", "parking", "cooling"),
             duration_s=robot.duration_s,
             cooldown_s=robot.cooldown_s,
             used_s=robot.used_s,

@@ -29,6 +29,8 @@ from rollwright.robot.server.answer_queue import AnswerQueue, Row
 from rollwright.robot.server.archive import FrameArchive
 from rollwright.robot.server.backends import Capture
 from rollwright.robot.server.control_loop import ControlLoop
+from rollwright.robot.server.labels import add_label
+from rollwright.robot.server.scenes import Scenes
 from rollwright.text import printable
 
 
@@ -55,6 +57,8 @@ class ClientSession:
         self._settings = ClientSettings()
         self._changing = threading.Lock()
         self._halt_told = ""
+        self._scenes = Scenes(self._codec, loop.note)
+        self._new_scene = ""  # the name of the latest reset's, if that is its first episode
 
     def replies_to(self, request: Any) -> Iterator[bytes]:
         """The reply, after any rows: those go out as they run, so no message grows with a chunk's length."""
@@ -73,8 +77,8 @@ class ClientSession:
                     raise content
                 if capture is not None:
                     blobs = self._report(reply, content, capture, frames, kind == "reset")
-                elif content is not None:
-                    reply.success = content
+                else:
+                    add_label(reply, content, self._loop.snapshot())
         except RobotError as error:
             if str(error) != self._halt_told:  # a waiting run asks several times a second
                 self._loop.note("refusal", code=error.code, message=str(error))
@@ -160,21 +164,25 @@ class ClientSession:
                 self._check_room(len(chunk.rows), self._camera)
             loop.send(Machine.submit, *turn, chunk)
         elif kind == "reset":
-            seed = request.reset.seed
-            if seed and not (seed.isascii() and seed.isdecimal() and len(seed) <= 100):
-                raise RobotError(
-                    f"the seed must be a whole number of at least 0, got {seed!r:.50}", "invalid"
-                )
-            options = read_mapping(request.reset.options) if request.reset.options else None
-            name = printable(request.reset.name[:MAX_NAME])
-            scene = Scene(int(seed) if seed else None, options, name, request.reset.hand_alone)
-            loop.send(Machine.reset, *turn, scene)
+            loop.send(Machine.reset, *turn, self._scene(request.reset))
         elif kind == "observe":
             loop.send(Machine.observe, *turn)
-        elif kind == "label":
-            loop.send(Machine.await_label, *turn)
+        elif kind in ("label", "review"):
+            loop.send(Machine.await_label, *turn, kind == "review")
         else:
             raise RobotError("this server does not know that request; upgrade it", "invalid")
+
+    def _scene(self, reset: Any) -> Scene:
+        seed = reset.seed
+        if seed and not (seed.isascii() and seed.isdecimal() and len(seed) <= 100):
+            raise RobotError(f"the seed must be a whole number of at least 0, got {seed!r:.50}", "invalid")
+        if len(reset.key) > MAX_NAME:
+            raise RobotError(f"an episode's key may have at most {MAX_NAME} characters", "invalid")
+        options = read_mapping(reset.options) if reset.options else None
+        shared = self._scenes.find(reset.scene) if reset.scene else None
+        self._new_scene = reset.scene if shared and not shared.episode else ""
+        name = printable(reset.name[:MAX_NAME])
+        return Scene(int(seed) if seed else None, options, name, reset.hand_alone, reset.key, shared)
 
     def _check_room(self, rows: int, camera: int) -> None:
         size = sum(self._codec.sizes) + rows // self._settings.frame_interval * self._codec.sizes[camera]
@@ -202,6 +210,9 @@ class ClientSession:
             reply.terminated, reply.truncated = report.terminated, report.truncated
             reply.end_reason, reply.label_pending = report.end_reason, report.label_pending
             reply.fault = report.fault.encode(errors="backslashreplace").decode()
+            add_label(reply, report.label, self._loop.snapshot())
+        if is_reset and self._new_scene:
+            self._scenes.keep(self._new_scene, report.name, leaves)
         if limits is not None:
             reply.clamped, reply.waiting_ticks = report.clamped, report.waiting_ticks
             reply.clock_s, reply.longest_gap_s = report.clock_s, report.longest_gap_s
