@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -115,6 +115,10 @@ class BatchedEnv(ABC):
     """
     hardware: bool = False
     """Whether actions move a real machine."""
+    has_operator: bool = False
+    """Whether a person can label its episodes. What they said comes as the last `info["operator_label"]`."""
+    rubric: Sequence[str] = ()
+    """The task's stages in order, where an operator gives partial credit."""
     has_final_observations: bool = True
     """False where an ended row of `Step.observation` already belongs to the next episode."""
     resets_in_step: bool = False
@@ -185,6 +189,25 @@ class BatchedEnv(ABC):
         """Say what the run's files will call the slot's next episode, so that an operator sees the same."""
         return
 
+    def set_scene(self, name: str) -> None:
+        """Have an operator set the next episode's scene as it was for the first one with this name."""
+        return
+
+    def set_label_key(self, key: str) -> None:
+        """Say under which key `corrections` is to give the next episode's label. No operator sees it."""
+        return
+
+    def corrections(self, keys: Iterable[str], ask: bool) -> Mapping[str, Mapping[str, Any]]:
+        """By key, each label that an operator has changed since its episode ended, as it is now.
+
+        Without `ask`, changes since the last episode's end may be left for the next call.
+        """
+        return {}
+
+    def review_labels(self) -> None:
+        """No episode may follow, so give an operator a moment to correct the last one's label."""
+        return
+
     def push_progress(self, finished: int, total: int, successes: int | None) -> None:
         """Tell an operator how an evaluation stands. `successes` is None where episodes get no verdict."""
         return
@@ -224,6 +247,7 @@ class EnvWrapper(BatchedEnv):
         self.tasks = env.tasks
         self.seedable, self.alike = env.seedable, env.alike
         self.hardware |= env.hardware
+        self.has_operator, self.rubric = env.has_operator, env.rubric
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts
@@ -263,6 +287,18 @@ class EnvWrapper(BatchedEnv):
 
     def name_episode(self, slot: int, name: str) -> None:
         self.env.name_episode(slot, name)
+
+    def set_scene(self, name: str) -> None:
+        self.env.set_scene(name)
+
+    def set_label_key(self, key: str) -> None:
+        self.env.set_label_key(key)
+
+    def corrections(self, keys: Iterable[str], ask: bool) -> Mapping[str, Mapping[str, Any]]:
+        return self.env.corrections(keys, ask)
+
+    def review_labels(self) -> None:
+        self.env.review_labels()
 
     def push_progress(self, finished: int, total: int, successes: int | None) -> None:
         self.env.push_progress(finished, total, successes)

@@ -19,7 +19,7 @@ from rollwright.evidence.sequential import RateTest, anytime_lower_bound, mean_l
 from rollwright.gate.spec import GateSpec, Side
 from rollwright.results.experiment import without_copies
 
-EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": "success"}
+EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": "success", "score": "score"}
 CUT_SHORT = ("stopped", "fault", "rejected", "parked", "shutdown", "disconnected", "no_observation")
 LEAST_FOR_A_MEAN = 10  # episodes; fewer say too little of their spread
 _DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
@@ -29,6 +29,8 @@ def episode_value(episode: Mapping[str, Any], metric: str) -> float | None:
     """The episode's part in `metric`; None where it is missing or no usable number."""
     value = episode.get(EPISODE_KEYS[metric])
     if not isinstance(value, int | float) or not abs(value) < 1e150:  # its square must be finite
+        return None
+    if metric == "score" and not 0 <= value <= 1:
         return None
     return None if metric == "success_rate" and value not in (0, 1) else float(value)
 
@@ -55,7 +57,7 @@ def judge_confident(
     `limits` is the declared range of one episode's value. `slots` take turns, and may play different tasks.
     `copied` is the result's `copied_episodes`. They count for nothing, and leave no gap in the indices.
     """
-    episodes = without_copies(played, copied)
+    episodes, limits = without_copies(played, copied), limits or ((0, 1) if metric == "score" else None)
     fair = len(without_copies(played[: _unbroken(played) // slots * slots], copied))
     values = [known for episode in episodes if (known := episode_value(episode, metric)) is not None]
     if not episodes:

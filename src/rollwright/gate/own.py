@@ -18,7 +18,7 @@ from rollwright.gate.junit import write_junit
 from rollwright.gate.kpi import write_kpi
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
 from rollwright.gate.reducers import Side, split_reducer
-from rollwright.gate.spec import EPISODE_METRICS, Bound, GateSpec, Thresholds
+from rollwright.gate.spec import CONFIDENT_METRICS, Bound, GateSpec, Thresholds
 from rollwright.gate.verdict import Check, JobVerdict, Verdict, compared, unmeasured, without_data
 from rollwright.results.experiment import RunResults, read_experiment, without_copies
 from rollwright.timing.summary import FIELDS, TimerStats
@@ -33,6 +33,7 @@ _WHY_NULL = {
     "reward": "the run has no evaluation, or part of an episode's reward is missing",
     "episode_length": "the run has no evaluation",
     "success_rate": "the run has no evaluation, or its env does not report success",
+    "voids": "the run has no evaluation",
     "training_time": "the run did not train",
     "assisted_episodes": "the run has no evaluation",
     "assisted_success_rate": "the run has no evaluation, or its env does not report success",
@@ -73,11 +74,7 @@ class OwnRun:
                 run.name, task, run.damage or "the run has no result: it never started", source
             )
         stops = _interruptions(run.result)
-        warnings = [
-            f"interrupted {stop['count']} time{'s' * (stop['count'] != 1)} by {stop['cause']}"
-            + (stop["text"] and f": {stop['text']}")
-            for stop in stops
-        ]
+        warnings = list(map(interruption_text, stops))
         warnings += _slow_rig(run.result)
         logged = run_warnings(run.result)
         job = JobVerdict(
@@ -104,7 +101,7 @@ class OwnRun:
         by_student = {
             c.name
             for c in checks
-            if c.confidence and c.name != "success_rate" and not bounds[c.name, c.side].range
+            if c.confidence and c.name not in ("success_rate", "score") and not bounds[c.name, c.side].range
         }
         doubts = filter(None, (doubt_in_shape(self._counted, name) for name in sorted(by_student)))
         return replace(job, checks=checks, warnings=[*warnings, *doubts], metrics=metrics)
@@ -118,7 +115,11 @@ class OwnRun:
     @cached_property
     def _values(self) -> dict[str, Any]:
         metrics = self._result["metrics"]
-        unassisted = {"assisted_episodes": 0, "assisted_success_rate": metrics.get("success_rate")}
+        unassisted = {
+            "assisted_episodes": 0,
+            "assisted_success_rate": metrics.get("success_rate"),
+            "voids": 0,
+        }
         evaluated = metrics.get("episode_length") is not None
         totals = {name: self._result.get(key) for name, key in _RESULT_KEYS.items()}
         return (unassisted if evaluated else {}) | metrics | totals
@@ -152,7 +153,7 @@ class OwnRun:
         except UsageError as error:  # a damaged file fails its own run, not the whole verdict
             return unmeasured(name, side, bound.value, str(error))
         return compared(
-            name, side, bound.value, value, "evaluation" if name in EPISODE_METRICS else "result.json"
+            name, side, bound.value, value, "evaluation" if name in CONFIDENT_METRICS else "result.json"
         )
 
     def _help_in(self, name: str, bound: Bound) -> str:
@@ -168,7 +169,7 @@ class OwnRun:
         return f"helped in {episodes:,.0f} of the episodes" if episodes else ""
 
     def _why_null(self, name: str) -> str:
-        causes = []
+        causes = ["some episodes have no score from 0 to 1"] if name == "score" else []
         if name == "reward" and self._result.get("episodes"):
             if ended := cut_short(self._counted, name):
                 causes.append(f"episodes that were cut short have no reward: {ended}")
@@ -195,8 +196,8 @@ class OwnRun:
 
     def _check_confident(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
         value, confidence = bound.value, bound.confidence or 0
-        if name not in EPISODE_METRICS:
-            return unmeasured(name, side, value, f"confidence applies to {', '.join(EPISODE_METRICS)}")
+        if name not in CONFIDENT_METRICS:
+            return unmeasured(name, side, value, f"confidence applies to {', '.join(CONFIDENT_METRICS)}")
         episodes, slots = self._episodes, self._result.get("slots")
         if len(episodes) < (count := _number(self._result.get("episodes")) or 0):
             return unmeasured(
@@ -209,6 +210,15 @@ class OwnRun:
         )
         how = f"shown at {confidence * 100:g}% confidence"
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
+
+
+def interruption_text(row: Mapping[str, Any]) -> str:
+    count, plural = row["count"], "s" * (row["count"] != 1)
+    what = {
+        "void": f"the operator voided {count} episode{plural}, to be played again",
+        "void_in_training": f"the operator voided {count} episode{plural} of the training",
+    }.get(row["cause"], f"interrupted {count} time{plural} by {row['cause']}")
+    return what + (row["text"] and f": {row['text']}")
 
 
 def run_warnings(result: Mapping[str, Any]) -> list[str]:

@@ -17,6 +17,7 @@ from rollwright.gate.reducers import Side as Side
 from rollwright.timing.summary import FIELDS
 
 EPISODE_METRICS = ("reward", "episode_length", "success_rate")
+CONFIDENT_METRICS = (*EPISODE_METRICS, "score")
 CURVE_METRICS = (*EPISODE_METRICS, "steps_per_second")
 METRICS = (*CURVE_METRICS, "duration", "training_time")
 
@@ -136,10 +137,12 @@ class GateSpec(Thresholds):
     def _confidence_has_episodes(self) -> Self:
         confident = [name for name, _, bound in self.bounds() if bound.confidence]
         for name, _, bound in self.bounds():
-            if bound.confidence and name not in EPISODE_METRICS:
-                raise ValueError(f"confidence applies to {', '.join(EPISODE_METRICS)}, not to {name!r}")
+            if bound.confidence and name not in CONFIDENT_METRICS:
+                raise ValueError(f"confidence applies to {', '.join(CONFIDENT_METRICS)}, not to {name!r}")
             if name == "success_rate" and bound.confidence and not 0 <= bound.value <= 1:
                 raise ValueError(f"a success rate is from 0 to 1, such as 0.8; got {bound.value:g}")
+            if name == "score" and bound.confidence and not 0 <= bound.value <= 1:
+                raise ValueError(f"a score is from 0 to 1, such as 0.8; got {bound.value:g}")
         if self.stop_early and "success_rate" not in confident:
             raise ValueError("stop_early needs a bound such as success_rate: {value: 0.8, confidence: 0.95}")
         return self

@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rollwright.files import FORMAT_VERSION, WriteError, write_json
+from rollwright.files import FORMAT_VERSION, WriteError, write_json, write_whole
 from rollwright.results.records import DamagedError, parse_object, read_record, read_stored
 from rollwright.timing.summary import TimerStats
 
 STATUSES = ("completed", "failed", "timed_out", "interrupted")
 _STRICT = json.JSONEncoder(allow_nan=False)
+
+
+def is_void(line: Mapping[str, Any]) -> bool:
+    """Whether the operator said that this try at an episode is not to count."""
+    return line.get("void") is True and "void_reason" in line
 
 
 def timers_to_json(timers: Mapping[str, TimerStats]) -> dict[str, Any]:
@@ -68,8 +73,19 @@ class RunFolder:
             self._episodes_repaired = False
             raise WriteError(self.episodes, error) from error
 
+    def replace_episodes(self, change: Callable[[dict[str, Any]], Mapping[str, Any]]) -> None:
+        """Pass each line through `change`. A kill leaves all the old lines, or all the new."""
+        write_whole(self.episodes, "".join(_STRICT.encode(change(line)) + "\n" for line in self.read_lines()))
+
     def read_episodes(self) -> list[dict[str, Any]]:
-        """The episodes in the order they ended, without a last line that a kill cut short."""
+        """Those that count, in the order they ended."""
+        return [line for line in self.read_lines() if not is_void(line)]
+
+    def read_voids(self) -> list[dict[str, Any]]:
+        return list(filter(is_void, self.read_lines()))
+
+    def read_lines(self) -> list[dict[str, Any]]:
+        """All of episodes.jsonl, without a last line that a kill cut short."""
         lines = _whole_lines(read_stored(self.episodes) or b"").split(b"\n")
         source = str(self.episodes)
         return [parse_object(line, f"{source}:{n}") for n, line in enumerate(lines, 1) if line.strip()]

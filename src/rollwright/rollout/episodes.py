@@ -61,6 +61,16 @@ class EpisodeResult:
         """Whether the rig or its operator ended it. It is then a failure, and has no return."""
         return self.info.get("cut_short") is True
 
+    @property
+    def label(self) -> Mapping[str, Any]:
+        """What an operator has said of it."""
+        return self.info.get("operator_label", {})
+
+    @property
+    def void(self) -> bool:
+        """Whether an operator said that it is not to count. It is then also cut short."""
+        return self.label.get("void") is True
+
     def reward(self) -> float | None:
         """The return, or None if part of it is missing. This waits for late rewards."""
         total = self.known_reward

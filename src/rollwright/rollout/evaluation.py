@@ -17,6 +17,7 @@ from rollwright.evidence.copies import find_copies
 from rollwright.evidence.intervals import is_binary, is_constant, mean_interval, wilson_interval
 from rollwright.jsonable import jsonable
 from rollwright.rollout.episodes import EpisodeResult
+from rollwright.rollout.labels import credit_in, labelled, mean_score
 from rollwright.rollout.loop import RolloutLoop
 
 _log = logging.getLogger(__name__)
@@ -69,6 +70,19 @@ class EpisodeQueue:
     def stop(self) -> None:
         """Play no episode beyond those begun. What is played is then all episodes up to some index."""
         self._limit = self._whole_rounds(self._highest + 1)
+
+    def go_on(self) -> None:
+        """Take a `stop` back."""
+        self._limit = self.planned
+
+    def again(self, index: int) -> None:
+        """Play this episode once more, before any other."""
+        self._lanes[index % len(self._lanes)].appendleft(index)
+
+    @property
+    def waiting(self) -> bool:
+        """Whether any episode is still to be assigned."""
+        return any(lane and lane[0] < self._limit for lane in self._lanes)
 
     def _whole_rounds(self, episodes: int) -> int:
         return -(-episodes // self._round) * self._round
@@ -141,6 +155,8 @@ def episode_line(index: int | None, seed: int | None, episode: EpisodeResult) ->
         measured["assisted_success"] = episode.outcome
     if episode.cut_short and info.get("fault"):
         measured["fault"] = str(info["fault"])
+    if "score" in info or "operator_label" in info:
+        measured = labelled(measured, credit_in(info) | dict(episode.label))
     notes = {**info.get("episode_notes", {}), **episode.notes}
     return measured | {
         key: jsonable(note.result() if isinstance(note, Future) else note)
@@ -195,8 +211,9 @@ def push_progress(env: BatchedEnv, episodes: Sequence[Mapping[str, Any]], planne
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float | None], dict[str, Any]]:
     """The metrics and their 95% intervals."""
-    metrics = _means(episodes) | _with_help(episodes)
-    intervals: dict[str, Any] = {"reward": None, "success_rate": None}
+    score, score_interval = mean_score(episodes)
+    metrics = _means(episodes) | _with_help(episodes) | score
+    intervals: dict[str, Any] = {"reward": None, "success_rate": None, **score_interval}
     if metrics["reward"] is not None:
         returns = sorted(episode["reward"] for episode in episodes)
         if is_binary(returns):

@@ -57,6 +57,8 @@ class SuccessRule(Observer):
             return
         if episode.cut_short:
             episode.success = False
+        elif "success" in episode.label:  # an operator's word outranks any rule
+            episode.success = episode.label["success"]
         elif spec.min_reward is not None:
             reward = episode.reward()
             episode.success = None if reward is None else reward >= spec.min_reward

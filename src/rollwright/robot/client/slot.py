@@ -302,7 +302,7 @@ class RemoteSlot(BatchedEnv):
         deadline = time.monotonic() + (_BUSY_S if first else self._reconnect_s)
         while True:
             try:
-                result = self._client.reset(seed, **self._tags)
+                result = self._client.reset(seed, None, **self._tags)
             except RobotError as error:
                 was_connected &= self._client.connected
                 self._count_refusal(error, told)

@@ -29,9 +29,10 @@ class Labels:
         self._before_last: Label | None = None  # an episode may end while the one before is being corrected
         self._in_use = rules.needs_labels
         self._review_until = 0.0
+        self._in_review = self._filed = 0  # the last episodes of a run that is ending, and of one that has
 
-    def begin(self, episode: EpisodeProgress, count: int, key: str) -> None:
-        self.running = Label(episode.number, count, episode.name, key)
+    def begin(self, episode: EpisodeProgress, logged_as: int, key: str) -> None:
+        self.running = Label(episode.number, logged_as, episode.name, key)
         if key in self.corrected:  # a new run in an old one's folder
             self.corrected = {old: label for old, label in self.corrected.items() if old != key}
             self.revision += 1
@@ -55,7 +56,12 @@ class Labels:
         if new.key:
             self.corrected = dict([*self.corrected.items(), (new.key, new)][-MAX_CORRECTIONS:])
             self.revision += 1
-        if self._asking == "label" and new is self.last and not self._lacks_answer(new):
+        if new.episode <= self._filed:
+            self._note(
+                "warning", message=f"the run of episode {new.name} is over: only the audit log has this"
+            )
+        answered = new is self.last and self._asking == "label" and not self._lacks_answer(new)
+        if answered or (new.void and self._asking == "review"):  # after a void, the run goes on
             self._questions.prompt = None
         return None
 
@@ -89,7 +95,10 @@ class Labels:
 
     def review(self, now: float) -> None:
         """The client is about to end. Nobody who has never labelled is made to wait."""
-        if self._in_use and self.last and not (self.running or self._questions.prompt):
+        if self.last is None or self.running or self._questions.prompt:
+            return
+        self._in_review = self.last.episode
+        if self._in_use:
             self._review_until = now + REVIEW_S
             self._questions.put("review")
 
@@ -99,7 +108,11 @@ class Labels:
             self._review_until = now + REVIEW_S
         elif self._asking == "review" and now >= self._review_until:
             self._questions.prompt = None
-        return not self.writers and self._asking not in ("label", "review")
+        if self.writers or self._asking in ("label", "review"):
+            return False
+        if self.last and self.last.episode == self._in_review and not self.last.void:
+            self._filed = self._in_review
+        return True
 
     @property
     def _asking(self) -> str | None:
@@ -145,7 +158,7 @@ class Labels:
         )
 
     def _log(self, old: Label, new: Label, mark: Mark) -> None:
-        which = {"episode": new.count, "name": new.name}
+        which = {"episode": new.logged_as, "name": new.name}
         if new.void and (not old.void or new.reason != old.reason):
             self._note("void", **which, reason=new.reason)
         if mark.success is not None or mark.stages is not None:

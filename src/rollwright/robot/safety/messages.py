@@ -87,7 +87,7 @@ class Label(NamedTuple):
     """All that has been said of an episode."""
 
     episode: int
-    count: int = 0  # its number in the audit log, which leaves out episodes without a row
+    logged_as: int = 0  # its number in the audit log, which leaves out episodes without a row
     name: str = ""
     key: str = ""
     success: bool | None = None  # the operator's word, which outranks the driver's
