@@ -10,7 +10,6 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from rollwright.errors import UsageError
 from rollwright.robot.client.connection import CALL_TIMEOUT_S, Connection, Session, own_name
 from rollwright.robot.client.labels import apply_label, opaque, read_label, reward_success
 from rollwright.robot.client.rate import RateMeter
+from rollwright.robot.client.result import Result
 from rollwright.robot.client.rows import RowReader
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ActionCodec, ObservationCodec
@@ -38,16 +38,6 @@ _PLAYED_OUT = (
     "failure",
     "time_limit",
 )  # any other ending is the rig's or the operator's doing
-
-
-@dataclass(slots=True)
-class Result:
-    observation: Tree
-    reward: float
-    terminated: bool
-    truncated: bool
-    info: dict[str, Any]
-    ticks: int
 
 
 def seconds(name: str, value: Any, zero_allowed: bool = False) -> float | None:

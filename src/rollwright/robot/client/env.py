@@ -8,7 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from rollwright.robot.client.client import Client, Result
+from rollwright.robot.client.client import Client
+from rollwright.robot.client.result import Result
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from rollwright.robot.client.client import Result
+from rollwright.robot.client.result import Result
 
 
 def opaque(key: str) -> str:

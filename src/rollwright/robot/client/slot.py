@@ -19,8 +19,9 @@ from rollwright.data.layout import repeat_space
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError, did_you_mean
-from rollwright.robot.client.client import FOR_OPERATOR, Client, Result, seconds
+from rollwright.robot.client.client import FOR_OPERATOR, Client, seconds
 from rollwright.robot.client.rate import RateMeter, TickCounts, chunk_advice
+from rollwright.robot.client.result import Result
 from rollwright.robot.errors import RobotError
 from rollwright.text import printable
 from rollwright.timing import Timer
