@@ -82,6 +82,9 @@ class Normalize(Connector):
             leaves[index] = clamp(running.scale(rows), -self.limit, self.limit)
         return self.layout.unflatten(leaves)
 
+    def is_empty(self) -> bool:
+        return not any(running.moments().count for running in self.scales.values())
+
     def get_state(self) -> State:
         return join_states(**{str(i): running.moments().to_state() for i, running in self.scales.items()})
 

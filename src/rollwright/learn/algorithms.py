@@ -11,6 +11,7 @@ from rollwright.imports import require
 from rollwright.learn.data.spec import DataSpec
 from rollwright.learn.imitation.spec import ImitationSpec
 from rollwright.learn.ppo.spec import PpoSpec
+from rollwright.learn.sac.spec import SacSpec
 
 if TYPE_CHECKING:  # reading an experiment file loads no learner
     from rollwright.envs.interface import BatchedEnv
@@ -23,7 +24,7 @@ def _ppo_by_default(keys: Any) -> Any:
 
 
 TrainSpec: TypeAlias = Annotated[
-    PpoSpec | ImitationSpec, Field(discriminator="algorithm"), BeforeValidator(_ppo_by_default)
+    PpoSpec | SacSpec | ImitationSpec, Field(discriminator="algorithm"), BeforeValidator(_ppo_by_default)
 ]
 """The `train` key of a run: the spec of any one algorithm."""
 
@@ -47,6 +48,11 @@ def make_learner(
             from rollwright.learn.ppo.learner import PpoLearner
 
             return PpoLearner(spec, start, env)
+        case SacSpec():
+            require("torch", "train")
+            from rollwright.learn.sac.learner import SacLearner
+
+            return SacLearner(spec, start, env, run)
         case ImitationSpec():
             require("torch", "train")
             from rollwright.learn.imitation.learner import ImitationLearner

@@ -12,7 +12,7 @@ import numpy as np
 from rollwright import timing
 from rollwright.connectors.connector import State, state_under
 from rollwright.data.finite import NumberError
-from rollwright.learn.spec import LearnerSpec, TrainerSpec
+from rollwright.learn.spec import LearnerSpec, overlaps
 from rollwright.policies.saved import BEST, LAST, Checkpoint
 
 RECENT_EPISODES = 100
@@ -67,7 +67,7 @@ class Checkpoints:
         self.last = first
         self._folder, self._interval_s, self._get_state = folder, spec.checkpoint_interval_s, get_state
         weights = sum(weight.size for weight in state_under("network", first.state).values())
-        self._small = (isinstance(spec, TrainerSpec) and spec.overlap) or weights <= MOST_WEIGHTS_COPIED
+        self._small = overlaps(spec) or weights <= MOST_WEIGHTS_COPIED
         self._uncopied: Callable[[], None] | None = None
         self._unsaved_best: Checkpoint | None = None
         self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice
@@ -76,10 +76,12 @@ class Checkpoints:
     def before_update(self) -> None:
         self._uncopied = None
 
-    def after_update(self, train_state: TrainState, step: int) -> None:
-        """The learner has learned all up to `step`. A resume must collect any later steps again."""
+    def after_update(self, train_state: TrainState, step: int, reward: float | None) -> None:
+        """The learner has learned all up to `step`. A resume must collect any later steps again.
+
+        The best checkpoint is the one with the highest `reward`.
+        """
         stored, timers = {**vars(train_state), "steps": step}, timing.snapshot()
-        reward = train_state.recent_reward
 
         def copy() -> None:
             self._uncopied, state = None, self._get_state()
@@ -96,9 +98,8 @@ class Checkpoints:
         if self._small:
             copy()
 
-    def write_if_due(self, duration_s: float) -> None:
-        if time.monotonic() - self._saved_at >= self._interval_s:
-            self.write(duration_s)
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._interval_s
 
     def write(self, duration_s: float) -> None:
         if self._uncopied:

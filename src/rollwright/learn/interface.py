@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,15 @@ class RunFacts:
     """Where the checkpoints go. It may not exist yet."""
     data: Sequence[DataSource] = ()
     """`train.data`."""
+    on_robot: bool = False
+    """Whether the env is hardware, or served."""
+
+
+class StoredSteps(NamedTuple):
+    """The ticks that a learner has kept from earlier attempts, which need not be collected again."""
+
+    all: int = 0
+    human: int = 0
 
 
 @dataclass
@@ -42,6 +51,10 @@ class UpdateResult:
     """Those of this rollout and earlier ones that are still too few for an update."""
     losses: dict[str, float] = field(default_factory=dict)
     """By stat name. Empty if no update was made."""
+    score: float | None = None
+    """Of the policy, from a learner that `scores_itself`, whenever it has a new one."""
+    write_now: bool = False
+    """Whether the rollout is too dear to wait for the next checkpoint."""
 
 
 class Learner(ABC, Generic[Data]):
@@ -56,6 +69,11 @@ class Learner(ABC, Generic[Data]):
     """What keeps the loop's transitions for it."""
     threads: int | None = None
     """The most BLAS threads that pay, if known."""
+    beside_env: bool = False
+    """Whether it learns elsewhere, so that `update` takes no time. A rollout then ends with each episode."""
+    scores_itself: bool = False
+    """Whether it says which checkpoint is best. If not, the return of the latest episodes does."""
+    stored: StoredSteps = StoredSteps()
 
     @abstractmethod
     def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
@@ -73,6 +91,18 @@ class Learner(ABC, Generic[Data]):
     def get_state(self) -> State:
         """Copies of all that a checkpoint holds: weights, optimiser and connectors."""
 
+    def finish(self) -> None:
+        """The last update has been made. `get_state` is asked once more."""
+        return
+
+    def save(self) -> None:
+        """A checkpoint is about to be written. Store what belongs beside it."""
+        return
+
+    def close(self) -> None:
+        """Training has ended, in whatever way. `save` follows. It may be called twice."""
+        return
+
 
 class OfflineLearner(ABC):
     """Learns from datasets alone. The trainer counts its updates as steps."""
@@ -87,3 +117,6 @@ class OfflineLearner(ABC):
     @abstractmethod
     def get_state(self) -> State:
         """As a `Learner`'s."""
+
+    def close(self) -> None:
+        return

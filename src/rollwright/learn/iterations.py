@@ -12,7 +12,7 @@ from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.interface import Learner, OfflineLearner, UpdateResult
-from rollwright.learn.spec import TrainerSpec
+from rollwright.learn.spec import ActingSpec, overlaps
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.loop import RolloutLoop
 
@@ -32,11 +32,17 @@ class Rollouts:
     """Collects and learns, in turn or at once."""
 
     def __init__(
-        self, learner: Learner, loop: RolloutLoop, spec: TrainerSpec, state: TrainState, seed: int
+        self, learner: Learner, loop: RolloutLoop, spec: ActingSpec, state: TrainState, seed: int
     ) -> None:
         self._learner, self._loop, self._spec, self._state, self._seed = learner, loop, spec, state, seed
         self._env = env = loop.env
         self._ticks_a_step = env.num_envs * (learner.agent.pipelines.chunk or 1)
+        if (more := learner.stored.all - state.steps) > 0:  # stored after the last checkpoint
+            state.steps, state.human_steps = learner.stored
+            state.learned, state.rollouts = (
+                state.learned + more,
+                state.rollouts + more,
+            )  # no scene comes again
         loop.ticks, loop.human_ticks = state.steps, state.human_steps
         first_seed = 2**30 + int(state.random(seed, _ENVS).integers(2**29))
         # For the first episodes; later ones go on from them.
@@ -48,15 +54,17 @@ class Rollouts:
         self._state.steps, self._state.human_steps = self._loop.ticks, self._loop.human_ticks
 
     def iterations(self, before_update: Callable[[], None]) -> Iterator[Iteration]:
-        return self._overlapped() if self._spec.overlap else self._in_turn(before_update)
+        return self._overlapped() if overlaps(self._spec) else self._in_turn(before_update)
 
     def _in_turn(self, before_update: Callable[[], None]) -> Iterator[Iteration]:
         while steps := self._begin_rollout():
             learn = self._collect(steps)
-            self._env.set_learning(True)
+            if pauses := not self._learner.beside_env:
+                self._env.set_learning(True)
             before_update()
             yield learn()
-            self._env.set_learning(False)
+            if pauses:
+                self._env.set_learning(False)
 
     def _overlapped(self) -> Iterator[Iteration]:
         pool = ThreadPoolExecutor(1, "learner")
@@ -88,6 +96,8 @@ class Rollouts:
                 loop.start(self._ended, self._seeds)
                 self._seeds = None
             self._ended = loop.step().ended
+            if self._ended is not None and self._learner.beside_env and self._ended.any():
+                break
         episodes, step = loop.sync(), loop.ticks
         data = [self._learner.end_rollout(loop.context)]
         self._state.rollouts += 1

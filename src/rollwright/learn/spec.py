@@ -20,10 +20,21 @@ class LearnerSpec(Schema):
     """Let a GPU multiply matrices in TF32, as Isaac Lab's and mjlab's trainers do: faster, and less exact."""
 
 
-class TrainerSpec(LearnerSpec):
+class ActingSpec(LearnerSpec):
     # Those of an algorithm that acts in the env.
 
     steps: int = Field(ge=1)
     """Env ticks in all, over all envs."""
+    reward_patience: int | None = Field(None, ge=1)
+    """Stop if so many episodes give no reward at all. The default is 10 on a robot, and never elsewhere."""
+
+
+class TrainerSpec(ActingSpec):
+    # Those of an algorithm that learns from one rollout at a time.
+
     overlap: bool = False
     """Collect the next rollout while learning from the last. The policy is then one update stale."""
+
+
+def overlaps(spec: LearnerSpec) -> bool:
+    return isinstance(spec, TrainerSpec) and spec.overlap

@@ -11,9 +11,11 @@ from threadpoolctl import threadpool_limits
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.algorithms import TrainSpec, make_learner
 from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, TrainState
-from rollwright.learn.interface import OfflineLearner, RunFacts
+from rollwright.learn.effort import Effort
+from rollwright.learn.interface import Learner, OfflineLearner, RunFacts
 from rollwright.learn.iterations import Iteration, Rollouts, Updates
-from rollwright.learn.spec import TrainerSpec
+from rollwright.learn.reward_watch import ROBOT_PATIENCE, RewardWatch
+from rollwright.learn.spec import ActingSpec
 from rollwright.policies.saved import Checkpoint
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
@@ -40,12 +42,16 @@ class Trainer:
         self._state = state = TrainState.of(start)
         self._learner = learner = make_learner(spec, start, env, run)
         self._checkpoints = Checkpoints(run.folder, start, spec, learner.get_state)
+        self._effort, self._on_robot = Effort(env), run.on_robot
+        self._watch: RewardWatch | None = None
         self._work: Rollouts | Updates
         if isinstance(learner, OfflineLearner):
             self._work = Updates(learner, spec.steps, state, run.seed, heartbeat)
         else:
-            assert isinstance(spec, TrainerSpec)
-            observers = [learner.observer, *observers]
+            assert isinstance(spec, ActingSpec)
+            patience = spec.reward_patience or (ROBOT_PATIENCE if run.on_robot else None)
+            self._watch = RewardWatch(patience) if patience else None
+            observers = [learner.observer, *observers, *filter(None, [self._watch])]
             loop = RolloutLoop(
                 env, learner.agent, observers, training=True, scoring=scoring, heartbeat=heartbeat
             )
@@ -67,14 +73,16 @@ class Trainer:
             with threadpool_limits(self._learner.threads, "blas"):
                 for iteration in self._work.iterations(checkpoints.before_update):
                     self._report(iteration, stats)
-                    # A checkpoint holds no rows, so a resume must go back to before those that wait.
-                    if not iteration.result.waiting or iteration.step >= self._spec.steps:
-                        checkpoints.after_update(state, iteration.step)
-                    checkpoints.write_if_due(state.duration_s)
+                    self._keep(iteration)
         finally:
             self.state()
             self._began = None
-            checkpoints.write(state.duration_s)
+            try:
+                self.close()
+            finally:
+                self._write()
+        if state.updates and self._watch and (reason := self._watch.complaint()):
+            _log.warning(reason)
         if not state.updates:
             _log.warning(
                 "training made no update, so the policy is unchanged: of %d steps, %d had no reward, "
@@ -83,6 +91,29 @@ class Trainer:
                 state.masked,
             )
         return checkpoints.last
+
+    def close(self) -> None:
+        """`run` does this itself."""
+        self._learner.close()
+
+    def _keep(self, iteration: Iteration) -> None:
+        learner, (step, _, result) = self._learner, iteration
+        last, reward = step >= self._spec.steps, self._state.recent_reward
+        if isinstance(learner, Learner):
+            reward = result.score if learner.scores_itself else reward
+            if last:
+                learner.finish()
+        if last or not result.waiting:  # a checkpoint holds no rows, so a resume goes back to before those
+            self._checkpoints.after_update(self._state, step, reward)
+        if result.write_now or self._checkpoints.is_due():
+            self._write()
+
+    def _write(self) -> None:
+        try:
+            if isinstance(self._learner, Learner):
+                self._learner.save()
+        finally:
+            self._checkpoints.write(self._state.duration_s)
 
     def _report(self, iteration: Iteration, stats: StatsReporter) -> None:
         state, (step, _, result) = self.state(), iteration
@@ -117,4 +148,5 @@ class Trainer:
             "Steps/Masked": state.masked,
             "Steps/Waiting": result.waiting,
             **({"Steps/Human": state.human_steps} if state.human_steps else {}),
+            **(self._effort.stats(episodes, state) if self._on_robot or state.human_steps else {}),
         }

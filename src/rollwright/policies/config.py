@@ -20,6 +20,7 @@ from rollwright.data.pictures import known_picture
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
+from rollwright.policies.adapters.making import AdapterSpec
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.fit import (
     RECORDED_BOUNDS,
@@ -31,7 +32,20 @@ from rollwright.policies.fit import (
 )
 from rollwright.policies.groups import LoneGroup, groups_in
 from rollwright.policies.networks.pretrained import PretrainedEncoder
-from rollwright.policies.spec import FlowSpec, GroupsSpec, NetworkSpec, is_own
+from rollwright.policies.spec import CallableSpec, FlowSpec, GroupsSpec, NetworkSpec, is_own
+
+_CORRECTION_SIDE = 64  # pixels
+
+
+class BaseConfig(Schema):
+    """The frozen policy under a correction. It has the correction's env and connectors."""
+
+    network: FlowSpec | CallableSpec | AdapterSpec = Field(discriminator="type")
+    normalize_observations: bool = False
+    sha256: str = ""
+    """Of its files, which stay where they are. A flow's weights are in the checkpoint."""
+    limit: list[float]
+    """The largest correction to each of its outputs."""
 
 
 class PolicyConfig(Schema):
@@ -52,6 +66,8 @@ class PolicyConfig(Schema):
     """Whether a user's network gets even the actor's lone group in its dict."""
     imitated: bool = False
     """Whether imitation trained the actor. Its normalisers then keep the statistics of those rows."""
+    base: BaseConfig | None = None
+    """Where set, the network is a correction to this policy."""
 
     @classmethod
     def for_env(
@@ -87,7 +103,8 @@ class PolicyConfig(Schema):
             return [*encoder, LoneGroup(critic_only=self.keeps_dict), *normalize]
         if encoder:
             return [*encoder, Flatten(), *normalize]
-        shrink = _shrinking(inputs, network.image_size) if isinstance(network, FlowSpec) else []
+        side = network.image_size if isinstance(network, FlowSpec) else self.base and _CORRECTION_SIDE
+        shrink = _shrinking(inputs, side) if side else []
         pictures = [EncoderInput()] if self.all_pictures and EncoderInput.is_needed(inputs) else []
         return [*shrink, Flatten(keep_cameras=True), *normalize, *pictures]
 

@@ -24,8 +24,10 @@ from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
-from rollwright.policies.agent import Agent
-from rollwright.policies.config import PolicyConfig
+from rollwright.policies.agent import Agent, Pipelines
+from rollwright.policies.config import BaseConfig, PolicyConfig
+from rollwright.policies.correction import CorrectedPolicy, flat_head
+from rollwright.policies.frozen import foreign_agent
 from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import MlpPolicy
@@ -90,6 +92,10 @@ class Checkpoint:
         pipelines, network = self.config.pipelines(), self.config.network
         pipelines.set_state(self.state)
         head = ActionHead(pipelines.actions)
+        if base := self.config.base:
+            assert isinstance(network, MlpSpec)
+            correction = MlpPolicy(network, state_under("network", self.state), flat_head(base.limit))
+            return Agent(pipelines, CorrectedPolicy(self._frozen(base, device), correction, base.limit))
         if isinstance(network, MlpSpec) and device is None:
             return Agent(pipelines, MlpPolicy(network, state_under("network", self.state), head))
         if isinstance(network, FlowSpec):
@@ -105,6 +111,16 @@ class Checkpoint:
         from rollwright.policies.networks.torch_network import TorchPolicy
 
         return Agent(pipelines, TorchPolicy(actor, head, device or "cpu"))
+
+    def _frozen(self, base: BaseConfig, device: str | None) -> Agent:
+        config = self.config
+        if not isinstance(base.network, FlowSpec):
+            pipelines = Pipelines(config.env_spaces(), config.connectors)
+            return foreign_agent(base.network, base.sha256, pipelines, config.signature)
+        own = {"network": base.network, "normalize_observations": base.normalize_observations, "base": None}
+        return Checkpoint(config.model_copy(update=own), state_under("base", self.state), True, {}).agent(
+            device
+        )
 
     def module(self, tower: str, inputs: spaces.Space, outputs: int) -> Any:
         """The actor or the critic as a torch module."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
 import os
+import signal
 import socket
 import struct
-from collections.abc import Mapping
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +22,7 @@ from rollwright.data.arrays import is_tensor
 from rollwright.data.layout import Layout
 from rollwright.envs.interface import human_ticks
 from rollwright.envs.ticks import Ticks
+from rollwright.errors import UsageError
 
 _LENGTHS = struct.Struct("<QQ")
 _ALIGNMENT = 64
@@ -68,6 +74,31 @@ class Link:
                 raise EOFError
             left = left[received:]
         return data
+
+
+def serve_parent(serve: Callable[[Link], None]) -> None:
+    """A child's `main`, with its socket as the first argument. It tells the run of any failure."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl+C means
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    link = Link(socket.socket(fileno=int(sys.argv[1])))
+    link.socket.set_inheritable(False)  # held by a child of its own, it would hide this process's death
+    try:
+        serve(link)
+        return
+    except UsageError as error:
+        failure = {"fault": str(error), "keys": error.keys}
+    except Exception as error:
+        traceback.print_exc()
+        failure = {"error": f"{type(error).__name__}: {error}"}
+    with contextlib.suppress(EOFError, ConnectionError):
+        link.send(failure)
+        link.receive()
+
+
+def _exit_with_parent() -> None:
+    """Standard input is a pipe that only the run holds open. This ends even a child that hangs."""
+    os.read(0, 1)
+    os._exit(1)
 
 
 class SharedArrays:

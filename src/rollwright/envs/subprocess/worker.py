@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import random
-import signal
-import socket
 import sys
-import threading
-import traceback
 from typing import Any
 
 import numpy as np
@@ -20,7 +15,7 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess.link import Link, SharedArrays, pack_info
+from rollwright.envs.subprocess.link import Link, SharedArrays, pack_info, serve_parent
 from rollwright.errors import UsageError
 
 
@@ -102,25 +97,5 @@ def _exchange(link: Link, reply: dict[str, Any]) -> dict[str, Any] | None:
         return None
 
 
-def _exit_with_parent() -> None:
-    """Standard input is a pipe that only the run holds open. This ends even an env that hangs."""
-    os.read(0, 1)
-    os._exit(1)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl+C means
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    link = Link(socket.socket(fileno=int(sys.argv[1])))
-    link.socket.set_inheritable(False)  # held by a child of the env, it would hide this process's death
-    try:
-        _serve(link, int(sys.argv[2]))
-    except UsageError as error:
-        _exchange(link, {"fault": str(error), "keys": error.keys})
-    except Exception as error:
-        traceback.print_exc()
-        _exchange(link, {"error": f"{type(error).__name__}: {error}"})
-
-
 if __name__ == "__main__":
-    main()
+    serve_parent(lambda link: _serve(link, int(sys.argv[2])))

@@ -22,6 +22,8 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.spec import EnvSpec
 from rollwright.gate.spec import GateSpec
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
+from rollwright.learn.sac.spec import NETWORK, SacSpec
+from rollwright.policies.frozen import ForeignSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
 from rollwright.recording.spec import RecordSpec, VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
@@ -97,6 +99,14 @@ class RunSpec(Schema):
         )
         return {"type": "mlp", **policy} if untyped else policy
 
+    @model_validator(mode="before")
+    @classmethod
+    def _sacs_network_by_default(cls, keys: Any) -> Any:
+        match keys:
+            case {"train": {"algorithm": "sac"}} if isinstance(policy := keys.get("policy", {}), dict):
+                return {**keys, "policy": NETWORK | policy} if policy.get("type", "mlp") == "mlp" else keys
+        return keys
+
     @field_validator("seeds")
     @classmethod
     def _distinct(cls, seeds: list[int]) -> list[int]:
@@ -110,8 +120,14 @@ class RunSpec(Schema):
             raise ValueError("nothing to do; expected train, evaluate or both")
         if self.train is None and "policy" not in self.model_fields_set:
             raise ValueError("a run that doesn't train needs a policy, such as `policy: {type: random}`")
-        if self.train is not None and self.policy.type not in TRAINABLE:
-            raise ValueError(f"a {self.policy.type} policy can't be trained; only {', '.join(TRAINABLE)} can")
+        corrects = isinstance(self.train, SacSpec) and isinstance(self.policy, ForeignSpec)
+        if self.train is not None and self.policy.type not in TRAINABLE and not corrects:
+            hint = ", but `algorithm: sac` can learn a correction to it" * isinstance(
+                self.policy, ForeignSpec
+            )
+            raise ValueError(
+                f"a {self.policy.type} policy can't be trained{hint}; only {', '.join(TRAINABLE)} can"
+            )
         if isinstance(self.env, NoEnvSpec) and self.evaluate:
             raise ValueError("evaluate needs an env: one of env.id, env.target and env.remote")
         films = (self.video and self.video.training_every) or (self.record and self.record.training)

@@ -20,6 +20,7 @@ from rollwright.experiment.run.replay import with_replay
 from rollwright.imports import find_modules_in
 from rollwright.learn.algorithms import acts_in_env
 from rollwright.learn.data.env import DatasetEnv
+from rollwright.learn.sac.spec import SacSpec
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import check_video, try_render
@@ -79,7 +80,7 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
     if spec.task:
         for slot in range(env.num_envs):
             env.set_task(slot, spec.task)
-    if spec.reward or spec.planner:  # they look at frames on the host
+    if spec.reward or spec.planner or isinstance(spec.train, SacSpec):  # they work on the host
         env = on_host(env)
     with blamed_on("reward" if spec.reward else "planner"):
         return with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(run.source_dir))

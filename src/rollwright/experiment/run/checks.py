@@ -63,7 +63,7 @@ def _build(run: RunConfig) -> list[str]:
                 with blamed_on("train"):
                     make_learner(
                         spec.train, policy, wrapped, RunFacts(run.seed, Path(scratch), open_data(run))
-                    )
+                    ).close()
             hosted, agent = for_evaluation(run, env, policy)
             with closing(agent.policy), blamed_on("policy"):
                 _try_once(agent, hosted, may_move, spec.task)

@@ -21,6 +21,7 @@ from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
+from rollwright.learn.effort import minutes
 from rollwright.learn.interface import RunFacts
 from rollwright.learn.trainer import Trainer
 from rollwright.policies.adapters.replay.drift import drift_metrics
@@ -181,8 +182,9 @@ class _RunPhases:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
             recorders.append(stack.enter_context(closing(recorder)))
         with blamed_on("train"):
-            facts = RunFacts(self.config.seed, folder.checkpoint, open_data(self.config))
+            facts = RunFacts(self.config.seed, folder.checkpoint, open_data(self.config), self._on_robot())
             trainer: Trainer = Trainer(env, start, spec, facts, recorders, self.scoring, heartbeat)
+        stack.callback(trainer.close)
         warn_of_seen_episodes(self.config, facts.data)
         self._note_training(trainer)
         return trainer
@@ -190,14 +192,22 @@ class _RunPhases:
     def _note_motion(self) -> None:
         self.tally.moved = True
         self.note_interruptions()
-        if not (self.tally.on_hardware or self.spec.env.remote):
+        if not self._on_robot():
             self.pace.sample()
+
+    def _on_robot(self) -> bool:
+        return self.env.hardware or bool(self.spec.env.remote)
 
     def _note_training(self, trainer: Trainer) -> TrainState:
         state, tally = trainer.state(), self.tally
         tally.steps, tally.train_duration_s = state.steps, state.duration_s
         tally.metrics["steps_per_second"] = state.steps / state.duration_s if state.steps else None
         tally.metrics["human_steps"] = state.human_steps
+        tally.metrics |= (
+            minutes(state, self.env)
+            if acts_in_env(self.spec.train) and (self._on_robot() or state.human_steps)
+            else {}
+        )
         return state
 
     def _evaluate(self, policy: Checkpoint | Agent, asked: int, stack: ExitStack) -> None:

@@ -14,6 +14,9 @@ from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.learn.algorithms import acts_in_env
+from rollwright.learn.ppo.spec import PpoSpec
+from rollwright.learn.sac.spec import SacSpec
+from rollwright.learn.sac.start import for_foreign, for_sac
 from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.replay.player import ReplayPolicy
@@ -21,6 +24,7 @@ from rollwright.policies.adapters.replay.spec import ReplaySpec
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.exploration import with_small_noise
+from rollwright.policies.frozen import ForeignSpec, with_absolute_paths
 from rollwright.policies.groups import choose_groups
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.precision import allow_tf32
@@ -29,6 +33,7 @@ from rollwright.policies.scripted import CallablePolicy, OperatorPolicy, RandomP
 from rollwright.policies.spec import (
     CallableSpec,
     CheckpointSpec,
+    MlpSpec,
     NetworkSpec,
     OperatorSpec,
     RandomSpec,
@@ -38,6 +43,7 @@ from rollwright.policies.trainable import for_more_training, untrained
 from rollwright.timing.device import watch_gpu
 
 _log = logging.getLogger(__name__)
+_LEAST_PRETRAINING = 500  # updates, for a new network to count as trained
 
 
 def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = None) -> Checkpoint | Agent:
@@ -69,6 +75,12 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             )
         elif isinstance(policy, CheckpointSpec):
             built = _loaded(run, policy, spaces, signature)
+        elif isinstance(spec.train, SacSpec):
+            assert isinstance(policy, ForeignSpec)
+            config = PolicyConfig.for_env(spaces, signature, MlpSpec(), spec.connectors, False)
+            built = for_foreign(
+                with_absolute_paths(policy, Path(run.source_dir)), config, spec.train, run.seed
+            )
         else:
             built = Agent(pipelines, _ready_policy(run, pipelines, env))
             built.policy.require_made_for(signature)
@@ -84,18 +96,37 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             return replace(
                 built, config=built.config.model_copy(update={"imitated": True})
             )  # before it moves
+        sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
+        if isinstance(spec.train, SacSpec) and isinstance(built, Checkpoint) and not resumed:
+            built = (
+                built if isinstance(policy, ForeignSpec) else for_sac(built, spec.train, run.seed, sets_noise)
+            )
+            sets_noise |= spec.train.exploration is not None
         if not env.hardware:
             return built
         _require_fit_for_hardware(run, built)
-        sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
-        if isinstance(built, Checkpoint) and built.trained and spec.train and not (resumed or sets_noise):
+        if (
+            isinstance(built, Checkpoint)
+            and _moves_with_aim(run, built)
+            and spec.train
+            and not (resumed or sets_noise)
+        ):
             return with_small_noise(built)
         return built
 
 
+def _moves_with_aim(run: RunConfig, start: Checkpoint) -> bool:
+    train = run.spec.train
+    return start.trained or (
+        isinstance(train, SacSpec) and bool(train.data) and train.pretrain_updates >= _LEAST_PRETRAINING
+    )
+
+
 def _require_fit_for_hardware(run: RunConfig, built: Checkpoint | Agent) -> None:
     policy = run.spec.policy
-    aimless = isinstance(policy, RandomSpec) or (isinstance(built, Checkpoint) and not built.trained)
+    aimless = isinstance(policy, RandomSpec) or (
+        isinstance(built, Checkpoint) and not _moves_with_aim(run, built)
+    )
     if aimless and not getattr(policy, "allow_untrained", False):
         raise UsageError(
             "this would let a random or untrained policy move real hardware; "
@@ -126,7 +157,7 @@ def _new_config(
     listed, normalize = run.spec.connectors, bool(run.spec.train and run.spec.train.normalize_observations)
     if has_weights(policy):
         listed = _without_new_normalizers(listed, saved=())
-        if normalize and acts_in_env(run.spec.train):  # imitation's is on by default
+        if normalize and isinstance(run.spec.train, PpoSpec):  # the others' is on by default
             _warn_left_out("train.normalize_observations")
         normalize = False
     if policy.encoder and (folder := Path(run.source_dir, Path(policy.encoder).expanduser())).is_dir():
@@ -145,7 +176,9 @@ def _loaded(
     moved.config.pipelines().warn_of_idle_clips()
     if (train := run.spec.train) is None:
         return moved
-    if acts_in_env(train) and train.normalize_observations and not config.normalize_observations:
+    if config.base and not isinstance(train, SacSpec):
+        raise UsageError("this checkpoint is a correction to a frozen policy, and only SAC can go on from it")
+    if isinstance(train, PpoSpec) and train.normalize_observations and not config.normalize_observations:
         if not has_weights(config.network):
             raise UsageError(
                 "the checkpoint was trained without normalize_observations, so it can't be turned on now"

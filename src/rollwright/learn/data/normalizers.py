@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -20,15 +20,24 @@ def settle(normalizer: Normalize, blocks: Iterable[Tree]) -> None:
     for block in blocks:
         leaves = normalizer.layout.flatten(block)
         totals = {index: total + Moments.of(leaves[index]) for index, total in totals.items()}
+    fix_statistics(normalizer, totals)
+
+
+def fix_statistics(
+    normalizer: Normalize, totals: Mapping[int, Moments], least_share: float = _LEAST_SHARE
+) -> None:
+    """`totals` are by leaf."""
     for index, total in totals.items():
-        normalizer.scales[index] = RunningScale(Moments(_SETTLED, total.mean, deviation(total) ** 2))
+        normalizer.scales[index] = RunningScale(
+            Moments(_SETTLED, total.mean, deviation(total, least_share) ** 2)
+        )
 
 
-def deviation(moments: Moments) -> np.ndarray:
+def deviation(moments: Moments, least_share: float = _LEAST_SHARE) -> np.ndarray:
     """What hardly varied in the rows may well vary in a run, and must not be blown up then."""
     spread = np.sqrt(moments.variance)
     varies = spread > 1e-6 * np.abs(moments.mean)
     if not varies.any():
         return np.ones_like(spread)
     typical = np.median(spread[varies])
-    return np.where(varies, np.maximum(spread, _LEAST_SHARE * typical), typical)
+    return np.where(varies, np.maximum(spread, least_share * typical), typical)

@@ -14,10 +14,10 @@ from rollwright.data.finite import NumberError
 from rollwright.data.trees import Tree
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
+from rollwright.learn.data.augmentation import Augmentation
 from rollwright.learn.data.connectors import needed_leaves
 from rollwright.learn.data.episodes import RecordedEpisode, checksum, read_episodes
 from rollwright.learn.data.normalizers import deviation
-from rollwright.learn.imitation.augmentation import Augmentation
 from rollwright.learn.imitation.examples import Examples
 from rollwright.learn.imitation.losses import make_loss
 from rollwright.learn.imitation.optimizer import Optimizer

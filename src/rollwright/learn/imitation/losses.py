@@ -12,6 +12,7 @@ from torch import nn
 
 from rollwright.connectors.connector import State, join_states
 from rollwright.data.trees import Tree, map_tree
+from rollwright.learn.torch_state import copied
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import FlowSpec, MlpSpec
@@ -115,7 +116,3 @@ def make_loss(start: Checkpoint, mean: np.ndarray, scale: np.ndarray, has_pictur
     if isinstance(start.config.network, FlowSpec):  # a picture's features cost more than several velocities
         return FlowMatching(start, pipelines.network_inputs, mean, scale, draws=4 if has_pictures else 1)
     return Regression(start, pipelines.network_inputs, mean, scale, ActionHead(pipelines.actions))
-
-
-def copied(module: nn.Module) -> State:
-    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import math
 
-import numpy as np
 import torch
 
 from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.errors import UsageError
-from rollwright.learn.imitation.losses import Loss, copied
+from rollwright.learn.imitation.losses import Loss
 from rollwright.learn.imitation.spec import ImitationSpec
+from rollwright.learn.torch_state import adam_state, copied, load_adam_state, tensors
 
 _WARM_UP_SHARE, _AVERAGED_SHARE = 0.03, 0.02  # of the updates
 _WIDE = 256  # a wider layer learns at a lower rate
@@ -55,18 +55,9 @@ class Optimizer:
                 ours.copy_(theirs)  # such as a batch norm's statistics
 
     def get_state(self) -> State:
-        moments = {
-            f"{number}.{name}": value.cpu().numpy().copy()
-            for number, own in self._adam.state_dict()["state"].items()
-            for name, value in own.items()
-        }
-        return join_states(live=copied(self.live), average=copied(self.average), adam=moments)
+        return join_states(live=copied(self.live), average=copied(self.average), adam=adam_state(self._adam))
 
     def set_state(self, state: State) -> None:
-        def tensors(prefix: str) -> dict[str, torch.Tensor]:
-            return {name: torch.from_numpy(np.array(a)) for name, a in state_under(prefix, state).items()}
-
-        self.live.load_state_dict(tensors("live"))
-        self.average.load_state_dict(tensors("average"))
-        moments = {n: own for n in range(len(self._parameters)) if (own := tensors(f"adam.{n}"))}
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": moments})
+        self.live.load_state_dict(tensors(state_under("live", state)))
+        self.average.load_state_dict(tensors(state_under("average", state)))
+        load_adam_state(self._adam, state_under("adam", state))

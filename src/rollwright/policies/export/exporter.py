@@ -57,6 +57,8 @@ def export_policy(source: Path, path: Path) -> Exported:
     if not checkpoint.trained:  # as a file, nothing would keep it from moving hardware
         raise UsageError(f"the checkpoint {source} was saved before any training")
     config = checkpoint.config
+    if config.base:
+        raise UsageError("a correction to a frozen policy can't be exported; play it with load_policy")
     for entry in [*config.connectors.observation, *config.connectors.action]:
         if entry.type == "custom":
             raise UsageError(

@@ -1,0 +1,115 @@
+"""How well SAC learns, through `rollwright run`: Meta-World with a scripted operator, and MuJoCo alone.
+
+python -m benchmarks.sac CASE --out FOLDER [--seeds 1 2 3] [--episodes 100] [KEY=VALUE ...]
+
+Each seed's result is added to FOLDER/results.jsonl as it ends. KEY=VALUE overrides a key of the experiment.
+The reported seeds are 1, 2 and 3. Tune on seeds from 100 up, whose demonstrations and episodes are others.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.imitation import DEMONSTRATION_SEEDS, run
+
+DEMONSTRATIONS = 5
+CLUMSY = {"speed": 0.6, "noise": 0.15}
+
+
+@dataclass(frozen=True)
+class Case:
+    env: dict[str, Any]
+    steps: int
+    target: str
+    operator: dict[str, Any] | None = None
+    """Its keyword arguments. It gives the demonstrations."""
+    takes_over: bool = True
+    train: dict[str, Any] = field(default_factory=dict)
+
+
+def metaworld(task: str) -> Case:
+    env = {"target": "benchmarks.tasks.metaworld:MetaWorld", "kwargs": {"task": task}}
+    return Case(env, 6000, "90% with at most 2,400 human ticks, in 10 minutes", operator={})
+
+
+CASES = {task: metaworld(task) for task in ("pick-place", "peg-insert-side", "bin-picking", "assembly")}
+CASES["clumsy"] = replace(
+    CASES["pick-place"],
+    steps=30_000,
+    operator=CLUMSY,
+    target="90%, in episodes 15% shorter than the operator's",
+)
+CASES |= {
+    f"{name}-no-take-over": replace(CASES[name], takes_over=False, target="none: it is a control")
+    for name in ("pick-place", "clumsy")
+}
+CASES |= {
+    "HalfCheetah": Case({"id": "HalfCheetah-v5"}, 100_000, "a return of 7,300"),
+    "Walker2d": Case({"id": "Walker2d-v5"}, 100_000, "a return of 2,300"),
+}
+
+
+def experiment(case: Case, seed: int, episodes: int) -> dict[str, Any]:
+    """Training is a run of its own, so that its CPU time can be told from the others'."""
+    learn: dict[str, Any] = {"train": {"algorithm": "sac", "steps": case.steps, **case.train}}
+    runs = {
+        "learn": learn,
+        "play": {"policy": {"type": "checkpoint", "run": "learn"}, "evaluate": {"episodes": episodes}},
+    }
+    if case.operator is not None:
+        hand = {"teleop": {"target": "benchmarks.tasks.metaworld:Operator", "kwargs": case.operator}}
+        demos = {"env": hand, "policy": {"type": "operator"}, "evaluate": {"episodes": DEMONSTRATIONS}}
+        runs["demos"] = {**demos, "record": {}, "seeds": [DEMONSTRATION_SEEDS + seed]}
+        learn["train"]["data"] = [{"run": "demos"}]
+        learn |= {"env": hand} if case.takes_over else {}
+    return {"shared": {"env": case.env, "seeds": [seed]}, "runs": runs}
+
+
+def successful_length(folder: Path) -> float | None:
+    lines = map(json.loads, (folder / "episodes.jsonl").read_text().splitlines())
+    lengths = [line["length"] for line in lines if line.get("success")]
+    return round(statistics.mean(lengths), 1) if lengths else None
+
+
+def measure(name: str, seed: int, episodes: int, out: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    keys = experiment(CASES[name], seed, episodes)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-{seed}-", dir=out), "out")
+    result: dict[str, Any] = {"case": name, "seed": seed, "episodes": episodes, "overrides": overrides}
+    if "demos" in keys["runs"]:
+        result["operator_length"] = successful_length(run(keys, folder, "demos", overrides)[0])
+    learned, cpu_s = run(keys, folder, "learn", overrides)
+    played, _ = run(keys, folder, "play", overrides)
+    trained, scores = (
+        json.loads((part / "result.json").read_text())["metrics"] for part in (learned, played)
+    )
+    result |= {metric: scores[metric] for metric in ("success_rate", "reward")}
+    result |= {"length": successful_length(played), "human_steps": trained["human_steps"]}
+    return {**result, "train_cpu_s": round(cpu_s, 1), "folder": str(folder)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--out", type=Path, default=Path("results/sac"))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--episodes", type=int, default=100)
+    options = parser.parse_intermixed_args()
+    (out := options.out.absolute()).mkdir(parents=True, exist_ok=True)
+    print(f"{options.case}: the target is {CASES[options.case].target}")
+    for seed in options.seeds:
+        line = json.dumps(measure(options.case, seed, options.episodes, out, options.overrides))
+        with (out / "results.jsonl").open("a") as results:
+            print(line, file=results)
+        print(line)
+
+
+if __name__ == "__main__":
+    main()

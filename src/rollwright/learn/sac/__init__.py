@@ -1,0 +1,1 @@
+"""Soft actor-critic, with demonstrations and take-over."""

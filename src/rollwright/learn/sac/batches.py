@@ -1,0 +1,122 @@
+"""Minibatches from the replay, in the network's terms."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from rollwright.connectors.smooth import Smooth
+from rollwright.data.context import Context
+from rollwright.data.layout import Layout
+from rollwright.data.pictures import known_picture
+from rollwright.data.trees import Tree
+from rollwright.errors import blamed_on
+from rollwright.learn.data.augmentation import Augmentation
+from rollwright.learn.data.connectors import ActionInverse
+from rollwright.learn.data.store import RowStore
+from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.inputs import ReplayInputs
+from rollwright.learn.sac.replay import Replay
+from rollwright.learn.sac.segments import Segment
+from rollwright.learn.sac.start import output_range
+from rollwright.policies.agent import Pipelines
+from rollwright.policies.config import PolicyConfig
+from rollwright.policies.correction import BaseInput
+
+RETURN_TICKS = 3
+WINDOW = 1_000_000  # the latest ticks that are drawn from
+SUCCESS_WINDOW = 5000
+SUCCESS_WEIGHT = 0.5  # of the policy's tick in a success, where a hand's has 1
+IMAGE_SHIFT = 2
+
+
+class Batches:
+    """Actions are the network's outputs scaled to lie from -1 to 1. A hand's may lie outside."""
+
+    def __init__(
+        self, config: PolicyConfig, pipelines: Pipelines, gamma: float, learns_scale: bool, folder: Path
+    ) -> None:
+        env, self._layout = config.env_spaces(), Layout(config.env_spaces().observation, "observation")
+        self._env_rows, self._rows = (
+            ActionRows(env.action, env.chunk),
+            ActionRows(pipelines.actions, env.chunk),
+        )
+        self._centre, self._half = output_range(config)
+        self._base_input = BaseInput(pipelines.actions, config.base.limit) if config.base else None
+        base_width = self._rows.width if config.base else 0
+        self.replay = Replay(self._env_rows.width, base_width, self._rows.chunk, gamma)
+        self._inputs = ReplayInputs(
+            pipelines, self._layout, self._env_rows, self.replay, learns_scale, folder
+        )
+        self._augment = Augmentation(pipelines.network_inputs, 0.0, IMAGE_SHIFT)
+        self.has_pictures = self._augment.has_pictures
+        with blamed_on("connectors", "action"):
+            self._inverse = ActionInverse(pipelines.action.pieces) if pipelines.action.pieces else None
+        self._smooths = any(isinstance(piece, Smooth) for piece in pipelines.action.pieces)
+        self._raw = RowStore(folder)  # what the action connectors may read: all but the cameras
+        self._kept = [n for n, leaf in enumerate(self._layout.spaces) if not known_picture(leaf)]
+
+    def add(self, segment: Segment, demonstration: bool) -> None:
+        self._inputs.add(segment, self.replay.add(segment, demonstration))
+        if self._inverse and self._kept:
+            self._raw.add([segment.observations[n] for n in self._kept])
+
+    def transitions(self, size: int, random: np.random.Generator) -> Tree:
+        """Half are from the second buffer, if it has any."""
+        pools = [pool for pool in (self.replay.online.rows[-WINDOW:], self.replay.taught.rows) if len(pool)]
+        rows = np.concatenate([pool[random.integers(len(pool), size=size // len(pools))] for pool in pools])
+        outcome = self.replay.outcome(rows, RETURN_TICKS)
+        return {
+            "now": self._states(rows, random),
+            "action": self._actions(self.replay.chunks(rows)),
+            "next": self._states(outcome.next, random),
+            **{name: getattr(outcome, name) for name in ("reward", "discount", "floor", "known")},
+        }
+
+    def examples(self, size: int, random: np.random.Generator) -> Tree:
+        """What to imitate: a hand's ticks, and the policy's own in its latest successes."""
+        taught, own = self.replay.taught.rows, self.replay.successful.rows[-SUCCESS_WINDOW:]
+        count = random.binomial(size, len(taught) / (len(taught) + SUCCESS_WEIGHT * len(own)))
+        rows = np.concatenate([random.choice(taught, count), random.choice(own, size - count)])
+        chunks = self.replay.chunks(rows)
+        mask = np.repeat(self.replay.imitated(chunks)[..., None], self._rows.width, 2)
+        return {
+            "now": self._states(rows, random),
+            "action": self._actions(chunks),
+            "mask": self._rows.flat(mask),
+        }
+
+    def _states(self, rows: np.ndarray, random: np.random.Generator) -> Tree:
+        """The `inputs`, and the `low` and `high` between which the action can lie."""
+        inputs = self._inputs.take(rows)
+        inputs = self._augment(inputs, random) if self.has_pictures else inputs
+        if self._base_input is None:
+            one = np.ones((len(rows), len(self._half)), np.float32)
+            return {"inputs": inputs, "low": -one, "high": one}
+        base = self._rows.flat(self.replay.base(self.replay.chunks(rows)))
+        low, high = (np.clip((bound - base) / self._half, -1, 1) for bound in self._base_input.bounds)
+        return {"inputs": self._base_input.added_to(inputs, base), "low": low, "high": high}
+
+    def _actions(self, chunks: np.ndarray) -> np.ndarray:
+        executed = self.replay.actions(chunks)
+        if self._inverse:
+            executed = self._before_connectors(self._inverse, executed, chunks[:, 0])
+        if self._base_input:
+            executed = executed - self.replay.base(chunks)
+        return (self._rows.flat(executed) - self._centre) / self._half
+
+    def _before_connectors(
+        self, inverse: ActionInverse, executed: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        count = len(rows)
+        leaves = [np.broadcast_to(np.zeros((), s.dtype), (count, *s.shape)) for s in self._layout.spaces]
+        for index, leaf in zip(self._kept, self._raw.take(rows) if self._kept else (), strict=True):
+            leaves[index] = leaf
+        context = Context(np.ones(count, bool), [None] * count, [None] * count)
+        context.observation = self._layout.unflatten(leaves)
+        if self._smooths:  # show it the tick before, from which the smoothing went on
+            before = np.repeat(self.replay.back(rows, 1)[:, None], self._rows.chunk, 1)
+            inverse(self._env_rows.actions(self.replay.actions(before)), context)
+            context.starts = None
+        return self._rows.of_actions(inverse(self._env_rows.actions(executed), context))

@@ -1,0 +1,163 @@
+"""The observer that turns the loop's transitions into segments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rollwright.data.arrays import to_host
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Tree
+from rollwright.envs.interface import BatchedEnv
+from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.rollout.episodes import EpisodeResult, late_reward
+from rollwright.rollout.observer import Observer, Transition
+
+
+@dataclass
+class _Block:
+    """The ticks of one step."""
+
+    observations: list[np.ndarray]
+    actions: np.ndarray
+    base: np.ndarray
+    rewards: np.ndarray
+    human: np.ndarray
+    late: list[Future[float | None]]
+    """To be added to the last reward."""
+
+
+@dataclass
+class _Episode:
+    slot: int
+    starts: bool = True
+    blocks: list[_Block] = field(default_factory=list)
+    """Those that are in no segment yet."""
+    ending: Ending = Ending.OPEN
+    final_observation: list[np.ndarray] = field(default_factory=list)
+    success: bool = False
+    last_chunk: tuple[np.ndarray, np.ndarray] | None = None
+    """The rows that the env was sent a step ago, and the frozen policy's for them."""
+
+
+class Collector(Observer):
+    """`base_rows` gives the frozen policy's latest chunks, (N, H, B), if there is such a policy."""
+
+    def __init__(self, env: BatchedEnv, rows: ActionRows, base_rows: Callable[[], np.ndarray] | None) -> None:
+        self._layout, self._rows, self._base_rows = (
+            Layout(env.observation_space, "observation"),
+            rows,
+            base_rows,
+        )
+        self._has_final_observations = env.has_final_observations
+        self._playing = [_Episode(slot) for slot in range(env.num_envs)]
+        self._ended: list[_Episode] = []
+        self.results: list[EpisodeResult] = []
+        """The episodes that have ended. Its reader empties it."""
+        self.ticks = 0
+
+    def on_transition(self, transition: Transition) -> None:
+        step = transition.step
+        self.ticks += int(step.ticks.sum())
+        for slot, episode in enumerate(self._playing):
+            self._add(episode, transition)
+            if step.ended is not None and step.ended[slot]:
+                episode.ending = Ending.TERMINATED if step.terminated[slot] else Ending.TRUNCATED
+                episode.final_observation = self._leaves(step.observation, slice(slot, slot + 1))
+                if not self._has_final_observations and episode.blocks:  # the last that is known stands in
+                    episode.final_observation = [leaf[-1:] for leaf in episode.blocks[-1].observations]
+                self._ended.append(episode)
+                self._playing[slot] = _Episode(slot)
+
+    def on_episode(self, episode: EpisodeResult) -> None:
+        self.results.append(episode)
+        for ended in reversed(self._ended):
+            if ended.slot == episode.slot:
+                ended.success = bool(episode.outcome)
+                return
+
+    def take(self, wait: bool = True) -> list[Segment]:
+        """The ticks since the last call. It waits for the late rewards of episodes that have ended.
+
+        Of the others it leaves the last step, which may yet earn a reward, and without `wait` all from the
+        first reward that has not come.
+        """
+        segments = [self._segment(episode, len(episode.blocks), True) for episode in self._ended]
+        self._ended = []
+        for episode in self._playing:
+            ready = [wait or all(future.done() for future in block.late) for block in episode.blocks[:-1]]
+            segments.append(self._segment(episode, [*ready, False].index(False), True))
+        return [segment for segment in segments if segment is not None]
+
+    def take_rest(self) -> list[Segment]:
+        """All ticks, at once. A reward that has not come is missing."""
+        episodes, self._ended = [*self._ended, *self._playing], []
+        segments = (self._segment(episode, len(episode.blocks), False) for episode in episodes)
+        return [segment for segment in segments if segment is not None]
+
+    def _add(self, episode: _Episode, transition: Transition) -> None:
+        step, slot = transition.step, episode.slot
+        late = [step.late[slot]] if step.late and slot in step.late else []
+        missing = step.missing is not None and bool(step.missing[slot])
+        reward = math.nan if missing else 0.0 if late else float(step.reward[slot])
+        if not step.ticks[slot]:  # a robot can succeed while it waits. The last row that ran earned that.
+            if episode.blocks and not missing:
+                episode.blocks[-1].rewards[-1] += reward
+                episode.blocks[-1].late += late
+            self._base(episode, transition, np.empty((0, self._rows.width), np.float32))
+            return
+        ticks = transition.ticks(slot)
+        rewards = np.array(ticks.rewards, np.float64)
+        if late or not math.isclose(rewards.sum(), reward, rel_tol=1e-5, abs_tol=1e-9):
+            rewards = np.append(np.zeros(len(ticks) - 1), reward)  # a reward model judges the whole step
+            rewards[:-1] = math.nan if missing else 0.0
+        base = self._base(episode, transition, self._rows.of_ticks(ticks.proposed))
+        observations, actions = (
+            self._leaves(ticks.observations, slice(None)),
+            self._rows.of_ticks(ticks.executed),
+        )
+        episode.blocks.append(_Block(observations, actions, base, rewards, ticks.intervention, late))
+
+    def _base(self, episode: _Episode, transition: Transition, proposed: np.ndarray) -> np.ndarray:
+        """The frozen policy's row for each tick. Under prefetch a row may be of the chunk before."""
+        if self._base_rows is None:
+            return np.empty((len(proposed), 0), np.float32)
+        sent, base = self._rows.of_actions(transition.proposed)[episode.slot], self._base_rows()[episode.slot]
+        earlier, episode.last_chunk = episode.last_chunk, (sent, base)
+        rows = base[np.minimum(np.arange(len(proposed)), len(base) - 1)]
+        for chunk, its_base in filter(None, [earlier, (sent, base)]):
+            same = (proposed[:, None] == chunk).all(2)
+            rows = np.where(same.any(1)[:, None], its_base[same.argmax(1)], rows)
+        return rows
+
+    def _leaves(self, observations: Tree, rows: slice) -> list[np.ndarray]:
+        return [np.array(to_host(leaf[rows])) for leaf in self._layout.flatten(observations)]
+
+    @staticmethod
+    def _segment(episode: _Episode, count: int, wait: bool) -> Segment | None:
+        blocks = episode.blocks[:count]
+        if not blocks:
+            return None
+        late = [sum(_arrived(future, wait) for future in block.late) for block in blocks]
+        parts = [block.observations for block in blocks]
+        parts += [episode.final_observation] if episode.ending else []
+        actions, base, rewards, human = (
+            np.concatenate([getattr(block, name) for block in blocks])
+            for name in ("actions", "base", "rewards", "human")
+        )
+        rewards[np.cumsum([len(block.rewards) for block in blocks]) - 1] += late
+        observations = [np.concatenate(leaf) for leaf in zip(*parts, strict=True)]
+        starts, episode.starts, episode.blocks = episode.starts, False, episode.blocks[count:]
+        facts = episode.slot, starts, episode.ending, episode.success
+        return Segment(*facts, observations, actions, base, rewards, human)
+
+
+def _arrived(future: Future[float | None], wait: bool) -> float:
+    came = future.done() and not future.cancelled() and future.exception() is None
+    reward = late_reward(future) if wait or came else None
+    return math.nan if reward is None else reward

@@ -1,0 +1,78 @@
+"""The episodes of `train.data` as segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rollwright.data.layout import Layout
+from rollwright.data.trees import map_tree
+from rollwright.learn.data.connectors import decisions
+from rollwright.learn.data.episodes import RecordedEpisode
+from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.policies.correction import CorrectedPolicy
+from rollwright.policies.saved import Checkpoint
+
+SLOT = -1
+_BLOCK = 64  # ticks, so that no episode's frames are in memory at once
+
+
+def demonstrations(episodes: Sequence[RecordedEpisode], start: Checkpoint) -> Iterator[Segment]:
+    """A frozen policy is asked what it would have done, once a chunk."""
+    env = start.config.env_spaces()
+    layout, rows = Layout(env.observation, "observation"), ActionRows(env.action, env.chunk)
+    agent = start.agent() if start.config.base and episodes else None
+    try:
+        for number, episode in enumerate(episodes):
+            base = np.empty((len(episode), 0), np.float32)
+            if agent:
+                assert isinstance(agent.policy, CorrectedPolicy)
+                base = _base_rows(
+                    episode, number, agent.policy, ActionRows(agent.pipelines.actions, env.chunk), env.chunk
+                )
+            yield from _segments(episode, layout, rows.of_ticks(episode.actions()), base)
+    finally:
+        if agent:
+            agent.policy.close()
+
+
+def _base_rows(
+    episode: RecordedEpisode, seed: int, policy: CorrectedPolicy, rows: ActionRows, chunk: int | None
+) -> np.ndarray:
+    chunks = []
+    for step in decisions(episode, chunk):
+        context = step.context
+        parts = ("starts", "observation", "last_action", "last_reward")
+        first = {
+            name: map_tree(lambda leaf: leaf[:1], value)
+            for name in parts
+            if (value := getattr(context, name)) is not None
+        }
+        policy.ask_base(replace(context, **first, seeds=[seed], tasks=context.tasks[:1], idle=None))
+        chunks.append(rows.of_actions(policy.base_actions)[0])
+    return np.concatenate(chunks)[: len(episode)]
+
+
+def _segments(
+    episode: RecordedEpisode, layout: Layout, actions: np.ndarray, base: np.ndarray
+) -> Iterator[Segment]:
+    rewards, final = episode.rewards(), episode.final_observation()
+    ending = Ending.TERMINATED if episode.terminated() else Ending.TRUNCATED
+    if final is None and ending == Ending.TRUNCATED:
+        rewards[-1] = np.nan  # nobody knows what the last tick led to
+    success = bool(episode.success())
+    # Of a failure, only what a hand did is worth imitating.
+    hand = episode.interventions() if episode.success() is False else np.ones(len(episode), bool)
+    hand = np.zeros(len(episode), bool) if hand is None else hand
+    for number, observations in enumerate(episode.observations(_BLOCK)):
+        ticks, leaves = slice(number * _BLOCK, (number + 1) * _BLOCK), layout.flatten(observations)
+        if last := ticks.stop >= len(episode):
+            ends = [leaf[-1:] for leaf in leaves] if final is None else layout.flatten(final)
+            leaves = [
+                np.concatenate([leaf, end], dtype=leaf.dtype) for leaf, end in zip(leaves, ends, strict=True)
+            ]
+        facts = SLOT, number == 0, ending if last else Ending.OPEN, last and success
+        yield Segment(*facts, leaves, actions[ticks], base[ticks], rewards[ticks], hand[ticks])

@@ -1,0 +1,153 @@
+"""SAC behind the learner interface."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from rollwright.connectors.connector import State, is_built_in, join_states, state_under
+from rollwright.connectors.normalize import Normalize
+from rollwright.data.context import Context
+from rollwright.envs.interface import BatchedEnv
+from rollwright.errors import UsageError, blamed_on
+from rollwright.learn.data.connectors import ActionInverse, needed_leaves
+from rollwright.learn.data.episodes import read_episodes
+from rollwright.learn.interface import Learner, RunFacts, StoredSteps, UpdateResult
+from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.best import BestPolicy
+from rollwright.learn.sac.collector import Collector
+from rollwright.learn.sac.demonstrations import demonstrations
+from rollwright.learn.sac.explorer import MOST_DEVIATIONS, Explorer
+from rollwright.learn.sac.places import InProcess, OwnProcess, Progress
+from rollwright.learn.sac.replay_files import ReplayFiles
+from rollwright.learn.sac.segments import Segment
+from rollwright.learn.sac.spec import SacSpec
+from rollwright.policies.correction import CorrectedPolicy
+from rollwright.policies.exploration import describe_noise
+from rollwright.policies.saved import Checkpoint
+from rollwright.timing import Timer
+
+_log = logging.getLogger(__name__)
+_BEST = "optimizer.best"
+
+
+class SacLearner(Learner[None]):
+    threads = 1
+    scores_itself = True
+
+    def __init__(self, spec: SacSpec, start: Checkpoint, env: BatchedEnv, run: RunFacts) -> None:
+        self._spec, self._start, self._env, self._on_robot = spec, start, env, run.on_robot
+        _require_connectors_fit(start)
+        self._episodes = read_episodes(run.data, env, start.config.chunk, needed_leaves(start.config))
+        env.request_ticks()
+        self.beside_env = run.on_robot if spec.own_process is None else spec.own_process
+        place = OwnProcess if self.beside_env else InProcess
+        self._place = place(spec, start, run.seed, run.folder, spec.device or "cpu")
+        self.agent = self._explorer = Explorer(start)
+        chunk = start.config.chunk
+        self._rows = ActionRows(self.agent.pipelines.actions, chunk)
+        base_rows = self._base_rows if start.config.base else None
+        self.observer = self._collector = Collector(env, ActionRows(env.action_space, chunk), base_rows)
+        self._files, self._best = (
+            ReplayFiles(run.folder / "replay"),
+            BestPolicy(state_under(_BEST, start.state)),
+        )
+        self._state = dict(start.state)
+        self._progress: Progress | None = None
+        self.stored = self._stored_steps()
+        self._ticks = 0
+        self._warning = _describe_exploration(start, env) if env.hardware else None
+        if self._warning:
+            _log.warning(self._warning)
+
+    def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
+        if self._progress is None:  # only now, since a check builds a learner and leaves the robot alone
+            with Timer("learn"), Timer("pretrain"):
+                taught = zip(demonstrations(self._episodes, self._start), itertools.repeat(True))
+                self._note(self._place.load(itertools.chain(taught, self._stored())))
+            if self._warning:
+                self._env.push_status({}, self._warning)
+        self._explorer.adopt(self._state, random)
+        return min(self._spec.rollout_steps, actions_left)
+
+    def end_rollout(self, context: Context) -> None:
+        return
+
+    def update(self, data: None, remaining: float, random: np.random.Generator, insist: bool) -> UpdateResult:
+        with Timer("learn"):
+            with Timer("rewards"):
+                segments = self._collector.take(wait=not self.beside_env)
+            episodes, self._collector.results = self._collector.results, []
+            self._files.add(segments)
+            score = self._best.note(episodes, self._state)
+            with Timer("update"):
+                progress = self._note(self._place.advance(segments))
+        masked = sum(int(np.isnan(segment.rewards).sum()) for segment in segments)
+        ticks, self._ticks = self._collector.ticks - self._ticks, self._collector.ticks
+        write_now = self._on_robot and bool(episodes)
+        return UpdateResult(masked, ticks - masked, losses=progress.losses, score=score, write_now=write_now)
+
+    def finish(self) -> None:
+        self._state |= self._best.to_end_on()
+        due = self._spec.updates_per_step * self._spec.steps
+        if self._progress and self._progress.owed > due / 2:
+            _log.warning(
+                f"the env outran the learner, which made {self._progress.owed:,} of {due:,.0f} updates too "
+                "few; to let the env wait for them, set `own_process: false`"
+            )
+
+    def get_state(self) -> State:
+        return self._state | join_states(**{_BEST: self._best.get_state()})
+
+    def save(self) -> None:
+        self._files.write()
+
+    def close(self) -> None:
+        try:
+            self._files.add(self._collector.take_rest())
+        finally:
+            self._place.close()
+            self.agent.policy.close()
+
+    def _note(self, progress: Progress) -> Progress:
+        """The losses of the pretraining are told with the first rollout's."""
+        first = self._progress.losses if self._progress and not self._ticks else {}
+        self._state, self._progress = self._state | progress.state, progress
+        return replace(progress, losses=first | progress.losses)
+
+    def _base_rows(self) -> np.ndarray:
+        assert isinstance(self.agent.policy, CorrectedPolicy)
+        return self._rows.of_actions(self.agent.policy.base_actions)
+
+    def _stored(self) -> Iterator[tuple[Segment, bool]]:
+        return ((segment, False) for segment in self._files.read())
+
+    def _stored_steps(self) -> StoredSteps:
+        counts = [(len(segment), int(segment.human.sum())) for segment in self._files.read()]
+        return StoredSteps(*map(sum, zip((0, 0), *counts, strict=True)))
+
+
+def _require_connectors_fit(start: Checkpoint) -> None:
+    pipelines, own = start.config.pipelines(), start.config.normalize_observations
+    with blamed_on("connectors", "action"):
+        ActionInverse(pipelines.action.pieces)
+    learning = [p for p in pipelines.observation.pieces if isinstance(p, Normalize) or not is_built_in(p)]
+    if not start.trained and sum(bool(piece.get_state()) for piece in learning) > own:
+        with blamed_on("connectors", "observation"):
+            raise UsageError(
+                "under SAC a connector can't learn statistics, since old rows would no longer fit them; "
+                "leave it out, as SAC scales the network's inputs itself"
+            )
+
+
+def _describe_exploration(start: Checkpoint, env: BatchedEnv) -> str:
+    text = describe_noise(start, env.signature)
+    text = f"{text}. It is never above {MOST_DEVIATIONS:g} deviations"
+    if base := start.config.base:
+        limit = f"{max(base.limit):.3g} at the policy's output"
+        text += f". With it, the correction (train.max_correction) can reach {limit}"
+    return text

@@ -1,0 +1,153 @@
+"""Which tick follows which, and what each earned. Observations are kept elsewhere, under the same numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollwright.learn.sac.segments import Ending, Segment
+
+_ROW = np.dtype(
+    [
+        ("reward", "f4"),
+        ("floor", "f4"),  # the discounted return that followed, in a success; else minus infinity
+        ("next", "i8"),  # its own number where no row follows, or none yet
+        ("previous", "i8"),  # its own number at an episode's start
+        ("acted", "?"),  # false for a final observation
+        ("terminal", "?"),  # a final observation that is worth nothing
+        ("imitated", "?"),
+    ]
+)
+
+
+class Growing:
+    """An array to append to."""
+
+    def __init__(self, dtype: np.dtype | type, *shape: int) -> None:
+        self._room = np.zeros((256, *shape), dtype)
+        self.rows = self._room[:0]
+
+    def add(self, rows: np.ndarray) -> None:
+        count = len(self.rows) + len(rows)
+        if count > len(self._room):
+            self._room = np.concatenate([self.rows, np.zeros((count, *rows.shape[1:]), self._room.dtype)])
+        self._room[len(self.rows) : count] = rows
+        self.rows = self._room[:count]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What followed some rows within a few ticks. The value of each is `reward + discount * value(next)`."""
+
+    reward: np.ndarray
+    discount: np.ndarray
+    next: np.ndarray
+    floor: np.ndarray
+    """The least that each is worth, since a success came of it."""
+    known: np.ndarray
+    """False where a reward is missing, or a whole action has not followed yet."""
+
+
+class Replay:
+    """A row for each tick, and one for each final observation. Nothing is ever dropped.
+
+    The second buffer is a list of row numbers: the demonstrations, and every tick of a hand.
+    """
+
+    def __init__(self, action_width: int, base_width: int, chunk: int, gamma: float) -> None:
+        self._chunk, self._gamma = chunk, gamma
+        self._table = Growing(_ROW)
+        self._actions, self._base = Growing(np.float32, action_width), Growing(np.float32, base_width)
+        self.online, self.taught, self.successful = (Growing(np.int64) for _ in range(3))
+        """Row numbers: the first buffer, the second, and the policy's ticks in successes."""
+        self.ticks = 0
+        """The run's own."""
+        self.least_return = self.greatest_return = 0.0
+        """Of the discounted sums of rewards that episodes have seen."""
+        self._open: dict[int, tuple[list[int], float]] = {}  # by slot: its episode's rows, and their sum
+
+    def __len__(self) -> int:
+        return len(self._table.rows)
+
+    def add(self, segment: Segment, demonstration: bool) -> np.ndarray:
+        """Returns the numbers of its observations."""
+        count, ended = len(segment), segment.ending != Ending.OPEN
+        numbers = len(self) + np.arange(count + ended)
+        earlier, total = ([], 0.0) if segment.starts else self._open.get(segment.slot, ([], 0.0))
+        taught = segment.human
+        rows = np.zeros(len(numbers), _ROW)
+        rows["reward"][:count], rows["floor"], rows["acted"][:count] = segment.rewards, -np.inf, True
+        rows["next"] = np.minimum(numbers + 1, numbers[-1])
+        rows["previous"] = [earlier[-1] if earlier else numbers[0], *numbers[:-1]]
+        rows["terminal"][-1], rows["imitated"][:count] = segment.ending == Ending.TERMINATED, taught
+        self._table.add(rows)
+        padded = np.minimum(np.arange(len(numbers)), count - 1)
+        self._actions.add(segment.actions[padded])
+        self._base.add(segment.base[padded])
+        if earlier:
+            self._table.rows["next"][earlier[-1]] = numbers[0]
+        self.taught.add(numbers[:count][taught])
+        self.online.add(numbers[:count][~taught] if demonstration else numbers[:count])
+        self.ticks += 0 if demonstration else count
+        for reward in np.nan_to_num(segment.rewards).tolist():
+            total = self._gamma * total + reward
+            self.least_return, self.greatest_return = (
+                min(self.least_return, total),
+                max(self.greatest_return, total),
+            )
+        earlier += numbers[:count].tolist()
+        self._open[segment.slot] = ([], 0.0) if ended else (earlier, total)
+        if segment.success:
+            self._note_success(np.array(earlier), segment.ending)
+        return numbers
+
+    def chunks(self, rows: np.ndarray) -> np.ndarray:
+        """(B, H): the rows of the chunk that began at each. The last is repeated where no more follow."""
+        chunk, following = [rows], self._table.rows["next"]
+        for _ in range(self._chunk - 1):
+            chunk.append(following[chunk[-1]])
+        return np.stack(chunk, 1)
+
+    def back(self, rows: np.ndarray, ticks: int) -> np.ndarray:
+        """The rows so many ticks before these, or their episode's first."""
+        previous = self._table.rows["previous"]
+        for _ in range(ticks):
+            rows = previous[rows]
+        return rows
+
+    def actions(self, rows: np.ndarray) -> np.ndarray:
+        return self._actions.rows[rows]
+
+    def base(self, rows: np.ndarray) -> np.ndarray:
+        return self._base.rows[rows]
+
+    def imitated(self, chunks: np.ndarray) -> np.ndarray:
+        """(B, H) bools: the rows of each chunk up to the first that is not to be imitated."""
+        fresh = np.diff(chunks, prepend=-1) != 0
+        return np.logical_and.accumulate(self._table.rows["imitated"][chunks] & fresh, 1)
+
+    def outcome(self, rows: np.ndarray, ticks: int) -> Outcome:
+        """Within `ticks`, and at least a chunk. It stops short at a missing reward, and at the newest row."""
+        table, at = self._table.rows, rows
+        total, discount = np.zeros(len(rows), np.float32), np.ones(len(rows), np.float32)
+        known = np.ones(len(rows), bool)
+        for tick in range(max(ticks, self._chunk)):
+            reward, following = table["reward"][at], table["next"][at]
+            goes_on = (following != at) & ~np.isnan(reward)
+            if tick < self._chunk:
+                known &= goes_on | ~table["acted"][at]
+            total += np.where(goes_on, discount * reward, 0)
+            discount[goes_on] *= self._gamma
+            at = np.where(goes_on, following, at)
+        return Outcome(total, discount * ~table["terminal"][at], at, table["floor"][rows], known)
+
+    def _note_success(self, rows: np.ndarray, ending: Ending) -> None:
+        table = self._table.rows
+        self.successful.add(rows[~table["imitated"][rows]])
+        table["imitated"][rows] = True
+        if ending == Ending.TERMINATED:
+            total = 0.0
+            for row in rows[::-1].tolist():
+                total = float(table["reward"][row]) + self._gamma * total
+                table["floor"][row] = -np.inf if np.isnan(total) else total

@@ -1,0 +1,86 @@
+"""A frozen policy with a learned, bounded correction, played as one policy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.data.context import Context
+from rollwright.data.finite import require_finite
+from rollwright.data.layout import Layout
+from rollwright.data.trees import Tree
+from rollwright.policies.agent import Agent
+from rollwright.policies.interface import Policy
+from rollwright.policies.networks.head import ActionHead
+
+_LIMITS_IN_HALF_A_RANGE = 5  # as the default limit has it
+
+
+def flat_bounds(actions: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """Of a space of Boxes, in the order of a network's outputs."""
+    leaves = Layout(actions, "action").spaces
+    low, high = (np.concatenate([getattr(leaf, end).ravel() for leaf in leaves]) for end in ("low", "high"))
+    return low.astype(np.float32), high.astype(np.float32)
+
+
+def flat_head(limit: Sequence[float] | np.ndarray) -> ActionHead:
+    """For a network whose action is its outputs, each within plus and minus its limit."""
+    high = np.array(limit, np.float32)
+    return ActionHead(spaces.Box(-high, high, dtype=np.float32))
+
+
+class BaseInput:
+    """The correction's network sees the frozen policy's action, scaled, behind its vector of inputs."""
+
+    def __init__(self, actions: spaces.Space, limit: Sequence[float]) -> None:
+        self.bounds = low, high = flat_bounds(actions)
+        bounded = (low > -1e30) & (high < 1e30) & (low < high)
+        low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
+        self._centre = (low + high) / 2
+        self._half = np.where(
+            bounded, (high - low) / 2, _LIMITS_IN_HALF_A_RANGE * np.array(limit, np.float32)
+        )
+
+    def space(self, inputs: Any) -> spaces.Space:
+        if isinstance(inputs, spaces.Dict):
+            return spaces.Dict({**inputs.spaces, "vector": self.space(inputs["vector"])})
+        return spaces.Box(-np.inf, np.inf, (inputs.shape[0] + len(self._half),), np.float32)
+
+    def added_to(self, inputs: Tree, base: np.ndarray) -> Tree:
+        if isinstance(inputs, dict):
+            return {**inputs, "vector": self.added_to(inputs["vector"], base)}
+        return np.concatenate([inputs, (base - self._centre) / self._half], 1, dtype=np.float32)
+
+
+class CorrectedPolicy(Policy):
+    """The sum passes the action connectors, so a clip or a smoothing holds for the correction too."""
+
+    def __init__(self, base: Agent, correction: Policy, limit: Sequence[float]) -> None:
+        self.correction = correction
+        """Gives flat rows within the limit."""
+        self.base_actions: Tree = None
+        """What the frozen policy gave last."""
+        self._base, self._head = base, ActionHead(base.pipelines.actions)
+        self._input = BaseInput(base.pipelines.actions, limit)
+
+    def act(self, observations: Tree, context: Context) -> Tree:
+        base = self.ask_base(context)
+        return self._head.actions(
+            base + self.correction.act(self._input.added_to(observations, base), context)
+        )
+
+    def ask_base(self, context: Context) -> np.ndarray:
+        frozen = replace(context, training=False)
+        inputs = self._base.pipelines.observation(context.observation, frozen)
+        self.base_actions = self._base.policy.act(inputs, frozen)
+        leaves = [leaf.reshape(len(leaf), -1) for leaf in self._head.layout.flatten(self.base_actions)]
+        flat = np.concatenate(leaves, 1, dtype=np.float32)
+        require_finite(flat, "the frozen policy's action")  # or an infinity would be clipped to a bound
+        return flat
+
+    def close(self) -> None:
+        self._base.policy.close()

@@ -1,0 +1,70 @@
+"""The frozen policy under a correction, where it is not a network of ours."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollwright.data.context import Context
+from rollwright.data.trees import Tree
+from rollwright.errors import UsageError
+from rollwright.imports import import_target
+from rollwright.policies.adapters.making import AdapterSpec, make_adapter
+from rollwright.policies.agent import Agent, Pipelines
+from rollwright.policies.interface import Policy
+from rollwright.policies.scripted import CallablePolicy
+from rollwright.policies.spec import CallableSpec
+
+ForeignSpec = CallableSpec | AdapterSpec
+_PATH_KEYS = ("path", "vec_normalize")
+
+
+def with_absolute_paths(spec: ForeignSpec, source_dir: Path) -> ForeignSpec:
+    """So that the checkpoint can be loaded from anywhere."""
+    moved = {key: str((source_dir / path.expanduser()).resolve()) for key, path in _paths(spec)}
+    return spec.model_copy(update=moved)
+
+
+def digest(spec: ForeignSpec) -> str:
+    """Of the policy's files. A server's policy has none."""
+    total = hashlib.sha256()
+    for _, path in _paths(spec):
+        if not path.exists():
+            raise UsageError(f"this is a correction to the policy at {path}, which is not there")
+        for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
+            with file.open("rb") as content:
+                total.update(hashlib.file_digest(content, "sha256").digest())
+    return total.hexdigest()
+
+
+def foreign_agent(
+    spec: ForeignSpec, sha256: str, pipelines: Pipelines, signature: Mapping[str, Any]
+) -> Agent:
+    if digest(spec) != sha256:
+        path = next(_paths(spec))[1]
+        raise UsageError(f"this is a correction to the policy at {path}, which has changed since; restore it")
+    if isinstance(spec, CallableSpec):
+        return Agent(pipelines, _Callable(spec, pipelines))
+    policy = make_adapter(spec, pipelines.inputs, pipelines.actions, Path())
+    policy.require_made_for(signature)
+    return Agent(pipelines, policy)
+
+
+def _paths(spec: ForeignSpec) -> Iterator[tuple[str, Path]]:
+    return ((key, Path(path)) for key in _PATH_KEYS if isinstance(path := getattr(spec, key, None), str))
+
+
+class _Callable(Policy):
+    """A checkpoint doesn't know how many slots it will play in."""
+
+    def __init__(self, spec: CallableSpec, pipelines: Pipelines) -> None:
+        import_target(spec.target)  # a missing one is refused before any motion
+        self._spec, self._pipelines = spec, pipelines
+        self._policy: Policy | None = None
+
+    def act(self, observations: Tree, context: Context) -> Tree:
+        pipelines, count = self._pipelines, len(context.seeds)
+        self._policy = self._policy or CallablePolicy(self._spec, pipelines.inputs, pipelines.actions, count)
+        return self._policy.act(observations, context)

@@ -1,0 +1,180 @@
+import math
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from rollwright.connectors import EnvSpaces
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.data.context import Context
+from rollwright.envs.interface import Step
+from rollwright.errors import UsageError
+from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.batches import Batches
+from rollwright.learn.sac.collector import Collector
+from rollwright.learn.sac.replay import Replay
+from rollwright.learn.sac.replay_files import ReplayFiles
+from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.policies.config import PolicyConfig
+from rollwright.policies.spec import MlpSpec
+from rollwright.rollout.observer import Transition
+
+LINE = spaces.Box(-100, 100, (1,), np.float32)
+
+
+def segment(rewards, ending=Ending.OPEN, starts=True, slot=0, first=0, success=False, human=()):
+    """Observation t is t, and so is action t."""
+    count = len(rewards)
+    ticks = np.float32(first + np.arange(count + bool(ending)))[:, None]
+    hand = np.isin(np.arange(count), human)
+    return Segment(
+        slot,
+        starts,
+        ending,
+        success,
+        [ticks],
+        ticks[:count],
+        ticks[:count, :0],
+        np.array(rewards, float),
+        hand,
+    )
+
+
+def filled(*segments, chunk=1):
+    replay = Replay(1, 0, chunk, gamma=0.5)
+    for one in segments:
+        replay.add(one, False)
+    return replay
+
+
+@pytest.mark.parametrize(
+    ("ending", "discount"), [(Ending.TERMINATED, [0, 0]), (Ending.TRUNCATED, [0.25, 0.5])]
+)
+def test_a_time_limit_is_worth_its_final_observation_and_the_tasks_own_end_nothing(ending, discount):
+    outcome = filled(segment([1, 2], ending), segment([9, 9], ending)).outcome(np.arange(2), 3)
+    assert outcome.reward.tolist() == [2, 2]
+    assert outcome.discount.tolist() == discount
+    assert outcome.next.tolist() == [2, 2]
+    assert outcome.known.all()
+
+
+def test_an_episode_goes_on_in_its_own_slots_next_segment():
+    replay = filled(segment([1]), segment([100], slot=1), segment([2, 4], starts=False, first=1))
+    outcome = replay.outcome(np.array([0, 1, 3]), 2)
+    assert outcome.known.tolist() == [True, False, False]
+    assert (outcome.reward[0], outcome.next[0]) == (2, 3)
+
+
+def test_an_episode_that_a_kill_left_open_never_leads_into_the_next():
+    outcome = filled(segment([1, 1]), segment([5, 5], Ending.TERMINATED)).outcome(np.arange(2), 3)
+    assert outcome.known.tolist() == [True, False]
+    assert (outcome.reward[0], outcome.discount[0]) == (1, 0.5)
+
+
+@pytest.mark.parametrize(("chunk", "known"), [(1, [True, False, True]), (2, [False, False, True])])
+def test_a_missing_reward_is_never_taken_for_zero(chunk, known):
+    replay = filled(segment([1, math.nan, 1], Ending.TERMINATED, success=True), chunk=chunk)
+    outcome = replay.outcome(np.arange(3), 3)
+    assert outcome.known.tolist() == known
+    assert outcome.floor.tolist() == [-np.inf, -np.inf, 1]
+    assert (outcome.reward[0], outcome.discount[0], outcome.next[0]) == (1, 0.5, 1)
+
+
+def test_a_hands_ticks_are_in_both_buffers_and_a_failed_policys_are_not_imitated():
+    replay = filled(segment([0] * 4, Ending.TRUNCATED, human=[1, 2]), chunk=3)
+    assert replay.online.rows.tolist() == [0, 1, 2, 3]
+    assert replay.taught.rows.tolist() == [1, 2]
+    assert replay.imitated(replay.chunks(np.array([1]))).tolist() == [[True, True, False]]
+    assert not len(replay.successful.rows)
+
+
+@pytest.mark.parametrize("chunk", [None, 2])
+@pytest.mark.parametrize(
+    "observation",
+    [
+        [{"type": "frame_stack", "frames": 3}],
+        [{"type": "frame_stack", "frames": 2}, {"type": "previous"}],
+        [{"type": "previous"}, {"type": "frame_stack", "frames": 2}],
+    ],
+)
+def test_a_minibatch_holds_what_the_policy_saw_and_said_through_its_connectors(tmp_path, observation, chunk):
+    moves = [{"type": "delta_to_absolute", "position": "", "scale": 4}, {"type": "smooth", "alpha": 0.5}]
+    shape = (chunk, 1) if chunk else (1,)
+    env = EnvSpaces(LINE, spaces.Box(-100, 100, shape, np.float32), chunk)
+    config = PolicyConfig.for_env(
+        env, {}, MlpSpec(), ConnectorsSpec(observation=observation, action=moves), False
+    )
+    played, random = config.pipelines(), np.random.default_rng(0)
+    context, at, said, rows = Context(np.ones(1, bool), [0], [None]), np.float32([[1]]), {}, []
+    for _ in range(6):
+        context.observation, action = at, np.float32(random.uniform(-1, 1, (1, *shape)))
+        said[played.observation(at, context).tobytes()] = action.ravel()
+        context.last_action = played.action(action, context)
+        for row in context.last_action.reshape(-1, 1):
+            rows.append((at[0], row))
+            at = row[None] + 0.25
+        context.starts, context.last_reward = None, np.array([chunk or 1])
+    seen, executed = map(np.array, zip(*rows, strict=True))
+    batches = Batches(config, config.pipelines(), 0.9, False, tmp_path)
+    for part in np.array_split(np.arange(len(rows)), 4):
+        columns = executed[part], executed[part, :0], np.ones(len(part)), np.zeros(len(part), bool)
+        batches.add(Segment(0, part[0] == 0, Ending.OPEN, False, [seen[part]], *columns), False)
+
+    batch = batches.transitions(300, random)
+    drawn = {
+        inputs.tobytes(): action
+        for inputs, action in zip(batch["now"]["inputs"], batch["action"], strict=True)
+    }
+    for inputs, action in said.items():
+        np.testing.assert_allclose(drawn[inputs], action, atol=1e-4)
+
+
+class Steps:
+    """Feeds a collector by hand."""
+
+    def __init__(self):
+        env = SimpleNamespace(observation_space=LINE, has_final_observations=True, num_envs=1)
+        self.collector = Collector(env, ActionRows(LINE, None), None)
+
+    def __call__(self, reward=0.0, ticks=1, terminated=False, missing=False, late=None):
+        one, flag = np.zeros((1, 1), np.float32), np.array([terminated])
+        step = Step(one, np.array([reward]), flag, flag & False, np.array([ticks]), [{}], flag)
+        step.missing, step.late = np.array([True]) if missing else None, late and {0: late}
+        self.collector.on_transition(Transition(one, one, one, [None], False, step, 0.0))
+
+
+def test_a_late_reward_holds_its_tick_back_and_one_that_never_comes_is_missing():
+    step, soon, never = Steps(), Future(), Future()
+    for keys in ({"reward": 1}, {"late": soon}, {"missing": True}, {"late": never}, {"reward": 2}):
+        step(**keys)
+    assert [one.rewards.tolist() for one in step.collector.take(wait=False)] == [[1]]
+    soon.set_result(7)
+    np.testing.assert_equal(step.collector.take(wait=False)[0].rewards, [7, math.nan])
+    np.testing.assert_equal(step.collector.take_rest()[0].rewards, [math.nan, 2])
+
+
+def test_a_success_that_comes_while_the_arm_waits_goes_to_the_last_tick_that_ran():
+    step = Steps()
+    step()
+    assert step.collector.take() == []
+    step(reward=1, ticks=0, terminated=True)
+    (taken,) = step.collector.take()
+    assert (taken.rewards.tolist(), taken.ending) == ([1], Ending.TERMINATED)
+
+
+def test_files_are_only_added_to_and_a_damaged_one_is_named(tmp_path):
+    segments = [segment([1, math.nan]), segment([3], Ending.TRUNCATED, starts=False, human=[0])]
+    for one in segments:
+        before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        files = ReplayFiles(tmp_path)
+        files.add([one])
+        files.write()
+        assert all(path.read_bytes() == content for path, content in before.items())
+    np.testing.assert_equal(
+        [vars(one) for one in ReplayFiles(tmp_path).read()], [vars(one) for one in segments]
+    )
+    (tmp_path / "000001.safetensors").write_bytes(b"torn")
+    with pytest.raises(UsageError, match=r"000001\.safetensors is missing or damaged"):
+        list(ReplayFiles(tmp_path).read())
