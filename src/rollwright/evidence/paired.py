@@ -26,6 +26,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollwright.evidence.intervals import Interval
+from rollwright.evidence.sequential import highest_shown
+
 # Evenly spread, since the best stake is the unknown mean of d over the mean of its square. That is above 1
 # where results vary little, as scores do, so the highest stake stands for all of those too.
 _STAKES = np.array([*((np.arange(20) + 0.5) / 20), 0.01, 0.995])
@@ -50,9 +53,8 @@ class Tournament:
     def add(self, results: np.ndarray) -> None:
         """Take a block: (tries, K) from 0 to 1, and NaN where unknown. Those that are out are ignored."""
         met = self._pairs() & ~self.over[:, None, None]
-        least, most = np.nan_to_num(results, nan=0.0), np.nan_to_num(results, nan=1.0)
-        differences = (least[:, :, None] - most[:, None, :])[met]
-        self._log_wealth[met] += np.log1p(differences[:, None] * _STAKES)
+        tries, one, other = met.nonzero()
+        self._log_wealth[met] += _log_growth(results[tries, one], results[tries, other])
         self.blocks += met
 
     def judge(self) -> None:
@@ -63,10 +65,6 @@ class Tournament:
         self.playing &= ~self._shown_above(0.0).any(axis=1)
         self.over |= (self._shown_above(-self._margin) == self._pairs()).all(axis=(1, 2))
 
-    def interval(self, one: int, other: int) -> tuple[float, float]:
-        """Of the first try: `one` minus `other`, averaged over the blocks that both played."""
-        return self._lower_bound(one, other), -self._lower_bound(other, one)
-
     def _pairs(self) -> np.ndarray:
         distinct = ~np.eye(self.playing.shape[1], dtype=bool)
         return self.playing[:, :, None] & self.playing[:, None, :] & distinct
@@ -76,15 +74,21 @@ class Tournament:
         shown[shown.copy()] = _is_rich(self._log_wealth[shown], self.blocks[shown], bound, self.risk)
         return shown
 
-    def _lower_bound(self, one: int, other: int) -> float:
-        shown, not_shown = -1.0, 1.0
-        for _ in range(40):
-            middle = (shown + not_shown) / 2
-            if _is_rich(self._log_wealth[0, one, other], self.blocks[0, one, other], middle, self.risk):
-                shown = middle
-            else:
-                not_shown = middle
-        return shown
+
+def paired_interval(one: np.ndarray, other: np.ndarray, risk: float) -> Interval:
+    """Of `one` minus `other`, averaged over their blocks. Each end is ever wrong with a chance of `risk`."""
+    return _lower_bound(one, other, risk), -_lower_bound(other, one, risk)
+
+
+def _lower_bound(one: np.ndarray, other: np.ndarray, risk: float) -> float:
+    log_wealth, blocks = _log_growth(one, other).sum(axis=0), np.array(len(one))
+    return 2 * highest_shown(lambda share: bool(_is_rich(log_wealth, blocks, 2 * share - 1, risk))) - 1
+
+
+def _log_growth(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of the bets on `one`, along a new last axis."""
+    differences = np.nan_to_num(one, nan=0.0) - np.nan_to_num(other, nan=1.0)
+    return np.log1p(differences[..., None] * _STAKES)
 
 
 def _is_rich(log_wealth: np.ndarray, blocks: np.ndarray, bound: float, risk: float) -> np.ndarray:

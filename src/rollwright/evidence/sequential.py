@@ -40,7 +40,7 @@ def _is_rich(log_wealth: np.ndarray, confidence: float) -> bool:
 
 def anytime_lower_bound(successes: int, failures: int, confidence: float) -> float:
     """The highest rate that `shows_above` accepts."""
-    return _highest(lambda rate: shows_above(successes, failures, rate, confidence))
+    return highest_shown(lambda rate: shows_above(successes, failures, rate, confidence))
 
 
 def mean_lower_bound(values: Sequence[float], low: float, high: float, confidence: float) -> float:
@@ -52,10 +52,10 @@ def mean_lower_bound(values: Sequence[float], low: float, high: float, confidenc
         parts = [np.log1p(np.outer(some, shares / mean - 1)) @ counts for some in stakes]
         return _is_rich(np.concatenate(parts), confidence)
 
-    return low + (high - low) * _highest(is_shown)
+    return low + (high - low) * highest_shown(is_shown)
 
 
-def _highest(is_shown: Callable[[float], bool]) -> float:
+def highest_shown(is_shown: Callable[[float], bool]) -> float:
     shown, not_shown = 0.0, 1.0
     for _ in range(40):
         middle = (shown + not_shown) / 2

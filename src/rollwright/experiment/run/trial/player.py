@@ -1,0 +1,166 @@
+"""One run of a trial: its policy, its folder, and its share of the time."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, nullcontext
+from typing import Any
+
+from rollwright import timing
+from rollwright.data.context import Context
+from rollwright.data.trees import Tree
+from rollwright.errors import RollwrightError, UsageError, blamed_on
+from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.run.assembly import for_evaluation, wrap_env
+from rollwright.experiment.run.checks import try_once
+from rollwright.experiment.run.perform import Tally, open_stats, report_evaluation
+from rollwright.experiment.run.policy import build_policy
+from rollwright.experiment.run.record import Recorders, restore_episodes
+from rollwright.experiment.run.resume import read_earlier_work
+from rollwright.experiment.run.trial.seats import Seat, for_one_env
+from rollwright.learn.checkpoints import TrainState
+from rollwright.recording.video import VideoRecorder
+from rollwright.results.folder import RunFolder
+from rollwright.rollout.episodes import EpisodeResult
+from rollwright.rollout.evaluation import EpisodeQueue, play, summarize
+from rollwright.rollout.loop import RolloutLoop
+from rollwright.rollout.observer import Observer
+from rollwright.rollout.spec import Scoring
+from rollwright.timing.paths import restore as restore_timers
+from rollwright.trials.standings import Turn
+
+MOST_WARNINGS = 20
+
+
+class _TurnMarker(Observer):
+    """Tells of each episode's first action before it is sent, and notes the block in its line."""
+
+    turn: Turn
+
+    def __init__(self, on_begin: Callable[[Turn], None]) -> None:
+        self._on_begin, self._begun = on_begin, False
+
+    def before_step(self, inputs: Tree, context: Context) -> None:
+        if not self._begun:
+            self._begun = True
+            self._on_begin(self.turn)
+
+    def on_episode(self, episode: EpisodeResult) -> None:
+        self._begun = False
+        episode.notes |= {"block": self.turn.block, "turn": self.turn.place}
+
+
+class Player:
+    """Making one reads what its folder holds. `load` then gets it ready to play."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder) -> None:
+        self.config, self.folder, spec = config, folder, config.spec
+        restore_episodes(spec, folder)
+        self._earlier = earlier = read_earlier_work(folder, resume=True, trains=spec.train is not None)
+        if spec.train and not earlier.checkpoint:
+            raise RollwrightError(f"{folder.checkpoint} is gone; restore it, or delete {folder.path}")
+        result: dict[str, Any] = {}
+        with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
+            result = folder.read_result() or {}
+        self.tally = Tally(metrics=result.get("metrics", {}), interruptions=earlier.interruptions)
+        if earlier.checkpoint:
+            trained = TrainState.of(earlier.checkpoint)
+            self.tally.steps, self.tally.train_duration_s = trained.steps, trained.duration_s
+        self.duration_s = max(result.get("duration_s") or 0.0, earlier.duration_s)
+        self.timers, self._bookmark = earlier.timers or folder.read_timings(), earlier.bookmark
+        self.warnings: dict[str, None] = {}
+        self.episodes = earlier.episodes
+
+    def load(
+        self, seat: Seat, on_begin: Callable[[Turn], None], heartbeat: Callable[[], None], stack: ExitStack
+    ) -> None:
+        """Build the policy and warm it up, so that its first episode is no slower. Nothing moves."""
+        config, spec, folder = self.config, self.config.spec, self.folder
+        self.seat = seat
+        self.tally.on_hardware, self.tally.control_hz = seat.hardware, seat.signature.get("control_hz")
+        began = time.monotonic()
+        self.env = env = wrap_env(seat, for_one_env(config), folder.path)
+        stack.callback(env.close)
+        policy = build_policy(config, env, self._earlier.checkpoint)
+        self.env, agent = env, _ = for_evaluation(config, env, policy)
+        stack.callback(agent.policy.close)
+        with blamed_on("policy"):
+            try_once(agent, seat if seat.device is None else env, not self.is_real, spec.task)
+        self._marker = marker = _TurnMarker(on_begin)
+
+        def index_of(slot: int) -> int:
+            return marker.turn.block
+
+        self._rows = spec.record and Recorders(config, env, folder, stack).of_evaluation(env, index_of)
+        observers: list[Observer] = [marker, *([self._rows] if self._rows else [])]
+        if spec.video:
+            videos = VideoRecorder.of_evaluation(env, spec.video, folder.videos, index_of)
+            observers.append(stack.enter_context(closing(videos)))
+        scoring = Scoring(spec.success, spec.env.episode_statistics)
+        self._loop = RolloutLoop(env, agent, observers, training=False, scoring=scoring, heartbeat=heartbeat)
+        self.duration_s += time.monotonic() - began
+
+    @property
+    def is_real(self) -> bool:
+        """Whether an episode can't be had again from its seed."""
+        return bool(self.tally.on_hardware or self.config.spec.env.remote)
+
+    def warn(self, text: str) -> None:
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings[text] = None
+
+    def play(self, turn: Turn, scene: str) -> None:
+        """One episode, which is stored when this returns. Its index is its block."""
+        self._marker.turn = turn
+        self.seat.take(turn.name)
+        self.env.set_scene(scene)
+        queue = EpisodeQueue(self.env, turn.block + 1, self.config.seed, range(turn.block))
+        with self._on_own_clock():
+            try:
+                with self._rows or nullcontext(self.folder) as store:
+                    for line in play(self._loop, queue):
+                        store.append_episode(line)
+                        self.episodes.append(line)
+                self._bookmark.note_episode(self._loop.ticks)
+            finally:
+                self.tally.metrics |= self.env.metrics()
+
+    def count(self) -> None:
+        """Bring the tally and the bookmark up to what is stored."""
+        tally, self.episodes = self.tally, self.folder.read_episodes()
+        tally.episodes = len(self.episodes)
+        with self._on_own_clock():
+            self._bookmark.catch_up(self._loop.ticks)
+            if self.config.spec.train is None:
+                tally.steps = sum(line["length"] for line in self.episodes)
+                tally.metrics["human_steps"] = sum(line.get("human_steps", 0) for line in self.episodes)
+                if speed := self._bookmark.steps_per_second(self._loop.ticks):
+                    tally.metrics["steps_per_second"] = speed
+
+    def conclude(self, most_blocks: int) -> None:
+        """Give it the metrics and curves of a finished evaluation."""
+        self.count()
+        metrics, self.tally.intervals = summarize(self.episodes)
+        self.tally.metrics |= metrics
+        self.tally.stopped_early = len(self.episodes) < most_blocks
+        trained_steps = self.tally.steps if self.config.spec.train else 0
+        with open_stats(self.config, self.folder, trained_steps) as stats:
+            report_evaluation(stats, {}, self.tally)
+
+    @contextlib.contextmanager
+    def _on_own_clock(self) -> Iterator[None]:
+        """A process has one tree of timers, so the runs take turns at that too."""
+        timing.reset()
+        restore_timers(self.timers)
+        self._bookmark.begin()
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            spent_s = time.monotonic() - began
+            self._bookmark.earlier_s += spent_s
+            self.duration_s += spent_s
+            self.timers = timing.snapshot()
+            timing.reset()
