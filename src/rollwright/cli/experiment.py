@@ -97,13 +97,17 @@ def run(
 
 def collect(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's output folder.")],
+    unblind: Annotated[
+        bool,
+        typer.Option("--unblind", help="Show a blind trial that has not ended. It is then open for good."),
+    ] = False,
 ) -> None:
     """Rebuild an experiment's merged files from its run folders. A missing run fails."""
     from rollwright.cli.progress import PlainProgress
     from rollwright.cli.summary import print_files
     from rollwright.experiment.collect import collect
 
-    outcome = collect(folder, PlainProgress())
+    outcome = collect(folder, PlainProgress(), unblind)
     print_files(outcome)
     raise typer.Exit(0 if outcome.passed else 1)
 

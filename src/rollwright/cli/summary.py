@@ -11,6 +11,7 @@ from rollwright.experiment.outcome import Outcome
 from rollwright.policies.adapters.replay.drift import drift_in_words
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
+from rollwright.trials import wording
 
 _HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s", "time", "gate")
 _RIG = {
@@ -45,6 +46,11 @@ def print_summary(outcome: Outcome) -> None:
             say(f"{run.key}: {line}", sys.stdout)
     for line in outcome.warnings:
         say(line, sys.stdout)
+    for trial in outcome.trials:
+        say(f"\ntrial of seed {trial.seed}: {wording.headline(trial)}", sys.stdout)
+        doubts = [f"warning: {caveat}" for caveat in wording.caveats(trial)]
+        for line in (*wording.findings(trial), *doubts, *wording.remarks(trial)):
+            say(f"  {printable(line)}", sys.stdout)
     verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
     if len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
@@ -70,7 +76,13 @@ def _word(outcome: Outcome, key: str) -> str:
 
 def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:
     if run.result is None:
-        return run.name, str(run.seed), "damaged" if run.damage else "not finished", *"----", verdict
+        return (
+            run.name,
+            str(run.seed),
+            "damaged" if run.damage and not run.sealed else "not finished",
+            *"----",
+            verdict,
+        )
     result, rate = run.result, run.result["metrics"].get("steps_per_second")
     return (
         run.name,

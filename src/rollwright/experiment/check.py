@@ -15,6 +15,7 @@ from rollwright.experiment.file.plan import Plan, PlannedRun, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
+from rollwright.experiment.scheduler.trials import trial_forecast
 from rollwright.learn.algorithms import data_of
 from rollwright.results.records import read_stored
 
@@ -27,6 +28,8 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
         listener.on_message(f"note: {note}")
     count = len(plan.run_ids())
     listener.on_checked(f"{plan.name}: {count:,} run{'s' * (count != 1)}, counting each seed")
+    if plan.trials:
+        listener.on_checked(trial_forecast(plan))
     errors: dict[str, RollwrightError | None] = {}
     with tempfile.TemporaryDirectory() as scratch, closing(LocalExecutor(usable_cores())) as executor:
         for run in plan.runs.values():

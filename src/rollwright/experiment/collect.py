@@ -12,6 +12,7 @@ from rollwright.errors import UsageError
 from rollwright.evidence.copies import copies_warning, find_copies
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
+from rollwright.files import write_json
 from rollwright.gate.own import gate_experiment, judge_run
 from rollwright.results.experiment import (
     PLAN_FILE,
@@ -22,10 +23,12 @@ from rollwright.results.experiment import (
 )
 from rollwright.results.locks import taking_turns
 from rollwright.results.merge import merge_timings
-from rollwright.results.records import remove_drafts
+from rollwright.results.records import DamagedError, remove_drafts
+from rollwright.results.trials import TrialFolder
+from rollwright.trials.verdict import Trial, read_trials
 
 
-def collect(path: Path, listener: Listener) -> Outcome:
+def collect(path: Path, listener: Listener, unblind: bool = False) -> Outcome:
     """Rebuild the merged files from the run folders."""
     if is_experiment(path) and not (path / PLAN_FILE).exists():
         _plan_again(path, listener)
@@ -33,6 +36,8 @@ def collect(path: Path, listener: Listener) -> Outcome:
     if strays := sorted(set(path.glob("runs/*/seed-*")) - planned):
         more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
         listener.on_message(f"note: left out, as the experiment plans no such run: {strays[0]}{more}")
+    for seed in {run.seed for run in read_experiment(path).runs if run.sealed} if unblind else ():
+        TrialFolder.of(path, seed).unblind()
     return conclude(path, listener, None)
 
 
@@ -51,8 +56,22 @@ def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
         outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs), ungated)
         warnings = [f"{run.key}: warning: {text}" for run in runs for text in of[run.key].warnings]
         outcome = replace(outcome, warnings=[*warnings, *_copied_seeds(runs)])
+        outcome = replace(outcome, trials=_judge_trials(path, runs, listener))
         listener.on_verdict(outcome)
         return replace(outcome, merged=_merge(experiment)) if merging else outcome
+
+
+def _judge_trials(path: Path, runs: Sequence[RunResults], listener: Listener) -> list[Trial]:
+    """Those in which `runs` play. Each verdict is stored."""
+    try:
+        trials = read_trials(path)
+    except DamagedError as error:  # the runs' own verdicts still stand
+        listener.on_message(f"warning: the trial can't be judged: {error}")
+        return []
+    for trial in trials:
+        if not trial.sealed:
+            write_json(trial.folder.verdict, trial.to_json())
+    return [t for t in trials if any(run.seed == t.seed and run.name in t.spec.runs for run in runs)]
 
 
 def _copied_seeds(runs: Sequence[RunResults]) -> Iterator[str]:

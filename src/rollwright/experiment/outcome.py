@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rollwright.errors import UsageError
 from rollwright.results.experiment import RunResults
+from rollwright.trials.verdict import Trial
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Outcome:
     mistakes: Sequence[UsageError] = ()
     """Those in the file that showed only when a run was built."""
     interrupted: bool = False
+    trials: Sequence[Trial] = ()
+    """Those that have begun, one for each seed."""
 
     @property
     def passed(self) -> bool:

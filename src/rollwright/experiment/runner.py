@@ -19,6 +19,7 @@ from rollwright.experiment.output.inputs import check_stored_work
 from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.dispatch import Dispatch
+from rollwright.experiment.scheduler.trials import TrialDispatch, plays_trial, refuse_splitting
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
     path = Path(os.path.expanduser(options.out or Path("results", plan.name)))
     run_ids = plan.select(options.only)
     only = run_ids if options.only else None
+    refuse_splitting(plan, run_ids, bool(options.ray), options.jobs or 1)
     for note in plan.notes:
         listener.on_message(f"note: {note}")
     for fault in dict.fromkeys(f for run in plan.runs.values() for f in timer_faults(run.spec)):
@@ -53,7 +55,8 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
         if len(todo) < len(run_ids):
             listener.on_message(f"{len(run_ids) - len(todo)} of {len(run_ids)} runs are already completed")
         jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
-        dispatch = Dispatch(plan, output, todo, jobs, options.resume, options.trace, listener)
+        kind = TrialDispatch if plays_trial(plan, todo) else Dispatch
+        dispatch = kind(plan, output, todo, jobs, options.resume, options.trace, listener)
         interrupted = _perform(dispatch, options, stop) if todo else False
         if only or interrupted or not (output.is_new and dispatch.mistakes and _all_refused(dispatch)):
             outcome = conclude(path, listener, set(map(str, only)) if only else None)

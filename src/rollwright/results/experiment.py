@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, write_json
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError, read_record
+from rollwright.results.trials import TrialFolder
 
 PLAN_FILE = "plan.json"
 
@@ -32,6 +33,8 @@ class RunResults:
     """Why a result.json that exists can't be used."""
     foreign: bool = False
     """Whether the folder holds the work of another run, seed or experiment file."""
+    sealed: bool = False
+    """Whether it is in a blind trial that has not ended. Its result is then withheld, as if damaged."""
 
     @property
     def key(self) -> str:
@@ -67,13 +70,15 @@ def write_plan(
     name: str,
     runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]],
     digests: Mapping[str, str] | None = None,
+    trials: Mapping[str, Any] | None = None,
 ) -> None:
     """Record each run's seeds and spec, so that a run that never reports is known to be missing."""
     listed = {
         run: {"seeds": list(seeds), "spec": spec, "spec_digest": (digests or {}).get(run)}
         for run, (seeds, spec) in runs.items()
     }
-    write_json(path / PLAN_FILE, {"format_version": FORMAT_VERSION, "name": name, "runs": listed})
+    plan = {"format_version": FORMAT_VERSION, "name": name, "runs": listed}
+    write_json(path / PLAN_FILE, plan | ({"trials": trials} if trials else {}))
 
 
 def read_plan(path: Path) -> dict[str, Any] | None:
@@ -83,6 +88,7 @@ def read_plan(path: Path) -> dict[str, Any] | None:
         isinstance(plan.get("name"), str)
         and isinstance(plan.get("runs"), dict)
         and all(_is_planned_run(name, run) for name, run in plan["runs"].items())
+        and ("trials" not in plan or _names_planned_runs(plan["trials"], plan["runs"]))
     ):
         raise DamagedError(path / PLAN_FILE, "it does not list runs with their seeds and specs")
     return plan
@@ -109,7 +115,32 @@ def read_experiment(path: Path | str) -> ExperimentResults:
             for run, planned in plan["runs"].items()
             for seed in planned["seeds"]
         ]
+        if plan.get("trials", {}).get("blind"):
+            runs = _sealed(path, runs, plan["trials"]["runs"])
     return ExperimentResults(name, path, sorted(runs, key=lambda run: (run.name, run.seed)))
+
+
+def _sealed(path: Path, runs: list[RunResults], players: list[str]) -> list[RunResults]:
+    """Every table, gate and report reads runs here, so none can give a blind trial away."""
+    unfinished = {run.seed for run in runs if run.name in players and not run.completed}
+    folders = {seed: TrialFolder.of(path, seed) for seed in unfinished}
+    blind = {
+        seed for seed, folder in folders.items() if folder.turns.exists() and not folder.unblinded.exists()
+    }
+    withheld = "its blind trial has not ended"
+    return [
+        replace(run, result=None, damage=withheld, sealed=True)
+        if run.name in players and run.seed in blind and not run.foreign
+        else run
+        for run in runs
+    ]
+
+
+def _names_planned_runs(trials: Any, runs: Mapping[str, Any]) -> bool:
+    names = trials.get("runs") if isinstance(trials, dict) else None
+    if not (isinstance(names, list) and len(names) > 1 and all(str(name) in runs for name in names)):
+        return False
+    return all(isinstance(name, str) and runs[name]["seeds"] == runs[names[0]]["seeds"] for name in names)
 
 
 def _is_planned_run(name: str, run: Any) -> bool:

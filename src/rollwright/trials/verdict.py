@@ -135,7 +135,9 @@ def read_trials(path: Path) -> list[Trial]:
     try:
         spec = TrialsSpec.model_validate(plan["trials"])
     except ValidationError as error:
-        raise DamagedError(path / PLAN_FILE, f"its trials are not valid: {error.errors()[0]['msg']}") from None
+        raise DamagedError(
+            path / PLAN_FILE, f"its trials are not valid: {error.errors()[0]['msg']}"
+        ) from None
     runs = {(run.name, run.seed): run for run in read_experiment(path).runs}
     seeds, trials = plan["runs"][spec.runs[0]]["seeds"], []
     for seed in seeds:
@@ -144,7 +146,7 @@ def read_trials(path: Path) -> list[Trial]:
             continue
         sealed = any(run.sealed for run in players)
         lines = {run.name: [] if sealed else run.folder.read_episodes() for run in players}
-        voids = {run.name: [] if sealed else run.folder.read_voids() for run in players}
+        voids = {run.name: list[dict[str, Any]]() for run in players}
         for run, block in () if sealed else dropped_turns(begun, {n: lines[n] + voids[n] for n in lines}):
             voids[run].append({"block": block, "void": "the trial was interrupted in mid-episode"})
         standings = Standings(spec.for_one_of(len(seeds)), lines)

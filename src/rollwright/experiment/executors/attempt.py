@@ -15,7 +15,8 @@ from dataclasses import asdict
 from rollwright import timing
 from rollwright.errors import RollwrightError, UsageError, blamed_on
 from rollwright.experiment.executors.interface import Message, RunRequest
-from rollwright.experiment.executors.result import Ending
+from rollwright.experiment.executors.result import Ending, ending_of
+from rollwright.experiment.executors.trial import perform_trial
 from rollwright.experiment.output import provenance
 from rollwright.experiment.run.checks import check_run
 from rollwright.experiment.run.perform import Progress, Tally, perform
@@ -23,7 +24,6 @@ from rollwright.files import WriteError
 from rollwright.timing.trace import tracing
 
 REPORT_INTERVAL_S = 0.1
-MAX_ERROR_LENGTH = 2_000
 MAX_NOTICES, MAX_NOTICE_LENGTH = 20, 1_000
 
 
@@ -98,8 +98,14 @@ class RunAttempt:
             request = self._request
             if request.check_only:
                 self._check()
+            elif request.trial:
+                perform_trial(request, self._tally, self._on_progress)
             else:
-                perform(request.config, request.folder, self._tally, self._on_progress, request.resume)
+                config = request.config
+                if request.train_only:
+                    spec = config.spec.model_copy(update={"evaluate": None})
+                    config = config.model_copy(update={"spec": spec})
+                perform(config, request.folder, self._tally, self._on_progress, request.resume)
         finally:
             self._interruptible = False
 
@@ -143,14 +149,5 @@ class RunAttempt:
                 self._request.folder.write_timings(timing.snapshot())
         except WriteError as full:
             error = error or full
-        ending = asdict(Ending("completed", findings=self._findings) if error is None else _ending_of(error))
+        ending = asdict(Ending("completed", findings=self._findings) if error is None else ending_of(error))
         return {"ending": ending, "tally": asdict(self._tally), "versions": provenance.loaded_versions()}
-
-
-def _ending_of(error: BaseException) -> Ending:
-    if isinstance(error, KeyboardInterrupt):
-        return Ending("interrupted", "interrupted")
-    if isinstance(error, RollwrightError):
-        keys = getattr(error, "keys", None)
-        return Ending("failed", str(error)[:MAX_ERROR_LENGTH], None if keys is None else list(keys))
-    return Ending("failed", "".join(traceback.format_exception_only(error)).strip()[:MAX_ERROR_LENGTH])

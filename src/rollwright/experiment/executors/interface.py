@@ -28,6 +28,10 @@ class RunRequest:
     """A file that must exist before hardware moves. It shows that a distant command knows of the hardware."""
     check_only: bool = False
     """Build the run and describe it, in place of performing it."""
+    train_only: bool = False
+    """Leave the evaluation to a trial."""
+    trial: dict[str, Any] | None = None
+    """The `spec` and the `runs` of a trial to play. `config` then only gives the limits."""
 
     @property
     def key(self) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from rollwright.errors import UsageError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors.interface import Ended, Event, Message, Notice, RunRequest, Update
 from rollwright.experiment.output import provenance
 from rollwright.files import WriteError
@@ -18,6 +19,7 @@ from rollwright.jsonable import jsonable
 
 TAIL_LINES, TAIL_BYTES = 40, 8_000
 INTERIM_S = 1.0, 15.0  # a crash forgets the time since the last: between these, a fiftieth of the run's
+MAX_ERROR_LENGTH = 2_000
 NOTE_PREFIX = "rollwright: "
 _KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
 _METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
@@ -30,6 +32,19 @@ class Ending:
     fault: list[str | int] | None = None
     warning: str | None = None
     findings: Sequence[str] = ()
+
+
+UNFINISHED = Ending("interrupted", "unfinished: it is still running, or its machine went down")
+_AWAITS_TRIAL = {"status": "interrupted", "error": "it is trained, and its trial has not ended"}
+
+
+def ending_of(error: BaseException) -> Ending:
+    if isinstance(error, KeyboardInterrupt):
+        return Ending("interrupted", "interrupted")
+    if isinstance(error, RollwrightError):
+        keys = getattr(error, "keys", None)
+        return Ending("failed", str(error)[:MAX_ERROR_LENGTH], None if keys is None else list(keys))
+    return Ending("failed", "".join(traceback.format_exception_only(error)).strip()[:MAX_ERROR_LENGTH])
 
 
 @dataclass
@@ -116,8 +131,9 @@ class PendingResult:
     def settle(self, ending: Ending, **known: Any) -> Ended:
         """Write result.json. A run whose result can't be stored has failed."""
         result = {**self.result(ending), **known}
+        awaits_trial = self.request.train_only and ending.status == "completed"
         try:
-            self.request.folder.write_result(result)
+            self.request.folder.write_result(result | _AWAITS_TRIAL if awaits_trial else result)
         except WriteError as error:
             causes = [ending.error, str(error)] if ending.error else [str(error)]
             result = {**result, "status": "failed", "error": "; ".join(causes)}
@@ -127,7 +143,7 @@ class PendingResult:
         now = time.monotonic()
         if now >= self._interim_at + min(max((now - self._start) / 50, INTERIM_S[0]), INTERIM_S[1]):
             self._interim_at = now
-            self.settle(Ending("interrupted", "unfinished: it is still running, or its machine went down"))
+            self.settle(UNFINISHED)
 
     def note(self, line: str) -> None:
         """Add a line of ours to the run's log."""

@@ -18,7 +18,9 @@ from rollwright.experiment.file.layers import layered
 from rollwright.experiment.file.names import name_fault
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
+from rollwright.experiment.file.trials import checked_trials
 from rollwright.learn.algorithms import data_of
+from rollwright.trials.spec import TrialsSpec
 
 MAX_RUNS = 10_000  # counting each seed
 
@@ -32,6 +34,8 @@ class ExperimentFile(Schema):
     """Keys merged under every run. A run's own values win."""
     runs: dict[str, dict[str, Any] | None] = Field(min_length=1)
     """The runs, by name."""
+    trials: TrialsSpec | None = None
+    """Runs to compare in shuffled blocks."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Plan:
     overrides: Sequence[str]
     notes: Sequence[str]
     """Things that are allowed but may surprise."""
+    trials: TrialsSpec | None = None
 
     def run_ids(self) -> list[RunId]:
         """In the file's order."""
@@ -152,7 +157,8 @@ def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
         notes.append(
             "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
         )
-    return Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes)
+    trials = outline.trials and checked_trials(outline.trials, runs, document)
+    return Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes, trials)
 
 
 Draft = tuple[str, str, Document]  # a run's name, its name in the file, and its keys

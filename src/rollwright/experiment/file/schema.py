@@ -14,6 +14,7 @@ from rollwright.experiment.file.plan import ExperimentFile
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.file.starter import SCHEMA_FILE
 from rollwright.files import write_json
+from rollwright.trials.spec import TrialsSpec
 
 _SWEEP = {
     "description": "Makes one run for each point. A grid maps dotted keys to lists of values; "
@@ -54,7 +55,9 @@ def experiment_schema() -> dict[str, Any]:
             "propertyNames": name,
             "additionalProperties": one_run,
         },
+        "trials": {"anyOf": [{"$ref": "#/$defs/TrialsSpec"}, {"type": "null"}]},
     }
+    definitions["TrialsSpec"] = TrialsSpec.model_json_schema(schema_generator=_Partial)
     fields = ExperimentFile.model_fields
     return {
         "$schema": _Partial.schema_dialect,

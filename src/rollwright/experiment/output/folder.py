@@ -23,6 +23,7 @@ from rollwright.results import locks
 from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan, write_plan
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import is_draft
+from rollwright.trials.spec import TrialsSpec
 
 MAX_DIFFERENCES = 30
 COPY_FILE = "experiment.yaml"
@@ -72,12 +73,14 @@ def take_output(path: Path, plan: Plan, only: Sequence[RunId] | None, resume: bo
 
 def record_plan(path: Path, plan: Plan) -> None:
     specs = {name: (run.spec.seeds, run.spec.model_dump(mode="json")) for name, run in plan.runs.items()}
-    write_plan(path, plan.name, specs, {name: run.spec.digest() for name, run in plan.runs.items()})
+    digests = {name: run.spec.digest() for name, run in plan.runs.items()}
+    write_plan(path, plan.name, specs, digests, plan.trials.model_dump() if plan.trials else None)
 
 
 def discard_output(path: Path) -> None:
     """Take back a folder that this command has just made, and in which no run got as far as a step."""
-    shutil.rmtree(path / "runs", ignore_errors=True)
+    for name in ("runs", "trials"):
+        shutil.rmtree(path / name, ignore_errors=True)
     for name in (COPY_FILE, PLAN_FILE):
         (path / name).unlink(missing_ok=True)
 
@@ -97,7 +100,11 @@ def _check(path: Path, plan: Plan, adds: bool) -> bool:
         )
     before = {name: _with_later_keys(run["spec"]) for name, run in stored["runs"].items()}
     now = {name: run.spec.model_dump(mode="json") for name, run in plan.runs.items()}
-    if changes := list(_differences(before, now, "runs")):
+    trials = plan.trials.model_dump() if plan.trials else None
+    started = stored.get("trials")
+    if trials and isinstance(started, dict):  # with the defaults of keys that releases have added since
+        started = TrialsSpec.model_construct(**started).model_dump(warnings=False)
+    if changes := [*_differences(before, now, "runs"), *_differences(started, trials, "trials")]:
         if len(changes) > MAX_DIFFERENCES:
             changes[MAX_DIFFERENCES:] = [f"and {len(changes) - MAX_DIFFERENCES:,} more"]
         shown = "".join(f"  {change}\n" for change in changes)

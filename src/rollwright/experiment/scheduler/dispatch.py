@@ -36,7 +36,7 @@ class Dispatch:
     mistakes: list[UsageError] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        sources = {run_id: self.plan.needs_of(run_id) for run_id in self.run_ids}
+        sources = {run_id: self._needs(run_id) for run_id in self.run_ids}
         remotes = {name: run.spec.env.remote for name, run in self.plan.runs.items() if run.spec.env.remote}
         addresses = {remote: robot_addresses(remote) for remote in set(remotes.values())}
         robots = {name: addresses[remote] for name, remote in remotes.items()}
@@ -78,16 +78,22 @@ class Dispatch:
     def _start_ready(self, executor: Executor) -> None:
         self._look_elsewhere()
         for run_id in self._schedule.take_stranded():
-            source = self._failed(needs := self.plan.needs_of(run_id))
+            source = self._failed(needs := self._needs(run_id))
             assert source is not None
             cause = f"not started: it uses the {needs[source]} of {source}, which did not complete"
             self._end(PendingResult(self._request(run_id)).settle(Ending("failed", cause)))
         for run_id in self._schedule.take_startable():
-            if self.resume:
-                remove_drafts(self.output.folder(run_id).path.rglob(".*"))
-            record_inputs(self.output.folder(run_id), self.plan.runs[run_id.name].spec, self.plan.source_dir)
+            self._prepare(run_id)
             self.listener.on_start(str(run_id))
             executor.start(self._request(run_id))
+
+    def _needs(self, run_id: RunId) -> dict[RunId, str]:
+        return self.plan.needs_of(run_id)
+
+    def _prepare(self, run_id: RunId) -> None:
+        if self.resume:
+            remove_drafts(self.output.folder(run_id).path.rglob(".*"))
+        record_inputs(self.output.folder(run_id), self.plan.runs[run_id.name].spec, self.plan.source_dir)
 
     def _failed(self, sources: Iterable[RunId]) -> RunId | None:
         statuses = self._schedule.statuses

@@ -13,7 +13,7 @@ from rollwright.experiment.scheduler.dispatch import Dispatch
 from rollwright.results.trials import TrialFolder
 from rollwright.trials.wording import forecast
 
-TRIAL = "the trial"  # no run's name has a space
+TRIAL = "<trial>"  # which no run can be named
 
 
 def plays_trial(plan: Plan, run_ids: Sequence[RunId]) -> bool:
@@ -90,15 +90,19 @@ class TrialDispatch(Dispatch):
         )
 
     def _end(self, ended: Ended) -> None:
-        if (run_id := self._by_key[ended.key]).name != TRIAL:
-            return super()._end(ended)
+        if (run_id := self._by_key[ended.key]).name == TRIAL:
+            self._end_trial(run_id, ended)
+        else:
+            super()._end(ended)
+
+    def _end_trial(self, run_id: RunId, ended: Ended) -> None:
         self._schedule.end(run_id, ended.result["status"])
         for player in self._players(run_id):
             self.ended.setdefault(player, ended)
         cause = ended.result["error"] or ended.result["warning"]
         if ended.result["status"] in ("failed", "timed_out") and ended.result["log_tail"]:
             cause = f"{cause} (see {os.path.relpath(self._trial_folder(run_id).path)}/log.txt)"
-        name, *keys = ended.fault or [None]
+        name, *keys = ended.fault or [""]
         self.listener.on_end(ended.key, ended.result["status"], None if name in self._names else cause, {})
         if name in self._names:
             self.mistakes.append(self.plan.runs[str(name)].document.error(keys, ended.result["error"]))

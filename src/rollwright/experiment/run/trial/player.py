@@ -11,14 +11,16 @@ from typing import Any
 from rollwright import timing
 from rollwright.data.context import Context
 from rollwright.data.trees import Tree
+from rollwright.envs.gpu.host import on_host
 from rollwright.errors import RollwrightError, UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, wrap_env
-from rollwright.experiment.run.checks import try_once
-from rollwright.experiment.run.perform import Tally, open_stats, report_evaluation
+from rollwright.experiment.run.checks import _try_once
+from rollwright.experiment.run.perform import Tally
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.resume import read_earlier_work
+from rollwright.experiment.run.stats import open_stats, report_evaluation
 from rollwright.experiment.run.trial.seats import Seat, for_one_env
 from rollwright.learn.checkpoints import TrainState
 from rollwright.recording.video import VideoRecorder
@@ -81,13 +83,14 @@ class Player:
         self.seat = seat
         self.tally.on_hardware, self.tally.control_hz = seat.hardware, seat.signature.get("control_hz")
         began = time.monotonic()
-        self.env = env = wrap_env(seat, for_one_env(config), folder.path)
+        env = wrap_env(seat, for_one_env(config), folder.path)
         stack.callback(env.close)
         policy = build_policy(config, env, self._earlier.checkpoint)
-        self.env, agent = env, _ = for_evaluation(config, env, policy)
+        env, agent = for_evaluation(config, env, policy)
+        self.env = env
         stack.callback(agent.policy.close)
         with blamed_on("policy"):
-            try_once(agent, seat if seat.device is None else env, not self.is_real, spec.task)
+            _try_once(agent, on_host(seat), not self.is_real, spec.task)
         self._marker = marker = _TurnMarker(on_begin)
 
         def index_of(slot: int) -> int:
@@ -115,7 +118,6 @@ class Player:
         """One episode, which is stored when this returns. Its index is its block."""
         self._marker.turn = turn
         self.seat.take(turn.name)
-        self.env.set_scene(scene)
         queue = EpisodeQueue(self.env, turn.block + 1, self.config.seed, range(turn.block))
         with self._on_own_clock():
             try:
@@ -147,7 +149,7 @@ class Player:
         self.tally.stopped_early = len(self.episodes) < most_blocks
         trained_steps = self.tally.steps if self.config.spec.train else 0
         with open_stats(self.config, self.folder, trained_steps) as stats:
-            report_evaluation(stats, {}, self.tally)
+            report_evaluation(stats, self.tally.steps, self.tally.metrics, {})
 
     @contextlib.contextmanager
     def _on_own_clock(self) -> Iterator[None]:
