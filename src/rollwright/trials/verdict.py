@@ -146,9 +146,11 @@ def read_trials(path: Path) -> list[Trial]:
             continue
         sealed = any(run.sealed for run in players)
         lines = {run.name: [] if sealed else run.folder.read_episodes() for run in players}
-        voids = {run.name: list[dict[str, Any]]() for run in players}
+        voids = {run.name: [] if sealed else run.folder.read_voids() for run in players}
         for run, block in () if sealed else dropped_turns(begun, {n: lines[n] + voids[n] for n in lines}):
-            voids[run].append({"block": block, "void": "the trial was interrupted in mid-episode"})
+            voids[run].append(
+                {"block": block, "void": True, "void_reason": "the trial was interrupted in mid-episode"}
+            )
         standings = Standings(spec.for_one_of(len(seeds)), lines)
         standings.judge()
         ended = all(run.completed for run in players)

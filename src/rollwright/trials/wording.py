@@ -91,10 +91,10 @@ def caveats(trial: Trial) -> Iterator[str]:
 def remarks(trial: Trial) -> list[str]:
     """The operator's notes, and the reasons for voids, by block."""
     found = sorted(
-        (line["block"], run, f"{'void: ' * (key == 'void')}{str(line[key])[:MOST_CHARACTERS]}")
+        (line["block"], run, f"{'void: ' * (key != 'note')}{str(line[key])[:MOST_CHARACTERS]}")
         for run in trial.spec.runs
         for line in (*trial.voids[run], *trial.standings.lines[run].values())
-        for key in ("void", "note")
+        for key in ("void_reason", "note")
         if line.get(key) and type(line.get("block")) is int
     )
     shown = [f"block {block}, {run}: {text}" for block, run, text in found[:MOST_REMARKS]]

@@ -118,6 +118,7 @@ class Player:
         """One episode, which is stored when this returns. Its index is its block."""
         self._marker.turn = turn
         self.seat.take(turn.name)
+        self.env.set_scene(scene)
         queue = EpisodeQueue(self.env, turn.block + 1, self.config.seed, range(turn.block))
         with self._on_own_clock():
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
@@ -57,8 +58,16 @@ def open_seats(runs: Sequence[RunConfig], episodes_done: int, stack: ExitStack) 
                 envs[key] = stack.enter_context(closing(open_env(for_one_env(run), episodes_done)))
             if envs[key].num_envs > 1:
                 raise UsageError("a trial plays one episode at a time; give a target that makes one env")
-            seats.append(Seat(envs[key]))
+            seats.append(_robots_seat(envs[key], run) if spec.remote else Seat(envs[key]))
     return seats
+
+
+def _robots_seat(robot: BatchedEnv, run: RunConfig) -> Seat:
+    from rollwright.robot.client.slot import RemoteSlot
+
+    assert isinstance(robot, RemoteSlot)
+    pacing = robot.pacing(run.spec.env.chunk, run.spec.env.kwargs.get("prefetch", False))
+    return Seat(robot, partial(robot.use_pacing, pacing))
 
 
 @contextmanager
