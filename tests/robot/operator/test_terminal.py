@@ -349,16 +349,16 @@ def test_stop_works_while_a_question_is_stuck_half_way_to_the_screen(rig, termin
     assert console.output().splitlines() == ["release", "stop", "decide 1"]
 
 
-@pytest.mark.parametrize("key", "yn")
+@pytest.mark.parametrize("key", "kfn")
 def test_the_operators_label_is_the_episodes_success(rig, terminal, start, background, key):
     env = start(ask_success=True)
     env.set_episode_timing(duration_s=0.1)
     step = background(env.step_chunk, rig.rows(100))
     terminal.approves("Run chunk 1?")
     terminal.sees("Did episode 1 succeed?")
-    terminal.types(f"\r{key}")
+    terminal.types(f"\ry{key}")
     info = step.result()[4]
-    assert (info["end_reason"], info["is_success"]) == ("time_limit", key == "y")
+    assert (info["end_reason"], info["is_success"]) == ("time_limit", key == "k")
 
 
 def test_training_asks_again_after_a_rejected_chunk(rig, terminal, background):

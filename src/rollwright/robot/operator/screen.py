@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rollwright.robot.safety.labels import REVIEW_S
 from rollwright.robot.safety.limits import JointLimits
-from rollwright.robot.safety.messages import Note, Prompt
+from rollwright.robot.safety.messages import Label, Note, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import PARKS, State
 
 KEYS = "keys: Enter approve, x reject, s or space STOP, r release, h park, t cut torque, Ctrl+C quit"
+LABEL_KEYS = "      k success, f failure, v void, c correct the last episode, m note"
 TELEOP_KEYS = "      o take over, p hand back to the policy"
 
 _NOTES = {
@@ -26,7 +28,7 @@ _NOTES = {
     "resume": "runs resumed by {by}: keep clear",
     "approve": "approved",
     "reject": "rejected",
-    "label": "episode {name} labelled: success {success}",
+    "note": "note on episode {name}: {note}",
     "refusal": "refused: {message}",
     "warning": "warning: {message}",
     "shutdown": "shutting down",
@@ -65,6 +67,10 @@ def headline(robot: Snapshot) -> Headline:
         )
     if robot.prompt:
         return Headline("asking", "Waiting for you", "Nothing moves until you answer.")
+    if robot.writing and robot.state is State.IDLE:
+        return Headline(
+            "asking", "Waiting for you", "No episode starts while a note or a correction is open."
+        )
     if robot.state is not State.IDLE:
         return Headline("asking", "The arm has moved", "You are asked again once it is still.")
     if robot.closing:
@@ -98,6 +104,23 @@ def clock_text(robot: Snapshot) -> str:
     return f"{robot.used_s:.1f} s" + ("" if robot.duration_s is None else f" of {robot.duration_s:g}")
 
 
+def label_text(label: Label, rubric: Sequence[str]) -> str:
+    if label.void:
+        return "void" + (label.reason and f", {label.reason}")
+    success = label.outcome if label.success is None else label.success
+    verdict = (
+        "cut short" if label.cut_short else {True: "success", False: "failure", None: "no label"}[success]
+    )
+    if success or label.stages is None:
+        return verdict
+    return f"{verdict}, reached {rubric[label.stages - 1] if label.stages else 'no stage'}"
+
+
+def verdict_keys(rubric: Sequence[str]) -> str:
+    stages = [f"{number} {stage}" for number, stage in enumerate(["no stage", *rubric])]
+    return ", ".join([*(stages if rubric else ["k success", "f failure"]), "v void"])
+
+
 def status_line(robot: Snapshot) -> str:
     facts = {"episode": episode_text(robot), "clock": clock_text(robot), "success": success_text(robot)}
     known = [f"{name} {text}" for name, text in facts.items() if text]
@@ -113,6 +136,12 @@ def note_line(note: Note, is_arm: bool) -> str | None:
         return None  # its departure has been shown
     if note.event == "console":
         return ("console: {name}" if details["present"] else "{name} is gone: {why}").format(**details)
+    if note.event in ("label", "correction"):
+        verb = "labelled" if note.event == "label" else "corrected"
+        credit = f", reached {details['stage'] or 'no stage'}" if "stage" in details else ""
+        return f"episode {details['name']} {verb}: success {details['success']}{credit}"
+    if note.event == "void":
+        return f"episode {details['name']} is void" + (details["reason"] and f": {details['reason']}")
     if note.event == "torque":
         return f"torque {'on' if details['on'] else 'off'}"
     if note.event == "state":
@@ -124,17 +153,23 @@ def note_line(note: Note, is_arm: bool) -> str | None:
 
 def question_text(prompt: Prompt, robot: Snapshot) -> str:
     limits = robot.rules.limits
-    if prompt.kind == "label":
-        return f"Did episode {robot.episode_name} succeed?"
+    if (last := robot.last_label) and prompt.kind == "label":
+        return ("How far did episode {} get?" if robot.rules.rubric else "Did episode {} succeed?").format(
+            last.name
+        )
+    if last and prompt.kind == "review":
+        return f"Episode {last.name} was the last: {label_text(last, robot.rules.rubric)}. Keep that?"
+    earlier = robot.shared_scene and robot.shared_scene.episode
+    set_scene = f"Set the scene as it was for episode {earlier}." if earlier else "Set the scene."
     if prompt.chunk:
         return f"Run chunk {robot.chunks}?"
     if limits is None:
-        return "Set the scene. Start?"
+        return f"{set_scene} Start?"
     if prompt.kind == "park":
         return "Move the arm home?"
     goal = "home" if limits.start is None else "to the start pose"
     then = ", where the operator's hand takes it" if robot.hand_alone else ""
-    return f"Set the scene. Turn torque on and move {goal}{then}?"
+    return f"{set_scene} Turn torque on and move {goal}{then}?"
 
 
 def motion_of(prompt: Prompt, limits: JointLimits | None) -> np.ndarray | None:
@@ -151,7 +186,9 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
     task, motion = f"task: {robot.client.task or '--'}", motion_of(prompt, limits)
     table = _motion_lines(limits, motion) if limits and motion is not None else []
     if prompt.kind == "label":
-        return [task, f"{question} y or n"]
+        return [task, f"{question} {verdict_keys(robot.rules.rubric)}"]
+    if prompt.kind == "review":
+        return [f"{question} c corrects, m adds a note; Enter or {REVIEW_S:g} s end the run"]
     if prompt.chunk:
         rows, duration_s = prompt.chunk.rows, robot.duration_s
         left = "no limit" if duration_s is None else f"{max(0.0, duration_s - robot.used_s):.1f} s left"

@@ -14,8 +14,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from rollwright.robot.operator.interface import Operator
+from rollwright.robot.operator.label_keys import LabelKeys
 from rollwright.robot.operator.screen import (
     KEYS,
+    LABEL_KEYS,
     TELEOP_KEYS,
     action_lines,
     note_line,
@@ -54,13 +56,14 @@ class Console:
     def say(self, line: str | Note) -> None:
         if isinstance(line, Note) and line.event == "prompt":
             self._asked = line.details["number"]
-        elif isinstance(line, Note) and line.event in ("approve", "reject", "label"):
+        elif isinstance(line, Note) and line.event in ("approve", "reject", "label", "void"):
             self._answered = self._asked
         self._lines.append(line)
         self._changed.set()
 
     def start(self, operator: Operator, hang_up: Callable[[], None]) -> None:
         self._operator, self._hang_up, self._limits = operator, hang_up, operator.snapshot().rules.limits
+        self._labels = LabelKeys(operator, self.say)
         if self.has_terminal:
             self._output = _open_screen()
             self._saved, mode = termios.tcgetattr(0), termios.tcgetattr(0)
@@ -69,6 +72,7 @@ class Console:
             mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
             termios.tcsetattr(0, termios.TCSAFLUSH, mode)
             self.say(KEYS)
+            self.say(LABEL_KEYS)
             if operator.snapshot().rules.teleop:
                 self.say(TELEOP_KEYS)
             self._start_thread("key", self._read)
@@ -128,10 +132,10 @@ class Console:
             if closing:
                 self._show_status("")
                 return
-            if self._saved is not None:
+            if self._saved is not None and not self._labels.busy:
                 self._show_prompt()
             if self._status is not None:
-                self._show_status(status_line(self._operator.snapshot()))
+                self._show_status(self._labels.line() or status_line(self._operator.snapshot()))
 
     def _show_status(self, line: str) -> None:
         """Overwrites the last one. It is ASCII and fits the screen, since a line that wraps would stay."""
@@ -194,20 +198,35 @@ class Console:
         """Handle what has been typed. False at the end of input."""
         while select.select([0], [], [], 0)[0]:
             try:
-                typed = os.read(0, 1024).decode("latin-1")
+                data = os.read(0, 1024)
             except OSError:
                 return False
-            if not typed:
+            if not data:
                 return False
-            if "s" in typed.lower() or " " in typed:
-                typed = "s"  # outranks whatever came with it
-            elif "\x1b" in typed:
-                typed = "?"  # Home sends ESC [ H, and F3 ESC O R: no key of ours
-            elif "t" in typed.lower():
-                typed = typed[: typed.lower().index("t") + 1]  # the rest came before the warning did
-            for key in typed.lower():
-                self._press(key)
+            if self._labels.typing:
+                self._type(data)
+            else:
+                self._press_all(data)
         return True
+
+    def _type(self, text: bytes) -> None:
+        self._labels.type(text)
+        self._idle_enter = time.monotonic()  # the Enter that ends it may be held down
+        self._changed.set()
+
+    def _press_all(self, data: bytes) -> None:
+        typed = data.decode("latin-1").lower()
+        if "s" in typed or " " in typed or typed.endswith("\x1b"):
+            typed = "s"  # outranks whatever came with it
+        elif "\x1b" in typed:
+            typed = "?"  # Home sends ESC [ H, and F3 ESC O R: no key of ours
+        elif "t" in typed:
+            typed = typed[: typed.index("t") + 1]  # the rest came before the warning did
+        for count, key in enumerate(typed, 1):
+            self._press(key)
+            if self._labels.typing:
+                self._type(data[count:])
+                return
 
     def _press(self, key: str) -> None:
         operator, prompt, now = self._operator, self._shown, time.monotonic()
@@ -219,6 +238,10 @@ class Console:
             operator.cut_torque()
         elif cutting:
             self.say("torque is unchanged")
+        elif self._labels.press(key, asked=labelling):
+            if self._labels.busy:  # the question comes again afterwards
+                self._shown = None
+            self._changed.set()
         elif key == "t" and self._limits is not None:
             self._cut_asked = now
             self.say(
@@ -240,7 +263,7 @@ class Console:
                 self.say("not parking: release the halt first (r)")
         elif key in "\r\n" and (prompt is None or labelling or now - self._idle_enter < _HELD_S):
             self._idle_enter = now
-        elif prompt is not None and key in ("yn" if labelling else "\r\nxn"):
+        elif prompt is not None and key in ("n" if labelling else "\r\nxn"):
             self._shown = None
             operator.decide(prompt.number, yes=key not in "nx")
         elif key == "a" and prompt is not None and prompt.chunk:

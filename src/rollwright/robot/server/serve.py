@@ -16,6 +16,7 @@ from rollwright.imports import require
 from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.errors import RobotError
 from rollwright.robot.operator.interface import Operator
+from rollwright.robot.operator.label_keys import TERMINAL
 from rollwright.robot.operator.terminal import Console
 from rollwright.robot.protocol.addresses import is_loopback, join_address
 from rollwright.robot.protocol.v1 import pb
@@ -103,7 +104,7 @@ def serve(
     console.start(operator, hang_up)
     try:
         if console.has_terminal:
-            operator.join("the terminal")
+            operator.join(TERMINAL)
         if web:
             web.start(operator)
         control.submit(loop.run)
@@ -166,8 +167,9 @@ def _open(
     def checked(rules: SafetyRules) -> SafetyRules:
         if rules.needs_operator and not attended:
             raise UsageError(
-                "approvals, `between_episodes: wait` and `ask_success` need an operator, and standard input "
-                "is not a terminal; run the server in one, add --web, or pass --approve never"
+                "approvals, `between_episodes: wait`, `ask_success`, `rubric` and `reward: operator` need an "
+                "operator, and standard input is not a terminal; "
+                "run the server in one, add --web, or pass --approve never"
             )
         return rules
 

@@ -224,7 +224,7 @@ def test_keys_park_label_and_cut_torque_only_as_they_should(rig, visit, backgrou
     env = rig.running(raised=False, episode_duration_s=0.1)
     step = background(env.step_chunk, rig.rows(100))
     shows(page, "#question", "Did episode 1 succeed?")
-    button(page, "Success").click(trial=True)
+    button(page.locator("#choices"), "Success").click(trial=True)
     page.keyboard.press("Enter")
     press_until(page, "n", step.done)
     assert step.result()[4]["is_success"] is False

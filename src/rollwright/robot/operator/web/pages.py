@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rollwright.robot.operator.interface import Operator
 from rollwright.robot.operator.jog import Jog
 from rollwright.robot.operator.web import view
-from rollwright.robot.safety.messages import Prompt
+from rollwright.robot.safety.messages import Mark, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import State
 
@@ -32,7 +32,7 @@ class Order(BaseModel):
 
     order: Literal[
         "stop", "beat", "take_control", "take_free_control",
-        "decide", "release", "resume", "park", "cut_torque", "take_over", "hand_back",
+        "decide", "release", "resume", "park", "cut_torque", "take_over", "hand_back", "label",
     ]  # fmt: skip
     seen: float | None = None
     """The time of the newest state that the page had got."""
@@ -40,6 +40,10 @@ class Order(BaseModel):
     """With a beat: each joint's input. None without a device."""
     number: int = 0
     yes: bool = False
+    mark: Mark = Mark()
+    """With `label`: what is said of the episode with that `number`."""
+    writing: bool = False
+    """With any order: whether a note or a correction is open on the page."""
 
 
 @dataclass(eq=False)
@@ -53,6 +57,7 @@ class Page:
     prompt: Prompt | None = None
     joined: bool = False
     has_device: bool = False
+    writing: bool = False
 
 
 class Pages:
@@ -130,13 +135,22 @@ class Pages:
             if allowed and self._control_for(page, operator.snapshot()) in allowed:
                 self._give_control(page)
             return
+        self._set_writing(page, page.writing or order.writing)  # before a void, whose reason is to come
         match order.order:
+            case "label":
+                operator.label(order.number, order.mark)
             case "beat":
                 self._take_input(page, order.axes)
             case "decide":
                 operator.decide(order.number, order.yes)
             case "release" | "resume" | "park" | "cut_torque" | "take_over" | "hand_back":
                 getattr(operator, order.order)()
+        self._set_writing(page, order.writing)
+
+    def _set_writing(self, page: Page, writing: bool) -> None:
+        if writing != page.writing:
+            page.writing = writing
+            self._operator.write(page.name, writing)
 
     def _control_for(self, page: Page, robot: Snapshot) -> str:
         if self._controller in (page, None):
@@ -144,6 +158,8 @@ class Pages:
         return "locked" if robot.state is State.TAKEN_OVER else "other"
 
     def _give_control(self, page: Page) -> None:
+        if self._controller:
+            self._set_writing(self._controller, False)
         self._controller, page.has_device = page, False
         if self._jog:
             self._jog.let_go()

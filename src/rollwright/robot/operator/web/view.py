@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from typing import Any
 
 import numpy as np
 
 from rollwright.robot.operator import screen
+from rollwright.robot.safety.episode import Stage
+from rollwright.robot.safety.labels import REVIEW_S
 from rollwright.robot.safety.limits import JointLimits
-from rollwright.robot.safety.messages import Prompt
+from rollwright.robot.safety.messages import Label, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import State
 from rollwright.text import printable
@@ -29,6 +32,7 @@ def hello(name: str, robot: Snapshot, cameras: list[str], jog: str | None) -> di
         "cameras": [{"name": path, "label": printable(path)} for path in cameras],
         "paced": rules.paced,
         "jog": jog,
+        "rubric": list(map(printable, rules.rubric)),
     }
 
 
@@ -45,6 +49,10 @@ def state(robot: Snapshot) -> dict[str, Any]:
         "fault": printable(robot.fault or ""),
         "paused": robot.runs_paused,
         "hand": _hand(robot),
+        "resting": robot.at_rest,
+        "started": robot.stage is Stage.STARTED,
+        "running": _label(robot.running_label, robot),
+        "last": _label(robot.last_label, robot),
         "torque": {True: "Torque is on", False: "Torque is off", None: "Torque is as found"}[robot.torque],
         "position": None if robot.reading.position is None else robot.reading.position.tolist(),
         "target": None if robot.target is None else robot.target.tolist(),
@@ -81,12 +89,30 @@ def _question(asked: Prompt, robot: Snapshot) -> dict[str, Any]:
         "hint": _hint(asked, robot),
         "motion": motion,
         "rows": listed,
+        "scene": {path: base64.b64encode(jpeg).decode() for path, jpeg in _earlier_pictures(asked, robot)},
     }
+
+
+def _earlier_pictures(asked: Prompt, robot: Snapshot) -> tuple[tuple[str, bytes], ...]:
+    return robot.shared_scene.pictures if asked.kind == "start" and robot.shared_scene else ()
+
+
+def _label(label: Label | None, robot: Snapshot) -> dict[str, Any] | None:
+    if label is None:
+        return None
+    text = screen.label_text(label, robot.rules.rubric)
+    texts = {"name": label.name, "text": text, "note": label.note}
+    flags = {"number": label.episode, "void": label.void, "cut_short": label.cut_short}
+    return flags | {key: printable(text) for key, text in texts.items()}
 
 
 def _hint(asked: Prompt, robot: Snapshot) -> str:
     if asked.kind == "label":
         return "Your answer is the episode's result."
+    if asked.kind == "review":
+        return f"The run ends in {REVIEW_S:g} s, unless you correct it or add a note."
+    if _earlier_pictures(asked, robot):
+        return "That episode's first frame lies over the camera. Match it, then keep clear of the arm."
     if asked.chunk is None:
         return "Keep clear of the arm." if robot.rules.limits else ""
     rows = len(asked.chunk.rows)

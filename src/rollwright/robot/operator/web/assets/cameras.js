@@ -1,15 +1,20 @@
 // We ask for each set of frames, so none queues up, and we know the most that each can have aged.
 
-import { copy, find, write } from "./dom.js";
+import { copy, find, make, write } from "./dom.js";
 import { connect } from "./link.js";
 
 const STALE_MS = 1000;
 const RETRY_MS = 1000;
 
+find("#blend input").addEventListener("input", ({ target }) => {
+  find("#cameras").style.setProperty("--earlier", target.value / 100);
+});
+
 export class Cameras {
   #cameras = new Map(); // name to { figure, canvas, takenAt }
   #paced;
   #socket = null;
+  #earlier;
   #askedAt = null;
   #openedAt = -Infinity;
   #drawing = Promise.resolve();
@@ -37,6 +42,23 @@ export class Cameras {
     if (!this.#socket && this.#cameras.size && performance.now() - this.#openedAt > RETRY_MS) this.#open();
     this.#ask();
     this.#label();
+  }
+
+  // Lays each camera's frame of an earlier episode, as a JPEG in base64, over the live one.
+  overlay(earlier) {
+    if (earlier === this.#earlier) return;
+    this.#earlier = earlier;
+    for (const [name, { figure, canvas }] of this.#cameras) {
+      find(".earlier", figure)?.remove();
+      if (!earlier?.[name]) continue;
+      const layer = Object.assign(make("canvas", "", "earlier"), { ariaLabel: "The earlier episode's first frame" });
+      canvas.after(layer);
+      createImageBitmap(new Blob([Uint8Array.from(atob(earlier[name]), (byte) => byte.charCodeAt(0))])).then((picture) => {
+        Object.assign(layer, { width: picture.width, height: picture.height }).getContext("2d").drawImage(picture, 0, 0);
+        picture.close();
+      });
+    }
+    find("#blend").hidden = !find(".earlier");
   }
 
   blank() {

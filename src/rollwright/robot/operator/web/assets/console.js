@@ -7,7 +7,8 @@ import { Gamepad } from "./gamepad.js";
 import { Joints } from "./joints.js";
 import { Keyboard } from "./keyboard.js";
 import { Link } from "./link.js";
-import { CUT, OfferCard, offerFor } from "./offers.js";
+import { CUT, OfferCard, TYPING, correction, offerFor } from "./offers.js";
+import { Verdict } from "./verdict.js";
 
 const STOP_KEYS = [" ", "s", "Escape"];
 const CUT_MS = 10_000; // a forgotten question must not wait for a `y` that is meant for something else
@@ -23,14 +24,16 @@ let asksForControl = false;
 const link = new Link((message) => RECEIVERS[message.type](message), lose);
 const card = new OfferCard(({ order, details }) => {
   cutUntil = 0;
-  if (order !== "keep_torque") link.send(order, details);
+  if (order === "label") verdict.mark(details.label, details.mark);
+  else if (order !== "keep_torque") link.send(order, details);
 });
+const verdict = new Verdict(link, () => state && show());
 
 const RECEIVERS = {
-  hello({ name, about, joints, cameras, paced, jog }) {
+  hello({ name, about, joints, cameras, paced, jog, rubric }) {
     robot?.listening.abort();
     robot?.cameras.blank();
-    robot = { name, joints: new Joints(joints), cameras: new Cameras(cameras, paced), values: new Values() };
+    robot = { name, rubric, joints: new Joints(joints), cameras: new Cameras(cameras, paced), values: new Values() };
     robot.listening = new AbortController();
     if (jog === "keyboard") robot.device = new Keyboard(robot.joints, answer, robot.listening.signal);
     if (jog === "gamepad") robot.device = new Gamepad(robot.joints, (key) => (key === "s" ? stop() : card.press(key)));
@@ -62,7 +65,7 @@ const RECEIVERS = {
     wantsControl = state.control === "yours" || asksForControl;
     if (asksForControl) link.send("take_free_control");
     asksForControl = false;
-    robot.device?.drive(state.control === "yours" && ["engaged", "alone"].includes(state.hand));
+    robot.device?.drive(state.control === "yours" && !link.writing && ["engaged", "alone"].includes(state.hand));
     show();
     answer(); // last: a page that fails to draw falls silent, and so counts as lost
   },
@@ -89,15 +92,19 @@ function showBanner(tone, title, detail) {
 
 function show() {
   const yours = state.control === "yours";
+  const stopKeys = verdict.typing && state.resting ? "Esc" : "Space, S or Esc";
   showBanner(state.tone, state.title, state.detail);
-  write(find("#stop-keys"), document.hasFocus() ? "Space, S or Esc" : "Click: keys go to another window");
+  write(find("#stop-keys"), document.hasFocus() ? stopKeys : "Click: keys go to another window");
   for (const fact of ["task", "episode", "success", "clock", "torque"]) write(find(`#${fact}`), state[fact] || "–");
   find("#used").value = state.used;
   find("#park").disabled = !yours || state.halted;
   find("#cut").disabled = !yours;
   const cutting = yours && performance.now() < cutUntil;
-  card.show(cutting ? CUT : offerFor(state, prompt, robot.device?.missing));
-  card.showMotion(cutting ? null : prompt, robot.joints.joints);
+  verdict.show(state);
+  const own = cutting ? CUT : verdict.typing ? TYPING : verdict.correcting && correction(verdict.correcting, robot.rubric);
+  card.show(own || offerFor(state, prompt, robot.device?.missing, robot.rubric));
+  card.showMotion(own ? null : prompt, robot.joints.joints);
+  robot.cameras.overlay(prompt?.scene);
   robot.joints.show(state.position, state.target, prompt?.motion);
   robot.cameras.show();
   robot.values.show(state);
@@ -111,6 +118,8 @@ function lose(reason) {
   const hint = "Use the terminal or the emergency stop. A server that has started again has a new address.";
   card.show({ name: "lost", question: "Trying to reach the server…", hint, choices: [] });
   card.showMotion(null);
+  verdict.show(null);
+  robot?.cameras.overlay();
   find("#park").disabled = find("#cut").disabled = true;
   for (const fact of ["clock", "torque"]) write(find(`#${fact}`), "–");
   robot?.device?.drive(false);
@@ -120,16 +129,18 @@ function lose(reason) {
 
 function press(event) {
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  if (STOP_KEYS.includes(key) || event.code === "KeyS") {
-    event.preventDefault();
+  if ((STOP_KEYS.includes(key) || event.code === "KeyS") && !verdict.isText(event)) {
+    if (event.target !== find("#text")) event.preventDefault();
     if (!event.repeat || !state?.stopped) stop();
     return;
   }
   if (event.repeat && key === "Enter") event.preventDefault();
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || key === "Shift") return;
   if (key === "Enter" && event.target.matches("button, summary")) return; // reached with Tab
-  if (card.press(key)) return;
+  if (card.press(key)) return event.preventDefault();
   if (performance.now() < cutUntil) cutUntil = 0;
+  else if (verdict.correcting) verdict.mark(null);
+  else if (verdict.press(key, event)) return;
   else if (key === "a") find("#all-rows").toggleAttribute("open");
   else if (!find("#power").hidden) ({ h: find("#park"), t: find("#cut") })[key]?.click();
 }

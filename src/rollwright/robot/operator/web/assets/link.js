@@ -11,6 +11,7 @@ export function connect(name) {
 }
 
 export class Link {
+  writing = false; // whether a note or a correction is open, which each order tells
   #socket;
   #seen = null;
   #silence;
@@ -25,7 +26,7 @@ export class Link {
   // `seen` tells the server how old the picture was on which we acted.
   send(order, details = {}) {
     if (this.#socket.readyState !== WebSocket.OPEN || this.#seen === null) return;
-    this.#socket.send(JSON.stringify({ order, seen: this.#seen, ...details }));
+    this.#socket.send(JSON.stringify({ order, seen: this.#seen, writing: this.writing, ...details }));
   }
 
   // A stop is sent again on each new socket, until the server shows one.

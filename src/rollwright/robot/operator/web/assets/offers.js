@@ -18,17 +18,33 @@ export const CUT = {
   settleMs: 1000,
 };
 
-function question({ number, kind, question, hint }) {
+// No key here is one of those that cut torque.
+function verdicts(label, rubric) {
+  const mark = (text, keys, mark) => choice(text, keys, "label", "", { label, mark });
+  const stages = ["No stage", ...rubric].map((name, stages) =>
+    mark(name, stages === rubric.length ? [`${stages}`, "k"] : [`${stages}`], { stages }),
+  );
+  const plain = [mark("Success", ["k"], { success: true }), mark("Failure", ["f", "n", "x"], { success: false })];
+  const possible = label.cut_short ? stages.slice(0, rubric.length) : rubric.length ? stages : plain;
+  return [...possible, mark("Void…", ["v"], { void: true })];
+}
+
+export function correction(label, rubric) {
+  const choices = [...verdicts(label, rubric), choice("Cancel", [], "label", "", { label })];
+  const hint = `It is now: ${label.text}. Any other key cancels.`;
+  return { name: `correct ${label.number}`, question: `Correct episode ${label.name}`, hint, choices, many: true, settleMs: 0 };
+}
+
+function question({ number, kind, question, hint }, last, rubric) {
   const answer = (label, keys, yes, style) => choice(label, keys, "decide", style, { number, yes });
-  const choices =
-    kind === "label"
-      ? [answer("Success", ["y"], true), answer("Failure", ["n", "x"], false)]
-      : [answer("Approve", ["Enter"], true, "primary"), answer("Reject", ["x", "n"], false)];
-  return { name: `question ${number}`, question, hint, choices };
+  const asked = { name: `question ${number}`, question, hint };
+  if (kind === "label") return { ...asked, choices: verdicts(last, rubric), many: true };
+  if (kind === "review") return { ...asked, choices: [answer("Keep it", ["Enter"], true)] };
+  return { ...asked, choices: [answer("Approve", ["Enter"], true, "primary"), answer("Reject", ["x", "n"], false)] };
 }
 
 // `missing` says why the page's own teleop can't be used.
-export function offerFor(state, prompt, missing) {
+export function offerFor(state, prompt, missing, rubric) {
   const offer = (name, question, hint, ...choices) => ({ name, question, hint, choices });
   if (state.control === "locked") {
     return offer("locked", "This page watches, and can stop.", "The operator at another page has the arm in hand.");
@@ -41,7 +57,7 @@ export function offerFor(state, prompt, missing) {
     const hint = `That moves nothing, but lets a client ask for motion.${state.fault && ` The fault: ${state.fault}`}`;
     return offer("halt", "Release the halt?", hint, choice("Release", ["r"], "release"));
   }
-  if (prompt) return question(prompt);
+  if (prompt) return question(prompt, state.last, rubric);
   if (state.paused) {
     const resume = choice("Let runs move", ["g"], "resume", "primary");
     return offer("paused", "Let runs go on?", "The arm will MOVE. Keep clear.", resume);
@@ -58,6 +74,8 @@ export function offerFor(state, prompt, missing) {
   }
   return offer("none", "Nothing to decide.", "Questions appear here.");
 }
+
+export const TYPING = { name: "typing", question: "Finish your text.", hint: "Questions wait for it.", choices: [] };
 
 export class OfferCard {
   #offer = null;
@@ -76,6 +94,7 @@ export class OfferCard {
     this.#offer = offer;
     const buttons = (this.#buttons = new Map(offer.choices.map((choice) => [choice, this.#button(choice)])));
     find("#offer").dataset.name = offer.name;
+    find("#choices").classList.toggle("many", Boolean(offer.many));
     find("#choices").replaceChildren(...buttons.values());
     setTimeout(() => buttons.forEach((button) => (button.disabled = false)), offer.settleMs ?? SETTLE_MS);
     if (offer === CUT || offer.name.startsWith("question")) find("#choices").scrollIntoView({ block: "nearest" });
