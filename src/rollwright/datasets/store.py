@@ -1,7 +1,7 @@
 """Puts finished episodes into a v3.0 folder, so that a kill at any moment leaves it whole.
 
-Each file appears whole or not at all, and no file with episodes in it is written twice. info.json is replaced
-last, and only that makes the new episodes count: LeRobot and we both go by its totals.
+Each file appears whole or not at all, and only `amend` writes a file with episodes in it twice. info.json is
+replaced last, and only that makes the new episodes count: LeRobot and we both go by its totals.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from rollwright.datasets import folder as files
+from rollwright.datasets.amending import amend_files
 from rollwright.datasets.encoding import Encoder, video_info
 from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DatasetError, Folder, fill
@@ -230,6 +231,16 @@ class Store:
             _sync(folder)
         self._write_info()
         _sync(self._root / "meta")
+
+    def amend(self, index: int, last_row: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+        """Replace values in a stored episode's last row, and some of its facts. It may be done again."""
+        numbers = Source(self._folder).metadata.episodes[index].numbers
+        amend_files(self._folder, numbers, index, [(self._numeric[n], v) for n, v in last_row.items()], facts)
+        for name in last_row:
+            self._moments[name], self._samples[name] = Moments(1), Sample(1)
+        for columns in self._stored(list(last_row)):
+            self._tally(self._matrices(columns))
+        self._write_stats(true=False)
 
     def _columns(self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray) -> dict[str, np.ndarray]:
         ticks = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)

@@ -17,13 +17,16 @@ from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.recording.rows import EpisodeRows, Tape
 from rollwright.recording.spec import RecordSpec
 from rollwright.recording.storage import Recording, task_succeeded
+from rollwright.results.folder import is_void
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.evaluation import episode_line
+from rollwright.rollout.labels import Line, corrected
 from rollwright.rollout.observer import Observer, Transition
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
 _RECORD = Timer("record_ticks")
+_CORRECTABLE = 3  # the latest episodes whose labels an operator may still change
 _TELLING = frozenset({"ticks", "executed"})  # an info with one of these knows more than its step
 
 
@@ -47,6 +50,8 @@ class _Recorder(Observer):
         self._all_ticked: Array = None
         self._step: Step | None = None
         self._warned = False
+        self._passed_over: deque[tuple[EpisodeRows, Any, dict[str, Any]]] = deque()
+        """The latest that were not of the kind to keep, with tags and facts: a correction may come."""
 
     def before_step(self, inputs: Tree, context: Context) -> None:
         for slot in () if context.starts is None else context.starts.nonzero()[0].tolist():
@@ -79,7 +84,7 @@ class _Recorder(Observer):
         try:
             self._finish(stopped=error is not None)
         finally:
-            for rows in self._open.values():
+            for rows in [*self._open.values(), *(held[0] for held in self._passed_over)]:
                 rows.discard()
             self._recording.flush()
 
@@ -137,18 +142,37 @@ class _Recorder(Observer):
             rows.final_observation = self._layout.final_observation(self._step.observation, slot)
         return rows
 
-    def _store(self, rows: EpisodeRows, line: Mapping[str, Any], **facts: Any) -> int | None:
-        """Its index in the dataset, or None if it is not of the kind to keep."""
-        if (kind := self._spec.episodes) in ("successful", "failed"):
-            if (success := task_succeeded(line)) is None and line["index"] is not None and not self._warned:
-                self._warned = True
-                _log.warning(
-                    f"record.episodes is {kind!r}, and an episode without a verdict counts as failed"
-                )
-            if bool(success) != (kind == "successful"):
-                rows.discard()
-                return None
-        return self._recording.add(rows, {"phase": self.phase, "line": line, **facts})
+    def _store(self, rows: EpisodeRows, line: Mapping[str, Any], tag: Any = None, **facts: Any) -> int | None:
+        """Its index in the dataset, or None if it is not of the kind to keep. `tag` is for `_amend`."""
+        if self._keeps(line):
+            return self._recording.add(rows, {"phase": self.phase, "line": line, **facts})
+        self._passed_over.append((rows, tag, facts))
+        if len(self._passed_over) > (_CORRECTABLE if self._env.has_operator else 0):
+            self._passed_over.popleft()[0].discard()
+        return None
+
+    def _keeps(self, line: Mapping[str, Any]) -> bool:
+        if (kind := self._spec.episodes) not in ("successful", "failed"):
+            return True
+        if is_void(line):
+            return False
+        if (success := task_succeeded(line)) is None and line["index"] is not None and not self._warned:
+            self._warned = True
+            _log.warning(f"record.episodes is {kind!r}, and an episode without a verdict counts as failed")
+        return bool(success) == (kind == "successful")
+
+    def _amend(self, number: int | None, line: Mapping[str, Any], tag: Any) -> int | None:
+        """Give an episode its corrected line. Returns its index in the dataset, which it may only now get."""
+        if number is not None:
+            self._recording.amend(number, line, withdrawn=not self._keeps(line))
+        elif self._keeps(line):
+            for place, (rows, its_tag, facts) in reversed(list(enumerate(self._passed_over))):
+                if its_tag == tag:
+                    del self._passed_over[place]
+                    number = self._store(rows, line, **facts)
+                    break
+        self._recording.flush()
+        return number
 
 
 def _unfinished_line(rows: EpisodeRows, reason: str) -> dict[str, Any]:
@@ -189,9 +213,15 @@ class EvaluationRecorder(_Recorder):
     def append_episode(self, line: dict[str, Any]) -> None:
         """Store the line's episode, and then the line, which gets `dataset_episode`."""
         rows = self._ended.pop(line["index"], None)
-        if rows and (number := self._store(rows, line.copy())) is not None:
+        if rows and (number := self._store(rows, line.copy(), line["index"])) is not None:
             line["dataset_episode"] = number
         self._recording.append_line(line, wait=self._is_real)
+
+    def amend(self, line: dict[str, Any]) -> None:
+        """Take the corrected line of an earlier episode. On return, episodes.jsonl lacks no line."""
+        own = {key: value for key, value in line.items() if key != "dataset_episode"}
+        if (number := self._amend(line.get("dataset_episode"), own, line["index"])) is not None:
+            line["dataset_episode"] = number
 
     def _wants(self, slot: int) -> bool:
         index, wanted = self._index_of(slot), self._spec.episodes
@@ -222,6 +252,7 @@ class TrainingRecorder(_Recorder):
         self._seeds: list[int | None] = []
         self._seeded: set[int] = set()  # the slots that have had their seed's episode
         self._waiting: deque[tuple[EpisodeRows, EpisodeResult | str, tuple[int, int]]] = deque()
+        self._latest: deque[tuple[EpisodeResult | str, Line, int | None]] = deque(maxlen=_CORRECTABLE)
 
     def before_reset(self, slots: Array, context: Context) -> None:
         ended = None if self._step is None else self._step.ended
@@ -237,6 +268,14 @@ class TrainingRecorder(_Recorder):
     def on_episode(self, episode: EpisodeResult) -> None:
         self._note_end(episode.slot, episode)
         self._store_ready()
+
+    def amend(self, episode: EpisodeResult, label: Mapping[str, Any]) -> None:
+        """Take the corrected label of one of the latest episodes."""
+        self._store_ready(wait=True)
+        for place, (ending, old, number) in enumerate(list(self._latest)):
+            if ending is episode:
+                line = corrected(old, label)
+                self._latest[place] = ending, line, self._amend(number, line, id(ending))
 
     def _wants(self, slot: int) -> bool:
         wanted = self._spec.episodes
@@ -267,7 +306,9 @@ class TrainingRecorder(_Recorder):
                 line = _unfinished_line(rows, ending)
             else:
                 line = episode_line(None, rows.seed, ending)
-            self._store(rows, line, step=step, slot=slot)
+            number = self._store(rows, line, id(ending), step=step, slot=slot)
+            if self._env.has_operator:
+                self._latest.append((ending, line, number))
 
     def _finish(self, stopped: bool) -> None:
         if self._is_real or not stopped:

@@ -7,12 +7,13 @@ names an episode that a kill can take, and `restore_lines` appends those that a 
 from __future__ import annotations
 
 import logging
+import math
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 from rollwright.datasets.backlog import Backlog
-from rollwright.datasets.columns import TIME
+from rollwright.datasets.columns import REWARD, SUCCESS, TIME, TRUNCATED
 from rollwright.datasets.encoding import Encoder
 from rollwright.datasets.folder import INFO
 from rollwright.datasets.reader import Dataset
@@ -22,7 +23,7 @@ from rollwright.errors import RollwrightError
 from rollwright.jsonable import jsonable
 from rollwright.recording.layout import RecordingLayout
 from rollwright.recording.rows import EpisodeRows
-from rollwright.results.folder import RunFolder
+from rollwright.results.folder import RunFolder, is_void
 
 _log = logging.getLogger(__name__)
 _LONG_S = 1.0  # an episode that took longer is stored at once; shorter ones share their files
@@ -36,7 +37,7 @@ def task_succeeded(line: Mapping[str, Any]) -> bool | None:
 
 def restore_lines(folder: RunFolder) -> None:
     """Append the lines of the episodes that were stored just before a kill."""
-    lines = folder.read_episodes()
+    lines = folder.read_lines()
     named = max((line.get("dataset_episode", -1) for line in lines), default=-1) + 1
     dataset = Dataset(folder.dataset) if (folder.dataset / INFO).exists() else ()
     if named > len(dataset):
@@ -44,7 +45,7 @@ def restore_lines(folder: RunFolder) -> None:
             f"{folder.episodes} names {named} recorded episodes, and {folder.dataset} holds {len(dataset)}; "
             "restore the dataset, or delete the run's folder to run it anew"
         )
-    known = {None, *(line["index"] for line in lines)}
+    known = {None, *(line["index"] for line in lines if not is_void(line))}
     later = ({**dataset[n].facts["line"], "dataset_episode": n} for n in range(named, len(dataset)))
     if lost := [line for line in later if line["index"] not in known]:
         folder.append_episode(*lost)
@@ -84,6 +85,17 @@ class Recording:
             facts["final_observation"] = rows.final_observation
         took_s = columns[TIME].item(-1) - columns[TIME].item(0)
         return self._backlog.add(FinishedEpisode(columns, tasks, rows.videos, facts), hurry=took_s > _LONG_S)
+
+    def amend(self, index: int, line: Mapping[str, Any], withdrawn: bool) -> None:
+        """Give a stored episode its corrected line. `withdrawn`: it would not have been kept with that."""
+        self.flush()
+        stored = Dataset(self._folder.dataset)[index]
+        last_row: dict[str, Any] = {SUCCESS: bool(task_succeeded(line)), TRUNCATED: not line["terminated"]}
+        if line["reward"] is not None and not stored[REWARD][:-1].any():  # as where the verdict is the reward
+            last_row[REWARD] = line["reward"]
+        elif is_void(line):
+            last_row[REWARD] = math.nan
+        self._store.amend(index, last_row, {"line": line, "withdrawn": withdrawn})
 
     def append_line(self, line: Mapping[str, Any], wait: bool) -> None:
         """It goes to episodes.jsonl once all that was added so far is stored."""

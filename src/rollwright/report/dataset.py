@@ -64,6 +64,7 @@ def _banner(panel: EpisodePanel, rows: list[EpisodeRow], stored: int) -> Banner:
     outcomes = Counter(row.outcome for row in rows)
     damaged = sum(row.damaged for row in rows)
     words = {"failure": "failed", "assisted": "succeeded with a hand's help", "success": "succeeded"}
+    words["void"] = "voided"
     told = [f"{outcomes[outcome]:,} {word}" for outcome, word in words.items() if outcomes[outcome]]
     if told and outcomes[""]:
         told.append(f"{outcomes['']:,} with no outcome")

@@ -28,7 +28,7 @@ PAGE_TIMELINES = 120
 MOST_TIMELINES = 12
 MOST_SCORES = 300
 MOST_SUBTASKS = 30
-_RANKS = {"failure": 0, "assisted": 1, "": 2, "success": 3}
+_RANKS = {"failure": 0, "assisted": 1, "": 2, "void": 2, "success": 3}
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class EpisodeRow:
     @property
     def end(self) -> str:
         return outcomes.ending(self.record)
+
+    @property
+    def credit(self) -> str:
+        return outcomes.credit(self.record)
+
+    @property
+    def remarks(self) -> str:
+        return outcomes.remarks(self.record)
 
     @property
     def human_steps(self) -> int | None:

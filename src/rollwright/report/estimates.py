@@ -131,5 +131,7 @@ def caveats(entries: list[RunEntry]) -> list[tuple[RunEntry, str]]:
             notes.append(f"{share} failed, ending far below the rest: {listed(failed)}")
         if cut := cut_episodes(run):
             notes.append(f"{cut}: they count as failures, and have no return")
+        if voids := sum(seed.metric("voids") or 0 for seed in run.seeds):
+            notes.append(f"the operator voided {count(int(voids), 'episode')}, to be played again")
         found += [(entry, note) for note in notes]
     return found

@@ -7,10 +7,13 @@ from typing import Any
 
 from rollwright.compare.wording import number
 from rollwright.gate.confidence import episode_value
+from rollwright.results.folder import is_void
 
 
 def outcome(line: Mapping[str, Any]) -> str:
-    """`failure`, `assisted`, `success`, or nothing where it is not known."""
+    """`failure`, `assisted`, `success`, `void`, or nothing where it is not known."""
+    if is_void(line):
+        return "void"
     success = episode_value(line, "success_rate")
     if not success and line.get("assisted_success") is True:
         return "assisted"
@@ -21,6 +24,18 @@ def ending(line: Mapping[str, Any]) -> str:
     flags = [flag for flag in ("terminated", "truncated") if line.get(flag)]
     reason = str(line.get("end_reason") or (flags[0] if flags else ""))
     return f"{reason}: {line['fault']}" if line.get("fault") else reason
+
+
+def credit(line: Mapping[str, Any]) -> str:
+    if (score := episode_value(line, "score")) is None:
+        return ""
+    return f"{score:.2f}" + (f", {line['stage']}" if line.get("stage") else "")
+
+
+def remarks(line: Mapping[str, Any]) -> str:
+    """The operator's."""
+    said = (line.get("void_reason"), line.get("note"), "corrected" if line.get("corrections") else "")
+    return "; ".join(str(text) for text in said if text)
 
 
 def human_steps(line: Mapping[str, Any]) -> int | None:
@@ -39,7 +54,9 @@ def episode_facts(line: Mapping[str, Any]) -> list[tuple[str, str]]:
     facts = {
         "outcome": "assisted success" if word == "assisted" else word,
         "return": number(reward) if reward is not None else "missing" if "reward" in line else "",
+        "score": credit(line),
         "ended by": ending(line),
+        "notes": remarks(line),
         "human steps": f"{steps:,}" if steps else "",
     }
     return [(name, text) for name, text in facts.items() if text]

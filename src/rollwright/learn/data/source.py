@@ -13,6 +13,7 @@ from rollwright.data.space_json import space_from_json
 from rollwright.datasets.columns import ACTION, STATE
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.learn.data.spec import DataSpec
+from rollwright.results.folder import is_void
 
 if TYPE_CHECKING:
     from rollwright.datasets.reader import DatasetEpisode
@@ -36,7 +37,7 @@ class DataSource:
         self.action_column = spec.columns.get("action", ACTION)
 
     def episodes(self) -> list[DatasetEpisode]:
-        """Those that the entry chooses."""
+        """Those that the entry chooses, without any that their operator took back."""
         wanted, episodes = self.spec.episodes, list(self.dataset)
         if isinstance(wanted, list):
             by_index = {episode.index: episode for episode in episodes}
@@ -51,6 +52,7 @@ class DataSource:
             if SUCCESS not in self.dataset.features:
                 raise UsageError(f"{self.name} has no column {SUCCESS} to tell which episodes are {wanted}")
             episodes = [e for e in episodes if bool(e[SUCCESS].any()) == (wanted == "successful")]
+        episodes = [episode for episode in episodes if not _is_withdrawn(episode)]
         if not any(episodes):
             raise UsageError(f"{self.name} has no {'' if wanted == 'all' else f'{wanted} '}episodes")
         return [episode for episode in episodes if len(episode)]
@@ -127,6 +129,12 @@ class DataSource:
         if feature["dtype"] in ("video", "image"):
             return spaces.Box(0, 255, (*feature["shape"][:2], 3), np.uint8)
         return spaces.Box(-np.inf, np.inf, tuple(feature["shape"]), np.float32)
+
+
+def _is_withdrawn(episode: DatasetEpisode) -> bool:
+    """It was voided, or corrected to a kind that its run did not record."""
+    facts = episode.facts
+    return facts.get("withdrawn") is True or (isinstance(line := facts.get("line"), dict) and is_void(line))
 
 
 def joint_names(feature: dict[str, Any]) -> list[str] | None:
