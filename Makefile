@@ -32,7 +32,7 @@ test-lerobot: .venvs/lerobot/ready
 	.venvs/lerobot/bin/pytest -m peers tests/peers/test_lerobot.py tests/peers/test_lerobot_types.py tests/peers/test_lerobot_teleop.py
 
 test-lerobot-datasets: .venvs/lerobot-datasets/ready
-	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py tests/peers/test_lerobot_policies.py
+	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py tests/peers/lerobot_policies
 
 test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
 	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done

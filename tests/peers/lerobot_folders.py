@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+KINDS = ["act", "diffusion", "smolvla"]
 TASK = "reach the dot"
 WORDS = ["reach", "the", "dot", "go", "left", "right"]
 
@@ -56,6 +57,7 @@ def write_backbone(folder):
     import tokenizers
     import transformers as hf
 
+    hf.set_seed(0)
     special = {"fake_image_token": "<fake>", "global_image_token": "<global>", "image_token": "<image>"}
     special |= {"end_of_utterance_token": "<end>", "video_token": "<video>"}
     vocabulary = {word: index for index, word in enumerate(["<pad>", "<unk>", *special.values(), *WORDS])}

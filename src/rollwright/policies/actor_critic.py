@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 from gymnasium import spaces
 
 from rollwright.connectors.connector import state_under
+from rollwright.data.trees import leaf_at
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import require
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
+from rollwright.policies.adapters.lerobot.tuning import make_expert
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.networks.flow.sde_spec import FlowSamplingSpec
 from rollwright.policies.networks.head import ActionHead
@@ -37,10 +40,12 @@ def actor_critic(
     with blamed_on("train", "cuda_graph"):
         if cuda_graph and not (device or "").startswith("cuda"):
             raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
-        if cuda_graph and isinstance(network, FlowSpec):
+        if cuda_graph and isinstance(network, FlowSpec | LeRobotSpec):
             raise UsageError("a flow policy can't be captured as a CUDA graph")
     if isinstance(network, FlowSpec):
         return _flow(start, pipelines, critic_inputs, sampling or FlowSamplingSpec(), _usable(device))
+    if isinstance(network, LeRobotSpec):
+        return _smolvla(start, network, pipelines, sampling or FlowSamplingSpec(), device)
     if sampling:
         with blamed_on("train", "flow"):
             raise UsageError(
@@ -71,6 +76,21 @@ def _flow(
     critic = FlowCritic(critic_inputs, start.config.env_spaces(), weights)
     rows = head.rows(pipelines.chunk or 1)
     return FlowActorCritic(flow, rows, critic, head, sampling, weights.get("noise_limit"), device)
+
+
+def _smolvla(
+    start: Checkpoint, spec: LeRobotSpec, pipelines: Pipelines, sampling: FlowSamplingSpec, device: str | None
+) -> TorchTowers:
+    from rollwright.policies.adapters.lerobot.backbone import SUMMARY
+    from rollwright.policies.networks.flow.actor_critic import FlowActorCritic
+    from rollwright.policies.networks.flow.critic import FlowCritic
+
+    head, weights = ActionHead(pipelines.actions), state_under("network", start.state)
+    expert = make_expert(spec, pipelines, weights)
+    critic = FlowCritic(leaf_at(pipelines.network_inputs, SUMMARY), start.config.env_spaces(), weights)
+    critic.register_forward_pre_hook(lambda _, inputs: inputs[0][SUMMARY])
+    place = _usable(device or str(next(expert.parameters()).device))
+    return FlowActorCritic(expert, expert.rows, critic, head, sampling, weights.get("noise_limit"), place)
 
 
 def _usable(device: str | None) -> torch.device:

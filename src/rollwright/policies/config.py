@@ -20,6 +20,8 @@ from rollwright.data.pictures import known_picture
 from rollwright.data.space_json import space_from_json, space_to_json
 from rollwright.data.trees import named_leaves
 from rollwright.errors import UsageError
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
+from rollwright.policies.adapters.lerobot.tuning import make_backbone
 from rollwright.policies.adapters.making import AdapterSpec
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.fit import (
@@ -51,7 +53,7 @@ class BaseConfig(Schema):
 class PolicyConfig(Schema):
     """A network, its connectors, and the env that they were made for."""
 
-    network: NetworkSpec = Field(discriminator="type")
+    network: NetworkSpec | LeRobotSpec = Field(discriminator="type")
     connectors: ConnectorsSpec
     normalize_observations: bool
     observation_space: dict[str, Any]
@@ -74,12 +76,13 @@ class PolicyConfig(Schema):
         cls,
         env: EnvSpaces,
         signature: Mapping[str, Any],
-        network: NetworkSpec,
+        network: NetworkSpec | LeRobotSpec,
         connectors: ConnectorsSpec,
         normalize_observations: bool,
         groups: GroupsSpec | None = None,
     ) -> Self:
         """The config of a new run."""
+        chosen = isinstance(network, NetworkSpec) and network.groups
         return cls(
             network=network,
             connectors=connectors,
@@ -87,7 +90,7 @@ class PolicyConfig(Schema):
             **_made_for(env, signature),
             all_pictures=True,
             groups=groups,
-            keeps_dict=groups is not None and network.groups is None,  # hiding a group changes no nesting
+            keeps_dict=groups is not None and not chosen,  # hiding a group changes no nesting
         )
 
     def env_spaces(self) -> EnvSpaces:
@@ -98,6 +101,8 @@ class PolicyConfig(Schema):
     def network_input(self, inputs: spaces.Space) -> list[Connector]:
         """New pieces that turn an observation into what the network takes."""
         network, normalize = self.network, [Normalize()] if self.normalize_observations else []
+        if isinstance(network, LeRobotSpec):
+            return [make_backbone(network)]
         encoder = [PretrainedEncoder(network.encoder)] if network.encoder and _picture_sizes(inputs) else []
         if is_own(network):
             return [*encoder, LoneGroup(critic_only=self.keeps_dict), *normalize]
@@ -116,7 +121,8 @@ class PolicyConfig(Schema):
     def critic_input(self) -> Pipeline | None:
         """None unless the critic sees other groups of the observation than the actor."""
         env = self.env_spaces()
-        if (critic := groups_in(env.observation, self.groups)[1]) is None:
+        critic = groups_in(env.observation, self.groups)[1]
+        if critic is None or isinstance(self.network, LeRobotSpec):
             return None
         space, select = (
             with_pictures(env.observation) if self.all_pictures else env.observation,

@@ -24,6 +24,8 @@ from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
+from rollwright.policies.adapters.lerobot.tuning import expert_policy
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.config import BaseConfig, PolicyConfig
 from rollwright.policies.correction import CorrectedPolicy, flat_head
@@ -91,6 +93,8 @@ class Checkpoint:
         """
         pipelines, network = self.config.pipelines(), self.config.network
         pipelines.set_state(self.state)
+        if isinstance(network, LeRobotSpec):
+            return Agent(pipelines, expert_policy(network, pipelines, state_under("network", self.state)))
         head = ActionHead(pipelines.actions)
         if base := self.config.base:
             assert isinstance(network, MlpSpec)
@@ -131,7 +135,7 @@ class Checkpoint:
         network, weights = self.config.network, state_under("network", self.state)
         if isinstance(network, MlpSpec):
             return BuiltIn(weights, tower, network.activation)
-        assert not isinstance(network, FlowSpec)
+        assert not isinstance(network, FlowSpec | LeRobotSpec)
         return make_module(network, inputs, outputs, state_under(tower, weights))
 
     def flow(self, inputs: spaces.Space, size: int) -> Flow:

@@ -97,7 +97,9 @@ def is_own(network: NetworkSpec) -> bool:
 
 
 def has_weights(policy: Schema) -> bool:
-    """Whether it is a user's torch module that starts from the user's weights."""
+    """Whether it is a user's network that starts from the user's weights."""
+    if isinstance(policy, LeRobotSpec):
+        return True
     return isinstance(policy, TorchSpec | FlowSpec) and policy.weights is not None
 
 
@@ -158,4 +160,4 @@ PolicySpec = Annotated[
     | LeRobotSpec,
     Field(discriminator="type"),
 ]
-TRAINABLE = ("mlp", "flow", "torch", "checkpoint")
+TRAINABLE = ("mlp", "flow", "torch", "checkpoint", "lerobot")

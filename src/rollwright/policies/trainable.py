@@ -18,7 +18,7 @@ from rollwright.policies.exploration import with_noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import initial_weights, redrawn_as_torch_does
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.spec import FlowSpec, MlpSpec
+from rollwright.policies.spec import FlowSpec, MlpSpec, NetworkSpec
 
 _log = logging.getLogger(__name__)
 _PICTURE_SIDE = 16
@@ -34,6 +34,7 @@ def untrained(
 ) -> Checkpoint:
     """The policy with its first weights. Those of a user's file count as trained."""
     pipelines, critic, network = config.pipelines(), config.critic_input(), config.network
+    assert isinstance(network, NetworkSpec)
     inputs, head = pipelines.network_inputs, ActionHead(pipelines.actions)
     critic_inputs = critic.space if critic else inputs
     if network.encoder and not any(known_picture(leaf) for _, leaf in named_leaves(pipelines.inputs)):

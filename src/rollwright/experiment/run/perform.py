@@ -27,6 +27,7 @@ from rollwright.learn.trainer import Trainer
 from rollwright.policies.adapters.replay.drift import drift_metrics
 from rollwright.policies.agent import Agent
 from rollwright.policies.saved import Checkpoint
+from rollwright.policies.smolvla import FOLDER, is_smolvla, to_folder
 from rollwright.recording.video import VideoRecorder
 from rollwright.results.experiment import without_copies
 from rollwright.results.folder import RunFolder
@@ -145,6 +146,8 @@ class _RunPhases:
                         policy = trainer.run(stats)
                 finally:
                     self._note_training(trainer)
+                if is_smolvla(policy):
+                    to_folder(policy, self.folder.path / FOLDER)
             if spec.evaluate:
                 self._evaluate(policy, spec.evaluate.episodes, stack)
                 # The purge spares the last training step, which is where the evaluation's points lie.

@@ -13,7 +13,7 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.learn.algorithms import acts_in_env
+from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.learn.sac.spec import SacSpec
 from rollwright.learn.sac.start import for_foreign, for_sac
@@ -30,6 +30,7 @@ from rollwright.policies.interface import Policy
 from rollwright.policies.networks.precision import allow_tf32
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.scripted import CallablePolicy, OperatorPolicy, RandomPolicy
+from rollwright.policies.smolvla import from_folder, is_smolvla
 from rollwright.policies.spec import (
     CallableSpec,
     CheckpointSpec,
@@ -73,6 +74,10 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
                 to_train=bool(spec.train),
                 on_device=bool(env.device),
             )
+        elif isinstance(policy, LeRobotSpec) and spec.train:
+            _require_ppo(spec.train)
+            listed = _listed_for_weights(run)
+            built = from_folder(policy, env, spaces, signature, listed, Path(run.source_dir))
         elif isinstance(policy, CheckpointSpec):
             built = _loaded(run, policy, spaces, signature)
         elif isinstance(spec.train, SacSpec):
@@ -156,14 +161,23 @@ def _new_config(
 ) -> PolicyConfig:
     listed, normalize = run.spec.connectors, bool(run.spec.train and run.spec.train.normalize_observations)
     if has_weights(policy):
-        listed = _without_new_normalizers(listed, saved=())
-        if normalize and isinstance(run.spec.train, PpoSpec):  # the others' is on by default
-            _warn_left_out("train.normalize_observations")
-        normalize = False
+        listed, normalize = _listed_for_weights(run), False
     if policy.encoder and (folder := Path(run.source_dir, Path(policy.encoder).expanduser())).is_dir():
         policy = policy.model_copy(update={"encoder": str(folder.resolve())})  # the checkpoint may move
     groups = choose_groups(spaces.observation, policy, listed, declared_groups)
     return PolicyConfig.for_env(spaces, signature, policy, listed, normalize, groups)
+
+
+def _require_ppo(train: TrainSpec) -> None:
+    if not isinstance(train, PpoSpec):
+        raise UsageError(f"a LeRobot policy can be fine-tuned by ppo, but not by {train.algorithm}")
+
+
+def _listed_for_weights(run: RunConfig) -> ConnectorsSpec:
+    listed, train = _without_new_normalizers(run.spec.connectors, saved=()), run.spec.train
+    if isinstance(train, PpoSpec) and train.normalize_observations:  # the others' is on by default
+        _warn_left_out("train.normalize_observations")
+    return listed
 
 
 def _loaded(
@@ -176,6 +190,8 @@ def _loaded(
     moved.config.pipelines().warn_of_idle_clips()
     if (train := run.spec.train) is None:
         return moved
+    if is_smolvla(moved):
+        _require_ppo(train)
     if config.base and not isinstance(train, SacSpec):
         raise UsageError("this checkpoint is a correction to a frozen policy, and only SAC can go on from it")
     if isinstance(train, PpoSpec) and train.normalize_observations and not config.normalize_observations:

@@ -30,7 +30,7 @@ from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import Layers, MlpPolicy
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.spec import is_own
+from rollwright.policies.spec import NetworkSpec, is_own
 
 MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB
 _TRIAL_ENVS, _TRIAL_STEPS, _TOLERANCE = 16, 8, 1e-3
@@ -92,6 +92,8 @@ def _require_replaceable(path: Path) -> None:
 
 def _require_exportable(checkpoint: Checkpoint) -> None:
     network, weights = checkpoint.config.network, state_under("network.actor", checkpoint.state).values()
+    if not isinstance(network, NetworkSpec):
+        raise UsageError("a SmolVLA is exported as a folder for LeRobot, not to ONNX; name one with --out")
     if is_own(network):
         raise UsageError(
             f"only the built-in networks can be exported, and this {network.type!r} one is yours"
