@@ -33,7 +33,7 @@ def test_a_killed_trainer_takes_its_learner_along_and_resumes_with_every_finishe
         ["run", file, "--out", out, "--in-process"],
     )
     with serve(tmp_path, robot) as server:
-        env = {"remote": server.address, "chunk": 4, "kwargs": {"episode_duration_s": 12, "cooldown_s": 0}}
+        env = {"remote": server.address, "chunk": 4, "kwargs": {"episode_duration_s": 12}}
         file.write_text(yaml.safe_dump({"shared": {"env": env}, "runs": runs}))
         command = [sys.executable, "-m", "rollwright", *arguments]
         with subprocess.Popen(command, env=environment(tmp_path), stdin=subprocess.DEVNULL) as first:
