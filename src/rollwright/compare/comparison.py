@@ -12,6 +12,7 @@ from rollwright.compare.measures import Verdict
 from rollwright.compare.quality import QualityComparison, compare_quality, overall
 from rollwright.compare.rig import rig_warnings
 from rollwright.compare.runs import METRICS, Folder, Run
+from rollwright.compare.samples import values_by_seed
 from rollwright.compare.settings import SettingChange, differing_settings
 from rollwright.compare.slowdowns import TimeComparison, compare_time
 from rollwright.compare.trainers import (
@@ -21,6 +22,7 @@ from rollwright.compare.trainers import (
     speeds,
     without_dead_logs,
 )
+from rollwright.compare.trials import compare_in_trials, trials_of
 from rollwright.compare.wording import MOST_NAMES
 from rollwright.errors import UsageError
 from rollwright.evidence.copies import copies_warning
@@ -92,9 +94,12 @@ class Comparison:
         }
 
 
-def corrected_confidence(runs: int) -> float:
-    """Bonferroni's: the chance of any false verdict is no higher for fifty runs than for one."""
-    return 1 - FALSE_ALARMS / (len(METRICS) * max(runs, 1))
+def corrected_confidence(runs: int, scored: int = 0) -> float:
+    """Bonferroni's: the chance of any false verdict is no higher for fifty runs than for one.
+
+    `scored` of the runs have a score, which is one more chance.
+    """
+    return 1 - FALSE_ALARMS / (len(METRICS) * max(runs, 1) + scored)
 
 
 def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comparison:
@@ -112,12 +117,17 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
         after = named_as_parts(after, before)
     shared = [name for name in before if name in after]
     added = [name for name, run in after.items() if name not in before and run.completed == run.seeds]
-    confidence = corrected_confidence(len(shared))
+    scored = sum(bool(values_by_seed(before[name], "score")) for name in shared)
+    confidence = corrected_confidence(len(shared), scored)
+    lone = [*baseline.runs.values(), *candidate.runs.values()] if baseline.lone and candidate.lone else []
+    if trials := trials_of(lone) if len(lone) == 2 else []:
+        confidence, margin = 1 - 2 * trials[0].standings.risk, trials[0].spec.margin
     runs = []
     for name in sorted((before.keys() | after.keys()) - set(added)):
         old, new = before.get(name), after.get(name)
         if old and new:
-            runs.append(_compare_runs(name, old, new, confidence, margin))
+            run = _compare_runs(name, old, new, confidence, margin)
+            runs.append(replace(run, quality=compare_in_trials(trials, old.name, new.name)) if trials else run)
             continue
         quality = compare_quality(old, new, confidence, margin)
         if mixed and not new:  # it did not vanish: the two folders never had the same plan

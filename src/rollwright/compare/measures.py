@@ -31,6 +31,7 @@ LEAST_EPISODES = 5
 LEAST_EPISODES_FOR_SAME = 10
 ADVISED_SEEDS = 3
 MOST_ADVISED = 2**17
+SHARES = ("success_rate", "score")
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,16 @@ class Criterion:
     metric: str
     confidence: float
     margin: float
-    """A share of the baseline's return, and of the whole range for a success rate."""
+    """A share of the baseline's return, and of the whole range for a success rate or a score."""
 
     @property
     def is_rate(self) -> bool:
         return self.metric == "success_rate"
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it lies from 0 to 1."""
+        return self.metric in SHARES
 
 
 def by_episodes(
@@ -110,7 +116,7 @@ def episode_noise(metric: str, seeds: Sequence[np.ndarray]) -> float:
 def _decide(
     criterion: Criterion, before: Sample, after: Sample, test: Difference, least: int, least_for_same: int
 ) -> MetricComparison:
-    margin = criterion.margin * (1.0 if criterion.is_rate else abs(before.centre))
+    margin = criterion.margin * (1.0 if criterion.is_share else abs(before.centre))
 
     def verdict_with(n: int) -> Verdict:
         if n < least:
@@ -126,7 +132,7 @@ def _decide(
         enough = bisect_left(range(MOST_ADVISED), True, lo=n, key=lambda n: verdict_with(n) != "inconclusive")
         more = enough - n if enough < MOST_ADVISED else None
     interval = test.interval(criterion.confidence) if n >= least else None
-    if interval and criterion.is_rate:
+    if interval and criterion.is_share:
         interval = max(interval[0], -1.0), min(interval[1], 1.0)
     return MetricComparison(
         verdict, before.centre, after.centre, after.centre - before.centre, interval, margin, more

@@ -19,7 +19,7 @@ from rollwright.compare.measures import (
     by_seeds,
 )
 from rollwright.compare.rig import cut_episodes
-from rollwright.compare.runs import METRICS, Run
+from rollwright.compare.runs import EVALUATED, Run
 from rollwright.compare.samples import Episodes, column, summarise, values_by_seed
 from rollwright.compare.wording import LABELS, count, describe
 from rollwright.evidence.intervals import is_constant
@@ -66,7 +66,7 @@ def compare_quality(
 
     peeked = any(seed.stopped_early for run in (baseline, candidate) for seed in run.completed)
     confidence = 1 - (1 - confidence) / PEEKING if peeked else confidence
-    criteria = [Criterion(metric, confidence, margin) for metric in METRICS]
+    criteria = [Criterion(metric, confidence, margin) for metric in EVALUATED]
     compare = _compare_seeds if baseline.trained or candidate.trained else _compare_episodes
     found = compare(baseline, candidate, criteria)
     assert found.unit is not None and found.counts is not None
@@ -77,7 +77,7 @@ def compare_quality(
         failed = compare_failed(baseline, candidate, confidence, margin)
     is_settled = any(part and part.verdict == "worse" for part in (failed, *found.metrics.values()))
     metrics, reasons = {}, []
-    for metric in METRICS:
+    for metric in EVALUATED:
         measure = found.metrics.get(metric)
         gaps = [_gap(metric, "baseline", baseline), _gap(metric, "candidate", candidate)]
         if measure is None and not values_by_seed(baseline, metric) and not values_by_seed(candidate, metric):
@@ -191,7 +191,7 @@ def _identical(baseline: Run, candidate: Run) -> bool:
         return False
     outcomes = set()
     for pair in pairs:
-        old, new = (tuple(episode_value(e, m) for m in (*METRICS, "episode_length")) for e in pair)
+        old, new = (tuple(episode_value(e, m) for m in (*EVALUATED, "episode_length")) for e in pair)
         if old != new:
             return False
         outcomes.add(old)

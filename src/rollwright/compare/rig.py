@@ -11,13 +11,9 @@ from typing import Any
 from rollwright.compare.runs import Run, Seed, usable_number
 from rollwright.compare.wording import count, listed
 from rollwright.gate.confidence import CUT_SHORT
+from rollwright.trials.standings import is_cut_short
 
 SAME_RATE = 0.05
-
-
-def is_cut_short(episode: Mapping[str, Any]) -> bool:
-    """A simulator's own ending may have one of these names, but then it has a return."""
-    return episode.get("end_reason") in CUT_SHORT and episode.get("reward") is None
 
 
 def without_score_if_cut(episode: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from rollwright.results.experiment import RunResults
 from rollwright.timing.summary import TimerStats
 
 METRICS = ("reward", "success_rate")
+"""Those that a training curve has too."""
+EVALUATED = (*METRICS, "score")
 OURS = "rollwright"
 ENV_STEPS = "env steps"
 Item = TypeVar("Item")

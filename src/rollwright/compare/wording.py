@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from rollwright.compare.measures import MetricComparison, Unit
+from rollwright.compare.measures import SHARES, MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 
-LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
+LABELS = {"reward": "return", "success_rate": "success rate", "score": "score", "episode_length": "episode length"}
 ABSENT = "-"
 MOST_NAMES = 20
 
@@ -38,10 +38,10 @@ def level(metric: str, value: float | None) -> str:
 
 
 def change(metric: str, value: float | None) -> str:
-    """A rate's change is in percentage points."""
+    """A rate's or a score's change is in percentage points."""
     if value == 0:
         return "0"
-    if metric != "success_rate" or value is None:
+    if metric not in SHARES or value is None:
         return number(value, "+")
     return f"{value * 100:+.1f} pt"
 

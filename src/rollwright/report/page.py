@@ -26,16 +26,18 @@ from rollwright.report.estimates import caveats, difference_axis, estimate_plots
 from rollwright.report.rig import rig_panels
 from rollwright.report.slots import slot_panels
 from rollwright.report.timers import timer_panels
+from rollwright.report.trials import trial_panels
 from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
 from rollwright.report.viewer.library import Library, embed
 from rollwright.results.experiment import is_experiment
 from rollwright.results.records import DamagedError, read_record, read_stored
 from rollwright.text import printable
 from rollwright.timing.tree import format_duration
+from rollwright.trials import wording as trial_wording
 
 MOST_CHARACTERS = 2_000  # of any one piece of users' text
 MOST_FILE_CHARACTERS = 200_000
-_SCRIPTS = ("page.js", "viewer-camera.js", "viewer-plots.js", "viewer.js", "episodes.js")
+_SCRIPTS = ("page.js", "viewer-camera.js", "viewer-plots.js", "viewer.js", "episodes.js", "trials.js")
 
 
 def write_report(
@@ -92,7 +94,7 @@ def _runs_page(source: Path, baseline: Path | None) -> dict[str, Any]:
         sides = {"": read_folder(source)}
         entries = [RunEntry(run, sides[""]) for run in sides[""].runs.values()]
     verdicts = [verdict for side, folder in sides.items() for verdict in gate_verdicts(folder, side)]
-    curves = curve_panels(entries)
+    curves, episodes = curve_panels(entries), episode_panels(entries, Library())
     return {
         "title": _title(*sides.values()),
         "banner": compared_banner(comparison) if comparison else gate_banner(sides[""], verdicts),
@@ -105,7 +107,8 @@ def _runs_page(source: Path, baseline: Path | None) -> dict[str, Any]:
         "slots": slot_panels(entries),
         "rigs": rig_panels(entries),
         "timers": timer_panels(entries),
-        "episodes": episode_panels(entries, Library()),
+        "episodes": episodes,
+        "trials": trial_panels(entries, episodes),
         "timelines": timeline_panels(entries),
         "setups": {side: _setup(folder) for side, folder in sides.items()},
         "plotly": plotly,
@@ -173,11 +176,12 @@ def _templates() -> Any:
     templates.globals.update(
         wording=wording,
         display=display,
+        trial_wording=trial_wording,
         difference_axis=difference_axis,
         duration=lambda ms: format_duration(ms).replace(" us", " µs"),
         most_subtasks=MOST_SUBTASKS,
         version=__version__,
-        style=markup(assets["page.css"] + assets["viewer.css"]),
+        style=markup(assets["page.css"] + assets["viewer.css"] + assets["trials.css"]),
         script=markup("".join(assets[name] for name in _SCRIPTS)),
     )
     return templates

@@ -32,6 +32,7 @@ class Turn:
 
 
 def is_cut_short(line: Line) -> bool:
+    """A simulator's own ending may have one of these names, but then it has a return."""
     return line.get("end_reason") in CUT_SHORT and line.get("reward") is None
 
 

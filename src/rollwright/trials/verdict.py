@@ -15,6 +15,7 @@ from rollwright.evidence.intervals import Interval
 from rollwright.evidence.paired import paired_interval
 from rollwright.files import FORMAT_VERSION
 from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan
+from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError
 from rollwright.results.trials import TrialFolder
 from rollwright.trials.spec import Metric, TrialsSpec
@@ -70,6 +71,9 @@ class Trial:
         known = [m for m in others if not any(np.isnan(self.results(run, m)).any() for run in self.spec.runs)]
         return [self.spec.metric, *known]
 
+    def run_folder(self, run: str) -> RunFolder:
+        return RunFolder.of(self.folder.experiment, run, self.seed)
+
     def counted(self, run: str) -> list[Line]:
         """Its episodes in complete blocks."""
         standings = self.standings
@@ -100,10 +104,11 @@ class Trial:
             return None
         return paired_interval(own, rival, self.standings.risk)
 
-    def failures(self, run: str) -> list[tuple[str | None, int]]:
-        """Its failures by the last stage that they reached, the earliest first. Empty without stages."""
+    def failures(self, *runs: str) -> list[tuple[str | None, int]]:
+        """Their failures by the last stage that they reached, the earliest first. Empty without stages."""
         staged = any(line.get("stage") for name in self.spec.runs for line in self.counted(name))
-        failed = [line for line in self.counted(run) if staged and result_of(line, "success_rate") == 0]
+        lines = [line for run in runs for line in self.counted(run)]
+        failed = [line for line in lines if staged and result_of(line, "success_rate") == 0]
         failed.sort(key=lambda line: (bool(line.get("stage")), np.nan_to_num(result_of(line, "score"))))
         return list(Counter(str(line["stage"]) if line.get("stage") else None for line in failed).items())
 

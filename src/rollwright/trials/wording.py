@@ -45,7 +45,7 @@ def headline(trial: Trial) -> str:
     return f"undecided between {names} {after}" + ("" if trial.ended else "; it has not ended")
 
 
-def describe(trial: Trial, difference: Difference) -> str:
+def _describe(trial: Trial, difference: Difference) -> str:
     lead = "unknown" if difference.difference is None else f"{difference.difference * 100:+.1f} points"
     text = (
         f"{LABELS[difference.metric]}, {difference.run} minus {difference.other}: {lead} "
@@ -54,11 +54,15 @@ def describe(trial: Trial, difference: Difference) -> str:
     return text if difference.metric == trial.spec.metric else f"{text}; it does not decide"
 
 
-def findings(trial: Trial) -> Iterator[str]:
-    """What stands under the headline."""
-    yield from (describe(trial, difference) for difference in trial.differences())
+def differences(trial: Trial) -> Iterator[str]:
+    yield from (_describe(trial, difference) for difference in trial.differences())
     if len(trial.spec.runs) > 2:
         yield from (f"{run} was out after {_count(n, 'block')}" for run, n in trial.standings.out.items())
+
+
+def findings(trial: Trial) -> Iterator[str]:
+    """What stands under the headline in a terminal."""
+    yield from differences(trial)
     for run in trial.spec.runs:
         if failures := trial.failures(run):
             yield f"{run} failed: " + ", ".join(f"{n:,} {after_stage(stage)}" for stage, n in failures)

@@ -26,7 +26,8 @@ async function toggleEpisode(row) {
   const under = make("tr", "opened", Object.assign(make("td", "", host), { colSpan: row.cells.length }));
   row.after(under);
   const id = button.dataset.episode;
-  const viewer = id ? EpisodeViewer.open(host, id) : plainVideo(host, row.querySelector("a"));
+  const openOne = () => (id ? EpisodeViewer.open(host, id) : plainVideo(host, row.querySelector("a")));
+  const viewer = row.matches(".block") ? openBlock(host, row) : openOne();
   opened.set(row, { under, viewer });
   (await viewer).element.focus({ preventScroll: true });
   row.scrollIntoView({ block: "start" });
