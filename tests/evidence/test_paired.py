@@ -33,7 +33,10 @@ def test_a_drifting_rig_fools_policies_played_in_a_row_and_not_those_in_blocks()
 def test_the_interval_covers_the_average_of_a_difference_that_changes_sign():
     rng, rates = np.random.default_rng(2), np.repeat([0.9, 0.2], [60, 40])
     truth = (2 * rates - 1).mean()
-    ends = [paired_interval(1.0 * (rng.random(100) < rates), 1.0 * (rng.random(100) > rates), 0.025) for _ in range(60)]
+    ends = [
+        paired_interval(1.0 * (rng.random(100) < rates), 1.0 * (rng.random(100) > rates), 0.025)
+        for _ in range(60)
+    ]
     assert np.mean([low < truth < high for low, high in ends]) >= 0.95
     assert max(high - low for low, high in ends) < 0.7
 
@@ -41,7 +44,9 @@ def test_the_interval_covers_the_average_of_a_difference_that_changes_sign():
 def test_a_beaten_policy_is_dropped_while_the_others_play_on():
     tournament = played([[1, 1, 0]] * 20)
     assert tournament.playing.tolist() == [[True, True, False]]
-    assert played([[1, 0]] * 20).blocks[0, 0, 1] < tournament.blocks[0, 0, 2] < tournament.blocks[0, 0, 1] == 20
+    assert (
+        played([[1, 0]] * 20).blocks[0, 0, 1] < tournament.blocks[0, 0, 2] < tournament.blocks[0, 0, 1] == 20
+    )
 
 
 def test_policies_that_always_tie_are_alike_but_never_without_a_margin():

@@ -10,7 +10,14 @@ STOPPED = {"end_reason": "stopped", "reward": None}
 
 
 def line(block, reached, **more):
-    facts = {"index": block, "block": block, "seed": block, "reward": 1.0, "length": 5, "end_reason": "truncated"}
+    facts = {
+        "index": block,
+        "block": block,
+        "seed": block,
+        "reward": 1.0,
+        "length": 5,
+        "end_reason": "truncated",
+    }
     return facts | {"success": reached == 3, "score": reached / 3, "stage": STAGES[reached]} | more
 
 
@@ -23,7 +30,9 @@ def void(block, reason):
 
 
 def write_trial(path, runs, status="completed", **keys):
-    write_plan(path, "duel", dict.fromkeys(runs, ([0], {})), trials=TrialsSpec(runs=list(runs), **keys).model_dump())
+    write_plan(
+        path, "duel", dict.fromkeys(runs, ([0], {})), trials=TrialsSpec(runs=list(runs), **keys).model_dump()
+    )
     for name, played in runs.items():
         folder = RunFolder.of(path, name, 0)
         folder.append_episode(*played)

@@ -127,7 +127,9 @@ def compare(baseline: Folder, candidate: Folder, margin: float = MARGIN) -> Comp
         old, new = before.get(name), after.get(name)
         if old and new:
             run = _compare_runs(name, old, new, confidence, margin)
-            runs.append(replace(run, quality=compare_in_trials(trials, old.name, new.name)) if trials else run)
+            runs.append(
+                replace(run, quality=compare_in_trials(trials, old.name, new.name)) if trials else run
+            )
             continue
         quality = compare_quality(old, new, confidence, margin)
         if mixed and not new:  # it did not vanish: the two folders never had the same plan

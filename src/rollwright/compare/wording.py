@@ -8,7 +8,12 @@ from collections.abc import Sequence
 from rollwright.compare.measures import SHARES, MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 
-LABELS = {"reward": "return", "success_rate": "success rate", "score": "score", "episode_length": "episode length"}
+LABELS = {
+    "reward": "return",
+    "success_rate": "success rate",
+    "score": "score",
+    "episode_length": "episode length",
+}
 ABSENT = "-"
 MOST_NAMES = 20
 

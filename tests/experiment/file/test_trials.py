@@ -47,7 +47,11 @@ def test_an_open_trial_may_vary_the_chunk_and_the_task_and_a_sweep_stands_for_it
 
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [({"jobs": 2}, "leave out --jobs"), ({"ray": "auto"}, "leave out --ray"), ({"only": ["a"]}, "add --only b:0")],
+    [
+        ({"jobs": 2}, "leave out --jobs"),
+        ({"ray": "auto"}, "leave out --ray"),
+        ({"only": ["a"]}, "add --only b:0"),
+    ],
 )
 def test_flags_that_would_take_a_trial_apart_are_refused_before_anything_is_written(tmp_path, flags, said):
     with pytest.raises(UsageError, match=said):
