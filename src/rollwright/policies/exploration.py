@@ -56,18 +56,25 @@ def with_small_noise(start: Checkpoint) -> Checkpoint:
     return replace(start, state={**start.state, _LOG_STD: log_std})
 
 
-def describe_noise(start: Checkpoint, signature: Mapping[str, Any]) -> str | None:
+def describe_noise(
+    start: Checkpoint, signature: Mapping[str, Any], key: str = "policy.initial_std"
+) -> str | None:
     """One line for the operator. None for a policy whose actions are all choices."""
     if not (std := _sizes(start)).size:
         return None
     if np.isinf(std).any():
         return "training adds random noise to each action, and only the robot's own limits bound it"
-    lead = "training adds random noise to each action (policy.initial_std sets it); "
+    lead = f"training adds random noise to each action ({key} sets it); "
     lead += "one deviation is" if _LOG_STD in start.state else "its limit is"
+    return f"{lead} {describe_sizes(start, std, signature, _order(start))}"
+
+
+def describe_sizes(start: Checkpoint, outputs: np.ndarray, signature: Mapping[str, Any], order: int) -> str:
+    """What changes of this size at the outputs come to at the joints, where they add up by that norm."""
     if (gains := _gains(start)) is None:
-        return f"{lead} up to {std.max():.3g} at the network's output, and unknown at the joints"
+        return f"up to {outputs.max():.3g} at the network's output, and unknown at the joints"
     env = start.config.env_spaces()
-    layout, noise = Layout(env.action, "action"), np.linalg.norm(gains * std[:, None], _order(start), axis=0)
+    layout, noise = Layout(env.action, "action"), np.linalg.norm(gains * outputs[:, None], order, axis=0)
     names: list[str] = []
     sizes: list[float] = []
     for index, box in _boxes(layout).items():
@@ -87,7 +94,7 @@ def describe_noise(start: Checkpoint, signature: Mapping[str, Any]) -> str | Non
     joints = ", ".join(f"{names[n]} {sizes[n]:.3g} {units[n]}".strip() for n in shown)
     others = f", and no more at {len(sizes) - len(shown)} others" if len(shown) < len(sizes) else ""
     moves = any(entry.type == "delta_to_absolute" for entry in start.config.connectors.action)
-    return f"{lead} {joints}{others}{'; these are moves, so they add up' if moves else ''}"
+    return f"{joints}{others}{'; these are moves, so they add up' if moves else ''}"
 
 
 def _sizes(start: Checkpoint) -> np.ndarray:

@@ -62,14 +62,9 @@ class PpoLearner(Learner[Rollout]):
         if self._reference_weights:
             weights = join_states(network=self._reference_weights)
             self._reference = network_of(replace(start, state={**state, **weights}))
-        self._actor_rate, self._warmup = (
-            spec.actor_rate(start.config.imitated),
-            spec.warmup(start.config.imitated),
-        )
-        self._learned, self._ticks_per_step = (
-            TrainState.of(start).learned,
-            env.num_envs * (start.config.chunk or 1),
-        )
+        self._actor_rate = spec.actor_rate(start.config.imitated)
+        self._warmup, self._learned = spec.warmup(start.config.imitated), TrainState.of(start).learned
+        self._warmup_steps = math.ceil(self._warmup / (env.num_envs * (start.config.chunk or 1)))
         self._model: Model
         if isinstance(network, MlpActorCritic):
             self._model = NumpyModel(network, state_under("optimizer", state))
@@ -92,7 +87,7 @@ class PpoLearner(Learner[Rollout]):
             self._unshown_noise = None
         steps = min(self._spec.rollout_steps, actions_left)
         if self._learned < self._warmup:  # one long rollout must not spend the whole run on it
-            steps = min(steps, math.ceil(self._warmup / self._ticks_per_step))
+            steps = min(steps, self._warmup_steps)
         self.agent.policy = sampler = self._model.network.sampler(steps, random)
         self._buffer.begin(sampler, steps)
         return steps
