@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollwright.compare.dead_seeds import failed_seeds
-from rollwright.compare.measures import Criterion, MetricComparison
+from rollwright.compare.measures import SHARES, Criterion, MetricComparison
 from rollwright.compare.rig import cut_episodes
-from rollwright.compare.runs import METRICS
+from rollwright.compare.runs import EVALUATED
 from rollwright.compare.samples import summarise, values_by_seed
 from rollwright.compare.wording import count, listed
 from rollwright.evidence.copies import copies_warning
@@ -66,7 +66,7 @@ class EstimatePlot:
 
 def estimate_plots(entries: list[RunEntry]) -> list[EstimatePlot]:
     plots = []
-    for metric in METRICS:
+    for metric in EVALUATED:
         rows = [row for entry in entries if (row := _estimate(entry, metric))]
         values = [
             value
@@ -100,7 +100,7 @@ def _estimate(entry: RunEntry, metric: str) -> Estimate | None:
     interval: Interval | None
     if run.trained and len(seeds) > 1 and (sample := summarise(Criterion(metric, CONFIDENCE, 0), run)):
         value, interval = sample.centre, Student(sample).interval(CONFIDENCE)
-        if is_rate and 0 <= value <= 1:
+        if metric in SHARES and 0 <= value <= 1:
             interval = max(interval[0], 0.0), min(interval[1], 1.0)
     elif episodes and (is_rate or is_binary(pooled)):
         value, interval = float(pooled.mean()), wilson_interval(pooled.sum(), len(pooled), CONFIDENCE)

@@ -66,11 +66,11 @@ def _build(run: RunConfig) -> list[str]:
                     ).close()
             hosted, agent = for_evaluation(run, env, policy)
             with closing(agent.policy), blamed_on("policy"):
-                _try_once(agent, hosted, may_move, spec.task)
+                try_once(agent, hosted, may_move, spec.task)
         return [*lines, f"the {spec.policy.type} policy fits", *later]
 
 
-def _try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -> None:
+def try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) -> None:
     """Ask for one action, and send it nowhere. A robot's observation is made up, since a reset moves it."""
     count = env.num_envs
     context = Context(np.ones(count, bool), [0] * count, [task] * count)

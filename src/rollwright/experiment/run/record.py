@@ -59,6 +59,10 @@ class Recorders:
         with blamed_on("record"):
             self._recording = stack.enter_context(closing(Recording(folder, layout, facts, spec.env.chunk)))
 
+    def flush(self) -> None:
+        """Wait until each episode that has ended is stored, with its line."""
+        self._recording.flush()
+
     def of_training(self, env: BatchedEnv, steps: Callable[[], int]) -> TrainingRecorder | None:
         from rollwright.recording.dataset import TrainingRecorder
 

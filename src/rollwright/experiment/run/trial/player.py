@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from typing import Any
 
 from rollwright import timing
@@ -15,7 +15,8 @@ from rollwright.envs.gpu.host import on_host
 from rollwright.errors import RollwrightError, UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, wrap_env
-from rollwright.experiment.run.checks import _try_once
+from rollwright.experiment.run.checks import try_once
+from rollwright.experiment.run.labels import LabelBook, with_voids
 from rollwright.experiment.run.perform import Tally
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
@@ -27,6 +28,7 @@ from rollwright.recording.video import VideoRecorder
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.evaluation import EpisodeQueue, play, summarize
+from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
 from rollwright.rollout.spec import Scoring
@@ -66,14 +68,15 @@ class Player:
         result: dict[str, Any] = {}
         with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
             result = folder.read_result() or {}
-        self.tally = Tally(metrics=result.get("metrics", {}), interruptions=earlier.interruptions)
+        self.tally = Tally(metrics=result.get("metrics", {}))
+        self.interruptions = earlier.interruptions
         if earlier.checkpoint:
             trained = TrainState.of(earlier.checkpoint)
             self.tally.steps, self.tally.train_duration_s = trained.steps, trained.duration_s
         self.duration_s = max(result.get("duration_s") or 0.0, earlier.duration_s)
         self.timers, self._bookmark = earlier.timers or folder.read_timings(), earlier.bookmark
         self.warnings: dict[str, None] = {}
-        self.episodes = earlier.episodes
+        self.stored_episodes = len(earlier.episodes)
 
     def load(
         self, seat: Seat, on_begin: Callable[[Turn], None], heartbeat: Callable[[], None], stack: ExitStack
@@ -90,14 +93,16 @@ class Player:
         self.env = env
         stack.callback(agent.policy.close)
         with blamed_on("policy"):
-            _try_once(agent, on_host(seat), not self.is_real, spec.task)
+            try_once(agent, on_host(seat), not self.is_real, spec.task)
         self._marker = marker = _TurnMarker(on_begin)
 
         def index_of(slot: int) -> int:
             return marker.turn.block
 
-        self._rows = spec.record and Recorders(config, env, folder, stack).of_evaluation(env, index_of)
-        observers: list[Observer] = [marker, *([self._rows] if self._rows else [])]
+        self._recorders = spec.record and Recorders(config, env, folder, stack)
+        rows = self._recorders and stack.enter_context(self._recorders.of_evaluation(env, index_of))
+        self.book = LabelBook(env, folder, lambda: marker.turn.block, rows or folder)
+        observers: list[Observer] = [marker, self.book, *([rows] if rows else [])]
         if spec.video:
             videos = VideoRecorder.of_evaluation(env, spec.video, folder.videos, index_of)
             observers.append(stack.enter_context(closing(videos)))
@@ -114,40 +119,44 @@ class Player:
         if len(self.warnings) < MOST_WARNINGS:
             self.warnings[text] = None
 
-    def play(self, turn: Turn, scene: str) -> None:
-        """One episode, which is stored when this returns. Its index is its block."""
+    def play(self, turn: Turn, scene: str) -> dict[str, Any]:
+        """One episode, which may be void. Returns its line, once that is stored. Its index is its block."""
         self._marker.turn = turn
         self.seat.take(turn.name)
         self.env.set_scene(scene)
         queue = EpisodeQueue(self.env, turn.block + 1, self.config.seed, range(turn.block))
         with self._on_own_clock():
             try:
-                with self._rows or nullcontext(self.folder) as store:
-                    for line in play(self._loop, queue):
-                        store.append_episode(line)
-                        self.episodes.append(line)
+                self.book.add(line := next(play(self._loop, queue)))
+                if self._recorders:
+                    self._recorders.flush()
                 self._bookmark.note_episode(self._loop.ticks)
             finally:
                 self.tally.metrics |= self.env.metrics()
+        return line
 
     def count(self) -> None:
         """Bring the tally and the bookmark up to what is stored."""
-        tally, self.episodes = self.tally, self.folder.read_episodes()
-        tally.episodes = len(self.episodes)
+        tally, episodes = self.tally, self.book.episodes
+        tally.episodes = len(episodes)
+        tally.interruptions = add_up(with_voids(self.interruptions, self.book, None))
+        tally.metrics |= {"voids": len(self.book.voids)} if self.book.voids else {}
         with self._on_own_clock():
             self._bookmark.catch_up(self._loop.ticks)
             if self.config.spec.train is None:
-                tally.steps = sum(line["length"] for line in self.episodes)
-                tally.metrics["human_steps"] = sum(line.get("human_steps", 0) for line in self.episodes)
+                tally.steps = sum(line["length"] for line in episodes)
+                tally.metrics["human_steps"] = sum(line.get("human_steps", 0) for line in episodes)
                 if speed := self._bookmark.steps_per_second(self._loop.ticks):
                     tally.metrics["steps_per_second"] = speed
 
     def conclude(self, most_blocks: int) -> None:
-        """Give it the metrics and curves of a finished evaluation."""
+        """Give it the metrics of a finished evaluation."""
         self.count()
-        metrics, self.tally.intervals = summarize(self.episodes)
+        metrics, self.tally.intervals = summarize(self.book.episodes)
         self.tally.metrics |= metrics
-        self.tally.stopped_early = len(self.episodes) < most_blocks
+        self.tally.stopped_early = self.tally.episodes < most_blocks
+
+    def write_curves(self) -> None:
         trained_steps = self.tally.steps if self.config.spec.train else 0
         with open_stats(self.config, self.folder, trained_steps) as stats:
             report_evaluation(stats, self.tally.steps, self.tally.metrics, {})

@@ -19,11 +19,11 @@ from rollwright.experiment.run.perform import Progress, Tally
 from rollwright.experiment.run.trial.blinding import noting_warnings, silenced, withholding_errors
 from rollwright.experiment.run.trial.player import Player
 from rollwright.experiment.run.trial.seats import blamed_on_run, open_seats
-from rollwright.results.folder import RunFolder
+from rollwright.results.folder import RunFolder, is_void
 from rollwright.results.trials import TrialFolder
 from rollwright.rollout.interruptions import add_up
 from rollwright.trials.spec import TrialsSpec
-from rollwright.trials.standings import Standings, Turn, result_of
+from rollwright.trials.standings import Line, Standings, Turn, result_of
 from rollwright.trials.wording import LABELS
 
 _log = logging.getLogger(__name__)
@@ -55,8 +55,7 @@ class Session:
         self._players = {
             run.name: Player(run, RunFolder.of(folder.experiment, run.name, run.seed)) for run in runs
         }
-        self._refuse_lost_episodes()
-        self._standings = self._read_standings()
+        self._standings = Standings(spec, dict.fromkeys(spec.runs, ()))
         self._last: Player | None = None
         self._interruptions: Counter[tuple[str, str]] = Counter()
         self._warned_of_gap = False
@@ -76,7 +75,7 @@ class Session:
                 self._progress(Progress("closing"))
 
     def _load(self, stack: ExitStack) -> None:
-        done = sum(len(player.episodes) for player in self._players.values())
+        done = sum(player.stored_episodes for player in self._players.values())
         seats = open_seats(self._runs, done, stack)
         self._rig, self._tally.on_hardware = seats[0].env, seats[0].hardware
         for player, seat in zip(self._players.values(), seats, strict=True):
@@ -86,11 +85,13 @@ class Session:
             seat.use_teleop(not any(run.spec.train for run in self._runs))
         if not (self._rig.seedable or self._rig.hardware):
             _log.warning("a seed does not decide this env's episodes, so those of a block share no scene")
+        self._refuse_lost_episodes()
         self._progress(Progress("built"))
 
     def _play(self) -> None:
+        self._correct(force=True)
         stored_at = -math.inf
-        while turn := self._standings.next_turn(self._shuffle, self._most_blocks):
+        while turn := self._next_turn():
             player = self._players[turn.run]
             if player.is_real or time.monotonic() > stored_at + _STORE_S:
                 self._store_results(Unfinished())
@@ -99,16 +100,32 @@ class Session:
             played = sum(map(len, self._standings.lines.values()))
             left = (self._most_blocks - turn.block) * len(self._standings.playing) - turn.place
             self._rig.push_progress(played, played + left, None)
-            self._take_turn(player, turn)
-            self._standings.add(turn.run, player.episodes[-1])
-            self._warn_of_gap(player.episodes[-1])
+            if not is_void(line := self._take_turn(player, turn)):
+                self._standings.add(turn.run, line)
+                self._warn_of_gap(line)
+            self._correct(force=False)
 
-    def _take_turn(self, player: Player, turn: Turn) -> None:
+    def _next_turn(self) -> Turn | None:
+        """Before the end, the operator may correct the last label, and so take the verdict back."""
+        if turn := self._standings.next_turn(self._shuffle, self._most_blocks):
+            return turn
+        self._rig.review_labels()
+        self._correct(force=True)
+        return self._standings.next_turn(self._shuffle, self._most_blocks)
+
+    def _correct(self, force: bool) -> None:
+        """Take the operator's changes to earlier episodes. `force` is for a start and an end."""
+        changed = [line for player in self._players.values() for line in player.book.correct(force)]
+        if changed or force:
+            lines = {name: player.book.episodes for name, player in self._players.items()}
+            self._standings = Standings(self._spec, lines)
+
+    def _take_turn(self, player: Player, turn: Turn) -> Line:
         self._last = player
         scene = f"{self._shuffle[:8]}-block-{turn.block}"
         with silenced(player.folder.log, player.warn) if self._blind else noting_warnings(player.warn):
             try:
-                player.play(turn, scene)
+                return player.play(turn, scene)
             finally:
                 self._note_interruptions()
 
@@ -122,7 +139,7 @@ class Session:
         """Only blocks: a speed or a reward would tell whose turn it is."""
         self._progress(Progress("evaluating", self._standings.blocks, self._most_blocks))
 
-    def _warn_of_gap(self, line: dict) -> None:
+    def _warn_of_gap(self, line: Line) -> None:
         metric = self._spec.metric
         if not self._warned_of_gap and math.isnan(result_of(line, metric)):
             self._warned_of_gap = True
@@ -134,14 +151,19 @@ class Session:
         new, self._interruptions = now - self._interruptions, now
         if self._last:
             rows = [{"cause": cause, "text": text, "count": count} for (cause, text), count in new.items()]
-            self._last.tally.interruptions = add_up(self._last.tally.interruptions, rows)
+            self._last.interruptions = add_up(self._last.interruptions, rows)
 
     def _after_closing(self) -> None:
-        """A fault can come on the last way home."""
+        """A fault can come on the last way home, and a correction just before Ctrl+C."""
         error = sys.exception()
         with self._discreetly():
             self._note_interruptions()
+            self._correct(force=True)
+            if error is None and self._standings.next_turn(self._shuffle, self._most_blocks):
+                error = Unfinished()  # a late correction has opened it again
             self._store_results(error)
+            for player in self._players.values() if error is None else ():
+                player.write_curves()
 
     def _store_results(self, error: BaseException | None) -> None:
         """All runs' at once, so that no file's time tells who has played."""
@@ -157,15 +179,13 @@ class Session:
         with withholding_errors(self._folder.error) if self._blind else ExitStack():
             yield
 
-    def _read_standings(self) -> Standings:
-        return Standings(self._spec, {name: player.episodes for name, player in self._players.items()})
-
     def _refuse_lost_episodes(self) -> None:
         """Played anew, one run's episodes would come all together, and on other days than its rivals'."""
         turns = self._folder.read_turns()
         for name, player in self._players.items():
             begun = {turn["block"] for turn in turns if turn["run"] == name}
-            if len(begun - {line.get("block") for line in player.episodes}) > 1:
+            ended = {line.get("block") for line in (*player.book.episodes, *player.book.voids)}
+            if len(begun - ended) > 1:  # the last may have been interrupted
                 raise RollwrightError(
                     f"{player.folder.episodes} lacks episodes that the trial has played; restore it, "
                     "or start the trial anew with another --out"
