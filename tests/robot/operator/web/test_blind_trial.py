@@ -19,31 +19,29 @@ browser, visit = test_browser.browser, test_browser.visit
 ARM = {"driver": "sim-arm", "hardware": True, "options": {"image_size": [48, 64]}, "control_hz": 10}
 ARM |= {"max_speed": 2.0, "home": [0, 0, 0, None], "max_chunk_age_s": 60, "rubric": ["raised", "touched"]}
 NAMES = {"aardvark": 0.2, "bumblebee": -0.2}
-
-
-def turning(observation, towards):
-    return np.tile([towards, 0.3, 0.3, 0.0], (2, 1))
+POLICY = "def act(observation, towards):\n    return [[towards, 0.3, 0.3, 0.0]] * 2\n"
 
 
 class Operator:
     def __init__(self, page):
-        self.page, self.seen = page, []
+        self.page, self.seen, self.overlaid = page, [], 0
 
-    def start(self, name, again=False):
+    def start(self, name):
         """Approves the episode's start and its first chunk."""
         page = self.page
         shows(page, "#episode", name)
-        wait_until(lambda: self._approve_unless("#succeed:enabled", again))
+        wait_until(self._approves)
         self.seen.append(page.locator("body").inner_text())
 
-    def _approve_unless(self, selector, again):
+    def _approves(self):
+        """True once the policy is moving the arm."""
         page = self.page
         if page.locator("#choices .primary:enabled").count():
             self.seen.append(page.locator("body").inner_text())
-            self.overlaid = getattr(self, "overlaid", 0) + page.locator("#blend").is_visible()
+            self.overlaid += page.locator("#blend").is_visible()
             page.locator("#choices .primary").click()
         page.wait_for_timeout(100)
-        return page.locator(selector).count() and not page.locator("#choices .primary").count()
+        return page.locator("#succeed:enabled").count() and not page.locator("#choices .primary").count()
 
     def answer(self, choice):
         self.page.locator("#choices button", has_text=choice).click()
@@ -60,10 +58,13 @@ def test_a_blind_trial_runs_through_the_page_with_a_void_a_correction_and_a_resu
     env = {"remote": re.search(r"listening on (\S+)", server.output())[1], "chunk": 2}
     env["kwargs"] = {"episode_duration_s": 600, "episode_cooldown_s": 0}
     shared = {"env": env, "evaluate": {"episodes": 2}, "record": {}, "video": {"camera": "image"}}
-    policy = {"type": "callable", "target": f"{__name__}:turning"}
+    (rig.folder / "swivel.py").write_text(POLICY)
+    policy = {"type": "callable", "target": "swivel:act"}
     runs = {name: {"policy": policy | {"kwargs": {"towards": way}}} for name, way in NAMES.items()}
     file, out = rig.folder / "duel.yaml", rig.folder / "out"
-    file.write_text(json.dumps({"shared": shared, "runs": runs, "trials": {"runs": list(runs), "blind": True}}))
+    file.write_text(
+        json.dumps({"shared": shared, "runs": runs, "trials": {"runs": list(runs), "blind": True}})
+    )
     operator = Operator(page := visit(url))
 
     evening = rig.spawn("run", file, "--out", out)
@@ -98,12 +99,21 @@ def test_a_blind_trial_runs_through_the_page_with_a_void_a_correction_and_a_resu
     told = [*operator.seen, server.output(), before_the_end, evening.output().split("\nrun ")[0]]
     told += [*map(str, robots_files), *(path.read_text(errors="replace") for path in robots_files)]
     assert any('"correction"' in text for text in told)
-    assert [text for text in told if re.search("|".join([*NAMES, "turning"]), text)] == []
+    assert [text for text in told if re.search("|".join([*NAMES, "swivel"]), text)] == []
     assert not any(re.search(r"Success so far\s+\d", text) for text in operator.seen)
 
     folders = {name: RunFolder.of(out, name, 0) for name in NAMES}
-    played = {(line["block"], line["turn"]): (name, line) for name in NAMES for line in folders[name].read_episodes()}
-    assert {turn: line["score"] for turn, (_, line) in played.items()} == {(0, 0): 0.5, (0, 1): 1, (1, 0): 0, (1, 1): 1}
+    played = {
+        (line["block"], line["turn"]): (name, line)
+        for name in NAMES
+        for line in folders[name].read_episodes()
+    }
+    assert {turn: line["score"] for turn, (_, line) in played.items()} == {
+        (0, 0): 0.5,
+        (0, 1): 1,
+        (1, 0): 0,
+        (1, 1): 1,
+    }
     first, corrected = played[0, 0]
     assert (corrected["success"], len(corrected["corrections"])) == (False, 1)
     assert [line["void_reason"] for line in folders[first].read_voids()] == [MARKUP]
