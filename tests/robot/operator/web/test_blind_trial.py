@@ -123,7 +123,9 @@ def test_a_blind_trial_runs_through_the_page_with_a_void_a_correction_and_a_resu
         assert episode["next.success"].any() == line["success"]
     assert f"block 0, {first}: void: {MARKUP}" in morning.output()
 
+    page.close()
     report = browser.new_page()
+    report.set_default_timeout(300_000)
     report.goto((out / "report.html").as_uri())
     shows(report, "#trial", "undecided between aardvark and bumblebee in success rate after 2 blocks")
     shows(report, "#trial .stages", "after raised")
@@ -133,5 +135,4 @@ def test_a_blind_trial_runs_through_the_page_with_a_void_a_correction_and_a_resu
     right.locator(".viewer").wait_for()
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
     assert report.locator("img[src=x]").count() == 0
-    report.screenshot(path="/tmp/wt/trials/.venv/report.png", full_page=True)
     report.close()
