@@ -38,6 +38,17 @@ def test_a_slow_stretch_warns_once_however_long_the_good_one_was(caplog):
     assert "26.0 Hz, not 30" in warning
 
 
+def test_a_warning_of_waiting_names_its_stretch_and_no_hand_back_causes_one(caplog):
+    meter = RateMeter(10)
+    meter.advise = str
+    for _ in range(5):
+        meter.add(pb.Reply(ticks=2, intervention=[True, True], clock_s=0.2))
+        meter.add(pb.Reply(ticks=2, waiting_ticks=1, clock_s=0.3))
+    assert not caplog.records and meter.whole.metrics()["idle_share"] == 0.2
+    meter.add(pb.Reply(ticks=9, waiting_ticks=6, clock_s=1.5))
+    assert "30% of its ticks over a stretch of 2.0 s" in caplog.text
+
+
 def test_an_episode_shorter_than_the_window_is_judged_too(caplog):
     RateMeter(30).add(pb.Reply(ticks=12, clock_s=1, end_reason="time_limit"))
     assert "12.0 Hz" in caplog.text

@@ -16,7 +16,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.ppo.storage import ObservationColumns, stacks_frames
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.interface import Sampler
-from rollwright.rollout.episodes import late_reward
+from rollwright.rollout.episodes import EpisodeResult, late_reward
 from rollwright.rollout.observer import Observer, Transition
 from rollwright.timing import Timer
 
@@ -90,6 +90,17 @@ class RolloutBuffer(Observer):
         if step.late:
             rollout.late.update({(len(rollout.steps), slot): future for slot, future in step.late.items()})
         rollout.steps.append((step.reward, step.terminated, step.truncated, step.ticks))
+
+    def on_episode(self, episode: EpisodeResult) -> None:
+        """A voided episode's steps are masked, as far as this rollout has them."""
+        if not (episode.info and episode.void):
+            return
+        rollout, slot = self._rollout, episode.slot
+        for t in reversed(range(len(rollout.steps))):
+            _, terminated, truncated, _ = rollout.steps[t]
+            if t < len(rollout.steps) - 1 and (terminated[slot] or truncated[slot]):
+                break
+            rollout.missing[t] = rollout.missing.get(t, False) | (np.arange(len(terminated)) == slot)
 
     def before_reset(self, slots: Array, context: Context) -> None:
         """An episode that was cut is worth the value of its final observation."""

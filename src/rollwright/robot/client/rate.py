@@ -57,12 +57,16 @@ class RateMeter:
         """Given the ticks that the arm waits for each chunk, says what would help."""
         self._hz = control_hz
         self._window = TickCounts()
-        self._warned_of_rate = False
+        self._warned_of_rate = self._after_hand = False
 
     def add(self, reply: Any) -> None:
         window = self._window
         for counts in (self.whole, self.recent, window):
             counts.add(reply)
+        if self._after_hand and reply.clock_s:  # no chunk or prefetch spares the wait for a first new row
+            window.waiting_ticks -= reply.waiting_ticks
+            window.waits -= reply.waiting_ticks > 0
+        self._after_hand = any(reply.intervention) or (self._after_hand and not reply.ticks)
         if window.ticks < _MIN_TICKS or (window.clock_s < _WINDOW_S and not reply.end_reason):
             return
         self._window = TickCounts()
@@ -75,7 +79,8 @@ class RateMeter:
         if (idle := window.waiting_ticks / window.ticks) > _IDLE and self.advise:
             advice, self.advise = self.advise(window.waiting_ticks / window.waits), None
             _log.warning(
-                f"the arm waits for its camera, the link and the policy in {idle:.0%} of its ticks; {advice}"
+                f"the arm waits for its camera, the link and the policy in {idle:.0%} of its ticks over a "
+                f"stretch of {window.clock_s:.1f} s (`idle_share` is of the whole run); {advice}"
             )
 
 

@@ -161,6 +161,8 @@ class Labels:
         which = {"episode": new.logged_as, "name": new.name}
         if new.void and (not old.void or new.reason != old.reason):
             self._note("void", **which, reason=new.reason)
+        if new.void and not (old.void or new.key):
+            self._note("warning", message="the client is a script or too old, so it may count this void")
         if mark.success is not None or mark.stages is not None:
             is_first = old is self.running or (old is self.last and self._asking == "label")
             was = {} if is_first else {"was": old.outcome if old.success is None else old.success}

@@ -297,3 +297,61 @@ def test_five_demonstrations_are_made_from_the_page(rig, visit, background):
         assert episode["next.success"][-1] and actions[-1, 1] < -0.85 and not actions[:, 0].any()
         assert {tuple(row) for row in actions.tolist()} <= sent and (np.diff(actions[:, 1]) <= 0).all()
         assert episode["observation.images.image"].shape == (len(actions), 16, 24, 3)
+
+
+def test_a_verdict_a_void_a_correction_and_a_note_are_given_on_the_page(rig, visit, background):
+    page = visit(serve_console(rig, *NEVER, rubric=["grasped", MARKUP, "placed"]))
+    env = rig.running(raised=False)
+    step = background(env.step_chunk, rig.rows(4000))
+    button(page, "Failure").click()
+    button(page, MARKUP).click()
+    assert step.result()[4]["operator_label"]["score"] == 2 / 3
+    button(page, "Correct").click()
+    press_until(page, "1", lambda: rig.audit("correction"))
+    shows(page, "#last", "Episode 1: failure, reached grasped")
+
+    rig.arm.log("asked")
+    env.reset()
+    step = background(env.step_chunk, rig.rows(4000))
+    button(page, "Void").click()
+    shows(page, "#entry-help", "Esc stops")
+    page.keyboard.type("it's an empty bowl\n")
+    assert step.result()[4]["operator_label"]["void_reason"] == "it's an empty bowl"
+    assert not rig.audit("stop", "cut_torque", "park")
+
+    rig.arm.log("asked")
+    env.reset()
+    step = background(env.step_chunk, rig.rows(4000))
+    shows(page, "#state", "Policy in control")
+    button(page, "Note").click()
+    page.keyboard.type("s")
+    assert step.result()[4]["end_reason"] == "stopped"
+    page.keyboard.type("hotty\n")
+    shows(page, "#last", "Note: shotty")
+    assert rig.arm.torque
+
+
+def test_a_scenes_first_frame_lies_over_the_camera_after_a_restart(rig, visit, background):
+    def begin_scene(name):
+        page = visit(serve_console(rig, *NEVER))
+        slot = rig.slot()
+        slot.name_episode(0, name)
+        slot.set_scene("block 7")
+        reset = background(slot.reset, np.array([True]))
+        shows(page, "#question", "Set the scene")
+        return page, reset
+
+    page, reset = begin_scene("7.1")
+    assert not page.locator(".earlier").count()
+    button(page, "Approve").click()
+    reset.result()
+    rig.close_clients()
+    rig.server.signal(signal.SIGINT)
+    rig.server.wait()
+    page, reset = begin_scene("7.2")
+    shows(page, "#question", "as it was for episode 7.1")
+    wait_until(lambda: not page.locator(".earlier").evaluate(IS_BLANK))
+    assert page.locator(".earlier").bounding_box() == page.locator("canvas").first.bounding_box()
+    button(page, "Approve").click()
+    reset.result()
+    api.expect(page.locator(".earlier")).to_have_count(0)
