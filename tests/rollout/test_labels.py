@@ -7,7 +7,14 @@ from rollwright.gate.confidence import judge_confident
 from rollwright.rollout.labels import corrected, labelled
 from tests.recording.walks import performed
 
-LINE = {"index": 0, "reward": 0.0, "success": False, "terminated": False, "truncated": True, "end_reason": "time_limit"}
+LINE = {
+    "index": 0,
+    "reward": 0.0,
+    "success": False,
+    "terminated": False,
+    "truncated": True,
+    "end_reason": "time_limit",
+}
 
 
 class Scored(gymnasium.Env):
@@ -29,7 +36,9 @@ class Scored(gymnasium.Env):
 )
 def test_an_envs_score_is_a_metric_only_if_each_is_from_0_to_1(tmp_path, scores, metric):
     env, tally = {"target": f"{__name__}:Scored", "kwargs": {"scores": scores}}, Tally()
-    folder = performed(tmp_path, {"env": env, "policy": {"type": "random"}, "evaluate": {"episodes": 2}}, tally=tally)
+    folder = performed(
+        tmp_path, {"env": env, "policy": {"type": "random"}, "evaluate": {"episodes": 2}}, tally=tally
+    )
     assert tally.metrics.get("score", "absent") == metric
     assert ("stage" in folder.read_episodes()[0]) == (metric != "absent")
 

@@ -13,7 +13,17 @@ from rollwright.results.experiment import RunResults
 from rollwright.text import printable
 from rollwright.trials import wording
 
-_HEADINGS = ("run", "seed", "status", "reward [95%]", "success [95%]", "steps/s", "time", "gate")
+_HEADINGS = (
+    "run",
+    "seed",
+    "status",
+    "reward [95%]",
+    "success [95%]",
+    "score [95%]",
+    "steps/s",
+    "time",
+    "gate",
+)
 _RIG = {
     "control_rate_hz": "{:.1f} Hz",
     "longest_gap_s": "longest gap {:.3f} s",
@@ -33,10 +43,10 @@ def print_summary(outcome: Outcome) -> None:
     used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
     table = Table(box=None, pad_edge=False)
     for n in used:
-        table.add_column(Text(_HEADINGS[n]), overflow="fold", justify="left" if n in (0, 2, 7) else "right")
+        table.add_column(Text(_HEADINGS[n]), overflow="fold", justify="left" if n in (0, 2, 8) else "right")
     styles = {"passed": "green", "FAILED": "bold red"}
     for row in rows:
-        table.add_row(*(Text(printable(row[n]), styles.get(row[n], "") if n == 7 else "") for n in used))
+        table.add_row(*(Text(printable(row[n]), styles.get(row[n], "") if n == 8 else "") for n in used))
     console = Console(width=None if sys.stdout.isatty() else 1000)
     with console.capture() as captured:
         console.print(table)
@@ -80,7 +90,7 @@ def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:
             run.name,
             str(run.seed),
             "damaged" if run.damage and not run.sealed else "not finished",
-            *"----",
+            *"-----",
             verdict,
         )
     result, rate = run.result, run.result["metrics"].get("steps_per_second")
@@ -90,6 +100,7 @@ def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:
         result["status"],
         _estimate(result, "reward"),
         _estimate(result, "success_rate"),
+        _estimate(result, "score"),
         "-" if rate is None else format_number(rate),
         "-" if result.get("duration_s") is None else _duration(result["duration_s"]),
         verdict,

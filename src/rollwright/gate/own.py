@@ -74,7 +74,7 @@ class OwnRun:
                 run.name, task, run.damage or "the run has no result: it never started", source
             )
         stops = _interruptions(run.result)
-        warnings = list(map(interruption_text, stops))
+        warnings = list(map(_interruption_text, stops))
         warnings += _slow_rig(run.result)
         logged = run_warnings(run.result)
         job = JobVerdict(
@@ -212,7 +212,7 @@ class OwnRun:
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
 
 
-def interruption_text(row: Mapping[str, Any]) -> str:
+def _interruption_text(row: Mapping[str, Any]) -> str:
     count, plural = row["count"], "s" * (row["count"] != 1)
     what = {
         "void": f"the operator voided {count} episode{plural}, to be played again",

@@ -163,14 +163,13 @@ class _Recorder(Observer):
 
     def _amend(self, number: int | None, line: Mapping[str, Any], tag: Any) -> int | None:
         """Give an episode its corrected line. Returns its index in the dataset, which it may only now get."""
+        places = [place for place, held in enumerate(self._passed_over) if held[1] == tag]
+        if number is None and places and self._keeps(line):
+            rows, _, facts = self._passed_over[places[-1]]  # any before it is a void's
+            del self._passed_over[places[-1]]
+            number = self._store(rows, line, **facts)
         if number is not None:
             self._recording.amend(number, line, withdrawn=not self._keeps(line))
-        elif self._keeps(line):
-            for place, (rows, its_tag, facts) in reversed(list(enumerate(self._passed_over))):
-                if its_tag == tag:
-                    del self._passed_over[place]
-                    number = self._store(rows, line, **facts)
-                    break
         self._recording.flush()
         return number
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rollwright.data.context import Context
@@ -14,8 +14,9 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.files import writing
 from rollwright.results.folder import RunFolder, is_void
 from rollwright.rollout.episodes import EpisodeResult
-from rollwright.rollout.evaluation import EpisodeQueue
+from rollwright.rollout.evaluation import EpisodeQueue, play
 from rollwright.rollout.labels import Line, corrected
+from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
 
 if TYPE_CHECKING:
@@ -100,14 +101,10 @@ class LabelBook(Observer):
                 path.replace(self._folder.path / line["video"])
 
 
-def counted(
-    env: BatchedEnv,
-    book: LabelBook,
-    queue: EpisodeQueue,
-    play: Callable[[], Iterator[Line]],
-    recount: Callable[[], None],
-) -> Iterator[Line]:
-    """Store each line of `play`, and yield those that count. Voids are played again.
+def play_and_store(
+    loop: RolloutLoop, book: LabelBook, queue: EpisodeQueue, mid_game: bool, recount: Callable[[], None]
+) -> Generator[Line]:
+    """Play the queue, and store and yield each line. Voids are played again.
 
     `recount` is called when earlier lines have changed. Close this while the book's store is still open.
     """
@@ -123,17 +120,17 @@ def counted(
     take_corrections(force=True)
     try:
         while True:
-            for line in play():
+            for line in play(loop, queue, mid_game):
                 book.add(line)
                 if is_void(line):
                     queue.again(line["index"])
-                else:
-                    yield line
+                yield line
                 take_corrections(force=False)
-            env.review_labels()
+            loop.env.review_labels()
             take_corrections(force=True)
             if not queue.waiting:
                 return
+            mid_game = False
     except BaseException:  # such as Ctrl+C at the next episode's question, just after a correction
         take_corrections(force=True)
         raise

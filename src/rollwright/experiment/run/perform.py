@@ -13,6 +13,7 @@ from rollwright.events import read_scalars
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.data import open_data, warn_of_seen_episodes
+from rollwright.experiment.run.labels import LabelBook, TrainingLabels, play_and_store, with_voids
 from rollwright.experiment.run.pace import Pace
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
@@ -30,12 +31,11 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.policies.smolvla import FOLDER, is_smolvla, to_folder
 from rollwright.recording.video import VideoRecorder
 from rollwright.results.experiment import without_copies
-from rollwright.results.folder import RunFolder
+from rollwright.results.folder import RunFolder, is_void
 from rollwright.rollout.evaluation import (
     EpisodeQueue,
     by_slot,
     copied_episodes,
-    play,
     push_progress,
     summarize,
 )
@@ -118,10 +118,15 @@ class _RunPhases:
         if resume:
             restore_episodes(config.spec, folder)
         self.earlier = read_earlier_work(folder, resume, trains=config.spec.train is not None)
+        self.book: LabelBook | None = None
+        self.training_labels: TrainingLabels | None = None
         self.env = open_env(config, len(self.earlier.episodes))
 
     def note_interruptions(self) -> None:
-        self.tally.interruptions = add_up(self.earlier.interruptions, self.env.interruptions())
+        ours = with_voids(self.earlier.interruptions, self.book, self.training_labels)
+        self.tally.interruptions = add_up(ours, self.env.interruptions())
+        if self.book and self.book.voids:
+            self.tally.metrics["voids"] = len(self.book.voids)
 
     def perform(self) -> None:
         spec, tally, earlier = self.spec, self.tally, self.earlier
@@ -181,6 +186,9 @@ class _RunPhases:
         recorders: list[Observer] = []
         if rows := self.recorders and self.recorders.of_training(env, lambda: trainer.state().steps):
             recorders.append(stack.enter_context(rows))
+        if env.has_operator:
+            self.training_labels = stack.enter_context(TrainingLabels(env, rows or None))
+            recorders.append(self.training_labels)
         if (video := self.spec.video) and video.training_every:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
             recorders.append(stack.enter_context(closing(recorder)))
@@ -222,12 +230,13 @@ class _RunPhases:
 
         self.env, agent = for_evaluation(self.config, self.env, policy)
         stack.callback(agent.policy.close)
-        episodes = list(self.earlier.episodes)
-        done = {episode["index"] for episode in episodes}
+        done = {episode["index"] for episode in self.earlier.episodes}
         queue = episode_queue(self.env, agent.policy, asked, self.config.seed, done)
         self._explain_shares(asked, queue.planned)
         rows = self.recorders and self.recorders.of_evaluation(self.env, queue.playing.__getitem__)
-        recorders: list[Observer] = [rows] if rows else []
+        self.book = book = LabelBook(self.env, self.folder, lambda: queue.playing[0], rows or self.folder)
+        episodes = book.episodes
+        recorders: list[Observer] = [book, rows] if rows else [book]
         if video := self.spec.video:
             recorder = VideoRecorder.of_evaluation(
                 self.env, video, self.folder.videos, queue.playing.__getitem__
@@ -236,7 +245,7 @@ class _RunPhases:
         loop = RolloutLoop(
             self.env, agent, recorders, training=False, scoring=self.scoring, heartbeat=heartbeat
         )
-        self._play(loop, queue, episodes, rows or nullcontext(self.folder))
+        self._play(loop, queue, book, rows or nullcontext())
         # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
         self.tally.copied_episodes = copied = copied_episodes(episodes, self.env.num_envs)
         if copied:
@@ -267,25 +276,34 @@ class _RunPhases:
         self,
         loop: RolloutLoop,
         queue: EpisodeQueue,
-        episodes: list[dict[str, Any]],
+        book: LabelBook,
         storing: AbstractContextManager[Any],
     ) -> None:
         """Store and count each episode as it ends, until the queue is empty or the gate is settled."""
-        spec, tally, bookmark = self.spec, self.tally, self.earlier.bookmark
-        peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
-        for episode in episodes:
-            peek(episode)
-        push_progress(self.env, episodes, queue.planned)
+        spec, tally, bookmark, episodes = self.spec, self.tally, self.earlier.bookmark, book.episodes
+        peek: _InIndexOrder
+
+        def count_anew() -> None:
+            nonlocal peek
+            peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
+            for episode in episodes:
+                peek(episode)
+            tally.episodes = len(episodes)
+            tally.steps = tally.steps if spec.train else sum(episode["length"] for episode in episodes)
+            push_progress(self.env, episodes, queue.planned)
+
+        count_anew()
+        mid_game = self.scoring.env_statistics and spec.train is not None
         bookmark.begin()
         finished_ticks = 0
         try:
-            with storing as store:
-                for episode in play(loop, queue, self.scoring.env_statistics and spec.train is not None):
-                    store.append_episode(episode)
-                    episodes.append(episode)
+            with storing, closing(play_and_store(loop, book, queue, mid_game, count_anew)) as lines:
+                for episode in lines:
+                    bookmark.note_episode(finished_ticks := loop.ticks)
+                    if is_void(episode):
+                        continue
                     tally.episodes += 1
                     tally.steps += 0 if spec.train else episode["length"]
-                    bookmark.note_episode(finished_ticks := loop.ticks)
                     peek(episode)
                     if spec.env.remote:  # it counts all episodes, of which a simulator may play millions
                         push_progress(self.env, episodes, queue.planned)
