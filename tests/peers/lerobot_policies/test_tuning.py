@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from rollwright.connectors.connector import state_under
 from rollwright.datasets import Dataset
@@ -139,6 +140,21 @@ def test_a_resume_goes_on_from_the_expert_and_refuses_another_backbone(folders, 
     shutil.rmtree(base)
     with pytest.raises(UsageError, match="holds its frozen backbone"):
         evaluated(tmp_path / "b", checkpoint)
+
+
+class Split(Seek):
+    action_space = spaces.Dict(y=spaces.Box(-50, 50, (1,)), x=spaces.Box(-50, 50, (1,)))
+
+    def step(self, action):
+        return super().step(np.concatenate([action["x"], action["y"]]))
+
+
+def test_each_part_of_a_nested_action_gets_its_own_column(folders, tmp_path):
+    spec = tuning(
+        folders["smolvla"], env={"target": f"{__name__}:Split"}, evaluate={"episodes": 1}, record={}
+    )
+    folder = performed(tmp_path, spec)
+    assert_as_in_lerobot(list(Dataset(folder.dataset)), folder.path / "pretrained_model", tolerance=1e-4)
 
 
 class Arm(Seek):
