@@ -59,7 +59,7 @@ bench-against: .venv/dev
 	$(BIN)/python -m benchmarks.regression $(or $(COMMIT),$(error name a commit: COMMIT=...)) $(ARGS)
 
 bench-long: .venv/dev
-	for name in verdicts slowdown vlm gpu device_timing; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in verdicts trials slowdown vlm gpu device_timing; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 # Pin what is installed now.
 constraints: .venv/dev

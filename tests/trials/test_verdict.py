@@ -42,6 +42,26 @@ def test_a_win_that_voids_or_stops_could_have_made_is_doubted(tmp_path, runs, to
     assert "its lead over old would not be shown" in doubt
 
 
+def test_a_block_that_spans_a_night_counts_and_is_named_as_is_an_episode_that_never_ended(tmp_path):
+    write_trial(tmp_path, {"old": LOSSES[:2], "new": WINS[:2]})
+    folder = TrialFolder.of(tmp_path, 0)
+    folder.turns.unlink()
+    for block, run, hour in (
+        (0, "old", 17),
+        (0, "new", 17.1),
+        (1, "new", 17.2),
+        (1, "old", 17.3),
+        (1, "old", 33),
+    ):
+        folder.append_turn({"block": block, "run": run, "real": True, "time": 3600.0 * hour})
+    (trial,) = read_trials(tmp_path)
+    assert trial.standings.blocks == 2
+    assert list(wording.caveats(trial)) == [
+        "a break of over an hour came within block 1",
+        "old had 1 void episode",
+    ]
+
+
 def test_a_stop_and_a_hands_help_earn_no_score(tmp_path):
     cut = [line(0, 0, score=None, **STOPPED), line(1, 3, success=False, assisted_success=True)]
     trial = trial_of(tmp_path, {"old": cut, "new": WINS[:2]}, metric="score")

@@ -21,6 +21,8 @@ from rollwright.results.trials import TrialFolder
 from rollwright.trials.spec import Metric, TrialsSpec
 from rollwright.trials.standings import Line, Standings, is_cut_short, result_of
 
+_BREAK_S = 3600
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -48,6 +50,8 @@ class Trial:
     sealed: bool = False
     """Whether it is blind and unfinished. It then shows no episodes."""
     unblinded: bool = False
+    broken_blocks: Sequence[int] = ()
+    """Those in whose middle a real rig stood for over an hour."""
 
     @property
     def spec(self) -> TrialsSpec:
@@ -152,22 +156,31 @@ def read_trials(path: Path) -> list[Trial]:
         sealed = any(run.sealed for run in players)
         lines = {run.name: [] if sealed else run.folder.read_episodes() for run in players}
         voids = {run.name: [] if sealed else run.folder.read_voids() for run in players}
-        for run, block in () if sealed else dropped_turns(begun, {n: lines[n] + voids[n] for n in lines}):
+        for run, block in () if sealed else _dropped_turns(begun, {n: lines[n] + voids[n] for n in lines}):
             voids[run].append(
                 {"block": block, "void": True, "void_reason": "the trial was interrupted in mid-episode"}
             )
         standings = Standings(spec.for_one_of(len(seeds)), lines)
         standings.judge()
         ended = all(run.completed for run in players)
-        trials.append(Trial(folder, seed, standings, voids, ended, sealed, folder.unblinded.exists()))
+        unblinded, broken = folder.unblinded.exists(), [] if sealed else _broken_blocks(begun)
+        trials.append(Trial(folder, seed, standings, voids, ended, sealed, unblinded, broken))
     return trials
 
 
-def dropped_turns(begun: Sequence[Line], ended: Mapping[str, Sequence[Line]]) -> list[tuple[str, int]]:
+def _dropped_turns(begun: Sequence[Line], ended: Mapping[str, Sequence[Line]]) -> list[tuple[str, int]]:
     """The run and block of each episode that moved a robot and never ended. A simulator's just repeats."""
     moved = Counter((turn["run"], turn["block"]) for turn in begun if turn.get("real"))
     finished = Counter((run, block) for run, lines in ended.items() for block in _blocks_of(lines))
     return [(run, block) for run, block in (moved - finished).elements() if run in ended]
+
+
+def _broken_blocks(begun: Sequence[Line]) -> list[int]:
+    times: dict[int, dict[str, float]] = {}
+    for turn in begun:
+        if turn.get("real") and isinstance(turn.get("time"), float):
+            times.setdefault(turn["block"], {})[turn["run"]] = turn["time"]  # the last try is what counts
+    return [block for block, own in times.items() if max(own.values()) - min(own.values()) > _BREAK_S]
 
 
 def _blocks_of(lines: Sequence[Line]) -> list[int]:

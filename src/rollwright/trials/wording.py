@@ -76,6 +76,8 @@ def caveats(trial: Trial) -> Iterator[str]:
     """What a reader must know before trusting the verdict."""
     if trial.unblinded:
         yield "it was unblinded before its end"
+    if broken := ", ".join(map(str, trial.broken_blocks)):
+        yield f"a break of over an hour came within block {broken}"
     label = LABELS[trial.spec.metric]
     for run in trial.spec.runs:
         if voids := len(trial.voids[run]):

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -65,9 +67,17 @@ class Climber:
             print(self.says)
             logging.getLogger("rollwright.policy").warning(self.says)
         if self.calls == 2 and self.moved() == self.at:
-            if self.then == "raise":
-                raise RuntimeError(self.says)
-            note("waiting", "")
-            time.sleep(600)
+            self.disturb()
         with Timer(f"stage_{self.stage}"):
             return np.full((self.rows, 1) if self.rows else 1, self.stage / 3, np.float32)
+
+    def disturb(self):
+        if self.then == "raise":
+            raise RuntimeError(self.says)
+        if self.then == "stop":
+            address = self.moves.with_name("address").read_text()
+            for command in ("stop", "release"):
+                subprocess.run([sys.executable, "-m", "rollwright", command, address], check=True)
+        else:
+            note("waiting", "")
+            time.sleep(600)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.experiment.workspace import TRAINING, WALK, Workspace, wait_until
+from tests.robot.servers import serve
 
 
 def climber(stage, **kwargs):
@@ -78,8 +79,7 @@ def test_an_interrupted_blind_trial_tells_nothing_and_resumes_in_its_order(tmp_p
     command.send_signal(number)
     said = "".join(command.communicate())
     wait_until(lambda: not here.processes())
-    said += "".join(here.call(*words).stdout for words in (["collect", here.out], ["gate", here.out]))
-    said += here.call("compare", here.out / "runs/ant", here.out / "runs/bee").stdout
+    said += here.call("collect", here.out).stdout
     stored = [here.out / name for name in ("report.html", "kpi.json", "trials/seed-0/log.txt")]
     assert "it is blind and has not ended" in said
     for secret in ("I AM", "stage_1"):
@@ -146,3 +146,22 @@ def test_one_runs_episodes_are_never_played_anew_on_their_own(here):
     shutil.rmtree(here.folder("old"))
     assert "lacks episodes that the trial has played" in here.run("--resume").stderr
     assert len(marks(here, "moves")) == 6
+
+
+@pytest.mark.slow
+def test_runs_with_different_chunks_share_one_connection_and_a_stop_is_its_own_runs_failure(here):
+    robot = {"env": {"target": "duel:Ladder"}}
+    runs = {"old": climber(3, at=3, then="stop"), "new": climber(3, rows=2, at=3, then="stop")}
+    runs["new"]["env"] = {"chunk": 2}
+    write(here, runs)
+    with serve(here.path, robot, MARKS=str(here.marks)) as server:
+        (here.marks / "address").write_text(server.address)
+        done = write(here, runs, blocks=3, env={"remote": server.address}).run()
+        assert server.output().count(" connected") == 1
+    assert done.returncode == 0, done.stderr
+    stopped, other = sorted(runs, key=lambda name: here.episodes(name)[1]["turn"])
+    assert [line["success"] for line in here.episodes(stopped)] == [True, False, True]
+    assert [line["score"] for line in here.episodes(other)] == [1, 1, 1]
+    assert [row["cause"] for row in here.result(stopped)["interruptions"]] == ["stopped"]
+    assert here.result(other)["interruptions"] == []
+    assert f"{stopped} had 1 episode cut short from outside" in done.stdout

@@ -133,6 +133,8 @@ def test_a_blind_trial_runs_through_the_page_with_a_void_a_correction_and_a_resu
     report.locator("#trial .opener").first.click()
     left, right = (report.locator(".side-by-side > figure").nth(k) for k in range(2))
     right.locator(".viewer").wait_for()
-    assert left.bounding_box()["y"] == right.bounding_box()["y"]
+    one, other = (side.locator(".viewer").bounding_box() for side in (left, right))
+    assert one["y"] == other["y"]
+    assert one["x"] + one["width"] <= other["x"]
     assert report.locator("img[src=x]").count() == 0
     report.close()

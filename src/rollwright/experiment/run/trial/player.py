@@ -64,7 +64,7 @@ class Player:
         restore_episodes(spec, folder)
         self._earlier = earlier = read_earlier_work(folder, resume=True, trains=spec.train is not None)
         if spec.train and not earlier.checkpoint:
-            raise RollwrightError(f"{folder.checkpoint} is gone; restore it, or delete {folder.path}")
+            raise RollwrightError(f"{folder.checkpoint} is gone; restore it, or choose another --out")
         result: dict[str, Any] = {}
         with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
             result = folder.read_result() or {}

@@ -130,10 +130,9 @@ class Session:
                 self._note_interruptions()
 
     def _on_begin(self, turn: Turn) -> None:
-        real = self._players[turn.run].is_real
-        self._folder.append_turn({"block": turn.block, "turn": turn.place, "run": turn.run, "real": real})
+        facts = {"run": turn.run, "real": self._players[turn.run].is_real, "time": time.time()}
+        self._folder.append_turn({"block": turn.block, "turn": turn.place, **facts})
         self._tally.moved = True
-        self._tally.steps += 1
 
     def _tell(self) -> None:
         """Only blocks: a speed or a reward would tell whose turn it is."""
@@ -173,6 +172,7 @@ class Session:
             else:
                 player.count()
             self._store(player, error)
+        self._tally.steps = sum(player.tally.steps for player in self._players.values())
 
     @contextmanager
     def _discreetly(self) -> Iterator[None]:
