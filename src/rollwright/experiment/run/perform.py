@@ -19,6 +19,7 @@ from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.replay import episode_queue
 from rollwright.experiment.run.resume import read_earlier_work
+from rollwright.experiment.run.stats import open_stats, report_evaluation
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
@@ -43,12 +44,9 @@ from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
 from rollwright.rollout.spec import Scoring
-from rollwright.stats import StatsReporter, TensorBoardWriter
-from rollwright.stats.plugins import plugin_writers
 from rollwright.timing.paths import restore as restore_timers
 
 _log = logging.getLogger(__name__)
-_EVALUATION_TAGS = {"reward": "Reward", "episode_length": "Episode Length", "success_rate": "Success Rate"}
 
 
 @dataclass
@@ -144,7 +142,7 @@ class _RunPhases:
                 trainer = self._trainer(policy, spec.train, training)
             self.progress(Progress("built"))
             trained_steps = tally.steps if trainer else 0
-            stats = stack.enter_context(self._stats(trained_steps))
+            stats = stack.enter_context(open_stats(self.config, self.folder, trained_steps))
             if trainer:
                 try:
                     with training:
@@ -158,22 +156,9 @@ class _RunPhases:
                 # The purge spares the last training step, which is where the evaluation's points lie.
                 tags = ["Evaluation/Episode Length"]
                 if not (earlier.episodes and trained_steps and read_scalars(self.folder.path, tags)):
-                    self._report_evaluation(stats)
+                    report_evaluation(stats, tally.steps, tally.metrics, self.env.take_stats())
             if not earlier.timers:  # a resumed run's timers also cover its earlier attempts
                 tally.pace_us = self.pace.mean_us()
-
-    def _stats(self, trained_steps: int) -> StatsReporter:
-        tensorboard = TensorBoardWriter(
-            self.folder.path,
-            hidden_keys=["Step", "Is Training"],
-            clear_past_data=not trained_steps,
-            purge_from=trained_steps + 1 if trained_steps else None,
-            subfolders=False,
-        )
-        stats = StatsReporter(self.config.name, [tensorboard, *plugin_writers(self.folder.path)])
-        if not trained_steps:
-            stats.add_property("Hyperparameters", self.spec.model_dump(mode="json", exclude_none=True))
-        return stats
 
     def _trainer(self, start: Checkpoint, spec: TrainSpec, stack: ExitStack) -> Trainer:
         def heartbeat() -> None:
@@ -322,18 +307,6 @@ class _RunPhases:
             bookmark.catch_up(loop.ticks)
             if spec.train is None:
                 tally.metrics["steps_per_second"] = bookmark.steps_per_second(loop.ticks)
-
-    def _report_evaluation(self, stats: StatsReporter) -> None:
-        values = {f"Evaluation/{tag}": self.tally.metrics[metric] for metric, tag in _EVALUATION_TAGS.items()}
-        for name, value in {
-            **self.env.take_stats(),
-            **values,
-            "Step": self.tally.steps,
-            "Is Training": 0,
-        }.items():
-            if value is not None:
-                stats.set_stat(name, value)
-        stats.write_stats(self.tally.steps)
 
 
 class _InIndexOrder:
