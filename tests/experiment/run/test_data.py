@@ -1,11 +1,14 @@
 import json
 
 import pytest
+import yaml
 
 from rollwright.config.document import ConfigError
 from rollwright.experiment.file.plan import RunId, read_experiment_file
+from rollwright.policies.saved import Checkpoint
 from tests.learn.demonstrations import ARM, imitate
-from tests.policies.playing import rollwright
+from tests.policies.playing import ROOT, rollwright
+from tests.robot.servers import serve
 
 EXPERT = {"type": "callable", "target": "tests.learn.demonstrations:reach"}
 DEMOS = {"env": ARM, "policy": EXPERT, "evaluate": {"episodes": 3}, "record": {}}
@@ -54,3 +57,23 @@ def test_a_run_takes_the_recording_of_its_own_seed_or_else_the_first(tmp_path):
 def test_a_mistake_is_named_in_its_place(tmp_path, learner, message):
     with pytest.raises(ConfigError, match=message):
         read_experiment_file(written(tmp_path, learner=learner, demos=DEMOS))
+
+
+@pytest.mark.slow
+def test_a_served_arm_is_taught_from_one_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLWRIGHT_TOKEN", token := "a-token-for-this-test-only")
+    robot = yaml.safe_load((ROOT / "examples/robot/pick-robot.yaml").read_text())
+    robot["options"] = {"task": "pick", "image_size": [24, 32]}
+    with serve(
+        tmp_path, {**robot, "max_chunk_age_s": 60}, "--approve", "never", ROLLWRIGHT_TOKEN=token
+    ) as server:
+        env = {"remote": server.address, "kwargs": {"episode_duration_s": 2}}
+        demos = {"env": env, "policy": {"type": "operator"}, "evaluate": {"episodes": 2}, "record": {}}
+        file = written(
+            tmp_path, demos=demos, imitate=imitate({"run": "demos"}, {**env, "chunk": 4}, "flow", 1)
+        )
+        done = rollwright("run", file, "--out", "out", "--in-process", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    policy = Checkpoint.read(tmp_path / "out/runs/imitate/seed-0")
+    assert policy.config.signature["joint_names"] == ["base", "shoulder", "elbow", "gripper"]
+    assert json.loads((tmp_path / "out/runs/imitate/seed-0/result.json").read_text())["episodes"] == 1
