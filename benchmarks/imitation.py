@@ -61,7 +61,8 @@ TASKS = {
         metric="reward",
         target=0.91,
         demos=None,
-        train={"updates": 20_000, "validation": 0.02},
+        policy={"width": 192, "blocks": 3},
+        train={"updates": 10_000, "batch_size": 256, "input_noise": 0.02, "validation": 0.02},
         connectors={
             "observation": [{"target": "benchmarks.tasks.pusht:Keypoints"}],
             "action": moves_from("pusher", 512),
@@ -79,6 +80,8 @@ TASKS = {
             "policy": {"type": "operator"},
             "evaluate": {"episodes": 50},
         },
+        policy={"width": 128, "blocks": 2, "image_size": 64},
+        train={"updates": 3000, "image_shift": 1, "validation": 0.1},
         connectors={"action": moves_from("position", 1)},
     ),
 }
