@@ -47,7 +47,7 @@ class Task:
 def metaworld(name: str) -> Task:
     expert = {"type": "callable", "target": "benchmarks.tasks.metaworld:Expert", "kwargs": {"task": name}}
     env = {"target": "benchmarks.tasks.metaworld:MetaWorld", "kwargs": {"task": name}}
-    return Task(env, 4, "success_rate", 0.95, {"policy": expert, "evaluate": {"episodes": 20}})
+    return Task(env, 2, "success_rate", 0.95, {"policy": expert, "evaluate": {"episodes": 20}})
 
 
 def moves_from(position: str, scale: float) -> list[dict[str, Any]]:
@@ -80,8 +80,7 @@ TASKS = {
             "policy": {"type": "operator"},
             "evaluate": {"episodes": 50},
         },
-        policy={"width": 128, "blocks": 2, "image_size": 64},
-        train={"updates": 3000, "image_shift": 1, "validation": 0.1},
+        train={"updates": 3000, "validation": 0.1},
         connectors={"action": moves_from("position", 1)},
     ),
 }

@@ -60,12 +60,12 @@ class FlowSpec(Schema):
     """A flow-matching policy. It turns noise into a chunk, so it can keep several ways of doing a task."""
 
     type: Literal["flow"]
-    width: int = Field(256, ge=1, le=16_384)
-    blocks: int = Field(3, ge=1, le=32)
+    width: int = Field(128, ge=1, le=16_384)
+    blocks: int = Field(2, ge=1, le=32)
     """Residual blocks, of two layers each."""
     flow_steps: int = Field(5, ge=1, le=1000)
     """Euler steps from the noise to the action."""
-    image_size: int = Field(96, ge=8, le=8192)
+    image_size: int = Field(64, ge=8, le=8192)
     """The built-in encoder shrinks larger pictures until their longer side has this many pixels."""
     target: str | None = None
     """`module:Class` of your own `torch.nn.Module` with `velocity(features, x, t)`."""

@@ -85,7 +85,8 @@ class ImitationLearner(OfflineLearner):
         """It reads the rows, since the network needs their statistics."""
         start, examples, episodes = self._start, self._examples, self._episodes
         order = np.random.default_rng([self._seed, _SPLIT]).permutation(len(episodes))
-        held_out, kept = np.split(order, [int(self._spec.validation * len(episodes) + 1e-9)])
+        share, count = self._spec.validation, len(episodes)
+        held_out, kept = np.split(order, [max(int(share * count + 1e-9), int(share > 0 and count >= 10))])
         training, validation = ([episodes[n] for n in sorted(part)] for part in (kept, held_out))
         with Timer("read_data"):
             examples.read(training, validation, new_statistics=not start.trained)

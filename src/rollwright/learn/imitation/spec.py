@@ -24,13 +24,13 @@ class ImitationSpec(LearnerSpec):
     learning_rate: float = Field(2e-3, gt=0)
     """AdamW's largest step size. It falls to 0 along a cosine."""
     weight_decay: float = Field(0.1, ge=0)
-    validation: float = Field(0.1, ge=0, lt=1)
-    """The share of the episodes, rounded down, that is held out for the validation loss."""
+    validation: float = Field(0.05, ge=0, lt=1)
+    """The share of the episodes to hold out for the validation loss. Of ten or more, at least one is."""
     human_only: bool = False
     """Learn only from the ticks in which a hand acted."""
     input_noise: float = Field(0.0, ge=0)
     """The deviation of noise that is added to the network's inputs, other than pictures."""
-    image_shift: int = Field(2, ge=0, le=64)
+    image_shift: int = Field(1, ge=0, le=64)
     """Shift each picture at random by up to this many pixels."""
     normalize_observations: bool = True
     """Scale a new network's input by the mean and deviation of the rows."""
