@@ -1,7 +1,10 @@
+import html
+
 import pytest
 
 from rollwright.compare.comparison import compare_paths
 from rollwright.compare.display import as_text
+from rollwright.report.page import write_report
 from rollwright.results.experiment import read_experiment
 from rollwright.results.trials import TrialFolder
 from rollwright.trials import wording
@@ -103,3 +106,13 @@ def test_compare_judges_the_score_of_runs_outside_a_trial(tmp_path):
     score = comparison.runs[0].quality.metrics["score"]
     assert (comparison.verdict, score.margin, score.difference) == ("worse", 0.05, pytest.approx(-0.3))
     assert comparison.confidence == pytest.approx(0.99)
+
+
+def test_the_report_of_two_runs_of_a_trial_has_its_blocks_and_its_notes_as_text(tmp_path):
+    note = "<img src=x onerror=alert(1)>"
+    write_trial(tmp_path, {"old": [line(0, 0, note=note), *LOSSES[1:]], "new": [void(3, note), *WINS]})
+    page = write_report(tmp_path / "runs/new", tmp_path / "page.html", tmp_path / "runs/old").read_text()
+    trial = page[page.index('<section id="trial">') :].split("</section>")[0]
+    assert "new is better in success rate after 7 blocks" in trial
+    assert "after lifted" in trial
+    assert (trial.count('data-run="old"'), trial.count(html.escape(note)), page.count(note)) == (7, 2, 0)

@@ -10,7 +10,7 @@ from rollwright.compare.comparison import Comparison, RunComparison
 from rollwright.compare.quality import BY_URGENCY, QualityComparison
 from rollwright.compare.settings import SettingChange
 from rollwright.compare.slowdowns import TimerChange
-from rollwright.compare.wording import ABSENT, LABELS, change, confidence, count, level, span
+from rollwright.compare.wording import ABSENT, ALL_LABELS, change, confidence, count, level, span
 from rollwright.text import printable
 from rollwright.timing.tree import format_duration
 
@@ -129,7 +129,14 @@ def _quality_rows(run: RunComparison) -> Iterator[list[str]]:
         yield [*start, *[ABSENT] * 6]
     for metric, m in run.quality.metrics.items():
         levels = [level(metric, m.baseline), level(metric, m.candidate)]
-        yield [*start, LABELS[metric], *levels, change(metric, m.difference), span(metric, m.interval), size]
+        yield [
+            *start,
+            ALL_LABELS[metric],
+            *levels,
+            change(metric, m.difference),
+            span(metric, m.interval),
+            size,
+        ]
         start, size = ["", ""], ""
 
 

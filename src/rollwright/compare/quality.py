@@ -21,7 +21,7 @@ from rollwright.compare.measures import (
 from rollwright.compare.rig import cut_episodes
 from rollwright.compare.runs import EVALUATED, Run
 from rollwright.compare.samples import Episodes, column, summarise, values_by_seed
-from rollwright.compare.wording import LABELS, count, describe
+from rollwright.compare.wording import ALL_LABELS, count, describe
 from rollwright.evidence.intervals import is_constant
 from rollwright.gate.confidence import episode_value
 
@@ -203,9 +203,11 @@ def _gap(metric: str, side: str, run: Run) -> str | None:
     total = sum(len(seed.episodes) or 1 for seed in run.counted)
     missing = total - sum(map(len, values_by_seed(run, metric)))
     if missing == total:
-        return f"the {side} has no {LABELS[metric]}"
+        return f"the {side} has no {ALL_LABELS[metric]}"
     unit = "episode" if run.episodes else "seed"
-    return f"the {side} lacks the {LABELS[metric]} in {missing} of {count(total, unit)}" if missing else None
+    return (
+        f"the {side} lacks the {ALL_LABELS[metric]} in {missing} of {count(total, unit)}" if missing else None
+    )
 
 
 def _failures(run: Run) -> list[str]:

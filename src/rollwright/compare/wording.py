@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from rollwright.compare.measures import SHARES, MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 
-LABELS = {
-    "reward": "return",
-    "success_rate": "success rate",
-    "score": "score",
-    "episode_length": "episode length",
-}
+LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
+"""Of the metrics that curves and slots have too."""
+ALL_LABELS = LABELS | {"score": "score"}
 ABSENT = "-"
 MOST_NAMES = 20
 
@@ -64,7 +61,7 @@ def confidence(share: float) -> str:
 
 def describe(metric: str, measure: MetricComparison, unit: Unit, advise: bool = True) -> str:
     """The reason for a metric's verdict. With `advise`, an open one says what would settle it."""
-    label = LABELS[metric]
+    label = ALL_LABELS[metric]
     before, after = level(metric, measure.baseline), level(metric, measure.candidate)
     if measure.verdict in ("worse", "better"):
         return f"{label} {'fell' if measure.verdict == 'worse' else 'rose'} from {before} to {after}"
