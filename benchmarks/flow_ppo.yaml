@@ -1,5 +1,5 @@
 # PPO on a weak flow policy: Meta-World's pick-place, with a reward at success only. From the repository's root:
-#     python -m rollwright run benchmarks/flow_ppo.yaml --resume
+#     PYTHONPATH=. python -m rollwright run benchmarks/flow_ppo.yaml --resume
 # Each run stores its result as it ends, and the gates are the targets. Tune only on seeds from 100 up.
 name: flow-ppo
 shared:
