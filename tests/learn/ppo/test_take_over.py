@@ -10,7 +10,7 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import EnvWrapper
 from tests.learn.test_training import accounts
 from tests.rollout.test_scores import Task
-from tests.tasks import spied
+from tests.tasks import run, spied
 
 
 class Helped(EnvWrapper):
@@ -43,3 +43,21 @@ def test_a_step_with_a_human_tick_is_masked_and_the_one_before_bootstraps(tmp_pa
     assert accounts(tmp_path)[0] == (36, 30, 6, 0)
     assert np.isnan(columns["reward"][2::3, 0]).all()
     np.testing.assert_allclose(columns["return"][1::3, 0], 1 + 0.9 * columns["value"][2::3, 0], rtol=1e-6)
+
+
+class Nudge:
+    """A scripted hand that acts at each tenth read."""
+
+    reads = 0
+
+    def read(self, observation, proposed):
+        self.reads += 1
+        return np.zeros(1, np.float32) if self.reads % 10 == 0 else None
+
+
+def test_a_teleops_tick_masks_the_whole_chunk_that_it_cut(tmp_path):
+    env = {"id": "Pendulum-v1", "chunk": 4, "teleop": {"target": f"{__name__}:Nudge"}}
+    tally, _ = run(tmp_path, {"env": env, "train": {"steps": 160, "rollout_steps": 10, "batch_size": 4}})
+    executed, learned, masked, waiting = accounts(tmp_path)[-1]
+    assert masked > tally.metrics["human_steps"] > 10
+    assert learned + masked + waiting == executed
