@@ -163,7 +163,7 @@ def test_noise_that_cant_be_followed_is_still_small_and_called_unknown(tmp_path,
 
 def test_the_console_is_told_once_and_before_the_first_reset(tmp_path, monkeypatch):
     events = []
-    monkeypatch.setattr(BatchedEnv, "push_status", lambda env, values, text: events.append(text))
+    monkeypatch.setattr(BatchedEnv, "push_status", lambda env, values, text="": text and events.append(text))
     monkeypatch.setattr(Arm, "reset", lambda arm, **_: events.append("reset") or (np.float32([0, 50]), {}))
     run(tmp_path / "run", on_arm(still(tmp_path), RESCALE))
     assert "shoulder 0.45 deg" in events[0] and set(events[1:]) == {"reset"}

@@ -42,7 +42,7 @@ _CORRECTION_SIDE = 64  # pixels
 class BaseConfig(Schema):
     """The frozen policy under a correction. It has the correction's env and connectors."""
 
-    network: FlowSpec | CallableSpec | AdapterSpec = Field(discriminator="type")
+    network: FlowSpec | CallableSpec | AdapterSpec | LeRobotSpec = Field(discriminator="type")
     normalize_observations: bool = False
     sha256: str = ""
     """Of its files, which stay where they are. A flow's weights are in the checkpoint."""

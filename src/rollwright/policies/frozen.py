@@ -11,13 +11,14 @@ from rollwright.data.context import Context
 from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.imports import import_target
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import AdapterSpec, make_adapter
 from rollwright.policies.agent import Agent, Pipelines
 from rollwright.policies.interface import Policy
 from rollwright.policies.scripted import CallablePolicy
 from rollwright.policies.spec import CallableSpec
 
-ForeignSpec = CallableSpec | AdapterSpec
+ForeignSpec = CallableSpec | AdapterSpec | LeRobotSpec
 _PATH_KEYS = ("path", "vec_normalize")
 
 
@@ -47,6 +48,10 @@ def foreign_agent(
         raise UsageError(f"this is a correction to the policy at {path}, which has changed since; restore it")
     if isinstance(spec, CallableSpec):
         return Agent(pipelines, _Callable(spec, pipelines))
+    if isinstance(spec, LeRobotSpec):
+        from rollwright.policies.adapters.lerobot.making import make_lerobot
+
+        return Agent(pipelines, make_lerobot(spec, pipelines, None, Path()))
     policy = make_adapter(spec, pipelines.inputs, pipelines.actions, Path())
     policy.require_made_for(signature)
     return Agent(pipelines, policy)

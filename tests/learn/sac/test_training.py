@@ -172,7 +172,7 @@ def test_on_hardware_the_exploration_is_small_bounded_and_told_first(tmp_path, c
     env = {**POINT, "kwargs": {"hardware": True}}
     _, folder = run(tmp_path, sac(env, ASKEW, steps=120, own_process=False))
     assert "one deviation is x 0.001 m, y 0.001 m" in caplog.text
-    assert "the correction (train.max_correction) can reach 0.04" in caplog.text
+    assert "the correction (train.max_correction) can reach x 0.04 m, y 0.04 m" in caplog.text
     noise = np.concatenate([segment.actions - segment.base for segment in replay_of(folder)])
     assert 0 < np.abs(noise).max() <= 0.003 + 1e-6
     with pytest.raises(UsageError, match="allow_untrained"):

@@ -175,6 +175,13 @@ def test_only_smolvla_is_fine_tuned_and_only_by_ppo(folders, tuned, tmp_path):
     with pytest.raises(UsageError, match="but not by imitation"):
         performed(tmp_path / "b", tuning(folders["smolvla"]) | {"train": imitation})
     checkpoint = {"type": "checkpoint", "path": str(tuned.path)}
-    for spec in (tuning(folders["smolvla"]), tuning("", policy=checkpoint)):
-        with pytest.raises(UsageError, match="but not by sac"):
-            performed(tmp_path / "c", spec | {"train": {"algorithm": "sac", "steps": 100}})
+    with pytest.raises(UsageError, match="but not by sac"):
+        performed(tmp_path / "c", tuning("", policy=checkpoint) | {"train": {"algorithm": "sac", "steps": 9}})
+
+
+def test_sac_learns_a_correction_to_a_frozen_act(folders, tmp_path):
+    train = {"algorithm": "sac", "steps": 60, "batch_size": 4, "max_correction": 0.5}
+    checkpoint = Checkpoint.read(performed(tmp_path, tuning(folders["act"]) | {"train": train}).path)
+    assert checkpoint.config.base.network.path == str(folders["act"])
+    assert checkpoint.state["optimizer.updates"] > 0
+    checkpoint.agent().policy.close()

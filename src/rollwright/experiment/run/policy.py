@@ -74,7 +74,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
                 to_train=bool(spec.train),
                 on_device=bool(env.device),
             )
-        elif isinstance(policy, LeRobotSpec) and spec.train:
+        elif isinstance(policy, LeRobotSpec) and spec.train and not isinstance(spec.train, SacSpec):
             _require_ppo(spec.train)
             listed = _listed_for_weights(run)
             built = from_folder(policy, env, spaces, signature, listed, Path(run.source_dir))
@@ -82,6 +82,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             built = _loaded(run, policy, spaces, signature)
         elif isinstance(spec.train, SacSpec):
             assert isinstance(policy, ForeignSpec)
+            _ready_policy(run, pipelines, env).close()  # it is held to the env as if it played alone
             config = PolicyConfig.for_env(spaces, signature, MlpSpec(), spec.connectors, False)
             built = for_foreign(
                 with_absolute_paths(policy, Path(run.source_dir)), config, spec.train, run.seed
@@ -170,7 +171,10 @@ def _new_config(
 
 def _require_ppo(train: TrainSpec) -> None:
     if not isinstance(train, PpoSpec):
-        raise UsageError(f"a LeRobot policy can be fine-tuned by ppo, but not by {train.algorithm}")
+        raise UsageError(
+            f"a LeRobot policy can be fine-tuned by ppo, but not by {train.algorithm}. "
+            "sac can learn a correction to its folder, under `type: lerobot`"
+        )
 
 
 def _listed_for_weights(run: RunConfig) -> ConnectorsSpec:

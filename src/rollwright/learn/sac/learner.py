@@ -27,7 +27,7 @@ from rollwright.learn.sac.replay_files import ReplayFiles
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
 from rollwright.policies.correction import CorrectedPolicy
-from rollwright.policies.exploration import describe_noise
+from rollwright.policies.exploration import describe_noise, describe_sizes
 from rollwright.policies.saved import Checkpoint
 from rollwright.timing import Timer
 
@@ -145,9 +145,9 @@ def _require_connectors_fit(start: Checkpoint) -> None:
 
 
 def _describe_exploration(start: Checkpoint, env: BatchedEnv) -> str:
-    text = describe_noise(start, env.signature)
+    text = describe_noise(start, env.signature, "train.exploration")
     text = f"{text}. It is never above {MOST_DEVIATIONS:g} deviations"
     if base := start.config.base:
-        limit = f"{max(base.limit):.3g} at the policy's output"
+        limit = describe_sizes(start, np.array(base.limit), env.signature, order=1)
         text += f". With it, the correction (train.max_correction) can reach {limit}"
     return text

@@ -18,15 +18,22 @@ from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.agent import Pipelines
 
 
-def make_lerobot(spec: LeRobotSpec, pipelines: Pipelines, env: BatchedEnv, source_dir: Path) -> LeRobotPolicy:
+def make_lerobot(
+    spec: LeRobotSpec, pipelines: Pipelines, env: BatchedEnv | None, source_dir: Path
+) -> LeRobotPolicy:
+    """Under a correction there is no env: the policy was held to it as the correction's training began."""
     folder = PolicyFolder(source_dir / Path(spec.path).expanduser())
     frames, actions = require_fit(folder, spec, pipelines, env)
-    rows = _rows_played(folder, spec, pipelines.chunk, env.hardware)
+    rows = _rows_played(folder, spec, pipelines.chunk, env is not None and env.hardware)
     if folder.config.history > 1 and (pipelines.chunk or 1) > 1:
         if pipelines.observation.pieces:
             raise UsageError(
                 f"the policy looks at the last {folder.config.history} ticks, and with env.chunk observation "
                 "connectors see only each chunk's first; leave out the connectors or env.chunk"
+            )
+        if env is None:
+            raise UsageError(
+                f"the policy looks at the last {folder.config.history} ticks, which a correction can't give it with env.chunk"
             )
         env.request_ticks()
     require_lerobot(folder)
@@ -41,13 +48,14 @@ def make_lerobot(spec: LeRobotSpec, pipelines: Pipelines, env: BatchedEnv, sourc
 
 
 def require_fit(
-    folder: PolicyFolder, spec: LeRobotSpec, pipelines: Pipelines, env: BatchedEnv
+    folder: PolicyFolder, spec: LeRobotSpec, pipelines: Pipelines, env: BatchedEnv | None
 ) -> tuple[Frames, ActionColumn]:
     frames = Frames(folder, pipelines.inputs, spec.columns)
     actions = action_column(folder, pipelines.actions, pipelines.chunk)
-    require_same_robot(read_origin(folder.path), spec.control_hz, env)
-    if env.hardware:
-        require_actions_in_range(folder, actions)
+    if env is not None:
+        require_same_robot(read_origin(folder.path), spec.control_hz, env)
+        if env.hardware:
+            require_actions_in_range(folder, actions)
     return frames, actions
 
 
