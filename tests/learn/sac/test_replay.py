@@ -90,6 +90,12 @@ def test_a_hands_ticks_are_in_both_buffers_and_a_failed_policys_are_not_imitated
     assert not len(replay.successful.rows)
 
 
+def test_nothing_of_a_void_episode_is_drawn():
+    kept, struck = segment([0], Ending.TRUNCATED, human=[0]), segment([0, 0], human=[1])
+    replay = filled(kept, struck, segment([math.nan], Ending.VOID, starts=False, human=[0]))
+    assert replay.online.rows.tolist() == replay.taught.rows.tolist() == [0]
+
+
 @pytest.mark.parametrize("chunk", [None, 2])
 @pytest.mark.parametrize(
     "observation",

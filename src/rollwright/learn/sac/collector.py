@@ -78,7 +78,8 @@ class Collector(Observer):
         self.results.append(episode)
         for ended in reversed(self._ended):
             if ended.slot == episode.slot:
-                ended.success = bool(episode.outcome)
+                ended.success = bool(episode.outcome) and not episode.void
+                ended.ending = Ending.VOID if episode.void else ended.ending
                 return
 
     def take(self, wait: bool = True) -> list[Segment]:

@@ -96,7 +96,8 @@ class Optimization:
         imitates = len(replay.taught.rows) > 0
         examples = as_tensors(batches.examples(size, random), self._device) if imitates else None
         stats, states = {}, None
-        if returns[0] < returns[1] and (self._spec.critic_weight or not imitates):  # else it knows nothing
+        learnable = returns[0] < returns[1] and (imitates or len(replay.online.rows) > 0)
+        if learnable and (self._spec.critic_weight or not imitates):  # else it knows nothing
             batch = as_tensors(batches.transitions(size, random), self._device)
             stats = self._sac.improve_critics(batch, returns)
             if self.updates >= max(self._pretraining, CRITIC_LEAD if self._patient else 0):

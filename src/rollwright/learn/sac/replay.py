@@ -35,6 +35,10 @@ class Growing:
         self._room[len(self.rows) : count] = rows
         self.rows = self._room[:count]
 
+    def remove(self, values: list[int]) -> None:
+        kept, self.rows = self.rows[~np.isin(self.rows, values)], self._room[:0]
+        self.add(kept)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -50,7 +54,7 @@ class Outcome:
 
 
 class Replay:
-    """A row for each tick, and one for each final observation. Nothing is ever dropped.
+    """A row for each tick, and one for each final observation.
 
     The second buffer is a list of row numbers: the demonstrations, and every tick of a hand.
     """
@@ -98,7 +102,10 @@ class Replay:
             )
         earlier += numbers[:count].tolist()
         self._open[segment.slot] = ([], 0.0) if ended else (earlier, total)
-        if segment.success:
+        if segment.ending == Ending.VOID:
+            self.online.remove(earlier)
+            self.taught.remove(earlier)
+        elif segment.success:
             self._note_success(np.array(earlier), segment.ending)
         return numbers
 

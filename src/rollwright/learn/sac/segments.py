@@ -18,6 +18,8 @@ class Ending(IntEnum):
     """By the task, so nothing follows."""
     TRUNCATED = 2
     """By a time limit or any other cut, so the final observation's value follows."""
+    VOID = 3
+    """The operator struck the episode out, so none of it is learned from."""
 
 
 @dataclass(frozen=True)

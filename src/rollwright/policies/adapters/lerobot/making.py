@@ -33,7 +33,8 @@ def make_lerobot(
             )
         if env is None:
             raise UsageError(
-                f"the policy looks at the last {folder.config.history} ticks, which a correction can't give it with env.chunk"
+                f"the policy looks at the last {folder.config.history} ticks, "
+                "which a correction can't give it with env.chunk"
             )
         env.request_ticks()
     require_lerobot(folder)
