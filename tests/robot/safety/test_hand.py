@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from rollwright.robot import RobotError
+from rollwright.robot.drivers.lerobot.clutch import Clutch
 from rollwright.robot.safety import rows
+from rollwright.robot.safety.messages import HandInput
 from rollwright.robot.safety.states import State
 from tests.robot.logged_arm import HZ, STEP
 
@@ -73,6 +75,25 @@ def test_a_hand_is_ignored_until_the_first_chunk_is_approved_and_then_outranks_i
     assert all(h.answer().intervention)
     h.submit(3)
     assert all(h.answer(approve=False).intervention)
+
+
+def test_a_leader_that_moves_during_a_question_causes_no_sweep(harness):
+    h = harness(teleop=True, approve="every").start()
+    h.run(3)
+    limits, leader, clutches = h.rules.limits, np.zeros(3), {}
+
+    def read_leader():  # a device is told of each latching, and then clutches anew
+        if (query := h.snapshot.hand).episode is not None:
+            anew = Clutch(leader.copy(), h.target, limits.low, limits.high, limits.grippers)
+            h.given = HandInput(query.turn, clutches.setdefault(query.latchings, anew).follow(leader))
+
+    h.read_hand, held = read_leader, h.target
+    h.engage(True)
+    read_leader()
+    h.submit(20)
+    assert h.snapshot.state is State.ASKING_CHUNK
+    leader[0] = -0.9
+    assert all(h.answer().intervention) and h.target == pytest.approx(held)
 
 
 def test_the_key_holds_the_arm_until_it_is_handed_back_though_the_device_gives_nothing(harness):

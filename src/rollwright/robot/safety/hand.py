@@ -32,9 +32,12 @@ class Hand:
     def latch(self, engaged: bool) -> None:
         self.engaged = engaged
         self._latchings += 1
-        self.forget()
+        self._turn += 1
 
-    def forget(self) -> None:
+    def resume(self) -> None:
+        """After a question. A leader clutches anew, or the arm would make up for how it moved meanwhile."""
+        if self.engaged:
+            self._latchings += 1
         self._turn += 1
 
     def query(self, playing: EpisodeProgress | None) -> HandQuery:
@@ -49,7 +52,7 @@ class Hand:
         if given.lost:
             raise ArmFault(f"the hand is lost: {given.lost}")
         if self._lockstep:  # each tick has an answer of its own
-            self.forget()
+            self._turn += 1
         return Wish.ON if given.target is not None or self.engaged else Wish.OFF, given.target
 
     def _is_read(self, playing: EpisodeProgress) -> bool:

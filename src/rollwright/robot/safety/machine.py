@@ -314,7 +314,7 @@ class Machine:
             self._fire(Event.APPROVE)
             lease.approve(prompt.kind)
             if self._hand:
-                self._hand.forget()
+                self._hand.resume()
             if prompt.chunk:
                 self._open_episode().load(prompt.chunk, self._row_under_way)
         else:
