@@ -94,6 +94,7 @@ def test_hardware_defaults_are_the_careful_ones(tmp_path):
         (GOOD + "env: {id: CartPole-v1}", "exactly one of"),
         (GOOD + "teleop: {}", ":4: teleop: expected exactly one of `type` and `target`"),
         (GOOD + "teleop: {type: keybord}", ":4: teleop.type"),
+        (GOOD + "teleop: {type: keyboard}\nrealtime: false", ":5: realtime: .*a person"),
         (GOOD + "teleop: {target: 'no_such_module:Hand'}", ":4: teleop.*no_such_module"),
         (GOOD + "teleop: {target: 'collections:Counter'}", ":4: teleop.*no read"),
         (

@@ -50,6 +50,8 @@ class RobotFile:
                 raise self.error(key, "applies to a driver only; a served env's actions pass unchanged")
         if spec.driver and spec.max_speed is None:
             raise self.error("max_speed", "required for a driver, in action units a second")
+        if spec.teleop and spec.teleop.type and not spec.realtime:
+            raise self.error("realtime", "must be true for a teleop that a person drives")
         find_modules_in(self.path.parent)
 
     def error(self, key: str, message: str) -> UsageError:
