@@ -127,6 +127,10 @@ class DriverBackend:
         """Have `newest` show the last command. Until it does, that is a `backlog`."""
         self._camera.refresh(self._changed_at, then)
 
+    def close(self) -> None:
+        self._camera.end()
+        self.device.close()
+
     def _observe(self) -> list[np.ndarray]:
         return [leaf.copy() for leaf in self.codec.leaves(self.device.observe())]
 
@@ -180,6 +184,9 @@ class EnvBackend:
         leaves, info = self._observation
         observation = [leaf.copy() for leaf in leaves] if then else leaves, info
         return lambda: observation
+
+    def close(self) -> None:
+        self.device.close()
 
 
 Backend = DriverBackend | EnvBackend

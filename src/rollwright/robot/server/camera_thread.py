@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from rollwright.robot.safety.freeze import FreezeWatch
 
 OBSERVE_TIMEOUT_S = 5.0
 WATCH_EVERY_S = 0.1
+LAST_LOOK_S = 1.0  # a driver's `close` may be what ends one that hangs
 
 
 class Look(NamedTuple):
@@ -42,7 +43,7 @@ class Sample(NamedTuple):
 
 
 class CameraThread:
-    """No method waits for the driver. `watches` has a leaf's index for each camera that must not freeze."""
+    """Only `end` waits for the driver. `watches` has a leaf's index for each camera that must not freeze."""
 
     def __init__(
         self,
@@ -61,6 +62,7 @@ class CameraThread:
         self._took_s = deque([0.0] * 5, maxlen=5)
         self._ahead_until = -math.inf
         self._driven_s = 0.0
+        self._ended = False
 
     def backlog(self) -> int:
         """Observations that are waited for, up to 3, leaving out those that hang."""
@@ -101,11 +103,18 @@ class CameraThread:
             elif self.watches and left_s > 2 * usual_s:
                 self._look_unasked(WATCH_EVERY_S)
 
+    def end(self) -> None:
+        """Begin no more looks unasked, and wait for the last: a device must not be read as it is closed."""
+        with self._lock:
+            self._ended, looks = True, [look.leaves for look in self._latest]
+        wait(looks, LAST_LOOK_S)
+
     def _look_unasked(self, pause_s: float) -> None:
         """Never queued, so none piles up behind a camera that hangs. Its error waits in its future: a camera
         that stays broken fails the next look that somebody waits for."""
         last = self._latest[-1] if self._latest else None
-        if last is None or (last.leaves.done() and time.monotonic() - last.asked_at >= pause_s):
+        due = last is None or (last.leaves.done() and time.monotonic() - last.asked_at >= pause_s)
+        if due and not self._ended:
             self._look()
 
     def _look(self) -> Look:

@@ -232,7 +232,7 @@ def _take_down(loop: ControlLoop, control: ThreadPoolExecutor, server: Any, cons
     loop.close_teleop()
     if may_close:
         try:
-            control.submit(loop.backend.device.close).result(_CLOSE_S)
+            control.submit(loop.backend.close).result(_CLOSE_S)
         except Exception as error:
             loop.note("warning", message=f"close() failed: {explain(error)}")
     elif loop.rules.limits:

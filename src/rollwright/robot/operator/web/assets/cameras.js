@@ -87,7 +87,8 @@ export class Cameras {
   #ask() {
     if (this.#askedAt !== null || document.hidden || this.#socket?.readyState !== WebSocket.OPEN) return;
     this.#askedAt = performance.now();
-    this.#socket.send("next");
+    const [{ canvas }] = this.#cameras.values(); // all are equally wide
+    this.#socket.send(Math.round(canvas.clientWidth * devicePixelRatio));
   }
 
   // The next set is made while we draw this one. `taken_s` counts from when our question reached the server.
