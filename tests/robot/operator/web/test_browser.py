@@ -1,9 +1,12 @@
 """The page in a real Chromium, on a served arm, judged from the driver's log."""
 
+import contextlib
+import itertools
 import json
 import shutil
 import signal
 import time
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import pytest
 from rollwright.datasets import Dataset
 from tests.robot.logged_arm import HZ
 from tests.robot.operator.web.served import SLOW_JOG, Tab, moves_after, serve_console, until_still
-from tests.robot.rig import SIMULATOR
+from tests.robot.rig import SIMULATOR, Relay
 from tests.robot.servers import rollwright, wait_until
 
 pytestmark = pytest.mark.slow
@@ -26,6 +29,9 @@ BLUR = "dispatchEvent(new Event('blur'))"
 PAD = """const buttons = Array.from({length: 17}, () => ({pressed: false, value: 0}));
          window.pad = {index: 0, connected: true, mapping: "standard", axes: [0, 0, 0, 0], buttons};
          navigator.getGamepads = () => [pad];"""
+TAP_STOP = """new Promise((done) => {
+    pad.buttons[1].pressed = true;
+    setTimeout(() => done(pad.buttons[1].pressed = false), 40)})"""
 TYPE_AT_ONCE = """(keys) => [...keys].forEach((key) =>
     document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))"""
 IS_BLANK = "(canvas) => canvas.getContext('2d').getImageData(0, 0, 8, 8).data.every((byte) => !byte)"
@@ -264,6 +270,16 @@ def test_a_page_shows_no_old_picture_as_live_and_says_when_the_server_is_lost(ri
         rig.server.signal(signal.SIGCONT)
         if lose == signal.SIGSTOP:
             shows(page, "#state", "Stopped")
+
+
+def test_a_page_gives_up_a_dead_socket_and_then_sends_the_stop_that_a_gamepad_gave_meanwhile(rig, visit):
+    url = serve_console(rig, *NEVER, teleop={"type": "gamepad"})
+    with contextlib.closing(Relay(urlsplit(url).netloc)) as relay:
+        page = visit(url.replace(urlsplit(url).netloc, relay.address), PAD)
+        relay.hold(list(itertools.chain(*relay.gates)))  # as when a tablet changes its access point
+        shows(page, "#state", "No connection")
+        page.evaluate(TAP_STOP)
+        shows(page, "#state", "Stopped")
 
 
 def test_five_demonstrations_are_made_from_the_page(rig, visit, background):

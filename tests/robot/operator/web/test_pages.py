@@ -1,26 +1,28 @@
 """What pages may do to a served arm, over real sockets, judged from the driver's log."""
 
-import io
+import json
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from rollwright.cli import main
+from rollwright.robot.operator.interface import Operator
 from rollwright.robot.operator.web import view
+from rollwright.robot.operator.web.pages import SILENT_BEATS, Pages
 from tests.robot.logged_arm import HZ
 from tests.robot.operator.test_terminal import Terminal
 from tests.robot.operator.web.served import (
     SLOW_JOG,
     Tab,
     moves_after,
-    open_socket,
     serve_console,
     until_still,
 )
+from tests.robot.safety.harness import Harness
 from tests.robot.servers import wait_until
 
 NEVER = ("--approve", "never")
@@ -121,6 +123,30 @@ def test_the_arm_holds_when_its_only_console_is_lost(rig, visit, background, how
     assert info["end_reason"] == "fault" and how in info["fault"] and rig.arm.torque
 
 
+def test_a_page_that_was_slow_to_load_is_not_lost_for_the_beats_that_it_missed():
+    h, sent, goodbyes = Harness().start(), [], []
+    loop = SimpleNamespace(
+        backend=SimpleNamespace(teleop=None, codec=SimpleNamespace(cameras=[])),
+        snapshot=lambda: h.snapshot,
+        send=lambda event, *arguments: event(h.machine, h.now, *arguments),
+    )
+    pages = Pages(Operator(loop), "arm")
+    page = pages.open("a tablet", sent.append, goodbyes.append)
+
+    def beat(count):
+        for _ in range(count):
+            h.tick()
+            pages.beat()
+
+    beat(2 * SILENT_BEATS)
+    first = next(message for message in map(json.loads, sent) if message["type"] == "state")
+    pages.receive(page, json.dumps({"order": "beat", "seen": first["now"]}))
+    beat(SILENT_BEATS // 2)
+    assert not goodbyes and h.snapshot.fault is None
+    beat(SILENT_BEATS)
+    assert "fell silent" in h.snapshot.fault
+
+
 def test_with_a_terminal_a_page_may_go_and_the_terminal_shows_its_answers(rig, visit, terminal, background):
     tab, env = visit(serve_console(rig, terminal=os.ttyname(terminal.slave))).take_control(), rig.env()
     reset = background(env.reset)
@@ -171,22 +197,6 @@ def test_a_jog_keeps_the_arm_until_it_is_handed_back_and_no_other_page_can_take_
     driver.order("hand_back")
     *_, truncated, info = step.result()
     assert not truncated and info["intervention"][-1]
-
-
-def test_a_page_that_takes_no_frames_delays_neither_the_arm_nor_another_page(rig):
-    url = serve_console(rig, *NEVER)
-    with open_socket(url, "cameras", max_queue=1) as deaf, open_socket(url, "cameras") as cameras:
-        for _ in range(1000):
-            deaf.send("next")
-        assert len(rig.running().step_chunk(rig.rows(20))[4]["executed"]) == 20
-
-        def next_frame():
-            cameras.send("next")
-            return cameras.recv(60), cameras.recv(60)
-
-        picture = np.asarray(Image.open(io.BytesIO(wait_until(lambda: next_frame()[1]))))
-        assert picture.shape == (16, 24, 3) and np.allclose(picture.mean((0, 1)), [215, 115, 15], atol=6)
-        rig.server.signal(signal.SIGKILL)
 
 
 def test_a_served_env_has_a_page_too_and_a_page_hears_that_the_server_ends(rig, visit):

@@ -124,7 +124,7 @@ class Pages:
             while page.beats[0] != order.seen:
                 page.beats.popleft()
             if not page.joined:
-                page.joined = True
+                page.joined, page.beats = True, deque([page.beats[0]])  # it has yet to catch up with the rest
                 self._operator.join(page.name)
             self._obey(page, order)
 

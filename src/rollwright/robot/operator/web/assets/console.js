@@ -19,7 +19,6 @@ let state = null; // null while the server is lost
 let prompt = null;
 let cutUntil = 0;
 let wantsControl = true; // a page that only watched does not come back in control
-let asksForControl = false;
 
 const link = new Link((message) => RECEIVERS[message.type](message), lose);
 const card = new OfferCard(({ order, details }) => {
@@ -36,14 +35,13 @@ const RECEIVERS = {
     robot = { name, rubric, joints: new Joints(joints), cameras: new Cameras(cameras, paced), values: new Values() };
     robot.listening = new AbortController();
     if (jog === "keyboard") robot.device = new Keyboard(robot.joints, answer, robot.listening.signal);
-    if (jog === "gamepad") robot.device = new Gamepad(robot.joints, (key) => (key === "s" ? stop() : card.press(key)));
+    if (jog === "gamepad") robot.device = new Gamepad(robot.joints, pressOnPad, robot.listening.signal);
     for (const row of robot.joints.rows) find(".jog", row).hidden = jog !== "keyboard";
     find("#jog-help").hidden = !jog;
     write(find("#jog-help"), robot.device?.help ?? "");
     write(find("#robot"), `${name}: ${about}`);
     find("#log").replaceChildren();
     prompt = null;
-    asksForControl = wantsControl;
   },
 
   prompt(message) {
@@ -62,9 +60,8 @@ const RECEIVERS = {
 
   state(message) {
     state = message;
-    wantsControl = state.control === "yours" || asksForControl;
-    if (asksForControl) link.send("take_free_control");
-    asksForControl = false;
+    if (state.control !== "free") wantsControl = state.control === "yours";
+    else if (wantsControl) link.send("take_free_control");
     robot.device?.drive(state.control === "yours" && !link.writing && ["engaged", "alone"].includes(state.hand));
     show();
     answer(); // last: a page that fails to draw falls silent, and so counts as lost
@@ -82,6 +79,8 @@ function stop() {
   cutUntil = 0;
   robot?.device?.letGo();
 }
+
+const pressOnPad = (key) => (key === "s" ? stop() : card.press(key));
 
 function showBanner(tone, title, detail) {
   document.body.dataset.tone = tone;

@@ -3,6 +3,7 @@
 import { find, write } from "./dom.js";
 
 const DEAD_ZONE = 0.15;
+const POLL_MS = 16; // a pad has no events, and its stop must not wait for the server's beat
 const KEYS = { 0: "o", 9: "p", 1: "s" }; // the console's keys that these buttons stand for
 const BUMPERS = { 4: -1, 5: 1 };
 
@@ -41,10 +42,12 @@ export class Gamepad {
   #driving = false;
   #centred = false; // a stick that was already pushed moves nothing
 
-  constructor({ rows, joints }, press) {
+  constructor({ rows, joints }, press, signal) {
     this.#rows = rows;
     this.#groups = groupsOf(joints);
     this.#press = press;
+    const polling = setInterval(() => this.#takeButtons(), POLL_MS);
+    signal.addEventListener("abort", () => clearInterval(polling));
     this.help = `B or ○ stops, A or ✕ takes over, and Start hands back.${this.#groups.length > 1 ? " The bumpers choose other joints." : ""}`;
   }
 
@@ -62,7 +65,7 @@ export class Gamepad {
   axes() {
     const pad = this.#pad();
     if (!pad) return null;
-    this.#takeButtons(pad);
+    this.#takeButtons(); // a hidden tab's timers are slow
     const axes = this.#rows.map((_, joint) => beyondDeadZone(this.#groups[this.#group].get(joint)?.read(pad) ?? 0));
     this.#centred ||= this.#driving && axes.every((axis) => axis === 0);
     return axes.map((axis) => (this.#centred ? axis : 0));
@@ -82,9 +85,9 @@ export class Gamepad {
     return pad;
   }
 
-  #takeButtons(pad) {
+  #takeButtons() {
     const before = this.#down;
-    this.#down = pad.buttons.map(({ pressed }) => pressed);
+    this.#down = this.#pad()?.buttons.map(({ pressed }) => pressed) ?? before;
     const pressed = (button) => this.#down[button] && !before[button];
     for (const [button, key] of Object.entries(KEYS)) if (pressed(button)) this.#press(key);
     for (const [button, step] of Object.entries(BUMPERS)) {

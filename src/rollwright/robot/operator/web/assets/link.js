@@ -3,6 +3,7 @@
 
 const SILENT_MS = 500;
 const RETRY_MS = 1000;
+const DEAD_MS = 5000; // a browser may take a minute to find out that a socket leads nowhere
 
 export function connect(name) {
   const url = new URL(name, location.href);
@@ -40,11 +41,19 @@ export class Link {
     this.#seen = null;
     socket.onopen = () => this.#stopOwed && this.stop();
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
-    socket.onclose = ({ reason }) => {
-      clearTimeout(this.#silence);
-      this.onLost(reason);
-      setTimeout(() => this.#open(), RETRY_MS);
-    };
+    socket.onclose = ({ reason }) => this.#giveUp(reason);
+  }
+
+  #giveUp(reason) {
+    clearTimeout(this.#silence);
+    Object.assign(this.#socket, { onmessage: null, onclose: null }).close();
+    this.onLost(reason);
+    setTimeout(() => this.#open(), RETRY_MS);
+  }
+
+  #doubt() {
+    this.#silence = setTimeout(() => this.#giveUp(""), DEAD_MS);
+    this.onLost("");
   }
 
   #receive(message) {
@@ -52,7 +61,7 @@ export class Link {
       this.#seen = message.now;
       this.#stopOwed &&= !message.stopped;
       clearTimeout(this.#silence);
-      this.#silence = setTimeout(() => this.onLost(""), SILENT_MS);
+      this.#silence = setTimeout(() => this.#doubt(), SILENT_MS);
     }
     this.onMessage(message);
   }
