@@ -5,7 +5,7 @@ import pytest
 
 from rollwright.errors import UsageError
 from rollwright.robot.config.robot_file import RobotFile
-from rollwright.robot.config.teleop import TeleopArm
+from rollwright.robot.drivers.teleop_arm import TeleopArm
 from rollwright.robot.operator.jog import FRESH_S
 from tests.robot.logged_arm import HZ, SETTINGS, STEP, LoggedArm
 from tests.robot.servers import write_robot_file

@@ -22,8 +22,8 @@ from rollwright.envs.teleop import Teleop, make_teleop
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.imports import find_modules_in, import_target
 from rollwright.robot.config.spec import MOTION_KEYS, RobotSpec
-from rollwright.robot.config.teleop import TeleopArm
 from rollwright.robot.drivers.interface import Driver
+from rollwright.robot.drivers.teleop_arm import TeleopArm
 from rollwright.robot.safety.limits import JointLimits, Pose
 from rollwright.robot.safety.messages import Approve, SafetyRules
 

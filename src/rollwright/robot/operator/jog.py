@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.errors import UsageError
 
 if TYPE_CHECKING:
-    from rollwright.robot.config.teleop import TeleopArm
+    from rollwright.robot.drivers.teleop_arm import TeleopArm
 
 FRESH_S = 0.2  # a page that falls silent moves the arm for no longer than this
 

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from rollwright.robot.config.robot_file import RobotFile
-from rollwright.robot.config.teleop import TeleopArm
+from rollwright.robot.drivers.teleop_arm import TeleopArm
 from rollwright.robot.errors import RobotError
 from rollwright.robot.protocol.codec import ObservationCodec
 from rollwright.robot.safety.freeze import FreezeWatch

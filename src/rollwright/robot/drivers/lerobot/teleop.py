@@ -13,6 +13,7 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.robot.drivers.lerobot.clutch import Clutch
 from rollwright.robot.drivers.lerobot.config import make_teleoperator
 from rollwright.robot.drivers.lerobot.leader import Leader
+from rollwright.robot.drivers.teleop_arm import TeleopArm
 
 _HALF_TURN = {"deg": 180.0, "rad": math.pi, "percent": 100.0}
 
@@ -20,7 +21,7 @@ _HALF_TURN = {"deg": 180.0, "rad": math.pi, "percent": 100.0}
 class LeRobotTeleop:
     """`same_units` is the user's word for it, where the leader or the arm does not say what its units are."""
 
-    def __init__(self, arm: Any, device: Mapping[str, Any] | str, same_units: bool = False) -> None:
+    def __init__(self, arm: TeleopArm, device: Mapping[str, Any] | str, same_units: bool = False) -> None:
         self._arm, self._joints = arm, list(arm.limits.names)
         self._leader = leader = Leader(make_teleoperator(device))
         units = dict(zip(self._joints, arm.limits.units, strict=False))
