@@ -123,28 +123,55 @@ def test_the_arm_holds_when_its_only_console_is_lost(rig, visit, background, how
     assert info["end_reason"] == "fault" and how in info["fault"] and rig.arm.torque
 
 
-def test_a_page_that_was_slow_to_load_is_not_lost_for_the_beats_that_it_missed():
-    h, sent, goodbyes = Harness().start(), [], []
-    loop = SimpleNamespace(
-        backend=SimpleNamespace(teleop=None, codec=SimpleNamespace(cameras=[])),
-        snapshot=lambda: h.snapshot,
-        send=lambda event, *arguments: event(h.machine, h.now, *arguments),
-    )
-    pages = Pages(Operator(loop), "arm")
-    page = pages.open("a tablet", sent.append, goodbyes.append)
+class SlowLink:
+    """One page on the state machine, with no socket, so that a test says when each message arrives."""
 
-    def beat(count):
+    def __init__(self):
+        self.h, self._sent = Harness().start(), []
+        loop = SimpleNamespace(
+            backend=SimpleNamespace(teleop=None, codec=SimpleNamespace(cameras=[])),
+            snapshot=lambda: self.h.snapshot,
+            send=lambda event, *arguments: event(self.h.machine, self.h.now, *arguments),
+            note=lambda event, **details: None,
+            store_latch=lambda: None,
+        )
+        self._pages = Pages(Operator(loop), "arm")
+        self._page = self._pages.open("a tablet", self._sent.append, lambda why: None)
+
+    def beat(self, count=1):
+        """Returns the time of the last state that the page was sent."""
         for _ in range(count):
-            h.tick()
-            pages.beat()
+            self.h.tick()
+            self._pages.beat()
+        return json.loads(self._sent[-1])["now"]
 
-    beat(2 * SILENT_BEATS)
-    first = next(message for message in map(json.loads, sent) if message["type"] == "state")
-    pages.receive(page, json.dumps({"order": "beat", "seen": first["now"]}))
-    beat(SILENT_BEATS // 2)
-    assert not goodbyes and h.snapshot.fault is None
-    beat(SILENT_BEATS)
-    assert "fell silent" in h.snapshot.fault
+    def order(self, order, seen):
+        self._pages.receive(self._page, json.dumps({"order": order, "seen": seen}))
+
+
+def test_a_page_that_was_slow_to_load_is_not_lost_for_the_beats_that_it_missed():
+    link = SlowLink()
+    first = link.beat()
+    link.beat(2 * SILENT_BEATS)
+    link.order("beat", first)
+    link.beat(SILENT_BEATS // 2)
+    assert link.h.snapshot.fault is None
+    link.beat(SILENT_BEATS)
+    assert "fell silent" in link.h.snapshot.fault
+
+
+@pytest.mark.parametrize("beats_on_the_way", [0, 5])
+def test_a_release_that_is_still_on_its_way_does_not_lift_a_later_stop(beats_on_the_way):
+    link = SlowLink()
+    link.order("take_control", link.beat())
+    link.h.machine.report_fault(link.h.now, "the elbow is blocked")
+    seen = link.beat()
+    link.h.machine.stop(link.h.now, "somebody else")
+    link.beat(beats_on_the_way)
+    link.order("release", seen)
+    assert link.h.snapshot.stopped_by == "somebody else"
+    link.order("release", link.beat())
+    assert link.h.snapshot.halt is None
 
 
 def test_with_a_terminal_a_page_may_go_and_the_terminal_shows_its_answers(rig, visit, terminal, background):

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rollwright.robot.operator.interface import Operator
 from rollwright.robot.operator.jog import Jog
 from rollwright.robot.operator.web import view
-from rollwright.robot.safety.messages import Mark, Prompt
+from rollwright.robot.safety.messages import Halt, Mark, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
 from rollwright.robot.safety.states import State
 
@@ -71,6 +71,8 @@ class Pages:
         self._numbers = itertools.count(1)
         self._pages: list[Page] = []
         self._controller: Page | None = None
+        self._halt: Halt | None = None
+        self._halt_shown_at = 0.0
         self._log: deque[dict[str, Any]] = deque(maxlen=LOG_LINES)
 
     def open(self, peer: str, send: Callable[[str], None], close: Callable[[str], None]) -> Page:
@@ -105,6 +107,8 @@ class Pages:
             return
         robot = self._operator.snapshot()
         state = view.state(robot)
+        if robot.halt is not self._halt:
+            self._halt, self._halt_shown_at = robot.halt, robot.now
         for page in self._pages:
             if page.prompt is not robot.prompt:
                 page.prompt = robot.prompt
@@ -143,9 +147,15 @@ class Pages:
                 self._take_input(page, order.axes)
             case "decide":
                 operator.decide(order.number, order.yes)
-            case "release" | "resume" | "park" | "cut_torque" | "take_over" | "hand_back":
+            case "release" if self._has_seen_the_halt(page):
+                operator.release()
+            case "resume" | "park" | "cut_torque" | "take_over" | "hand_back":
                 getattr(operator, order.order)()
         self._set_writing(page, order.writing)
+
+    def _has_seen_the_halt(self, page: Page) -> bool:
+        """A release that was on its way must not lift a stop that came after it."""
+        return self._operator.snapshot().halt is self._halt and page.beats[0] >= self._halt_shown_at
 
     def _set_writing(self, page: Page, writing: bool) -> None:
         if writing != page.writing:
