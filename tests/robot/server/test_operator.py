@@ -25,5 +25,5 @@ def test_a_console_sees_the_cameras_and_the_clients_progress_but_never_its_lease
     first = wait_until(operator.frames)["image"]
     arm.arm.pose[2] = 7
     wait_until(lambda: (operator.frames()["image"].image == picture(7)).all())
-    assert operator.frames()["image"].taken_at > first.taken_at and operator.observation()["joints"][2] == 7
+    assert operator.frames()["image"].taken_at > first.taken_at
     assert not arm.arm.events("command", "torque")

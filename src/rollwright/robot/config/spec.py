@@ -35,7 +35,7 @@ class ServedEnvSpec(Schema):
         return self
 
 
-class TeleopSpec(Schema):
+class RobotTeleopSpec(Schema):
     """The device with which a person drives the arm."""
 
     type: Literal["lerobot", "keyboard", "gamepad"] | None = None
@@ -90,7 +90,7 @@ class RobotSpec(Schema):
     """How near `home` each joint must be measured before torque goes off, and `start` before an episode."""
     max_tracking_error: PerJoint = 0.3
     """A joint this far from its target for half a second is blocked: the arm holds, with a fault."""
-    teleop: TeleopSpec | None = None
+    teleop: RobotTeleopSpec | None = None
     """A person's hand, which can take over from the policy or act alone."""
     max_chunk_age_s: Positive = 10.0
     """The longest time from an observation to the arrival of the chunk made from it."""

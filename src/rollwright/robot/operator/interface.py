@@ -13,7 +13,6 @@ from rollwright.robot.safety.snapshot import Snapshot
 if TYPE_CHECKING:
     import numpy as np
 
-    from rollwright.data.trees import Tree
     from rollwright.envs.teleop import Teleop
 
 _WHO = "the operator"
@@ -64,11 +63,6 @@ class Operator:
         codec, sample = self._loop.backend.codec, self._loop.look()
         cameras = codec.cameras if sample else ()
         return {codec.layout.paths[at]: Frame(sample.leaves[at], sample.taken_at[at]) for at in cameras}
-
-    def observation(self) -> Tree | None:
-        """The newest, as for `frames`."""
-        sample = self._loop.look()
-        return self._loop.backend.codec.tree(list(sample.leaves)) if sample else None
 
     def note(self, event: str, **details: Any) -> None:
         """Add a line to the audit log."""

@@ -14,7 +14,7 @@ from rollwright.robot.safety.labels import REVIEW_S
 from rollwright.robot.safety.limits import JointLimits
 from rollwright.robot.safety.messages import Label, Prompt
 from rollwright.robot.safety.snapshot import Snapshot
-from rollwright.robot.safety.states import State
+from rollwright.robot.safety.states import PLAYING, State
 from rollwright.text import printable
 
 MAX_ROWS = 1000  # of a chunk, that are listed
@@ -151,7 +151,7 @@ def _episode(robot: Snapshot) -> str:
 
 
 def _hand(robot: Snapshot) -> str | None:
-    if not robot.rules.teleop or robot.state not in (State.RUNNING, State.TAKEN_OVER):
+    if not robot.rules.teleop or robot.state not in PLAYING:
         return None
     if robot.hand_alone:
         return "alone"
