@@ -11,8 +11,8 @@ import numpy as np
 class Driver(Protocol):
     """Built with the robot file's `options`. Building one must move nothing and leave torque as it is.
 
-    `observe` is always called on one thread of its own, maybe while another method runs, and in an
-    episode also unasked. All the others are called on the control thread, and must return within a tick.
+    `observe` is always called on one thread of its own, maybe while another method runs, and also
+    between episodes. All the others are called on the control thread, and must return within a tick.
 
     Optional members:
 
