@@ -14,6 +14,7 @@ from rollwright.experiment.run.perform import Tally
 from rollwright.recording.layout import RecordingLayout
 from rollwright.recording.rows import EpisodeRows
 from rollwright.results.folder import RunFolder
+from rollwright.robot import SimArmEnv
 from tests.recording.walks import CAMERA, Walk, assert_in_step, assert_is_walk, faults, performed, walk
 
 TRAINING = {"steps": 96, "rollout_steps": 16, "batch_size": 16, "epochs": 1}
@@ -264,3 +265,31 @@ def test_a_vector_envs_resets_are_no_rows(tmp_path, mode):
     for episode in episodes:
         assert episode["observation.tick"][:, 0].tolist() == list(range(episode.facts["line"]["length"]))
         assert episode["next.reward"].tolist() == [tick / 4 for tick in range(1, len(episode) + 1)]
+
+
+def rescaled_arm(**kwargs):
+    return gymnasium.wrappers.RescaleAction(SimArmEnv(**kwargs), np.float32(-9), np.float32(9))
+
+
+def on_local_arm(target="rollwright.robot:SimArmEnv", **env):
+    return walk(2, {"camera": False, "episode_duration_s": 0.3}, target=target, **env)
+
+
+@pytest.mark.parametrize("env", [{}, {"chunk": 4}, {"num_envs": 2, "workers": 1}])
+def test_the_local_arms_action_is_what_its_speed_limit_let_through(tmp_path, env):
+    folder = performed(tmp_path / "recorded", on_local_arm(**env))
+    unrecorded = performed(tmp_path / "unrecorded", {**on_local_arm(**env), "record": None})
+    assert [line["reward"] for line in folder.read_episodes()] == [
+        line["reward"] for line in unrecorded.read_episodes()
+    ]
+    for episode in Dataset(folder.dataset):
+        target, step = np.zeros(4), 2 / 30
+        for proposed, executed in zip(episode["proposed"], episode["action"], strict=True):
+            target = proposed.clip(target - step, target + step)
+            np.testing.assert_allclose(executed, target, atol=1e-6)
+        assert np.abs(episode["proposed"] - episode["action"]).max() > 0.5
+
+
+def test_an_arms_targets_are_not_taken_for_the_actions_of_a_wrapper_that_rescales_them(tmp_path):
+    dataset = Dataset(performed(tmp_path, on_local_arm(f"{__name__}:rescaled_arm")).dataset)
+    np.testing.assert_array_equal(dataset.column("action"), dataset.column("proposed"))

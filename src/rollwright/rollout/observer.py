@@ -49,7 +49,7 @@ class Transition:
         return np.zeros(int(self.step.ticks[slot]), bool) if flags is None else flags
 
     def ticks(self, slot: int) -> Ticks:
-        """The slot's step tick by tick, on the host. Call the env's `request_ticks` before the first step."""
+        """The slot's step tick by tick, on the host. Call the env's `request_ticks` before its reset."""
         step = self.step
         if isinstance(told := step.infos[slot].get("ticks"), Ticks):
             return told

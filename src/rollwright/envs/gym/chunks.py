@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.data.layout import Layout, repeat_space
 from rollwright.data.trees import Tree, leaf_at, map_tree
 from rollwright.envs.gym.hand import Hand
-from rollwright.envs.gym.single import checked_step, innermost, one_number, reports_rows
+from rollwright.envs.gym.single import checked_step, innermost, limits_actions, one_number, reports_rows
 from rollwright.envs.interface import human_ticks, is_set
 from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
@@ -42,7 +42,7 @@ class Chunked:
         """In the last step."""
         self._observations = Layout(env.observation_space, "observation")
         self._actions = Layout(env.action_space, "action")
-        self._reports_rows = reports_rows(env)
+        self._reports_rows, self._limits_actions = reports_rows(env), limits_actions(env)
         self._observation: Tree = None  # perhaps a buffer that the env's next step overwrites
 
     def reset(self, seed: int | None) -> Any:
@@ -104,6 +104,8 @@ class Chunked:
         if self._reports_rows and "executed" in info:
             executed, by_its_hand = self._as_reported(info, executed)
             by_hand |= by_its_hand
+        elif self._limits_actions:
+            executed = self._actions.stack([innermost(self.env).executed_action()])
         reward = np.nan if info.get("reward_missing") else one_number(result[1])
         return result, _Tick(observation, executed, reward, by_hand, began)
 

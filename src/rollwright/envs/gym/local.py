@@ -130,6 +130,8 @@ class LocalEnvs(BatchedEnv):
                 env.frame_intervals[camera] = interval
 
     def request_ticks(self) -> None:
+        if not self._chunked and single.limits_actions(self._bare[0]):  # only now, since it slows each step
+            self._envs = self._chunked = [Chunked(env, None) for env in self._bare]
         for env in self._chunked:
             env.tells_ticks = True
 

@@ -42,6 +42,12 @@ def reports_rows(env: Any) -> bool:
     return hasattr(innermost(env), "step_chunk")
 
 
+def limits_actions(env: Any) -> bool:
+    """Whether its `executed_action()` tells what its limits made of the last action, in the same terms."""
+    inner = innermost(env)
+    return callable(getattr(inner, "executed_action", None)) and env.action_space == inner.action_space
+
+
 def refuse_hardware_in(kind: str) -> NoReturn:
     raise UsageError(
         f"a real machine can't be stepped in {kind}, which resets and moves its envs unasked; "

@@ -77,6 +77,10 @@ class SimArmEnv(gymnasium.Env):
         truncated = not success and self._ticks >= self._episode_ticks
         return self._arm.observe(), reward, success, truncated, {"is_success": success, **self._arm.info()}
 
+    def executed_action(self) -> np.ndarray:
+        """The last step's target, within the limits of position and speed."""
+        return self._target.copy()
+
     def render(self) -> Any:
         return self._arm.render()
 
