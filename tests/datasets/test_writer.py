@@ -159,6 +159,31 @@ def test_statistics_are_those_of_all_rows(tmp_path, monkeypatch, sample_values):
         )
 
 
+def test_columns_that_are_taken_in_blocks_have_the_same_statistics(tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics, "_BLOCK_VALUES", 200)
+    grids = np.random.default_rng(0).normal(size=(3, 30, 2, 3))
+    with DatasetWriter(tmp_path, fps=FPS, features={"grid": {"dtype": "float64", "shape": [2, 3]}}) as writer:
+        for grid in grids:
+            episode = writer.episode("stack")
+            episode.extend({"grid": grid})
+            episode.finish(wait=False)
+    episodes = pq.read_table(tmp_path / "meta/episodes").to_pylist()
+    found = [{key: row[f"stats/grid/{key}"] for key in ("std", "q10")} for row in episodes]
+    for stats, values in zip([*found, stats_of(tmp_path)["grid"]], [*grids, grids], strict=True):
+        np.testing.assert_allclose(stats["std"], values.reshape(-1, 3).std(axis=0))
+        np.testing.assert_allclose(stats["q10"], np.quantile(values.reshape(-1, 3), 0.1, axis=0))
+    assert faults(tmp_path) == []
+
+
+def test_a_depth_map_among_the_cameras_has_statistics_of_a_cameras_shape(tmp_path):
+    name, depths = "observation.images.depth", np.arange(600, dtype=np.uint16).reshape(5, 10, 12)
+    write(tmp_path, [{name: depths}], {name: {"dtype": "uint16", "shape": [10, 12]}})
+    stats = stats_of(tmp_path)[name]
+    assert [stats[key] for key in ("max", "q50", "count")] == [[[[599]]], [[[299.5]]], [5]]
+    np.testing.assert_array_equal(Dataset(tmp_path)[0][name], depths)
+    assert faults(tmp_path) == []
+
+
 def test_a_cameras_statistics_are_those_of_its_pixels(tmp_path):
     for seed in (0, 1):
         write(tmp_path, [rows(seed)])

@@ -113,13 +113,31 @@ def test_lerobot_loads_what_a_kill_at_any_step_left(lerobot, tmp_path):
     assert counts == {2, 3}
 
 
+def write_without_rewards(folder, episodes, features):
+    """As on a robot that gives none."""
+    features = features | {"next.reward": {"dtype": "float32", "shape": [1]}}
+    return write(folder, [columns | {"next.reward": np.full(24, np.nan)} for columns in episodes], features)
+
+
 def test_lerobots_own_tools_edit_what_we_wrote(lerobot, tmp_path):
     from lerobot.datasets.dataset_tools import delete_episodes
 
-    theirs = load(lerobot, write(tmp_path / "ours", [rows(seed) for seed in range(3)]))
+    episodes = [{name: values for name, values in rows(seed).items() if name != "next.reward"} for seed in range(3)]
+    theirs = load(lerobot, write_without_rewards(tmp_path / "ours", episodes, FEATURES))
     delete_episodes(theirs, [1], output_dir=tmp_path / "edited")
-    assert_same(load(lerobot, tmp_path / "edited"), [rows(0), rows(2)], [["stack"] * 24] * 2, frame_error=4)
-    assert faults(tmp_path / "edited") == []
+    assert_same(load(lerobot, tmp_path / "edited"), episodes[::2], [["stack"] * 24] * 2, frame_error=4)
+    assert {fault.split(" is ")[0] for fault in faults(tmp_path / "edited")} == {"NaN: next.reward"}
+
+
+def test_lerobot_merges_datasets_with_a_depth_map_among_their_cameras(lerobot, tmp_path):
+    from lerobot.datasets.dataset_tools import merge_datasets
+
+    depth = "observation.images.depth"
+    features = {"action": FEATURES["action"], depth: {"dtype": "uint16", "shape": [4, 6]}}
+    episodes = [{"action": rows(n)["action"], depth: np.full((24, 4, 6), n, np.uint16)} for n in range(2)]
+    theirs = load(lerobot, write_without_rewards(tmp_path / "ours", episodes, features))
+    merge_datasets([theirs, theirs], "local/test", output_dir=tmp_path / "merged")
+    assert_same(load(lerobot, tmp_path / "merged"), episodes * 2, [["stack"] * 24] * 4, frame_error=0)
 
 
 @pytest.fixture(scope="module")

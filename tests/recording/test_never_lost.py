@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from rollwright.datasets import Dataset
+from rollwright.datasets import Dataset, statistics
 from rollwright.experiment.executors.ray.executor import _own_files
 from rollwright.experiment.executors.ray.file_sync import Mirror, apply_changes
 from rollwright.recording.storage import restore_lines
@@ -29,6 +29,14 @@ def here(tmp_path):
     return here
 
 
+def under_way(here, spec):
+    """The command and its run's folder, once that has an episode."""
+    command, folder = here.write({}, a=spec).start("run", "night.yaml"), RunFolder(here.folder("a"))
+    wait_until(lambda: folder.read_episodes() or command.poll() is not None)
+    assert folder.read_episodes(), command.communicate()
+    return command, folder
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_seeded_kills_leave_no_gap_and_no_double(tmp_path):
@@ -41,9 +49,7 @@ def test_seeded_kills_leave_no_gap_and_no_double(tmp_path):
 
 @pytest.mark.slow
 def test_a_kill_of_all_its_processes_is_resumed(here):
-    command = here.write({}, a=walk(120, CAMERA, num_envs=2)).start("run", "night.yaml")
-    folder = RunFolder(here.folder("a"))
-    wait_until(folder.read_episodes)
+    command, folder = under_way(here, walk(120, CAMERA, num_envs=2))
     for process in [*psutil.Process(command.pid).children(recursive=True), command]:
         process.kill()
     command.communicate()
@@ -55,9 +61,7 @@ def test_a_kill_of_all_its_processes_is_resumed(here):
 
 @pytest.mark.slow
 def test_ctrl_c_stores_all_that_ended(here):
-    command = here.write({}, a=walk(10**6, num_envs=2)).start("run", "night.yaml")
-    folder = RunFolder(here.folder("a"))
-    wait_until(folder.read_episodes)
+    command, folder = under_way(here, walk(10**6, num_envs=2))
     command.send_signal(signal.SIGINT)
     assert "Traceback" not in command.communicate()[1]
     assert command.returncode == 130
@@ -86,21 +90,36 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_goes_on_elsewhere(here):
     assert_in_step(folder, 120, **CAMERA)
 
 
+def peak_bytes(path, episodes, kwargs, record=None, **env):
+    """Of Python and numpy, during a recording of `Film`."""
+    performed(path / "imports", walk(1, CAMERA))
+    tracemalloc.start()
+    try:
+        spec = walk(episodes, kwargs, target="tests.recording.walks:Film", **env)
+        performed(path / "film", {**spec, "record": record or {}})
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_frames(tmp_path):
-    def peak(name, ticks):
-        tracemalloc.start()
-        performed(
-            tmp_path / name,
-            {**walk(2), "env": {"target": "tests.recording.walks:Film", "kwargs": {"ticks": ticks}}},
-        )
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
-
-    peak("imports", 2)
     frame_bytes = 240 * 320 * 3
-    assert peak("long", 400) < 150 * frame_bytes  # of 800; two encoders' queues may be full
+    assert peak_bytes(tmp_path, 2, {"ticks": 400}) < 150 * frame_bytes  # two encoders' queues may be full
+
+
+@pytest.mark.slow
+def test_a_stack_of_pictures_is_never_held_as_floats(tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics, "_BLOCK_VALUES", 1 << 15)
+    monkeypatch.setattr(statistics, "_PASS_VALUES", 1 << 18)
+    episode_bytes = 100 * 4 * 84 * 84
+    assert peak_bytes(tmp_path, 1, {"ticks": 100, "shape": [4, 84, 84]}) < 8 * episode_bytes
+
+
+@pytest.mark.slow
+def test_slots_that_are_not_recorded_take_no_memory(tmp_path):
+    film, slot_bytes = {"ticks": 100, "shape": [4000]}, 100 * 4000
+    assert peak_bytes(tmp_path, 128, film, {"episodes": 1}, num_envs=128) < 64 * slot_bytes
 
 
 def test_a_mirrored_dataset_is_whole_after_each_file_and_resumes_without_its_videos(tmp_path):

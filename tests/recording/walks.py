@@ -53,10 +53,9 @@ class Walk(gymnasium.Env):
 
 
 class Film(gymnasium.Env):
-    observation_space, action_space = spaces.Box(0, 255, (240, 320, 3), np.uint8), spaces.Discrete(2)
-
-    def __init__(self, ticks):
-        self.ticks = ticks
+    def __init__(self, ticks, shape=(240, 320, 3)):
+        self.ticks, self.shape = ticks, tuple(shape)
+        self.observation_space, self.action_space = spaces.Box(0, 255, self.shape, np.uint8), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         self.tick = -1
@@ -64,7 +63,7 @@ class Film(gymnasium.Env):
 
     def step(self, action):
         self.tick += 1
-        return np.full((240, 320, 3), self.tick % 256, np.uint8), 0.0, self.tick == self.ticks, False, {}
+        return np.full(self.shape, self.tick % 256, np.uint8), 0.0, self.tick == self.ticks, False, {}
 
 
 class Nudge:

@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.datasets import folder as files
 from rollwright.datasets.features import Feature
 from rollwright.datasets.folder import Folder, fill
-from rollwright.datasets.statistics import as_matrix, episode_stats
+from rollwright.datasets.statistics import episode_stats
 from rollwright.datasets.tables import nested, parquet_bytes, read_table, to_arrow, to_numpy
 from rollwright.files import write_whole
 
@@ -27,14 +27,16 @@ def amend_files(
     data_file, episodes_file, own_file = (
         fill(template, **numbers) for template in (files.DATA, files.EPISODES, files.OWN_EPISODES)
     )
-    data, episodes = _columns(folder, data_file), _columns(folder, episodes_file)
-    row, matrices = np.flatnonzero(data["episode_index"].to_numpy() == index)[-1], {}
+    data, episodes = read_table(folder, data_file), read_table(folder, episodes_file)
+    row, columns = np.flatnonzero(data["episode_index"].to_numpy() == index)[-1], {}
     for feature, value in last_row:
-        column = to_numpy(data[feature.name], feature, data_file).copy()
+        columns[feature.name] = column = to_numpy(data[feature.name], feature, data_file).copy()
         column[row] = value
-        data[feature.name], matrices[feature.name] = to_arrow(column, feature), as_matrix(column, feature)
-    for name, stats in episode_stats(matrices, episodes["length"].to_numpy()).items():
-        episodes |= {f"stats/{name}/{key}": nested(rows) for key, rows in stats.items()}
+        data = _with_column(data, feature.name, to_arrow(column, feature))
+    features = {feature.name: feature for feature, _ in last_row}
+    for name, stats in episode_stats(columns, features, episodes["length"].to_numpy()).items():
+        for key, rows in stats.items():
+            episodes = _with_column(episodes, f"stats/{name}/{key}", nested(rows))
     lines = [
         line | {"facts": {**line["facts"], **facts}} if line["episode_index"] == index else line
         for line in folder.json_lines(own_file)
@@ -44,6 +46,5 @@ def amend_files(
     write_whole(folder.root / episodes_file, parquet_bytes(episodes))
 
 
-def _columns(folder: Folder, file: str) -> dict[str, Any]:
-    table = read_table(folder, file)
-    return dict(zip(table.column_names, table.columns, strict=True))
+def _with_column(table: Any, name: str, column: Any) -> Any:
+    return table.set_column(table.column_names.index(name), name, column)

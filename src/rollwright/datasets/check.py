@@ -15,7 +15,7 @@ from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DATA, INFO, STATS, DatasetError, fill
 from rollwright.datasets.metadata import EpisodeEntry
 from rollwright.datasets.reader import Source
-from rollwright.datasets.statistics import Moments, as_matrix
+from rollwright.datasets.statistics import Moments, as_matrix, in_blocks
 
 EPISODE_STATS = "meta/episodes_stats.jsonl"
 _TOLERANCE = 1e-3  # of a part's range; LeRobot sums in float32
@@ -137,17 +137,16 @@ class Check:
             feature = self._metadata.features.get(name)  # in an extra, NaN may mean that nothing was measured
             if feature is None or not feature.is_number or not len(rows):
                 continue
-            matrix = as_matrix(rows, feature)
-            if len(bad := np.flatnonzero(np.isnan(matrix).reshape(len(rows), -1).any(axis=1))):
+            if len(bad := np.flatnonzero(~np.isfinite(rows).reshape(len(rows), -1).all(axis=1))):
                 where = f"{len(bad)} of {len(rows)} rows of episode {entry.index}, first in row {bad[0]}"
                 if name == REWARD and "line" in facts and not np.isinf(rows).any():
                     self._unrewarded += 1  # a recording's way to say that a reward is missing
                 else:
                     self._fault("NaN", f"{name} is NaN or infinite in {where}")
-            self._moments.setdefault(name, Moments(matrix.shape[1])).add(matrix)
+            _add(self._moments.setdefault(name, Moments(feature.shape[-1])), rows, feature)
             self._episodes_read[name] = self._episodes_read.get(name, 0) + 1
             if stats is not None and entry.index in stats and name not in BOOKKEEPING:
-                moments = Moments(matrix.shape[1]).add(matrix)
+                moments = _add(Moments(feature.shape[-1]), rows, feature)
                 self._compare(stats[entry.index], feature, moments, f"{EPISODE_STATS}, episode {entry.index}")
 
     def _episode_stats(self) -> dict[int, Any] | None:
@@ -181,8 +180,8 @@ class Check:
         true = moments.stats()
         try:
             stored = {key: np.array(stats[feature.name][key], float) for key in _MOMENTS}
-            if len(feature.shape) > 1 and stored["mean"].shape == feature.shape:
-                return  # one for each element, as older LeRobot had it; we keep one for each of the last axis
+            if len(feature.shape) > 1 and stored["mean"].shape in (feature.shape, (1, 1, 1)):
+                return  # one for each element, as older LeRobot had it, or one for all, as for a camera
             stored = {key: value.reshape(true[key].shape) for key, value in stored.items()}
         except (KeyError, TypeError, ValueError, OverflowError):
             self._fault("stale statistics", f"{where}: none that fit {feature.name}")
@@ -229,6 +228,12 @@ class Check:
 
     def _ranges(self, name: str) -> np.ndarray:
         return self._moments[name].max - self._moments[name].min
+
+
+def _add(moments: Moments, rows: np.ndarray, feature: Feature) -> Moments:
+    for matrix in in_blocks(rows, feature):
+        moments.add(matrix)
+    return moments
 
 
 def _still(entry: EpisodeEntry, stretch: slice) -> str:

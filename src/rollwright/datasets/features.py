@@ -32,6 +32,16 @@ class Feature:
         return self.dtype in NUMBERS
 
     @property
+    def is_named_as_camera(self) -> bool:
+        """LeRobot's tools go by the name, and then take no statistics but those of a camera's shape."""
+        return "image" in self.name
+
+    @property
+    def is_raw_picture(self) -> bool:
+        """A depth map or a stack among the cameras. It has one statistic for all its values."""
+        return self.is_number and self.is_named_as_camera and len(self.shape) > 1
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,17 +11,28 @@ from rollwright.datasets.features import Feature
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _LEVELS = np.array(list(QUANTILES.values()))
 _SAMPLE_VALUES = 1 << 15  # of a column, kept for its quantiles so far
+_BLOCK_VALUES = 1 << 19  # of a column, taken as floats at once
 _PASS_VALUES = 1 << 23  # held at once for the true quantiles
-MAX_TRUE_VALUES = 32 * _PASS_VALUES  # more, as in a column of depth maps, would take too many passes
 
+Columns = Mapping[str, np.ndarray]
 Stats = dict[str, np.ndarray]
 
 
 def as_matrix(rows: np.ndarray, feature: Feature) -> np.ndarray:
     """(N, D) floats, NaN where not finite. As in LeRobot, there is a statistic for each of the last axis."""
-    matrix = rows.reshape(-1, feature.shape[-1]).astype(np.float64)
-    matrix[np.isinf(matrix)] = np.nan
-    return matrix
+    return _floats(rows.reshape(-1, feature.shape[-1]))
+
+
+def in_blocks(rows: np.ndarray, feature: Feature) -> Iterator[np.ndarray]:
+    """`as_matrix`, some ticks at a time: an episode of depth maps would take gigabytes as floats."""
+    ticks = max(1, _BLOCK_VALUES // feature.size)
+    return (as_matrix(rows[first : first + ticks], feature) for first in range(0, len(rows), ticks))
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    floats = values.astype(np.float64)
+    floats[np.isinf(floats)] = np.nan
+    return floats
 
 
 def quantiles(matrix: np.ndarray) -> np.ndarray:
@@ -34,11 +45,16 @@ def quantiles(matrix: np.ndarray) -> np.ndarray:
     return low + (high - low) * (places - below)
 
 
+def fits_true_quantiles(rows: int, width: int) -> bool:
+    """More, as in a column of depth maps, would take too much memory or too many passes."""
+    return rows <= 2 * _PASS_VALUES and rows * width <= 32 * _PASS_VALUES
+
+
 def true_quantiles(matrices: Callable[[], Iterable[np.ndarray]], rows: int, width: int) -> np.ndarray:
     """Of rows that may not fit in memory: `matrices()` is read again for each few of the `width` parts."""
     step = max(1, _PASS_VALUES // rows)
     passes = (
-        quantiles(np.concatenate([matrix[:, first : first + step].copy() for matrix in matrices()]))
+        quantiles(np.concatenate([_floats(matrix[:, first : first + step]) for matrix in matrices()]))
         for first in range(0, width, step)
     )
     return np.hstack(list(passes))
@@ -81,7 +97,8 @@ class Moments:
 class Sample:
     """All rows while they are few, and then an even random share of them."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, most_values: int | None = None) -> None:
+        self._most_values = most_values or _SAMPLE_VALUES
         self.matrix = np.empty((0, width))
         self.share = 1.0
         self._random = np.random.default_rng(0)
@@ -89,7 +106,7 @@ class Sample:
     def add(self, matrix: np.ndarray) -> None:
         chosen = matrix if self.share == 1 else matrix[self._random.random(len(matrix)) < self.share]
         self.matrix = np.concatenate([self.matrix, chosen])
-        while self.matrix.size > _SAMPLE_VALUES and len(self.matrix) > 256:
+        while self.matrix.size > self._most_values and len(self.matrix) > 256:
             self.matrix = self.matrix[self._random.random(len(self.matrix)) < 0.5]
             self.share /= 2
 
@@ -98,12 +115,20 @@ def column_stats(moments: Moments, levels: np.ndarray, ticks: int) -> Stats:
     return {**moments.stats(), "count": np.array([ticks]), **dict(zip(QUANTILES, levels, strict=True))}
 
 
-def episode_stats(matrices: Mapping[str, np.ndarray], lengths: np.ndarray) -> dict[str, Stats]:
-    """Of episodes that lie end to end in each of the columns' matrices. Each statistic has a row for each."""
+def episode_stats(columns: Columns, features: Mapping[str, Feature], lengths: np.ndarray) -> dict[str, Stats]:
+    """Of episodes that lie end to end in the columns. Each statistic has a row for each."""
+    found: dict[str, Stats] = {}
     by_rows: dict[int, list[str]] = {}
-    for name, matrix in matrices.items():
-        by_rows.setdefault(len(matrix), []).append(name)
-    found = {}
+    matrices = {}
+    for name, feature in features.items():
+        if not feature.is_number or feature.is_named_as_camera:  # LeRobot's tools would fail on those
+            continue
+        if columns[name].size > _BLOCK_VALUES:
+            each = [_of_one_episode(rows, feature) for rows in np.split(columns[name], lengths.cumsum()[:-1])]
+            found[name] = stacked(each)
+        else:
+            matrices[name] = as_matrix(columns[name], feature)
+            by_rows.setdefault(len(matrices[name]), []).append(name)
     for rows, names in by_rows.items():  # side by side, since short episodes cost calls and not arithmetic
         joined = _by_episode(np.hstack([matrices[name] for name in names]), lengths * (rows // lengths.sum()))
         edges = np.cumsum([0, *(matrices[name].shape[1] for name in names)])
@@ -112,6 +137,18 @@ def episode_stats(matrices: Mapping[str, np.ndarray], lengths: np.ndarray) -> di
                 "count": lengths[:, None]
             }
     return found
+
+
+def stacked(each: list[Stats]) -> Stats:
+    return {key: np.array([one[key] for one in each]) for key in each[0]}
+
+
+def _of_one_episode(rows: np.ndarray, feature: Feature) -> Stats:
+    moments, sample = Moments(feature.shape[-1]), Sample(feature.shape[-1], _BLOCK_VALUES)
+    for matrix in in_blocks(rows, feature):
+        moments.add(matrix)
+        sample.add(matrix)
+    return column_stats(moments, quantiles(sample.matrix), len(rows))
 
 
 def _by_episode(matrix: np.ndarray, lengths: np.ndarray) -> Stats:

@@ -24,19 +24,9 @@ from rollwright.datasets.encoding import Encoder, video_info
 from rollwright.datasets.features import BOOKKEEPING, Feature
 from rollwright.datasets.folder import DatasetError, Folder, fill
 from rollwright.datasets.reader import Source
-from rollwright.datasets.statistics import (
-    MAX_TRUE_VALUES,
-    Moments,
-    Sample,
-    Stats,
-    as_matrix,
-    camera_stats,
-    column_stats,
-    episode_stats,
-    quantiles,
-    true_quantiles,
-)
-from rollwright.datasets.tables import nested, pa, parquet_bytes, read_table, to_arrow, to_numpy
+from rollwright.datasets.statistics import Stats, camera_stats, episode_stats, stacked
+from rollwright.datasets.stats_file import StatsFile
+from rollwright.datasets.tables import frame_table, nested, pa, parquet_bytes, read_table, to_numpy
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, try_lock, write_json, write_whole, writing
 from rollwright.jsonable import jsonable
@@ -91,11 +81,8 @@ class Store:
         self._tasks: dict[str, int] = {}
         self._features = schema.features | BOOKKEEPING
         self._numeric = {name: feature for name, feature in self._features.items() if feature.is_number}
-        self._moments = {name: Moments(feature.shape[-1]) for name, feature in self._numeric.items()}
-        self._samples = {name: Sample(feature.shape[-1]) for name, feature in self._numeric.items()}
-        self._pixels = {
-            name: np.zeros((3, 256), np.int64) for name, f in schema.features.items() if f.is_camera
-        }
+        self._cameras = [name for name, feature in schema.features.items() if feature.is_camera]
+        self._stats = StatsFile(self._features)
         with writing(self._root):
             self._root.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self._root, os.O_RDONLY)
@@ -132,17 +119,17 @@ class Store:
         for entry in stored.episodes:
             self._files = entry.numbers["chunk_index"] * FILES_IN_CHUNK + entry.numbers["file_index"] + 1
             counts = source.own_line(entry).get("pixel_counts", {})
-            if entry.index != self.episodes or set(counts) != set(self._pixels):
+            if entry.index != self.episodes or set(counts) != set(self._cameras):
                 raise DatasetError("counts disagree", f"another tool changed episode {self.episodes}")
-            for camera in self._pixels:
-                self._pixels[camera] += counts[camera]
+            for camera in self._cameras:
+                self._stats.pixel_counts[camera] += counts[camera]
             self.episodes, self._frames = self.episodes + 1, self._frames + entry.length
         if (self.episodes, self._frames) != (stored.info.total_episodes, stored.info.total_frames):
             raise DatasetError(
                 "counts disagree", f"the totals in {self._root / files.INFO} are not its episodes'"
             )
         for columns in self._stored(list(self._numeric)):
-            self._tally(self._matrices(columns))
+            self._stats.add(columns)
         if self.episodes:
             self._write_tasks()
             self._write_stats(true=True)
@@ -150,13 +137,13 @@ class Store:
     def _check_same(self, source: Source) -> None:
         stored, schema = source.metadata, self._schema
         codecs = (
-            stored.info.features.get(name, {}).get("info", {}).get("video.codec") for name in self._pixels
+            stored.info.features.get(name, {}).get("info", {}).get("video.codec") for name in self._cameras
         )
         there = {"fps": stored.info.fps, "robot_type": stored.info.robot_type, "codec": next(codecs, None)}
         here: dict[str, Any] = {
             "fps": schema.fps,
             "robot_type": schema.robot_type,
-            "codec": schema.codec if self._pixels else None,
+            "codec": schema.codec if self._cameras else None,
         }
         for kind, old, new in [
             ("feature", stored.features, self._features),
@@ -175,7 +162,7 @@ class Store:
         names = [] if self.episodes else [files.STATS, files.TASKS]
         for template in (files.EPISODES, files.DATA, files.OWN_EXTRAS, files.OWN_EPISODES):
             names += self._numbered_from(self._files, template)
-        for camera in self._pixels:
+        for camera in self._cameras:
             names += self._numbered_from(self.episodes, files.VIDEO, video_key=camera)
         for path in [*(self._root / name for name in names), *self._root.rglob(".*.tmp")]:
             path.unlink(missing_ok=True)
@@ -195,19 +182,18 @@ class Store:
         schema = self._schema
         return {
             camera: Encoder(next(self._draft_paths), schema.features[camera], schema.fps, schema.codec, burst)
-            for camera in self._pixels
+            for camera in self._cameras
         }
 
     def add(self, episodes: Sequence[FinishedEpisode]) -> None:
         """Store them in one data file, with a video file each. Their encoders must have ended."""
         first, lengths = self.episodes, np.array([len(episode.tasks) for episode in episodes])
-        columns = self._columns(episodes, lengths)
-        matrices = self._matrices(columns)
+        columns, extras = self._columns(episodes, lengths), self._schema.extras
         contents: dict[str, bytes | None] = {
             files.OWN_EPISODES: b"".join(_own_line(index, e) for index, e in enumerate(episodes, first)),
-            files.OWN_EXTRAS: _table(columns, self._schema.extras) if self._schema.extras else None,
-            files.DATA: _table(columns, self._features),
-            files.EPISODES: self._episodes_table(episodes, lengths, matrices),
+            files.OWN_EXTRAS: parquet_bytes(frame_table(columns, extras)) if extras else None,
+            files.DATA: parquet_bytes(frame_table(columns, self._features)),
+            files.EPISODES: self._episodes_table(episodes, lengths, columns),
         }
         folders = {self._root / "meta"}
         for index, episode in enumerate(episodes, first):
@@ -216,14 +202,14 @@ class Store:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     video.path.replace(path)
                 folders.add(path.parent)
-                self._pixels[camera] += video.pixel_counts
+                self._stats.pixel_counts[camera] += video.pixel_counts
         if self._tasks_stored != len(self._tasks):
             self._write_tasks()
         for template, content in contents.items():
             if content is not None:
                 write_whole(path := self._root / fill(template, **_numbers(self._files)), content)
                 folders.add(path.parent)
-        self._tally(matrices)
+        self._stats.add(columns)
         self.episodes, self._frames = first + len(episodes), self._frames + int(lengths.sum())
         self._files += 1
         self._write_stats(true=False)
@@ -236,10 +222,9 @@ class Store:
         """Replace values in a stored episode's last row, and some of its facts. It may be done again."""
         numbers = Source(self._folder).metadata.episodes[index].numbers
         amend_files(self._folder, numbers, index, [(self._numeric[n], v) for n, v in last_row.items()], facts)
-        for name in last_row:
-            self._moments[name], self._samples[name] = Moments(1), Sample(1)
+        self._stats.forget(last_row)
         for columns in self._stored(list(last_row)):
-            self._tally(self._matrices(columns))
+            self._stats.add(columns)
         self._write_stats(true=False)
 
     def _columns(self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray) -> dict[str, np.ndarray]:
@@ -257,7 +242,7 @@ class Store:
         }
 
     def _episodes_table(
-        self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray, matrices: dict[str, np.ndarray]
+        self, episodes: Sequence[FinishedEpisode], lengths: np.ndarray, columns: dict[str, np.ndarray]
     ) -> bytes:
         indices, ends = self.episodes + np.arange(len(episodes)), lengths.cumsum()
         table: dict[str, Any] = {
@@ -270,24 +255,16 @@ class Store:
         for key, number in _numbers(self._files).items():
             table[f"data/{key}"] = table[f"meta/episodes/{key}"] = np.full(len(episodes), number)
         stats: dict[str, Stats] = {}
-        for camera in self._pixels:
+        for camera in self._cameras:
             for key, numbers in zip(_numbers(0), np.divmod(indices, FILES_IN_CHUNK), strict=True):
                 table[f"videos/{camera}/{key}"] = numbers
             table[f"videos/{camera}/from_timestamp"] = np.zeros(len(episodes))
             table[f"videos/{camera}/to_timestamp"] = lengths / self._schema.fps
             each = [camera_stats(e.videos[camera].pixel_counts, len(e.tasks)) for e in episodes]
-            stats[camera] = {key: np.array([one[key] for one in each]) for key in each[0]}
-        for name, values in (stats | episode_stats(matrices, lengths)).items():
+            stats[camera] = stacked(each)
+        for name, values in (stats | episode_stats(columns, self._features, lengths)).items():
             table |= {f"stats/{name}/{key}": nested(rows) for key, rows in values.items()}
-        return parquet_bytes(table)
-
-    def _matrices(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: as_matrix(columns[name], f) for name, f in self._numeric.items() if name in columns}
-
-    def _tally(self, matrices: dict[str, np.ndarray]) -> None:
-        for name, matrix in matrices.items():
-            self._moments[name].add(matrix)
-            self._samples[name].add(matrix)
+        return parquet_bytes(pa.table(table))
 
     def _stored(self, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
         for number in range(self._files):
@@ -297,41 +274,20 @@ class Store:
                 raise DatasetError("wrong column", f"{file} has no column {min(missing)}")
             yield {name: to_numpy(table[name], self._numeric[name], file) for name in names}
 
-    def _true_quantiles(self) -> dict[str, np.ndarray]:
-        """Of the columns that have outgrown their sample. Vectors lie side by side, to share the reading."""
-        groups: dict[int, list[str]] = {}
-        for name, feature in self._numeric.items():
-            if self._samples[name].share < 1 and self._frames * feature.size <= MAX_TRUE_VALUES:
-                groups.setdefault(self._moments[name].rows, []).append(name)
-        found: dict[str, np.ndarray] = {}
-        for rows, names in groups.items():
-
-            def matrices(names: list[str] = names) -> Iterator[np.ndarray]:
-                return (np.hstack(list(self._matrices(columns).values())) for columns in self._stored(names))
-
-            edges = np.cumsum([self._numeric[name].shape[-1] for name in names])
-            found |= zip(names, np.hsplit(true_quantiles(matrices, rows, edges[-1]), edges[:-1]), strict=True)
-        return found
-
     def _write_stats(self, *, true: bool) -> None:
         """True quantiles need every row, so between episodes those of a large dataset come from a sample."""
-        stats = {camera: camera_stats(counts, self._frames) for camera, counts in self._pixels.items()}
-        exact = self._true_quantiles() if true else {}
-        for name, moments in self._moments.items():
-            levels = exact[name] if name in exact else quantiles(self._samples[name].matrix)
-            stats[name] = column_stats(moments, levels, self._frames)
-        # Not strict JSON: a part that was never a number has NaN, which LeRobot reads, and null it does not.
-        write_whole(self._root / files.STATS, json.dumps(stats, default=np.ndarray.tolist) + "\n")
+        write_whole(self._root / files.STATS, self._stats.text(self._frames, self._stored if true else None))
 
     def _write_tasks(self) -> None:
-        table = {"task_index": np.arange(len(self._tasks)), "task": pa.array(list(self._tasks))}
-        write_whole(self._root / files.TASKS, parquet_bytes(table, {"pandas": json.dumps(_PANDAS)}))
+        columns = {"task_index": np.arange(len(self._tasks)), "task": pa.array(list(self._tasks))}
+        table = pa.table(columns, metadata={"pandas": json.dumps(_PANDAS)})
+        write_whole(self._root / files.TASKS, parquet_bytes(table))
         self._tasks_stored = len(self._tasks)
 
     def _write_info(self) -> None:
         schema = self._schema
         features = {name: feature.description() for name, feature in self._features.items()}
-        for camera in self._pixels:
+        for camera in self._cameras:
             features[camera]["info"] = video_info(schema.features[camera], schema.fps, schema.codec)
         info = {
             "codebase_version": "v3.0",
@@ -345,13 +301,13 @@ class Store:
             "video_files_size_in_mb": 200,
             "splits": {"train": f"0:{self.episodes}"},
             "data_path": files.DATA,
-            "video_path": files.VIDEO if self._pixels else None,
+            "video_path": files.VIDEO if self._cameras else None,
             "features": features,
         }
         write_json(self._root / files.INFO, info)
 
     def settle_quantiles(self) -> None:
-        if any(sample.share < 1 for sample in self._samples.values()):
+        if self._stats.is_sampled:
             self._write_stats(true=True)
 
     def release(self) -> None:
@@ -362,12 +318,6 @@ class Store:
 def _joined(parts: list[np.ndarray], feature: Feature) -> np.ndarray:
     rows = np.concatenate(parts)
     return rows.astype(feature.dtype, copy=False).reshape(-1, *feature.shape) if feature.is_number else rows
-
-
-def _table(columns: dict[str, np.ndarray], features: dict[str, Feature]) -> bytes:
-    return parquet_bytes(
-        {name: to_arrow(columns[name], f) for name, f in features.items() if not f.is_camera}
-    )
 
 
 def _own_line(index: int, episode: FinishedEpisode) -> bytes:

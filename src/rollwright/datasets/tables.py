@@ -16,6 +16,7 @@ pq = require("pyarrow.parquet", "data")
 pa.array([0])  # the first array imports pandas, if it is there: do that now, and not beside a running robot
 
 MAX_VALUES = 1 << 30  # in the columns that are read from one file at once
+_GROUP_BYTES = 1 << 20  # Parquet takes many times the room of a row group while it codes one
 
 
 def read_table(folder: Folder, name: str, wanted: Callable[[str], bool] = lambda _: True) -> Any:
@@ -28,7 +29,9 @@ def read_table(folder: Folder, name: str, wanted: Callable[[str], bool] = lambda
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         if sum(group.column(leaf).num_values for group in groups for leaf in leaves) > MAX_VALUES:
             raise DatasetError("too large", f"{name} holds more than {MAX_VALUES:,} values to read at once")
-        return file.read(columns, use_threads=False)
+        # A row group at a time: decoding takes many times the room of its result.
+        parts = [file.read_row_group(n, columns, use_threads=False) for n in range(file.num_row_groups)]
+        return pa.concat_tables(parts) if parts else file.read(columns)
 
 
 def _belongs(leaf: str, columns: list[str]) -> bool:
@@ -85,10 +88,22 @@ def to_arrow(array: np.ndarray, feature: Feature) -> Any:
     return nested(array.reshape(-1) if feature.shape == (1,) else array, fixed=len(feature.shape) == 1)
 
 
-def parquet_bytes(columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> bytes:
+def frame_table(columns: Mapping[str, np.ndarray], features: Mapping[str, Feature]) -> Any:
+    """The table of all features but the cameras."""
+    return pa.table({name: to_arrow(columns[name], f) for name, f in features.items() if not f.is_camera})
+
+
+def parquet_bytes(table: Any) -> bytes:
     sink = pa.BufferOutputStream()
     # Dictionaries and statistics would take most of the time, and help only a search by episode.
-    searched = [name for name in columns if name in ("episode_index", "task_index")]
-    table = pa.table(columns, metadata=metadata)
-    pq.write_table(table, sink, compression="snappy", use_dictionary=searched, write_statistics=searched)
+    searched = [name for name in table.column_names if name in ("episode_index", "task_index")]
+    widest = max(column.nbytes for column in table.columns)
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=max(1, _GROUP_BYTES * len(table) // max(widest, _GROUP_BYTES)),
+        compression="snappy",
+        use_dictionary=searched,
+        write_statistics=searched,
+    )
     return sink.getvalue().to_pybytes()

@@ -27,6 +27,7 @@ from rollwright.timing import Timer
 _log = logging.getLogger(__name__)
 _RECORD = Timer("record_ticks")
 _CORRECTABLE = 3  # the latest episodes whose labels an operator may still change
+_TAPE_WASTE = 16  # the tape keeps every slot, so it serves only while one in so many is recorded
 _TELLING = frozenset({"ticks", "executed"})  # an info with one of these knows more than its step
 
 
@@ -43,10 +44,9 @@ class _Recorder(Observer):
         self._layout = recording.layout
         self._playing: set[int] = set()
         self._open: dict[int, EpisodeRows] = {}
-        self._tape, self._tasks = (
-            Tape(env.num_envs),
-            list(env.tasks),
-        )  # the tasks are those of the rows on the tape
+        self._tape = Tape(env.num_envs)
+        self._least_on_tape = env.num_envs / _TAPE_WASTE
+        self._tasks = list(env.tasks)  # those of the rows on the tape
         self._all_ticked: Array = None
         self._step: Step | None = None
         self._warned = False
@@ -64,7 +64,7 @@ class _Recorder(Observer):
     def on_transition(self, transition: Transition) -> None:
         with _RECORD:
             self._step = step = transition.step
-            if self._open and self._is_plain(transition):
+            if len(self._open) >= self._least_on_tape and self._is_plain(transition):
                 columns: dict[str, Any] = self._layout.observation.to_columns(transition.observation)
                 columns[ACTION] = self._layout.action.to_column(transition.proposed)
                 columns[REWARD], columns[TIME] = step.reward, transition.sent_at

@@ -105,7 +105,8 @@ class Tape:
 
     def take(self, slot: int) -> Block | None:
         """The slot's rows since `begin`, if there are any. No more are kept until it begins again."""
-        first, stop = self._firsts.pop(slot), self._length
+        # Ctrl+C can come between a take and the next begin.
+        first, stop = self._firsts.pop(slot, self._length), self._length
         if first == stop:
             return None
         return {name: column[first:stop, slot].copy() for name, column in self._columns.items()}
