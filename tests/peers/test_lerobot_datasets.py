@@ -122,7 +122,9 @@ def write_without_rewards(folder, episodes, features):
 def test_lerobots_own_tools_edit_what_we_wrote(lerobot, tmp_path):
     from lerobot.datasets.dataset_tools import delete_episodes
 
-    episodes = [{name: values for name, values in rows(seed).items() if name != "next.reward"} for seed in range(3)]
+    episodes = [
+        {name: values for name, values in rows(seed).items() if name != "next.reward"} for seed in range(3)
+    ]
     theirs = load(lerobot, write_without_rewards(tmp_path / "ours", episodes, FEATURES))
     delete_episodes(theirs, [1], output_dir=tmp_path / "edited")
     assert_same(load(lerobot, tmp_path / "edited"), episodes[::2], [["stack"] * 24] * 2, frame_error=4)

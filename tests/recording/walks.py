@@ -55,7 +55,10 @@ class Walk(gymnasium.Env):
 class Film(gymnasium.Env):
     def __init__(self, ticks, shape=(240, 320, 3)):
         self.ticks, self.shape = ticks, tuple(shape)
-        self.observation_space, self.action_space = spaces.Box(0, 255, self.shape, np.uint8), spaces.Discrete(2)
+        self.observation_space, self.action_space = (
+            spaces.Box(0, 255, self.shape, np.uint8),
+            spaces.Discrete(2),
+        )
 
     def reset(self, *, seed=None, options=None):
         self.tick = -1

@@ -150,6 +150,17 @@ def test_each_line_of_a_real_run_opens_its_own_recording(tmp_path):
         assert found[episode.index]["marks"] == {}
 
 
+def test_a_recording_without_rewards_is_not_damaged_and_its_failures_come_first(tmp_path):
+    says = {str(tick): {"reward_missing": True} for tick in range(12)}
+    folder = performed(tmp_path / "run", walk(6, {"says": says}))
+    successes = [line["success"] for line in folder.read_episodes()]
+    page = page_of(folder.dataset)
+    assert "NaN" not in words(page)
+    assert all(view["marks"] == {} and "reward" not in view["plots"] for view in views(page).values())
+    order = re.findall(r'data-episode="episode-0-(\d)"', body(page))
+    assert [successes[int(index)] for index in order] == sorted(successes) != successes
+
+
 def test_a_datasets_page_goes_to_the_current_folder(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert write_report(dataset_of(folder)).resolve() == tmp_path / "report.html"

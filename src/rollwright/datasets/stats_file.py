@@ -27,7 +27,9 @@ StoredColumns = Callable[[list[str]], Iterable[Columns]]
 
 class StatsFile:
     def __init__(self, features: Mapping[str, Feature]) -> None:
-        self.pixel_counts = {name: np.zeros((3, 256), np.int64) for name, f in features.items() if f.is_camera}
+        self.pixel_counts = {
+            name: np.zeros((3, 256), np.int64) for name, f in features.items() if f.is_camera
+        }
         self._pictures = {name for name, feature in features.items() if feature.is_raw_picture}
         self._features = {
             name: replace(feature, shape=(feature.size, 1)) if feature.is_raw_picture else feature

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from rollwright.datasets import Dataset, DatasetWriter
 from rollwright.errors import UsageError
 from rollwright.experiment.run.perform import Tally
 from tests.policies.playing import rollwright
-from tests.recording.walks import performed, walk
+from tests.recording.walks import Walk, performed, walk
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,22 @@ def test_a_replay_that_a_time_limit_stopped_has_no_drift_to_pass_on(tmp_path, re
 def test_a_dataset_that_does_not_fit_is_refused(tmp_path, dataset, message):
     with pytest.raises(UsageError, match=message):
         played(tmp_path, replay(foreign(tmp_path / "theirs", **dataset)))
+
+
+class ArmInDegrees(Walk):
+    hardware = True
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Box(-90, 90, (2,), np.float32)
+
+
+def test_a_strangers_radians_do_not_move_a_machine_that_takes_degrees(tmp_path):
+    radians, target = np.array([[0.1, -0.3], [0.5, 0.2]]), f"{__name__}:ArmInDegrees"
+    with pytest.raises(UsageError, match=r"hardly leave zero.*other units"):
+        played(tmp_path, replay(foreign(tmp_path / "radians", radians), target=target))
+    _, metrics = played(tmp_path, replay(foreign(tmp_path / "degrees", np.degrees(radians)), target=target))
+    assert metrics["replayed_share"] == 1
 
 
 def test_what_would_change_the_rows_is_refused(tmp_path, recorded):

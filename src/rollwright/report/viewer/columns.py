@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.datasets.columns import ACTION, PROPOSED
+from rollwright.datasets.columns import ACTION, PROPOSED, REWARD
 from rollwright.datasets.features import Feature
 
 
@@ -30,6 +30,11 @@ class Columns:
     def flags(self, name: str) -> np.ndarray | None:
         values = self.scalar(name)
         return None if values is None else values > 0
+
+    def broken(self, name: str) -> np.ndarray:
+        """(ticks, parts) bools: NaN or infinity. In a recording, a NaN reward says that none was given."""
+        rows = self.values[name]
+        return np.isinf(rows) if name == REWARD and self.proposed is not None else ~np.isfinite(rows)
 
     @property
     def proposed(self) -> np.ndarray | None:

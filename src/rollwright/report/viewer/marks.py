@@ -27,8 +27,8 @@ class Mark:
 
 def find_marks(columns: Columns) -> list[Mark]:
     """Those that the episode has."""
-    own = [rows for name, rows in columns.values.items() if name in columns.features]
-    broken = np.array([~np.isfinite(rows).all(axis=1) for rows in own]).any(axis=0)
+    own = [name for name in columns.values if name in columns.features]
+    broken = np.array([columns.broken(name).any(axis=1) for name in own]).any(axis=0)
     clamps = clamped(columns)
     found: list[tuple[str, str, Any, str | None]] = [
         ("nan", "NaN", broken, None),

@@ -29,7 +29,10 @@ class Plot:
 def plots(columns: Columns) -> Iterator[Plot]:
     """The most telling first."""
     if (reward := columns.scalar(names.REWARD)) is not None:
-        yield _plot("reward", {"plain": reward})
+        if (broken := columns.broken(names.REWARD)[:, 0]).any():
+            yield Plot("reward", {"plain": reward}, {"nan": broken})
+        elif not np.isnan(reward).all():
+            yield Plot("reward", {"plain": reward})
     paired = _pairs(columns)
     yield from _joints(columns, paired)
     yield from _clocks(columns)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rollwright.datasets.reader import Dataset
 
 _OUTSIDE = 0.1  # of a joint's range; an action further outside its limits is probably in other units
+_SLIVER = 0.04  # of a joint's range; radians stay this near to zero among degrees or percent
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def read_episode(path: Path, index: int, env: BatchedEnv, action_space: spaces.S
     actions = episode[ACTION].reshape(len(episode), -1)
     is_ours = "action_space" in dataset.facts  # a policy may have left its space, and the env let it
     _require_playable(actions, action, check_limits=env.hardware or not is_ours)
+    if env.hardware and not is_ours:
+        _require_more_than_a_sliver(actions, action_space)
 
     joints, units = env.signature.get("joint_names") or (), env.signature.get("units") or ()
     own = observation.features(joints)
@@ -123,3 +126,14 @@ def _require_playable(actions: np.ndarray, action: ActionColumn, check_limits: b
             )
     if action.dtype.kind != "f" and (actions != actions.round()).any():
         raise UsageError("the recorded actions are no whole numbers, as the env's must be")
+
+
+def _require_more_than_a_sliver(actions: np.ndarray, space: spaces.Space) -> None:
+    """Radians fit within limits in degrees, and would take every joint to the middle of its range."""
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        ranges = (space.high.astype(np.float64) - space.low).reshape(-1)
+        if (np.abs(actions) < _SLIVER * ranges).all():
+            raise UsageError(
+                f"the recorded actions, from {actions.min():g} to {actions.max():g}, hardly leave zero in "
+                f"the env's {space}; was the dataset recorded in other units?"
+            )
