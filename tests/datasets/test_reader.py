@@ -231,3 +231,10 @@ def test_g1_bottle_equals_what_pyarrow_and_pyav_read(g1_bottle):
         frames = dataset[29].frames("observation.images.cam_high")
         for ours, theirs in zip(frames, video.decode(video=0), strict=True):
             assert np.array_equal(ours, theirs.to_ndarray(format="rgb24"))
+
+
+def test_a_broken_line_of_the_metadata_is_named_by_its_number(tmp_path):
+    tasks = foreign(tmp_path, "v2.1", [rows(0, 3)]) / "meta/tasks.jsonl"
+    tasks.write_text(tasks.read_text() + '{"task_index": 2,}\n')
+    with pytest.raises(RollwrightError, match=r"meta/tasks\.jsonl: .*line 3 column 1[78]"):
+        Dataset(tmp_path)

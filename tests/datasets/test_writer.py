@@ -1,6 +1,5 @@
 import json
 import threading
-import tracemalloc
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,7 +7,17 @@ import pytest
 
 from rollwright import RollwrightError, UsageError
 from rollwright.datasets import Dataset, DatasetWriter, encoding, statistics, store
-from tests.datasets.samples import CAMERA, FEATURES, FPS, STATE_ONLY, assert_holds, foreign, rows, write
+from tests.datasets.samples import (
+    CAMERA,
+    FEATURES,
+    FPS,
+    STATE_ONLY,
+    assert_holds,
+    foreign,
+    number_in,
+    rows,
+    write,
+)
 from tests.datasets.test_check import faults
 from tests.full_disk import room_for
 
@@ -324,13 +333,25 @@ def test_adding_a_frame_does_not_wait_for_the_encoder(tmp_path, monkeypatch):
     assert_holds(Dataset(tmp_path)[0], rows(0))
 
 
-def test_frames_do_not_pile_up_in_memory(tmp_path):
+def test_a_frame_is_copied_before_its_buffer_is_used_again(tmp_path, monkeypatch):
+    go_on, count = threading.Event(), encoding.pixel_counts
+    monkeypatch.setattr(encoding, "pixel_counts", lambda frame: go_on.wait() * count(frame))
+    frames = rows(0, 8)[CAMERA]
+    buffer = np.empty_like(frames[0])
+    with DatasetWriter(tmp_path, fps=FPS, features={CAMERA: FEATURES[CAMERA]}) as writer:
+        episode = writer.episode("stack")
+        for buffer[:] in frames:
+            episode.add({CAMERA: buffer})
+        go_on.set()
+        episode.finish()
+    assert list(map(number_in, Dataset(tmp_path)[0][CAMERA])) == list(map(number_in, frames))
+
+
+def test_frames_do_not_pile_up_before_the_encoder(tmp_path, monkeypatch):
+    encoded, count = [], encoding.pixel_counts
+    monkeypatch.setattr(encoding, "pixel_counts", lambda frame: encoded.append(None) or count(frame))
     frame = rows(0, 1)[CAMERA][0]
     with DatasetWriter(tmp_path, fps=FPS, features={CAMERA: FEATURES[CAMERA]}) as writer:
         episode = writer.episode("stack")
-        tracemalloc.start()
-        for _ in range(1000):
-            episode.add({CAMERA: frame})
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-    assert peak < 150 * frame.nbytes
+        episode.extend({CAMERA: np.broadcast_to(frame, (300, *frame.shape))})
+        assert len(encoded) >= 300 - 65  # the queue's, and the one in the encoder

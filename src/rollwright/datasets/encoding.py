@@ -41,6 +41,11 @@ def video_info(camera: Feature, fps: int, codec: str) -> dict[str, Any]:
     return {**described, "has_audio": False, "is_depth_map": False}
 
 
+def _picture(frame: np.ndarray) -> Any:
+    """A copy that FFmpeg can take."""
+    return av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
+
+
 class Encoder:
     """Writes `path`. Ends with `end` and then `wait`, or with `discard`.
 
@@ -51,18 +56,18 @@ class Encoder:
         self.path = path
         self.pixel_counts = np.zeros((3, 256), np.int64)
         self._camera, self._fps, self._codec = camera, fps, codec
-        self._queue: queue.SimpleQueue[np.ndarray | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._room = threading.Semaphore(max(min(_QUEUE_BYTES // camera.size, _QUEUE_FRAMES), 2 * burst))
         self._error: Exception | None = None
         self._discarded = False
         self._thread = threading.Thread(target=self._run, name=f"encode {camera.name}", daemon=True)
         self._thread.start()
 
-    def add(self, frame: np.ndarray) -> None:
-        """It must not change later. Waits only while the queue is full, so that no frame is dropped."""
+    def add(self, frame: np.ndarray, *, copy: bool = False) -> None:
+        """Without `copy` it must not change later. Waits only while the queue is full, so none is dropped."""
         self._raise_failure()
         self._room.acquire()
-        self._queue.put(frame)
+        self._queue.put(_picture(frame) if copy else frame)
 
     def end(self) -> None:
         self._queue.put(None)
@@ -101,10 +106,10 @@ class Encoder:
             tick = 0
             while (frame := self._queue.get()) is not None and not self._discarded:
                 self._room.release()
-                picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
+                picture = _picture(frame) if isinstance(frame, np.ndarray) else frame
                 picture.pts, tick = tick, tick + 1
                 container.mux(stream.encode(picture))
-                self.pixel_counts += pixel_counts(frame)
+                self.pixel_counts += pixel_counts(picture.to_ndarray())
             if tick:
                 container.mux(stream.encode(None))
         if not self._discarded:

@@ -85,10 +85,13 @@ class Folder:
 
     def json_lines(self, name: str) -> Iterator[Any]:
         with self.reading(name, RecursionError) as path, path.open("rb") as file:
-            while line := file.readline(MAX_JSON_BYTES + 1):
+            for number, line in enumerate(iter(lambda: file.readline(MAX_JSON_BYTES + 1), b""), 1):
                 _check_size(f"a line of {name}", len(line))
-                if line.strip():
-                    yield json.loads(line)
+                try:
+                    if line.strip():
+                        yield json.loads(line)
+                except json.JSONDecodeError as error:  # which takes each line for the first
+                    raise ValueError(f"{error.msg}: line {number} column {error.pos + 1}") from None
 
 
 def _check_size(what: str, size: int) -> None:

@@ -23,19 +23,15 @@ def read_table(folder: Folder, name: str, wanted: Callable[[str], bool] = lambda
     """The file's wanted columns."""
     with folder.reading(name, pa.ArrowException) as path, pq.ParquetFile(path) as file:
         columns = list(filter(wanted, file.schema_arrow.names))
-        if len(set(columns)) < len(columns):
+        if len(chosen := set(columns)) < len(columns):
             raise ValueError("two columns have the same name")
-        leaves = [leaf for leaf in range(len(file.schema)) if _belongs(file.schema[leaf].path, columns)]
+        leaves = [leaf for leaf, (column, *_) in enumerate(file.reader.column_paths) if column in chosen]
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         if sum(group.column(leaf).num_values for group in groups for leaf in leaves) > MAX_VALUES:
             raise DatasetError("too large", f"{name} holds more than {MAX_VALUES:,} values to read at once")
         # A row group at a time: decoding takes many times the room of its result.
         parts = [file.read_row_group(n, columns, use_threads=False) for n in range(file.num_row_groups)]
         return pa.concat_tables(parts) if parts else file.read(columns)
-
-
-def _belongs(leaf: str, columns: list[str]) -> bool:
-    return any(leaf == column or leaf.startswith(f"{column}.") for column in columns)
 
 
 def to_numpy(column: Any, feature: Feature, file: str) -> np.ndarray:

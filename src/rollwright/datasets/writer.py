@@ -179,7 +179,7 @@ class EpisodeWriter:
             held += values[name] if isinstance(held, list) else values[name].tobytes()
         for tick in range(ticks if self._videos else 0):
             for name, video in self._videos.items():
-                video.add((values[name] if values[name].ndim == 3 else values[name][tick]).copy())
+                video.add(values[name] if values[name].ndim == 3 else values[name][tick], copy=True)
         self._tasks += [self._task] * ticks
         self._torn = False
 
