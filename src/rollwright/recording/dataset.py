@@ -57,7 +57,7 @@ class _Recorder(Observer):
         for slot in () if context.starts is None else context.starts.nonzero()[0].tolist():
             # A slot that restarts within its episode has only lost a life.
             if slot not in self._playing and self._wants(slot):
-                self._open[slot] = EpisodeRows(self._recording.encoders(), self._seed(slot, context))
+                self._open[slot] = EpisodeRows(self._recording.encoders(), context.seeds[slot])
                 self._tape.begin(slot)
             self._playing.add(slot)
 
@@ -91,9 +91,6 @@ class _Recorder(Observer):
     def _wants(self, slot: int) -> bool:
         """Whether to keep the rows of the episode that the slot begins."""
         raise NotImplementedError
-
-    def _seed(self, slot: int, context: Context) -> int | None:
-        return context.seeds[slot]
 
     def _finish(self, stopped: bool) -> None:
         """Deal with the episodes that are not yet stored."""
@@ -248,8 +245,6 @@ class TrainingRecorder(_Recorder):
         self._count = len(earlier)
         # A resume goes back to the checkpoint, and a simulator would then give the same episodes again.
         self._stored_to = (-1, 0) if is_real or not earlier else (earlier[-1]["step"], earlier[-1]["slot"])
-        self._seeds: list[int | None] = []
-        self._seeded: set[int] = set()  # the slots that have had their seed's episode
         self._waiting: deque[tuple[EpisodeRows, EpisodeResult | str, tuple[int, int]]] = deque()
         self._latest: deque[tuple[EpisodeResult | str, Line, int | None]] = deque(maxlen=_CORRECTABLE)
 
@@ -279,14 +274,6 @@ class TrainingRecorder(_Recorder):
     def _wants(self, slot: int) -> bool:
         wanted = self._spec.episodes
         return isinstance(wanted, str) or self._count + len(self._open) < wanted
-
-    def _seed(self, slot: int, context: Context) -> int | None:
-        """Only a slot's first episode has its seed. Later ones go on from it."""
-        if context.seeds is not self._seeds:
-            self._seeds, self._seeded = context.seeds, set()
-        seed = None if slot in self._seeded else context.seeds[slot]
-        self._seeded.add(slot)
-        return seed
 
     def _note_end(self, slot: int, ending: EpisodeResult | str) -> None:
         """`ending` is a reason where the episode has no result."""

@@ -89,6 +89,9 @@ class RolloutLoop:
             context.starts = slots if context.starts is None else context.starts | slots
         if seeds is not None and self.env.seedable:
             context.seeds = list(seeds)
+        elif context.training and self.env.device is None:  # or a policy would repeat its first noise
+            for slot in slots.nonzero()[0].tolist():
+                context.seeds[slot] = None
         if self._nan_check:
             self._nan_check.note_reset(self.ticks, context.observation)
             return

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 
 from rollwright.datasets import Dataset
-from rollwright.policies.adapters.lerobot.noise import ChunkSeeds
+from rollwright.policies.noise import EpisodeStreams
 from tests.peers.lerobot_folders import TASK, Seek
 from tests.recording.walks import performed
 
@@ -28,13 +28,13 @@ class Theirs:
         import torch
         from lerobot.policies import prepare_observation_for_inference
 
-        env, seeds, seed, actions = Seek(), ChunkSeeds(), episode.facts["line"]["seed"], []
+        env, seeds, seed, actions = Seek(), EpisodeStreams(), episode.facts["line"]["seed"], []
         seen, _ = env.reset(seed=seed)
         seeds.start(0, seed)
         self.policy.reset()
         for recorded, by_hand in zip(episode["action"], episode["intervention"].ravel(), strict=True):
             if not self.policy.count_queued_actions():
-                torch.manual_seed(seeds.draw(0))
+                torch.manual_seed(seeds.next_seed(0))
             frame = {"observation.state": seen["position"], "observation.images.top": seen["images"]["top"]}
             batch = self.pre(prepare_observation_for_inference(frame, torch.device("cpu"), task))
             actions.append(self.post(self.policy.select_action(batch))[0].numpy())

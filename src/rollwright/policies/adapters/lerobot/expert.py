@@ -20,7 +20,7 @@ from rollwright.data.trees import Tree
 from rollwright.policies.adapters.host import HostPolicy, join_leaves
 from rollwright.policies.adapters.lerobot.features import action_column
 from rollwright.policies.adapters.lerobot.model import Model
-from rollwright.policies.adapters.lerobot.noise import ChunkSeeds
+from rollwright.policies.noise import EpisodeStreams
 
 
 class Expert(nn.Module):
@@ -66,13 +66,13 @@ class ExpertPolicy(HostPolicy):
 
     def __init__(self, expert: Expert, actions: spaces.Space) -> None:
         self._expert, self._actions = expert, Layout(actions, "action")
-        self._device, self._seeds = next(expert.parameters()).device, ChunkSeeds()
+        self._device, self._streams = next(expert.parameters()).device, EpisodeStreams()
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         actions = self._actions.flatten(self._actions.zeros(len(live)))
         for slot in np.flatnonzero(live).tolist():
             if starts[slot]:
-                self._seeds.start(slot, context.seeds[slot])
+                self._streams.start(slot, context.seeds[slot])
             outputs = self._outputs(observations, slot)
             require_finite(outputs, "the network's output")
             for leaf, space in zip(actions, self._actions.spaces, strict=True):
@@ -84,7 +84,7 @@ class ExpertPolicy(HostPolicy):
     def _outputs(self, observations: Tree, slot: int) -> np.ndarray:
         expert, device = self._expert, self._device
         inputs = {name: torch.tensor(leaf[slot][None], device=device) for name, leaf in observations.items()}
-        generator = torch.Generator().manual_seed(self._seeds.draw(slot))
+        generator = torch.Generator().manual_seed(self._streams.next_seed(slot))
         x = torch.randn(1, *expert.shape, generator=generator).flatten(1).to(device)
         for step in range(expert.steps):
             x = x - expert.velocity(inputs, x, x.new_full([1], 1 - step / expert.steps)) / expert.steps

@@ -16,7 +16,7 @@ from rollwright.datasets.columns import ActionColumn
 from rollwright.errors import UsageError
 from rollwright.policies.adapters.host import HostPolicy
 from rollwright.policies.adapters.lerobot.features import Frame, Frames
-from rollwright.policies.adapters.lerobot.noise import ChunkSeeds
+from rollwright.policies.noise import EpisodeStreams
 
 if TYPE_CHECKING:
     from rollwright.policies.adapters.lerobot.model import Model
@@ -43,7 +43,7 @@ class LeRobotPolicy(HostPolicy):
         self._model, self._frames, self._actions = model, frames, actions
         self._config, self._rows, self._chunked = model.folder.config, rows, chunked
         self._memories: dict[int, _Memory] = {}
-        self._seeds = ChunkSeeds()
+        self._streams = EpisodeStreams()
 
     def act_on_host(self, observations: Tree, starts: np.ndarray, live: np.ndarray, context: Context) -> Tree:
         restarts = starts if (mask := context.restarts()) is None else to_host(mask)
@@ -51,7 +51,7 @@ class LeRobotPolicy(HostPolicy):
         actions = np.zeros((*shape, self._actions.size), np.float32)
         for slot in np.flatnonzero(live).tolist():
             if starts[slot]:
-                self._seeds.start(slot, context.seeds[slot])
+                self._streams.start(slot, context.seeds[slot])
             if restarts[slot] or slot not in self._memories:
                 self._memories[slot] = self._new_memory(self._frames(observations, slot))
             else:
@@ -78,7 +78,7 @@ class LeRobotPolicy(HostPolicy):
     def _next(self, slot: int, task: str | None) -> np.ndarray:
         memory = self._memories[slot]
         if not memory.queue or (task != memory.task and self._config.type == "smolvla"):
-            predicted = self._model.predict(memory.history, task, self._seeds.draw(slot))
+            predicted = self._model.predict(memory.history, task, self._streams.next_seed(slot))
             if memory.ensembler is not None:
                 predicted = memory.ensembler.update(predicted)[:, None]
             rows = self._model.actions(predicted)[: self._rows]
