@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,18 @@ def require_same_signature(made_for: Mapping[str, Any], given: Mapping[str, Any]
     for key in sorted(made_for.keys() & given.keys()):
         if made_for[key] != given[key]:
             raise UsageError(_side_by_side(key, made_for[key], given[key]))
+
+
+def is_same_rate(recorded_hz: float, env_hz: float) -> bool:
+    """LeRobot stores a rate as a whole number."""
+    return math.isclose(recorded_hz, env_hz, rel_tol=0.01) or recorded_hz == round(env_hz)
+
+
+def radians_for_degrees(span: np.ndarray, signature: Mapping[str, Any]) -> np.ndarray:
+    """(A,) bools: the env's joints in degrees, if actions that span (2, A) there look like radians."""
+    degrees = np.char.startswith(np.atleast_1d(signature.get("units", "")), "deg")
+    degrees = np.broadcast_to(len(degrees) in (1, span.shape[1]) and degrees, span.shape[1])
+    return degrees & (np.abs(span[:, degrees]) <= math.tau).all()  # no task keeps within 6 degrees
 
 
 def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:

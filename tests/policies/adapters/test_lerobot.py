@@ -39,7 +39,7 @@ def no_lerobot(monkeypatch):
     )
 
 
-def write(path, sizes=SIZES, value=1.0, steps=(), listed=None, **changes):
+def write(path, sizes=SIZES, value=1.0, steps=(), listed=None, reach=None, **changes):
     """A folder in LeRobot's layout, with no real weights."""
     config = {"type": "act", "input_features": INPUTS, "normalization_mapping": MODES, "chunk_size": 6}
     config |= {
@@ -61,6 +61,7 @@ def write(path, sizes=SIZES, value=1.0, steps=(), listed=None, **changes):
     arrays = {
         f"{name}.{kind}": np.full(size, value) for name, size in sizes.items() for kind in ("mean", "std")
     }
+    arrays |= {"action.min": np.full(2, -reach), "action.max": np.full(2, reach)} if reach else {}
     safetensors.numpy.save_file(arrays, path / "statistics.safetensors")
     return path
 
@@ -75,9 +76,9 @@ def trained_on(folder, root, fps=10, names=None, facts=None, camera=(48, 64, 3))
     (folder / "train_config.json").write_text(json.dumps({"dataset": {"repo_id": "a/b", "root": root.name}}))
 
 
-def refusal(path, chunk=None, hardware=False, connectors=None, **keys):
+def refusal(path, chunk=None, hardware=False, connectors=None, units="mm", **keys):
     env = make_envs(EnvSpec(target="tests.peers.lerobot_folders:Seek", chunk=chunk), 0, 0)
-    env.hardware, env.signature = hardware, {**env.signature, "units": ["mm", "mm"]}
+    env.hardware, env.signature = hardware, {**env.signature, "units": [units] * 2}
     pipelines = Pipelines(
         EnvSpaces(env.observation_space, env.action_space, chunk), ConnectorsSpec(**connectors or {})
     )
@@ -203,6 +204,13 @@ def test_on_hardware_doubt_is_a_refusal(tmp_path, caplog):
     assert "needs env.chunk" in refusal(path, **known)
     assert FITS in refusal(path, chunk=3, **known)
     assert "units probably differ" in refusal(write(path, value=90.0), chunk=3, **known)
+
+
+def test_a_policy_in_radians_moves_no_hardware_in_degrees(tmp_path):
+    arm = {"chunk": 3, "hardware": True, "control_hz": 10}
+    assert "is in degrees" in refusal(write(tmp_path / "p", reach=1.5), units="deg", **arm)
+    assert FITS in refusal(tmp_path / "p", units="rad", **arm)
+    assert FITS in refusal(write(tmp_path / "p", reach=40.0), units="deg", **arm)
 
 
 def test_rows_that_it_cannot_give_are_refused(tmp_path):

@@ -13,6 +13,7 @@ from rollwright.data.layout import describe, form
 from rollwright.datasets.columns import STATE, ActionColumn, ObservationColumns
 from rollwright.errors import UsageError
 from rollwright.learn.data.source import LONE_LEAF, DataSource, joint_names
+from rollwright.policies.fit import is_same_rate, radians_for_degrees
 
 _SLACK = 0.1  # of a joint's range: limits differ a little between arms
 
@@ -83,7 +84,7 @@ def signature_misfits(
         source.dataset.facts.get("rate_hz") or source.dataset.fps,
         signature.get("control_hz", fps),
     )
-    if env_rate and not (math.isclose(rate, env_rate, rel_tol=0.01) or rate == round(env_rate)):
+    if env_rate and not is_same_rate(rate, env_rate):
         yield Misfit("the rate", f"{rate:g} Hz", f"{env_rate:g} Hz")
 
 
@@ -96,10 +97,8 @@ def range_misfits(source: DataSource, space: spaces.Space, signature: Mapping[st
     continuous = np.hstack([[isinstance(s, spaces.Box)] * math.prod(s.shape) for s in column.layout.spaces])
     slack = np.nan_to_num(_SLACK * (high - low), posinf=0) * continuous
     outside = (span[0] < low - slack) | (span[1] > high + slack)
-    degrees = np.char.startswith(np.atleast_1d(signature.get("units", "")), "deg")
-    if "units" not in source.signature() and len(degrees) in (1, column.size) and degrees.any():
-        degrees = np.broadcast_to(degrees, column.size)
-        outside |= degrees & (np.abs(span[:, degrees]).max() <= math.tau)  # no task keeps within 6 degrees
+    if "units" not in source.signature():
+        outside |= radians_for_degrees(span, signature)
     if outside.any():
         at, names = int(outside.argmax()), signature.get("joint_names", ())
         what = f"the range of {names[at] if len(names) == column.size else f'action[{at}]'}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -16,6 +16,7 @@ from rollwright.errors import UsageError
 from rollwright.policies.adapters.host import misfit
 from rollwright.policies.adapters.lerobot.folder import Feature, PolicyFolder
 from rollwright.policies.adapters.lerobot.origin import read_origin
+from rollwright.policies.fit import radians_for_degrees
 
 Frame: TypeAlias = dict[str, np.ndarray]
 """One tick of one slot, by column. A camera is uint8 (H, W, 3), and the rest is float32."""
@@ -115,3 +116,14 @@ def require_actions_in_range(folder: PolicyFolder, column: ActionColumn) -> None
             f"the policy's action[{at}] averages {mean[at]:.4g}, and the env's goes from {low[at]:.4g} "
             f"to {high[at]:.4g}, so the units probably differ"
         )
+
+
+def refuse_radians_for_degrees(folder: PolicyFolder, signature: Mapping[str, Any]) -> None:
+    """They lie well within the bounds, and would send each joint to about 0."""
+    ends = [folder.action_statistics.get(end, np.empty(0)) for end in ("min", "max")]
+    if all(end.shape == folder.action.shape for end in ends):
+        for at in np.flatnonzero(radians_for_degrees(np.array(ends), signature)):
+            raise UsageError(
+                f"the policy's action[{at}] goes from {ends[0][at]:.4g} to {ends[1][at]:.4g}, and the env's "
+                "is in degrees, so the units probably differ"
+            )

@@ -10,7 +10,12 @@ import numpy as np
 from rollwright.datasets.columns import ActionColumn
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError
-from rollwright.policies.adapters.lerobot.features import Frames, action_column, require_actions_in_range
+from rollwright.policies.adapters.lerobot.features import (
+    Frames,
+    action_column,
+    refuse_radians_for_degrees,
+    require_actions_in_range,
+)
 from rollwright.policies.adapters.lerobot.folder import PolicyFolder
 from rollwright.policies.adapters.lerobot.origin import read_origin, require_same_robot
 from rollwright.policies.adapters.lerobot.policy import LeRobotPolicy
@@ -54,9 +59,11 @@ def require_fit(
     frames = Frames(folder, pipelines.inputs, spec.columns)
     actions = action_column(folder, pipelines.actions, pipelines.chunk)
     if env is not None:
-        require_same_robot(read_origin(folder.path), spec.control_hz, env)
+        require_same_robot(origin := read_origin(folder.path), spec.control_hz, env)
         if env.hardware:
             require_actions_in_range(folder, actions)
+            if not (origin.units or pipelines.action.pieces):  # a connector may convert them
+                refuse_radians_for_degrees(folder, env.signature)
     return frames, actions
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from rollwright.datasets.folder import INFO, OWN
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError
 from rollwright.policies.adapters.lerobot.folder import read_json
-from rollwright.policies.fit import require_same_signature
+from rollwright.policies.fit import is_same_rate, require_same_signature
 
 ORIGIN = "rollwright.json"
 """An `Origin`, in the folders that we write."""
@@ -100,5 +99,5 @@ def require_same_robot(origin: Origin, control_hz: float | None, env: BatchedEnv
             raise UsageError(f"{unknown}; on hardware, state that rate as policy.control_hz")
         if env_rate:
             _log.warning(f"{unknown}; state it as policy.control_hz to have it checked")
-    elif env_rate and not (math.isclose(rate, env_rate, rel_tol=0.01) or rate == round(env_rate)):
+    elif env_rate and not is_same_rate(rate, env_rate):
         require_same_signature({"rate": f"{rate:g} Hz"}, {"rate": f"{env_rate:g} Hz"})
