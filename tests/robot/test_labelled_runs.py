@@ -120,7 +120,9 @@ def test_voids_and_corrections_reach_every_file_through_a_resume(rig):
     assert [episode.facts["line"] for episode in dataset] == lines
     assert [episode["next.success"].sum() for episode in dataset] == [0, 0, 0, 1]
     assert faults(lab.folder.dataset) == {}
-    assert [episode.index for episode in DataSource(DataSpec(run="a"), lab.folder.path).episodes()] == [1, 3]
+    for wanted in ("all", 2):
+        source = DataSource(DataSpec(run="a", episodes=wanted), lab.folder.path)
+        assert [episode.index for episode in source.episodes()] == [1, 3]
     result = lab.folder.read_result()
     assert [result["metrics"][name] for name in ("score", "success_rate", "voids")] == [2 / 3, 0.5, 2]
     assert (code, result["episodes"], len(rig.audit("correction"))) == (1, 2, 2)

@@ -111,6 +111,7 @@ def test_statistics_come_from_the_training_rows_alone(path):
     ("action", "message"),
     [
         ({**MOVES, "scale": 0.1}, "raise delta_to_absolute's scale"),
+        ({"type": "clip", "low": -1, "high": 1}, "100% of the recorded actions lie beyond"),
         ({"target": f"{__name__}:Double"}, "invert"),
     ],
 )

@@ -144,6 +144,14 @@ def test_a_resumed_run_ends_with_the_weights_of_one_that_was_not_stopped(
     ]
 
 
+def test_an_episode_that_is_listed_twice_is_not_both_learned_and_held_out(tmp_path, reaching):
+    def means(name, times):
+        keys = imitate(reaching, updates=1, validation=0.5, data=[{"path": reaching, "episodes": 6}] * times)
+        return state_of(run(tmp_path / name, keys)[1])["observation.0.0.mean"]
+
+    np.testing.assert_allclose(means("twice", 2), means("once", 1), rtol=1e-6)
+
+
 def test_it_needs_no_env_and_its_policy_then_fits_the_env(tmp_path, reaching):
     columns = {"position": "observation.state", "goal": "observation.goal"}
     _, alone = run(tmp_path / "alone", imitate({"path": reaching, "columns": columns}, env={"chunk": 2}))

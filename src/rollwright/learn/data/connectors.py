@@ -75,6 +75,8 @@ class ActionInverse:
     def __init__(self, pieces: Sequence[Connector]) -> None:
         self._pieces = pieces[::-1]
         self._smoothed: dict[tuple[int, int], np.ndarray] = {}
+        self.cut: list[np.ndarray] = []
+        """Of the last call: for each leaf under a clip, how far it lay beyond that clip's own bounds."""
         for piece in pieces:
             if not (isinstance(piece, Clip | Rescale | DeltaToAbsolute | Smooth) or hasattr(piece, "invert")):
                 raise UsageError(
@@ -84,6 +86,7 @@ class ActionInverse:
 
     def __call__(self, actions: Tree, context: Context) -> Tree:
         """The results may lie outside the policy's bounds: then it could not have done that."""
+        self.cut = []
         for piece in self._pieces:
             if hasattr(piece, "invert"):
                 actions = piece.invert(actions, context)
@@ -107,6 +110,9 @@ class ActionInverse:
     ) -> np.ndarray:
         if isinstance(piece, Smooth):
             return self._unsmoothed(piece, index, actions, context)
+        if isinstance(piece, Clip):
+            space = piece.layout.spaces[index]
+            self.cut.append(np.clip(actions, space.low, space.high) - np.clip(actions, low, high))
         actions = np.clip(actions, low, high)
         if isinstance(piece, Rescale):
             return (actions - low) / np.where(high > low, high - low, 1) * 2 - 1

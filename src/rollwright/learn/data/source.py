@@ -45,6 +45,7 @@ class DataSource:
                 raise UsageError(f"{self.name} has {len(episodes)} episodes, and none numbered {missing[0]}")
             episodes = [by_index[index] for index in wanted]
         elif isinstance(wanted, int):
+            episodes = [episode for episode in episodes if len(episode) and not _is_withdrawn(episode)]
             if wanted > len(episodes):
                 raise UsageError(f"{self.name} has {len(episodes)} episodes, and {wanted} are asked for")
             episodes = episodes[:wanted]

@@ -107,15 +107,17 @@ class Examples:
     def _targets(self, actions: Tree, known: np.ndarray) -> dict[str, np.ndarray]:
         layout, count = self._head.layout, len(known)
         continuous, choices = [np.empty((count, 0))], [np.empty((count, 0), np.int64)]
-        outside = np.zeros(count, bool)
+        excesses = [np.zeros(known.shape), *self._inverse.cut]
         for leaf, values in zip(layout.spaces, layout.flatten(actions), strict=True):
             if isinstance(leaf, spaces.Box):
                 clipped = np.clip(values, leaf.low, leaf.high)
-                outside |= ((np.abs(values - clipped) > 1e-3).reshape(*known.shape, -1).any(2) & known).any(1)
+                excesses.append(values - clipped)
                 continuous.append(clipped.reshape(count, -1))
             else:
                 choices.append((values - getattr(leaf, "start", 0)).reshape(count, -1))
-        self._unreachable += int(outside.sum()) if self._pipelines.action.pieces else 0
+        if self._pipelines.action.pieces:
+            beyond = np.dstack([excess.reshape(*known.shape, -1) for excess in excesses])
+            self._unreachable += int(((np.abs(beyond) > 1e-3).any(2) & known).any(1).sum())
         return {
             "continuous": np.concatenate(continuous, 1, dtype=np.float32),
             "choices": np.concatenate(choices, 1, dtype=np.int64),
@@ -125,7 +127,7 @@ class Examples:
         share = self._unreachable / len(self._store)
         text = (
             f"{share:.0%} of the recorded actions lie beyond what the policy can give through its action "
-            "connectors; raise delta_to_absolute's scale or smooth's alpha"
+            "connectors; raise delta_to_absolute's scale or smooth's alpha, or widen clip's bounds"
         )
         if share > _REFUSED_SHARE:
             with blamed_on("connectors", "action"):

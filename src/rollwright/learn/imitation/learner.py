@@ -83,11 +83,8 @@ class ImitationLearner(OfflineLearner):
     @functools.cached_property
     def _optimizer(self) -> Optimizer:
         """It reads the rows, since the network needs their statistics."""
-        start, examples, episodes = self._start, self._examples, self._episodes
-        order = np.random.default_rng([self._seed, _SPLIT]).permutation(len(episodes))
-        share, count = self._spec.validation, len(episodes)
-        held_out, kept = np.split(order, [max(int(share * count + 1e-9), int(share > 0 and count >= 10))])
-        training, validation = ([episodes[n] for n in sorted(part)] for part in (kept, held_out))
+        start, examples = self._start, self._examples
+        training, validation = _split(self._episodes, self._spec.validation, self._seed)
         with Timer("read_data"):
             examples.read(training, validation, new_statistics=not start.trained)
             first, *others = (Moments.of(block["continuous"]) for block in examples.blocks(examples.training))
@@ -105,6 +102,16 @@ class ImitationLearner(OfflineLearner):
         chosen = chosen[: _SAMPLE_BATCHES * self._batch_size]
         for part in np.array_split(chosen, -(-len(chosen) // self._batch_size)):
             yield as_tensors(self._examples.take(part), self._device)
+
+
+def _split(
+    episodes: Sequence[RecordedEpisode], share: float, seed: int
+) -> tuple[list[RecordedEpisode], list[RecordedEpisode]]:
+    """To train on, and to hold out. An episode that the data lists twice stays on one side."""
+    names = list(dict.fromkeys(episode.name for episode in episodes))
+    count = max(int(share * len(names) + 1e-9), int(share > 0 and len(names) >= 10))
+    held_out = {names[n] for n in np.random.default_rng([seed, _SPLIT]).permutation(len(names))[:count]}
+    return [e for e in episodes if e.name not in held_out], [e for e in episodes if e.name in held_out]
 
 
 def _with_a_hand(episodes: Sequence[RecordedEpisode]) -> list[RecordedEpisode]:
