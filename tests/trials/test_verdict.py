@@ -45,6 +45,25 @@ def test_a_win_that_voids_or_stops_could_have_made_is_doubted(tmp_path, runs, to
     assert "its lead over old would not be shown" in doubt
 
 
+def test_a_tie_that_voids_could_have_made_is_doubted_and_corrections_are_counted(tmp_path):
+    same = lines(*[3] * 80)
+    redone = [*(void(block, "cable") for block in range(20)), *same]
+    corrected = [line(0, 3, corrections=[{"success": False}]), *same[1:]]
+    trial = trial_of(tmp_path, {"old": corrected, "new": redone})
+    corrections, voids, *doubts = wording.caveats(trial)
+    assert trial.verdict == "alike"
+    assert (corrections, voids) == ("old had 1 corrected label", "new had 20 void episodes")
+    assert "favoured new, that it is about as good as old would not be shown" in doubts[-1]
+
+
+def test_a_drop_is_doubted_by_the_voids_of_the_run_that_won_it(tmp_path):
+    early = [void(0, "cable"), *lines(*[3] * 12, *[0] * 40)]
+    runs = {"weak": lines(*[0] * 12), "early": early, "late": lines(*[0] * 5, *[3] * 47)}
+    trial = trial_of(tmp_path, runs)
+    assert (trial.verdict, trial.leader) == ("winner", "late")
+    assert any("favoured early, its lead over weak" in caveat for caveat in wording.caveats(trial))
+
+
 def test_a_block_that_spans_a_night_counts_and_is_named_as_is_an_episode_that_never_ended(tmp_path):
     write_trial(tmp_path, {"old": LOSSES[:2], "new": WINS[:2]})
     folder = TrialFolder.of(tmp_path, 0)

@@ -97,6 +97,11 @@ class Trial:
         others = [run for run in self.spec.runs if run != self.leader] if self.standings.blocks else []
         return [self.difference(self.leader, other, metric) for metric in self.metrics for other in others]
 
+    def beaten_by(self, run: str) -> str:
+        """Of a run that is out. With more than two, that need not be the winner."""
+        rivals = [rival for rival in self.spec.runs if rival != run]
+        return max(rivals, key=lambda rival: self.difference(rival, run, self.spec.metric).interval[0])
+
     def at_worst(self, run: str, other: str) -> Interval | None:
         """The interval if each void and stop had been aimed to favour `run`. None if none could have."""
         own, rival = measured = self._paired(run, other, self.spec.metric)

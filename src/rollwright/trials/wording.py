@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -84,14 +85,22 @@ def caveats(trial: Trial) -> Iterator[str]:
             yield f"{run} had {_count(voids, 'void episode')}"
         if cut := sum(map(is_cut_short, trial.counted(run))):
             yield f"{run} had {_count(cut, 'episode')} cut short from outside, counted as failed"
+        if changed := sum("corrections" in line for line in trial.counted(run)):
+            yield f"{run} had {_count(changed, 'corrected label')}"
         if unknown := int(np.isnan(trial.results(run, trial.spec.metric)).sum()):
             yield f"{run} has no {label} in {_count(unknown, 'episode')}, which count against any verdict"
-    for other in trial.standings.out if trial.verdict == "winner" else ():
-        if (interval := trial.at_worst(trial.leader, other)) and interval[0] <= 0:
-            yield (
-                f"had each void and stop favoured {trial.leader}, its lead over {other} would not be shown: "
-                f"{_span(interval)}"
-            )
+    yield from _doubts(trial)
+
+
+def _doubts(trial: Trial) -> Iterator[str]:
+    """The claims that voids and stops could have made."""
+    standings = trial.standings
+    claims = [(trial.beaten_by(run), run, 0.0, f"its lead over {run}") for run in standings.out]
+    for run, other in itertools.permutations(standings.playing if trial.verdict == "alike" else (), 2):
+        claims.append((run, other, -trial.spec.margin, f"that it is about as good as {other}"))
+    for run, other, least, claim in claims:
+        if (interval := trial.at_worst(run, other)) and interval[0] <= least:
+            yield f"had each void and stop favoured {run}, {claim} would not be shown: {_span(interval)}"
 
 
 def remarks(trial: Trial) -> list[str]:
