@@ -233,7 +233,7 @@ class Client:
         if self._takes_labels and (ask or self._revision != self._fetched_revision):
             with Connection(*self._link) as connection:
                 told = connection.call("Describe", pb.Caller(corrections=True), self._call_s)
-            self._corrections = {one.key: read_label(one, self._rewards_success) for one in told.corrections}
+            self._corrections = {one.key: read_label(one, self.description) for one in told.corrections}
             self._revision = self._fetched_revision = told.label_revision
         known = self._corrections
         return {key: known[opaque(key)] for key in keys if opaque(key) in known} if known else {}
@@ -359,7 +359,7 @@ class Client:
                 result.info["is_success"] = reply.success
         self._revision = reply.label_revision
         if reply.HasField("label"):
-            apply_label(result, read_label(reply.label, self._rewards_success))
+            apply_label(result, read_label(reply.label, self.description))
 
     def _info(self, reply: Any, blobs: list[Any]) -> dict[str, Any]:
         info = read_mapping(reply.info) if reply.info else {}

@@ -14,14 +14,16 @@ def opaque(key: str) -> str:
     return key and hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
 
 
-def read_label(message: Any, operator_reward: bool) -> dict[str, Any]:
-    """Only what was said. Where the verdict is the reward, it has that too."""
+def read_label(message: Any, robot: Any) -> dict[str, Any]:
+    """Only what was said, at the `robot` of this description. Where the verdict is the reward, that too."""
     label: dict[str, Any] = {}
     if message.void:
         label |= {"void": True, "void_reason": message.reason}
     elif message.HasField("success"):
         label["success"] = message.success
-        label |= {"reward": float(message.success)} if operator_reward else {}
+        label |= {"reward": float(message.success)} if robot.operator_reward else {}
+        if robot.rubric:  # a failure whose stage is not given must not keep the credit of a success
+            label |= {"score": None, "stage": None}
     if message.HasField("score") and not message.void:
         label |= {"score": message.score, "stage": message.stage or None}
     return label | ({"note": message.note} if message.note else {})

@@ -180,8 +180,9 @@ class ClientSession:
             raise RobotError(f"an episode's key may have at most {MAX_NAME} characters", "invalid")
         options = read_mapping(reset.options) if reset.options else None
         shared = self._scenes.find(reset.scene) if reset.scene else None
-        self._new_scene = reset.scene if shared and not shared.episode else ""
         name = printable(reset.name[:MAX_NAME])
+        # The first episode comes again after a void, which may well have been for its scene.
+        self._new_scene = reset.scene if shared and shared.episode in ("", name) else ""
         return Scene(int(seed) if seed else None, options, name, reset.hand_alone, reset.key, shared)
 
     def _check_room(self, rows: int, camera: int) -> None:

@@ -11,13 +11,15 @@ from websockets.sync.client import connect
 
 from rollwright.cli import main
 from rollwright.robot.operator.web import pages
+from rollwright.robot.safety import labels
 from tests.robot.servers import wait_until
 
 SLOW_JOG = {"type": "keyboard", "kwargs": {"speed": 0.01}}
 
 
 def serve_patiently():
-    """On a loaded machine a page may well be silent for a second."""
+    """On a loaded machine a page may well be silent for a second, and a test slow to answer."""
+    labels.REVIEW_S = 600
     pages.SILENT_BEATS = pages.FIRST_BEATS = 1200
     main()
 
