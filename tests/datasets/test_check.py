@@ -161,6 +161,14 @@ def test_a_joint_that_does_not_follow_its_target_is_stuck(tmp_path, names, label
     assert faults(tmp_path) == [expected]
 
 
+@pytest.mark.parametrize("lag", [1, 3])
+def test_a_gripper_that_rests_and_then_closes_is_not_stuck(tmp_path, lag):
+    columns = rows(1, 60, camera=False)
+    columns["action"][:, 2] = np.arange(60) >= 50
+    columns["observation.state"][:, 2] = np.arange(60) >= 50 + lag
+    assert faults(write(tmp_path, [columns], STATE_ONLY)) == []
+
+
 def test_a_constant_in_a_state_that_is_no_set_of_joints_is_not_stuck(tmp_path):
     state, action = np.random.default_rng(0).random((2, 40, 3))
     state[:, 2] = 0.5

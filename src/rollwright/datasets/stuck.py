@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from rollwright.datasets.features import Feature
 
 MIN_TICKS = 10  # a shorter episode shows nothing
 STILL_S = 2.0
+RESPONSE_S = 0.5  # that a sound joint may take to begin following its target
 MOVED = 0.25  # of a part's range in the whole dataset
 _CODEC_NOISE = 4  # grey levels by which a thumbnail of one picture changes from frame to frame
 
@@ -50,9 +52,11 @@ def stuck_joints(
         edges = np.flatnonzero(np.r_[True, measured[1:, reading] != measured[:-1, reading], True])
         longest = int(np.diff(edges).argmax())
         stretch = slice(int(edges[longest]), int(edges[longest + 1]))
-        most = 2 * (stretch.stop - stretch.start) > len(measured)
-        if most and is_long(stretch, len(measured), fps) and moved(targets[stretch], ranges)[target]:
-            yield label, stretch
+        ticks = stretch.stop - stretch.start
+        if 2 * ticks > len(measured) and is_long(stretch, len(measured), fps):
+            too_recent = min(math.ceil(RESPONSE_S * fps), ticks // 2)
+            if moved(targets[stretch][:-too_recent], ranges)[target]:
+                yield label, stretch
 
 
 def _joints(
