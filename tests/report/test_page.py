@@ -183,6 +183,12 @@ def test_the_results_say_what_their_means_leave_out(tmp_path):
     assert "robot: 1 of 4 episodes cut short from outside (1 fault)" in text
 
 
+def test_the_results_say_that_a_hand_earned_part_of_the_return(tmp_path):
+    helped = episodes([0, 0], [False, False]) + episodes([1], [False], assisted_success=True, human_steps=9)
+    text = words(write_report(write_folder(tmp_path, {"robot": [helped]})))
+    assert "robot: a hand helped in 1 of 3 episodes, which count as failures, with returns partly" in text
+
+
 def test_the_mean_line_ends_with_the_first_seed_and_says_so(tmp_path):
     seeds = [
         {"curves": {"Rollout/Reward": [level] * n}} for level, n in ((500, 7), (500, 7), (20, 10), (0, 1))

@@ -56,11 +56,11 @@ def rig_warnings(baseline: Run, candidate: Run) -> list[str]:
         )
     warnings = [f"the rig may explain a difference: {warning}" for warning in warnings]
     for side, run in (("baseline", baseline), ("candidate", candidate)):
-        warnings += [f"a hand may explain a difference: in the {side} it {did}" for did in _help_given(run)]
+        warnings += [f"a hand may explain a difference: in the {side} it {did}" for did in help_given(run)]
     return warnings
 
 
-def _help_given(run: Run) -> Iterator[str]:
+def help_given(run: Run) -> Iterator[str]:
     if helped := sum("assisted_success" in episode for episode in run.episodes):
         episodes = count(len(run.episodes), "episode")
         yield f"helped in {helped:,} of {episodes}, which count as failures, with returns partly its own"

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright.compare.dead_seeds import failed_seeds
 from rollwright.compare.measures import SHARES, Criterion, MetricComparison
-from rollwright.compare.rig import cut_episodes
+from rollwright.compare.rig import cut_episodes, help_given
 from rollwright.compare.runs import EVALUATED
 from rollwright.compare.samples import summarise, values_by_seed
 from rollwright.compare.wording import count, listed
@@ -131,6 +131,8 @@ def caveats(entries: list[RunEntry]) -> list[tuple[RunEntry, str]]:
             notes.append(f"{share} failed, ending far below the rest: {listed(failed)}")
         if cut := cut_episodes(run):
             notes.append(f"{cut}: they count as failures, and have no return")
+        if not entry.side:  # a comparison warns of it
+            notes += [f"a hand {did}" for did in help_given(run)]
         if voids := sum(seed.metric("voids") or 0 for seed in run.seeds):
             notes.append(f"the operator voided {count(int(voids), 'episode')}, to be played again")
         found += [(entry, note) for note in notes]
