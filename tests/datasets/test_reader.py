@@ -23,6 +23,7 @@ from tests.datasets.samples import (
     foreign,
     number_in,
     rows,
+    write,
 )
 
 EPISODES = [rows(0, 24), rows(1, 7), rows(2, 31)]
@@ -172,8 +173,15 @@ def test_huge_or_deep_metadata_is_refused(joined):
 
 
 def test_a_folder_that_is_no_dataset_is_the_callers_mistake(tmp_path):
-    with pytest.raises(UsageError, match="not a LeRobot dataset"):
+    with pytest.raises(UsageError, match="not a LeRobot dataset: there is no such folder"):
         Dataset(tmp_path / "nothing")
+
+
+@pytest.mark.parametrize("given", ["", "runs/demos/seed-0"])
+def test_an_output_folder_in_place_of_its_dataset_points_to_it(tmp_path, given):
+    write(tmp_path / "runs/demos/seed-0/dataset", [rows(0, 3)])
+    with pytest.raises(UsageError, match=r"did you mean .*/runs/demos/seed-0/dataset\?"):
+        Dataset(tmp_path / given)
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "linked file", "linked folder"])

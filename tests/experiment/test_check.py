@@ -29,3 +29,12 @@ def test_check_returns_what_is_wrong_and_passes_on_what_a_run_printed(tmp_path, 
     assert heard.lines.count("  the random policy fits") == 1
     assert capfd.readouterr() == ("", "")
     assert not (here.path / "results").exists()
+
+
+def test_an_error_of_several_lines_is_told_once(tmp_path):
+    (tmp_path / "lines.py").write_text(
+        "from rollwright.errors import UsageError\ndef make():\n    raise UsageError('first\\nsecond line')\n"
+    )
+    here = Workspace(tmp_path).write(wrong={"env": {"target": "lines:make"}})
+    check_experiment(read_experiment_file(here.path / "night.yaml"), heard := Heard())
+    assert "\n".join(heard.messages).count("second line") == 1

@@ -321,3 +321,9 @@ def test_what_the_run_warned_of_is_in_the_kpis_and_fails_nothing(gate, tmp_path)
     experiment(tmp_path / "out", warnings=["the camera never changed"])
     job = gate("out", "--min", "reward=1", "--strict").job
     assert (job["success"], job["run_warnings"]) == (True, ["the camera never changed"])
+
+
+def test_a_stop_is_told_in_plain_words(gate, tmp_path):
+    stops = [{"cause": "stopped", "text": "", "count": 1}]
+    experiment(tmp_path / "out", interruptions=stops, metrics={"control_rate_hz": 29.5})
+    assert gate("out", "--min", "control_rate_hz=29").job["warnings"] == ["interrupted 1 time by a stop"]

@@ -181,3 +181,9 @@ def test_a_missing_cut_foreign_or_newer_checkpoint_says_so(trained, tmp_path):
             load_policy(tmp_path / "file")
     with pytest.raises(UsageError, match="no checkpoint"):
         load_policy(tmp_path)
+
+
+def test_an_export_is_not_called_a_damaged_checkpoint(tmp_path):
+    (tmp_path / "policy.onnx").write_bytes(b"\x08\x08")
+    with pytest.raises(UsageError, match="is an export, not a checkpoint"):
+        load_policy(tmp_path / "policy.onnx")

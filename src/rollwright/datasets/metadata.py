@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -85,7 +86,7 @@ class Metadata:
 
 def read_metadata(folder: Folder) -> Metadata:
     if not (folder.has("meta") or folder.has("data")):
-        raise UsageError(f"{folder.root} is not a LeRobot dataset: it has no {INFO}")
+        raise UsageError(f"{folder.root} is not a LeRobot dataset: {_what_instead(folder.root)}")
     with _parsing(INFO):
         info = _info(folder)
         features = parse_features(info.features)
@@ -225,3 +226,11 @@ def _path(template: str, **fields: int | str) -> str:
         raise DatasetError(
             "bad metadata", f"{INFO}: {template!r:.200} may use only {', '.join(fields)}"
         ) from None
+
+
+def _what_instead(root: Path) -> str:
+    if not root.exists():
+        return "there is no such folder"
+    inside = itertools.chain(root.glob(f"*/{INFO}"), root.glob(f"runs/*/seed-*/dataset/{INFO}"))
+    nearest = min(inside, default=None)
+    return f"it has no {INFO}" + (f"; did you mean {nearest.parents[1]}?" if nearest else "")

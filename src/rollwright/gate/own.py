@@ -217,6 +217,9 @@ def _interruption_text(row: Mapping[str, Any]) -> str:
     what = {
         "void": f"the operator voided {count} episode{plural}, to be played again",
         "void_in_training": f"the operator voided {count} episode{plural} of the training",
+        "stopped": f"interrupted {count} time{plural} by a stop",
+        "rejected": f"interrupted {count} time{plural} by a rejection",
+        "parked": f"interrupted {count} time{plural} to park the arm",
     }.get(row["cause"], f"interrupted {count} time{plural} by {row['cause']}")
     return what + (row["text"] and f": {row['text']}")
 

@@ -20,7 +20,14 @@ if TYPE_CHECKING:  # reading an experiment file loads no learner
 
 
 def _ppo_by_default(keys: Any) -> Any:
-    return {"algorithm": "ppo", **keys} if isinstance(keys, dict) else keys
+    if not isinstance(keys, dict) or "algorithm" in keys:
+        return keys
+    others = {"imitation": ImitationSpec.model_fields.keys(), "sac": SacSpec.model_fields.keys()}
+    foreign = keys.keys() - PpoSpec.model_fields.keys()
+    if foreign and (meant := [name for name, known in others.items() if keys.keys() <= known]):
+        choices = " or ".join(f"`algorithm: {name}`" for name in meant)
+        raise ValueError(f"the default algorithm, ppo, has no key {min(foreign)!r}; add {choices}")
+    return {"algorithm": "ppo", **keys}
 
 
 TrainSpec: TypeAlias = Annotated[

@@ -69,6 +69,10 @@ class Checkpoint:
         file = next((p for p in (path / LAST, path / "checkpoint" / LAST, path) if p.is_file()), None)
         if file is None:
             raise UsageError(f"there is no checkpoint at {path}")
+        if file.suffix == ".onnx":
+            raise UsageError(
+                f"{file} is an export, not a checkpoint: use `policy: {{type: onnx}}` or ONNX Runtime"
+            )
         try:
             with safetensors.safe_open(file, "np") as stored:
                 header = json.loads((stored.metadata() or {})["rollwright"])

@@ -151,7 +151,7 @@ class PendingResult:
             contextlib.suppress(OSError),
             self.request.folder.log.open("a", errors="backslashreplace") as log,
         ):
-            log.write(f"{NOTE_PREFIX}{line}\n")
+            log.writelines(f"{NOTE_PREFIX}{part}\n" for part in line.splitlines())
 
     def _log_tail(self) -> str:
         try:
