@@ -41,6 +41,15 @@ def test_a_run_takes_the_recording_of_its_own_seed_or_else_the_first(tmp_path):
     assert plan.needs_of(RunId("learner", 3)) == {RunId("demos", 1): "recording"}
 
 
+@pytest.mark.parametrize(("seed", "notes"), [(0, 1), (1000, 0)])
+def test_a_later_checkpoint_is_not_silently_judged_on_demonstrated_episodes(tmp_path, seed, notes):
+    improve = {"env": ARM, "policy": {"type": "checkpoint", "run": "learner"}, "train": {"steps": 64}}
+    judge = {"env": ARM, "policy": {"type": "checkpoint", "run": "improve"}, "evaluate": {"episodes": 3}}
+    runs = {"learner": imitate({"run": "demos"}), "improve": improve, "judge": judge}
+    plan = read_experiment_file(written(tmp_path, demos={**DEMOS, "seeds": [seed]}, **runs))
+    assert [note.startswith("judge is evaluated with the seeds") for note in plan.notes] == [True] * notes
+
+
 @pytest.mark.parametrize(
     ("learner", "message"),
     [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +158,22 @@ def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
             "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
         )
     trials = outline.trials and checked_trials(outline.trials, runs, document)
-    return Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes, trials)
+    plan = Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes, trials)
+    return replace(plan, notes=[*notes, *dict.fromkeys(_demonstrated_evaluations(plan))])
+
+
+def _demonstrated_evaluations(plan: Plan) -> Iterator[str]:
+    """Through checkpoints. A run sees that of its own `train.data` itself, and counts the episodes."""
+    for run_id in plan.run_ids():
+        teacher = plan.source_of(run_id) if plan.runs[run_id.name].spec.evaluate else None
+        while teacher:
+            for recording in plan.data_sources_of(teacher):
+                if recording.seed == run_id.seed:
+                    yield (
+                        f"{run_id.name} is evaluated with the seeds of the episodes that {teacher.name} "
+                        f"learns from, which flatters it in a simulator; give {recording.name} other `seeds`"
+                    )
+            teacher = plan.source_of(teacher)
 
 
 Draft = tuple[str, str, Document]  # a run's name, its name in the file, and its keys
