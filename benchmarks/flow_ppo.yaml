@@ -15,7 +15,7 @@ runs:
   start:                  # imitation that is stopped early
     policy: {type: flow, width: 128, blocks: 2}
     connectors: {observation: [{target: "benchmarks.tasks.pick_place:Relative"}]}
-    train: {algorithm: imitation, data: [{run: demos}], updates: 60}
+    train: {algorithm: imitation, data: [{run: demos}], updates: 60, validation: 0.1}
     evaluate: {episodes: 100}
     gate: {upper_thresholds: {success_rate: 0.49}}
   train_sde: &ppo

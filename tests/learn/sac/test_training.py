@@ -201,3 +201,11 @@ def test_a_robot_that_gets_no_reward_stops_early(tmp_path, train):
 def test_what_cannot_work_is_refused(tmp_path, keys, message):
     with pytest.raises(UsageError, match=message):
         run(tmp_path, sac(**keys))
+
+
+def test_a_learner_that_the_env_outran_says_so(tmp_path, caplog):
+    tally, folder = run(
+        tmp_path, sac(steps=48, updates_per_step=100, critic_width=1024, batch_size=4096, own_process=True)
+    )
+    assert "the env outran the learner" in caplog.text
+    assert tally.steps == sum(map(len, replay_of(folder))) == 48

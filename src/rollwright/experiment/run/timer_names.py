@@ -16,7 +16,7 @@ _TRAINING = (
     "learn/values",
     "learn/training_connectors",
     "learn/update",
-    "learn/pretrain",
+    "pretrain",
     *("learn/read_data", "learn/read_data/observation_connectors", "learn/validation"),
     *("bootstrap", "bootstrap/observation_connectors", "bootstrap/critic_connectors"),
 )

@@ -66,7 +66,9 @@ class SacLearner(Learner[None]):
 
     def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
         if self._progress is None:  # only now, since a check builds a learner and leaves the robot alone
-            with Timer("learn"), Timer("pretrain"):
+            if self._spec.pretraining > self._state.get("optimizer.updates", 0):
+                self._env.push_status({}, "learning from the demonstrations, before the first move")
+            with Timer("pretrain"):
                 taught = zip(demonstrations(self._episodes, self._start), itertools.repeat(True))
                 self._note(self._place.load(itertools.chain(taught, self._stored())))
             if self._warning:
@@ -93,11 +95,12 @@ class SacLearner(Learner[None]):
 
     def finish(self) -> None:
         self._state |= self._best.to_end_on()
-        due = self._spec.updates_per_step * self._spec.steps
-        if self._progress and self._progress.owed > due / 2:
+        due = self._spec.updates_for(self._spec.steps)
+        made = int(self._state["optimizer.updates"]) - self._spec.pretraining
+        if self.beside_env and made < due / 2:
             _log.warning(
-                f"the env outran the learner, which made {self._progress.owed:,} of {due:,.0f} updates too "
-                "few; to let the env wait for them, set `own_process: false`"
+                f"the env outran the learner, which made {made:,} of {due:,.0f} updates; "
+                "to let the env wait for them, set `own_process: false`"
             )
 
     def get_state(self) -> State:

@@ -26,7 +26,6 @@ from rollwright.policies.saved import Checkpoint
 
 _FIRST_WEIGHTS, _UPDATES = 7, 8  # streams of random numbers
 _LEARNS_SCALE, _COUNT = "optimizer.learns_scale", "optimizer.updates"
-BLIND_TICKS = 1000  # collected before the first update, where there are no demonstrations
 CRITIC_LEAD = 500  # updates of the critics before a trained actor listens to them
 
 
@@ -39,7 +38,6 @@ class Optimization:
         self._learns_scale = bool(start.state.get(_LEARNS_SCALE, bool(unset)))
         self._batches = Batches(start.config, pipelines, spec.discount, self._learns_scale, folder)
         self._batch_size = spec.batch_size or (32 if self._batches.has_pictures else 128)
-        self._pretraining = spec.pretrain_updates if spec.data else 0
         self.updates = int(start.state.get(_COUNT, 0))
         with blamed_on("train", "device"):
             self._device = usable_device(device)
@@ -61,9 +59,8 @@ class Optimization:
 
     def due(self, haste: float = 1.0) -> int:
         """The updates that are owed, at `haste` times the spec's rate."""
-        spec, ticks = self._spec, self._batches.replay.ticks
-        ticks -= 0 if spec.data else min(BLIND_TICKS, spec.steps // 10)
-        return max(self._pretraining + int(haste * spec.updates_per_step * max(ticks, 0)) - self.updates, 0)
+        due = self._spec.pretraining + int(haste * self._spec.updates_for(self._batches.replay.ticks))
+        return max(due - self.updates, 0)
 
     def learn(self, count: int) -> dict[str, float]:
         """Make so many updates, and return their mean stats."""
@@ -100,7 +97,7 @@ class Optimization:
         if learnable and (self._spec.critic_weight or not imitates):  # else it knows nothing
             batch = as_tensors(batches.transitions(size, random), self._device)
             stats = self._sac.improve_critics(batch, returns)
-            if self.updates >= max(self._pretraining, CRITIC_LEAD if self._patient else 0):
+            if self.updates >= max(self._spec.pretraining, CRITIC_LEAD if self._patient else 0):
                 states = batch["now"]
         if states is None and examples is None:
             return stats

@@ -30,8 +30,6 @@ class Progress:
     """All of a checkpoint that has changed since the start."""
     losses: dict[str, float] = field(default_factory=dict)
     """Of the updates since the last progress."""
-    owed: int = 0
-    """The updates that are due and not made."""
 
 
 class InProcess:
@@ -92,7 +90,7 @@ class OwnProcess:
             if self._fault:
                 raise self._fault
             assert self._latest is not None
-            progress, self._latest = self._latest, Progress(self._latest.state, owed=self._latest.owed)
+            progress, self._latest = self._latest, Progress(self._latest.state)
         return progress
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from rollwright.learn.spec import ActingSpec
 NETWORK: dict[str, Any] = {"hidden": [128, 128, 128], "activation": "relu"}
 """The built-in network's defaults under SAC, and a correction's network."""
 
+_BLIND_TICKS = 1000  # collected before the first update, where there are no demonstrations
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -49,3 +50,12 @@ class SacSpec(ActingSpec):
     @property
     def discount(self) -> float:
         return self.gamma if self.gamma is not None else 0.97 if self.data else 0.99
+
+    @property
+    def pretraining(self) -> int:
+        return self.pretrain_updates if self.data else 0
+
+    def updates_for(self, ticks: int) -> float:
+        """Those after the pretraining that so many ticks call for."""
+        blind = 0 if self.data else min(_BLIND_TICKS, self.steps // 10)
+        return self.updates_per_step * max(ticks - blind, 0)

@@ -42,7 +42,7 @@ def _learn(link: Link) -> None:
     losses, published = optimization.learn(optimization.due(haste=0)), 0.0
     while True:
         if not published or time.monotonic() - published >= _PUBLISH_S or not optimization.due(HASTE):
-            link.send({"state": optimization.get_state(), "losses": losses, "owed": optimization.due()})
+            link.send({"state": optimization.get_state(), "losses": losses})
             published = time.monotonic()
         while not optimization.due(HASTE) or select.select([link.socket], [], [], 0)[0]:
             take()
