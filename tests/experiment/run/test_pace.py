@@ -1,5 +1,6 @@
 import itertools
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -57,7 +58,9 @@ def test_a_run_has_a_pace_unless_its_timers_cover_an_earlier_attempt(monkeypatch
     seconds = itertools.count()
     monkeypatch.setattr(pace, "perf_counter", lambda: next(seconds))
     monkeypatch.setattr(pace, "thread_time", lambda: next(seconds))
-    monkeypatch.setattr("rollwright.rollout.loop.time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr(
+        "rollwright.rollout.loop.time", SimpleNamespace(monotonic=lambda: next(seconds), time=time.time)
+    )
     spec = {"env": {"id": "CartPole-v1"}, "train": {"steps": 64}, "evaluate": {"episodes": 2}}
     config, folder = (
         RunConfig(experiment="e", name="a", seed=0, spec=spec, source_dir="."),

@@ -6,6 +6,8 @@ from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.checks import check_run
 from rollwright.experiment.run.timer_names import BUILT_IN
 from tests.experiment.workspace import WALK, Workspace
+from tests.learn.demonstrations import Arm, demonstrate, imitate, reach
+from tests.learn.sac.goals import sac
 from tests.simulator import EVERYTHING
 from tests.tasks import Counter, run
 
@@ -86,7 +88,12 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
             "record": {},
         },
     )
-    assert set(BUILT_IN) == {path for path in paths | set(timing.snapshot()) if "_connectors/" not in path}
+    paths |= set(timing.snapshot())
+    data = demonstrate(tmp_path / "data", Arm(), reach, episodes=2)
+    for name, keys in (("c", imitate(data, updates=1, validation=0.5)), ("d", sac(steps=2))):
+        run(tmp_path / name, keys)
+        paths |= set(timing.snapshot())
+    assert set(BUILT_IN) == {path for path in paths if "_connectors/" not in path}
 
 
 def test_check_finds_it_in_any_run_and_run_warns_before_it_starts(tmp_path):
