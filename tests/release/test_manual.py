@@ -55,7 +55,8 @@ def test_an_example_runs(example, tmp_path):
 
 @pytest.mark.slow
 def test_the_experiment_in_the_readme_passes_its_gate(tmp_path):
-    (tmp_path / "readme.yaml").write_text(dict(BLOCK.findall((ROOT / "README.md").read_text()))["yaml"])
+    first = next(text for kind, text in BLOCK.findall((ROOT / "README.md").read_text()) if kind == "yaml")
+    (tmp_path / "readme.yaml").write_text(first)
     succeed(["rollwright", "run", "readme.yaml"], tmp_path)
 
 

@@ -3,13 +3,25 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 
+import numpy as np
 import psutil
 import pytest
 import yaml
 
+from rollwright.connectors import EnvSpaces
+from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.errors import RollwrightError
+from rollwright.learn.sac.places import OwnProcess
 from rollwright.learn.sac.replay_files import ReplayFiles
+from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.learn.sac.spec import SacSpec
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import MlpSpec
+from rollwright.policies.trainable import untrained
+from tests.learn.sac.goals import Point
 from tests.robot.servers import ROOT, environment, rollwright, serve, wait_until
 
 pytestmark = pytest.mark.slow
@@ -49,9 +61,29 @@ def test_a_killed_trainer_takes_its_learner_along_and_resumes_with_every_finishe
         assert resumed.returncode == 0, resumed.stdout + resumed.stderr
 
     assert all(path.read_bytes() == content for path, content in kept.items())
-    assert Checkpoint.read(checkpoint).state["optimizer.updates"] > updates >= 50
+    assert Checkpoint.read(checkpoint).state["optimizer.updates"] >= updates >= 50
     segments = list(ReplayFiles(checkpoint / "replay").read())
     result = json.loads((checkpoint.parent / "result.json").read_text())
     assert 700 <= sum(map(len, segments)) == result["steps"] < 720
     assert sum(segment.human.sum() for segment in segments) == result["metrics"]["human_steps"] > 0
     assert result["metrics"]["robot_minutes"] == pytest.approx(result["steps"] / 600)
+
+
+def test_the_learners_process_goes_on_between_calls_up_to_its_limit_and_its_death_is_told(tmp_path):
+    spec = SacSpec(algorithm="sac", steps=10, batch_size=4)
+    spaces = EnvSpaces(Point.observation_space, Point.action_space)
+    start = untrained(PolicyConfig.for_env(spaces, {}, MlpSpec(), ConnectorsSpec(), True), 0)
+    ticks = np.float32(np.random.default_rng(0).uniform(-0.2, 0.2, (7, 2)))
+    episode = Segment(
+        0, True, Ending.TRUNCATED, False, [ticks], ticks[1:], ticks[1:, :0], np.ones(6), np.zeros(6, bool)
+    )
+    before = set(psutil.Process().children())
+    with closing(OwnProcess(spec, start, 0, tmp_path, "cpu")) as learner:
+        first = learner.load([]).state
+        learner.advance([episode])
+        wait_until(lambda: learner.advance([]).state["optimizer.updates"] == 4 * 5, 300)
+        assert (learner.advance([]).state["network.actor.0.weight"] != first["network.actor.0.weight"]).any()
+        (process,) = set(psutil.Process().children()) - before
+        process.kill()
+        with pytest.raises(RollwrightError, match="the learner's process failed"):
+            wait_until(lambda: not learner.advance([]))

@@ -107,7 +107,7 @@ class Soak:
         self.faults[fault]()
         self.check()
         robot.time_passes(self.draw.choice([1, 7, 60]), approve=self.coin())
-        robot.it_asks("observe")  # for the last report of an episode that the fault has ended
+        robot.it_asks(("observe",))  # for the last report of an episode that the fault has ended
         self.check()
         return fault, now.state
 
