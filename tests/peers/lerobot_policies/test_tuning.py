@@ -182,6 +182,6 @@ def test_only_smolvla_is_fine_tuned_and_only_by_ppo(folders, tuned, tmp_path):
 def test_sac_learns_a_correction_to_a_frozen_act(folders, tmp_path):
     train = {"algorithm": "sac", "steps": 60, "batch_size": 4, "max_correction": 0.5}
     checkpoint = Checkpoint.read(performed(tmp_path, tuning(folders["act"]) | {"train": train}).path)
-    assert checkpoint.config.base.network.path == str(folders["act"])
+    assert checkpoint.config.base.network.path == str(folders["act"].resolve())
     assert checkpoint.state["optimizer.updates"] > 0
     checkpoint.agent().policy.close()
