@@ -9,7 +9,7 @@ from rollwright.experiment.run.perform import Tally
 from rollwright.learn.sac.learner import SacLearner
 from rollwright.policies.export.exporter import export_policy
 from tests.learn.demonstrations import Spot, demonstrate, imitate
-from tests.learn.sac.goals import HAND, POINT, askew, home, last, replay_of, sac, state_of
+from tests.learn.sac.goals import HAND, POINT, Point, askew, home, last, replay_of, sac, state_of
 from tests.tasks import run
 
 SPARSE = {**POINT, "kwargs": {"sparse": True}}
@@ -177,6 +177,15 @@ def test_on_hardware_the_exploration_is_small_bounded_and_told_first(tmp_path, c
     assert 0 < np.abs(noise).max() <= 0.003 + 1e-6
     with pytest.raises(UsageError, match="allow_untrained"):
         run(tmp_path / "new", sac(env))
+
+
+def test_a_new_network_on_hardware_has_small_noise_and_needs_something_to_imitate(tmp_path, caplog):
+    env = {**POINT, "kwargs": {"hardware": True}}
+    run(tmp_path / "new", sac(env, {"allow_untrained": True}, steps=2, own_process=False))
+    assert "one deviation is x 0.001 m, y 0.001 m" in caplog.text
+    failures = demonstrate(tmp_path / "data", Point(), askew, episodes=2, next_success=lambda *_: False)
+    with pytest.raises(UsageError, match="nothing to imitate"):
+        run(tmp_path / "failures", sac(env, data=[{"path": failures}]))
 
 
 @pytest.mark.parametrize("train", [{"algorithm": "sac", "own_process": False}, {"rollout_steps": 500}])

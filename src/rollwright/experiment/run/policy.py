@@ -99,9 +99,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
                 f"add the action connector {{type: clip, low: {-clip_actions}, high: {clip_actions}}}"
             )
         if isinstance(built, Checkpoint) and spec.train and not acts_in_env(spec.train):
-            return replace(
-                built, config=built.config.model_copy(update={"imitated": True})
-            )  # before it moves
+            return replace(built, config=built.config.model_copy(update={"imitated": True}))
         sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
         if isinstance(spec.train, SacSpec) and isinstance(built, Checkpoint) and not resumed:
             built = (
@@ -111,12 +109,9 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
         if not env.hardware:
             return built
         _require_fit_for_hardware(run, built)
-        if (
-            isinstance(built, Checkpoint)
-            and _moves_with_aim(run, built)
-            and spec.train
-            and not (resumed or sets_noise)
-        ):
+        if not isinstance(built, Checkpoint) or not spec.train or resumed or sets_noise:
+            return built
+        if built.trained or isinstance(spec.train, SacSpec):
             return with_small_noise(built)
         return built
 

@@ -39,6 +39,14 @@ def demonstrations(episodes: Sequence[RecordedEpisode], start: Checkpoint) -> It
             agent.policy.close()
 
 
+def to_imitate(episode: RecordedEpisode) -> np.ndarray:
+    """(T,) bools. Of a failure, only what a hand did."""
+    if episode.success() is not False:
+        return np.ones(len(episode), bool)
+    hand = episode.interventions()
+    return np.zeros(len(episode), bool) if hand is None else hand
+
+
 def _base_rows(
     episode: RecordedEpisode, seed: int, policy: CorrectedPolicy, rows: ActionRows, chunk: int | None
 ) -> np.ndarray:
@@ -64,9 +72,7 @@ def _segments(
     if final is None and ending == Ending.TRUNCATED:
         rewards[-1] = np.nan  # nobody knows what the last tick led to
     success = bool(episode.success())
-    # Of a failure, only what a hand did is worth imitating.
-    hand = episode.interventions() if episode.success() is False else np.ones(len(episode), bool)
-    hand = np.zeros(len(episode), bool) if hand is None else hand
+    hand = to_imitate(episode)
     for number, observations in enumerate(episode.observations(_BLOCK)):
         ticks, leaves = slice(number * _BLOCK, (number + 1) * _BLOCK), layout.flatten(observations)
         if last := ticks.stop >= len(episode):

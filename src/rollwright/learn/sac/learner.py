@@ -20,7 +20,7 @@ from rollwright.learn.interface import Learner, RunFacts, StoredSteps, UpdateRes
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.best import BestPolicy
 from rollwright.learn.sac.collector import Collector
-from rollwright.learn.sac.demonstrations import demonstrations
+from rollwright.learn.sac.demonstrations import demonstrations, to_imitate
 from rollwright.learn.sac.explorer import MOST_DEVIATIONS, Explorer
 from rollwright.learn.sac.places import InProcess, OwnProcess, Progress
 from rollwright.learn.sac.replay_files import ReplayFiles
@@ -43,6 +43,17 @@ class SacLearner(Learner[None]):
         self._spec, self._start, self._env, self._on_robot = spec, start, env, run.on_robot
         _require_connectors_fit(start)
         self._episodes = read_episodes(run.data, env, start.config.chunk, needed_leaves(start.config))
+        if (
+            env.hardware
+            and not start.trained
+            and run.data
+            and not any(to_imitate(e).any() for e in self._episodes)
+        ):
+            with blamed_on("train", "data"):
+                raise UsageError(
+                    "it has no success and no tick of a hand, so there is nothing to imitate, "
+                    "and an untrained policy would move real hardware"
+                )
         env.request_ticks()
         self.beside_env = run.on_robot if spec.own_process is None else spec.own_process
         place = OwnProcess if self.beside_env else InProcess
