@@ -15,7 +15,7 @@ from rollwright.data.layout import Layout, describe, tree_space
 from rollwright.data.trees import Array, Tree, leaf_at
 from rollwright.errors import UsageError
 
-_NO_BOUND = 1e30  # some envs write the largest float32 for infinity
+NO_BOUND = 1e30  # some envs write the largest float32 for infinity
 
 
 class BoxConnector(Connector):
@@ -89,7 +89,7 @@ class Clip(BoxConnector):
 
     def is_idle(self) -> bool:
         return all(
-            (np.abs(bound, dtype=np.float64) > _NO_BOUND).all()
+            (np.abs(bound, dtype=np.float64) > NO_BOUND).all()
             for bounds in self.bounds.values()
             for bound in bounds
         )

@@ -137,6 +137,10 @@ class Layout:
     def zeros(self, count: int) -> Tree:
         return self.unflatten([np.zeros((count, *space.shape), space.dtype) for space in self.spaces])
 
+    def blank_leaves(self, count: int) -> list[np.ndarray]:
+        """Zeros that take no memory, and can't be written to."""
+        return [np.broadcast_to(np.zeros((), space.dtype), (count, *space.shape)) for space in self.spaces]
+
     def conform(self, batch: Tree, count: int) -> Tree:
         """A copy of someone else's batch in the space's dtypes, after checking each shape."""
         columns = [self._column(leaf, column) for leaf, column in enumerate(self.flatten(batch))]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.connectors.actions import NO_BOUND
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
 from rollwright.data.layout import Layout
@@ -27,6 +28,10 @@ def flat_bounds(actions: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     return low.astype(np.float32), high.astype(np.float32)
 
 
+def are_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low > -NO_BOUND) & (high < NO_BOUND)
+
+
 def flat_head(limit: Sequence[float] | np.ndarray) -> ActionHead:
     """For a network whose action is its outputs, each within plus and minus its limit."""
     high = np.array(limit, np.float32)
@@ -38,7 +43,7 @@ class BaseInput:
 
     def __init__(self, actions: spaces.Space, limit: Sequence[float]) -> None:
         self.bounds = low, high = flat_bounds(actions)
-        bounded = (low > -1e30) & (high < 1e30) & (low < high)
+        bounded = are_bounds(low, high) & (low < high)
         low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
         self._centre = (low + high) / 2
         self._half = np.where(

@@ -12,7 +12,7 @@ import numpy as np
 
 from rollwright.datasets.columns import REWARD
 from rollwright.envs.interface import Step
-from rollwright.rollout.episodes import late_reward
+from rollwright.rollout.episodes import late_or_nan
 
 if TYPE_CHECKING:
     from rollwright.datasets.encoding import Encoder
@@ -58,9 +58,7 @@ class EpisodeRows:
         """All rows, and the task at each. A reward that has not come by now is missing."""
         blocks = [block for _, block in self.blocks]
         for number, future in self._late:
-            came = future.done() and not future.cancelled() and future.exception() is None
-            reward = late_reward(future) if came else None
-            blocks[min(number, len(blocks) - 1)][REWARD][-1] += math.nan if reward is None else reward
+            blocks[min(number, len(blocks) - 1)][REWARD][-1] += late_or_nan(future, wait=False)
         if self._carried:
             blocks[-1][REWARD][-1] += self._carried
         tasks: list[str] = []

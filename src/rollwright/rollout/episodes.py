@@ -31,6 +31,13 @@ def late_reward(future: Future[float | None]) -> float | None:
     return reward
 
 
+def late_or_nan(future: Future[float | None], wait: bool) -> float:
+    """NaN for a reward that is missing, and without `wait` for one that has not come or never will."""
+    came = future.done() and not future.cancelled() and future.exception() is None
+    reward = late_reward(future) if wait or came else None
+    return math.nan if reward is None else reward
+
+
 @dataclass(slots=True)
 class EpisodeResult:
     """How one slot's episode ended."""

@@ -57,7 +57,7 @@ class RecordedEpisode:
             columns.leaf(path, np.array([stored[columns.names[path]]], float))
             if path in self._mapping.paths
             else zeros
-            for path, zeros in zip(columns.layout.paths, _zeros(columns.layout, 1), strict=True)
+            for path, zeros in zip(columns.layout.paths, columns.layout.blank_leaves(1), strict=True)
         )
 
     def actions(self) -> Tree:
@@ -93,7 +93,7 @@ class RecordedEpisode:
     def _blocks(self, path: str, block: int) -> Iterator[np.ndarray]:
         columns, starts = self._mapping.observation, range(0, len(self), block)
         if path not in self._mapping.paths:
-            rows = _zeros(columns.layout, len(self))[columns.layout.paths.index(path)]
+            rows = columns.layout.blank_leaves(len(self))[columns.layout.paths.index(path)]
         elif path in columns.cameras:
             frames = self._episode.frames(columns.names[path])
             return (columns.leaf(path, np.array(list(itertools.islice(frames, block)))) for _ in starts)
@@ -148,8 +148,3 @@ def _fitted(
     fit.refuse(source, list(fit.range_misfits(source, actions, env.signature)))
     mapping = _Mapping(source, columns, ActionColumn(actions), needed)
     return [RecordedEpisode(mapping, episode) for episode in source.episodes()]
-
-
-def _zeros(layout: Layout, count: int) -> list[np.ndarray]:
-    """They take no memory."""
-    return [np.broadcast_to(np.zeros((), leaf.dtype), (count, *leaf.shape)) for leaf in layout.spaces]

@@ -110,7 +110,7 @@ class Batches:
         self, inverse: ActionInverse, executed: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
         count = len(rows)
-        leaves = [np.broadcast_to(np.zeros((), s.dtype), (count, *s.shape)) for s in self._layout.spaces]
+        leaves = self._layout.blank_leaves(count)
         for index, leaf in zip(self._kept, self._raw.take(rows) if self._kept else (), strict=True):
             leaves[index] = leaf
         context = Context(np.ones(count, bool), [None] * count, [None] * count)

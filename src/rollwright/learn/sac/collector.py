@@ -15,7 +15,7 @@ from rollwright.data.trees import Tree
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.segments import Ending, Segment
-from rollwright.rollout.episodes import EpisodeResult, late_reward
+from rollwright.rollout.episodes import EpisodeResult, late_or_nan
 from rollwright.rollout.observer import Observer, Transition
 
 
@@ -144,7 +144,7 @@ class Collector(Observer):
         blocks = episode.blocks[:count]
         if not blocks:
             return None
-        late = [sum(_arrived(future, wait) for future in block.late) for block in blocks]
+        late = [sum(late_or_nan(future, wait) for future in block.late) for block in blocks]
         parts = [block.observations for block in blocks]
         parts += [episode.final_observation] if episode.ending else []
         actions, base, rewards, human = (
@@ -156,9 +156,3 @@ class Collector(Observer):
         starts, episode.starts, episode.blocks = episode.starts, False, episode.blocks[count:]
         facts = episode.slot, starts, episode.ending, episode.success
         return Segment(*facts, observations, actions, base, rewards, human)
-
-
-def _arrived(future: Future[float | None], wait: bool) -> float:
-    came = future.done() and not future.cancelled() and future.exception() is None
-    reward = late_reward(future) if wait or came else None
-    return math.nan if reward is None else reward

@@ -12,7 +12,7 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.spec import NETWORK, SacSpec
 from rollwright.policies.config import BaseConfig, PolicyConfig
-from rollwright.policies.correction import BaseInput, flat_bounds, flat_head
+from rollwright.policies.correction import BaseInput, are_bounds, flat_bounds, flat_head
 from rollwright.policies.frozen import ForeignSpec, digest
 from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.saved import Checkpoint
@@ -20,7 +20,6 @@ from rollwright.policies.spec import FlowSpec, MlpSpec
 
 _DEFAULT_LIMIT = 0.1  # of the action's range
 _GUIDED_NOISE, _BLIND_NOISE, _CORRECTION_NOISE = 0.1, 1.0, 0.3
-_NO_BOUND = 1e30
 
 
 def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +29,7 @@ def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
     actions = config.pipelines().actions
     ActionRows(actions, config.chunk)
     low, high = flat_bounds(actions)
-    if not ((low > -_NO_BOUND) & (high < _NO_BOUND)).all():
+    if not are_bounds(low, high).all():
         raise UsageError(f"SAC needs actions with bounds, and these are {describe(actions)} with none")
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1).astype(np.float32)
 
@@ -89,7 +88,7 @@ def _limit(config: PolicyConfig, spec: SacSpec) -> np.ndarray:
     rows, (low, high) = ActionRows(actions, config.chunk), flat_bounds(actions)
     with blamed_on("train", "max_correction"):
         if spec.max_correction is None:
-            if not ((low > -_NO_BOUND) & (high < _NO_BOUND) & (low < high)).all():
+            if not (are_bounds(low, high) & (low < high)).all():
                 raise UsageError("the actions have no range to take a default from; set this, in their units")
             return _DEFAULT_LIMIT * (high - low)
         given = np.array(spec.max_correction, np.float32)

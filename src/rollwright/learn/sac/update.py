@@ -56,7 +56,7 @@ class SacUpdate(nn.Module):
             following = batch["next"]
             action = self._sample(self.actor(following["inputs"]), following)
             logits = self.targets(self.targets.features(following["inputs"]), action)
-            value = least + span * self._combined(logits.sigmoid())
+            value = least + span * logits.sigmoid().mean(0)
             target = torch.maximum(batch["reward"] + batch["discount"] * value, batch["floor"])
             share = ((target - least) / span).clamp(0, 1)
         logits = self.critics(self.critics.features(batch["now"]["inputs"]), batch["action"])
@@ -93,9 +93,6 @@ class SacUpdate(nn.Module):
             for ours, theirs in zip(self.average.buffers(), self.actor.buffers(), strict=True):
                 ours.copy_(theirs)  # such as a batch norm's statistics
         return {name: value.detach() for name, value in stats.items()}
-
-    def _combined(self, values: torch.Tensor) -> torch.Tensor:
-        return values.mean(0)
 
     def _imitation(self, examples: Tree) -> torch.Tensor:
         states = examples["now"]

@@ -54,6 +54,19 @@ def encoders_of(weights: Mapping[str, np.ndarray], tower: str) -> dict[str, Laye
     return encoders
 
 
+def with_camera_features(
+    inputs: Tree, encoders: Mapping[str, Layers], features_of: Callable[[Layers, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The vector, with each camera's features behind it. Pictures are encoded one by one."""
+    if not encoders:
+        return inputs
+    features = [
+        np.array([features_of(layers, picture) for picture in inputs[camera]])
+        for camera, layers in encoders.items()
+    ]
+    return np.concatenate([inputs["vector"], *features], axis=1)
+
+
 def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
     activate = ACTIVATIONS[activation]
     product: Any = np.ndarray.dot if x.ndim == 2 else np.matmul  # the first starts in half the time
@@ -157,12 +170,7 @@ class MlpPolicy(Policy):
         self.encoders = encoders_of(weights, "actor")
 
     def act(self, observations: Tree, context: Context) -> Tree:
-        if self.encoders:
-            features = [
-                np.array([encode(layers, picture) for picture in observations[camera]])
-                for camera, layers in self.encoders.items()
-            ]
-            observations = np.concatenate([observations["vector"], *features], axis=1)
+        observations = with_camera_features(observations, self.encoders, encode)
         # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
         rows = np.ascontiguousarray(observations)[:, None, :]  # and a row with gaps differently, too
         outputs = forward(self.layers, self.activation, rows)[:, 0]

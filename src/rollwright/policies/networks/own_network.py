@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -25,7 +25,7 @@ from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.torch_network import as_tensors
 from rollwright.policies.spec import TorchSpec
 
-_TRIAL_ROWS = 3
+TRIAL_ROWS = 3
 
 
 def make_module(
@@ -106,23 +106,30 @@ def module_class(target: str) -> type[nn.Module]:
     return found
 
 
-def _try_out(module: nn.Module, target: str, inputs: spaces.Space, outputs: int) -> None:
-    rows = as_tensors(Layout(inputs, "observation").zeros(_TRIAL_ROWS), torch.device("cpu"))
+def on_zeros(
+    call: Callable[[Tree], Any], target: str, inputs: spaces.Space, what: str, besides: str = ""
+) -> Any:
+    """What a user's network gives for `TRIAL_ROWS` rows. If it raises, it doesn't fit `what`."""
+    rows = as_tensors(Layout(inputs, "observation").zeros(TRIAL_ROWS), torch.device("cpu"))
     try:
         with torch.no_grad():
-            result = module(rows)
+            return call(rows)
     except (RuntimeError, TypeError, LookupError, AttributeError, ValueError) as error:
         raise UsageError(
-            "the policy doesn't fit the env's observation\n"
+            f"the policy doesn't fit {what}\n"
             f"  policy: {target} raised {type(error).__name__}: {error!s:.300}\n"
-            f"  env:    {_TRIAL_ROWS} rows of {describe(inputs)}"
+            f"  env:    {TRIAL_ROWS} rows of {describe(inputs)}{besides}"
         ) from error
+
+
+def _try_out(module: nn.Module, target: str, inputs: spaces.Space, outputs: int) -> None:
+    result = on_zeros(module, target, inputs, "the env's observation")
     if not isinstance(result, torch.Tensor) or not result.is_floating_point():
         kind = result.dtype if isinstance(result, torch.Tensor) else f"a {type(result).__name__}"
         raise UsageError(f"{target!r} must return one float tensor of means and logits, and gave {kind}")
-    if result.shape[:1] != (_TRIAL_ROWS,) or math.prod(result.shape[1:]) != outputs:
+    if result.shape[:1] != (TRIAL_ROWS,) or math.prod(result.shape[1:]) != outputs:
         raise UsageError(
             "the network's output doesn't fit: a Box needs a mean for each entry, a choice a logit for each "
             "option, and a critic one value\n"
-            f"  policy: {tuple(result.shape)}\n  env:    {_TRIAL_ROWS, outputs}"
+            f"  policy: {tuple(result.shape)}\n  env:    {TRIAL_ROWS, outputs}"
         )

@@ -13,7 +13,7 @@ from rollwright.data.trees import Tree
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.flow.keypoints import keypoints
 from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.mlp import encoders_of, layers_of
+from rollwright.policies.networks.mlp import encoders_of, layers_of, with_camera_features
 from rollwright.policies.noise import EpisodeNoise
 
 FREQUENCIES = np.float32(np.pi) * np.array([0.5, 1, 2, 4], np.float32)
@@ -45,12 +45,7 @@ class FlowPolicy(Policy):
         self._noise = EpisodeNoise(head.width)
 
     def act(self, observations: Tree, context: Context) -> Tree:
-        if self.encoders:
-            found = [
-                np.array([keypoints(layers, picture) for picture in observations[camera]])
-                for camera, layers in self.encoders.items()
-            ]
-            observations = np.concatenate([observations["vector"], *found], axis=1)
+        observations = with_camera_features(observations, self.encoders, keypoints)
         # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
         features = _dense(np.ascontiguousarray(observations)[:, None], self.observation)
         x = self._noise.draw(context)[:, None]

@@ -16,7 +16,6 @@ from torch.nn import functional
 from rollwright.data.arrays import to_host
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
-from rollwright.data.layout import Layout, describe
 from rollwright.data.trees import Tree, map_tree
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target
@@ -25,12 +24,10 @@ from rollwright.policies.networks.encoder import stride_and_padding
 from rollwright.policies.networks.flow.keypoints import KEYPOINTS, cell_positions, keypoint_shapes
 from rollwright.policies.networks.flow.player import FREQUENCIES, NORM_EPSILON, flow_times
 from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.own_network import module_class, read_weights
+from rollwright.policies.networks.own_network import TRIAL_ROWS, module_class, on_zeros, read_weights
 from rollwright.policies.networks.torch_network import as_tensors, usable_device
 from rollwright.policies.noise import EpisodeNoise
 from rollwright.policies.spec import FlowSpec
-
-_TRIAL_ROWS = 3
 
 
 class Flow(nn.Module):
@@ -176,17 +173,11 @@ def _own_actor(target: str, spec: FlowSpec, inputs: spaces.Space, size: int) -> 
 
 
 def _try_out(flow: Flow, target: str, inputs: spaces.Space) -> None:
-    rows = as_tensors(Layout(inputs, "observation").zeros(_TRIAL_ROWS), torch.device("cpu"))
-    x = torch.zeros(_TRIAL_ROWS, flow.size)
-    try:
-        with torch.no_grad():
-            result = flow.velocity(flow.features(rows), x, torch.ones(_TRIAL_ROWS))
-    except (RuntimeError, TypeError, LookupError, AttributeError, ValueError) as error:
-        raise UsageError(
-            "the policy doesn't fit the env\n"
-            f"  policy: {target} raised {type(error).__name__}: {error!s:.300}\n"
-            f"  env:    {_TRIAL_ROWS} rows of {describe(inputs)}, and an x of {tuple(x.shape)}"
-        ) from error
+    x, t = torch.zeros(TRIAL_ROWS, flow.size), torch.ones(TRIAL_ROWS)
+    besides = f", and an x of {tuple(x.shape)}"
+    result = on_zeros(
+        lambda rows: flow.velocity(flow.features(rows), x, t), target, inputs, "the env", besides
+    )
     if not isinstance(result, torch.Tensor) or result.shape != x.shape:
         given = tuple(result.shape) if isinstance(result, torch.Tensor) else f"a {type(result).__name__}"
         raise UsageError(f"{target!r} must give a velocity shaped like x, {tuple(x.shape)}, and gave {given}")
