@@ -109,12 +109,12 @@ class Echo(gymnasium.Env):
         return self._shown
 
 
-def run(folder, spec, seed=0, resume=False, tally=None):
+def run(folder, spec, seed=0, resume=False, on_stats=None, tally=None):
     """Perform a run, and return its tally and its folder."""
     timing.reset()
     tally, folder = tally or Tally(), RunFolder(folder)
     config = RunConfig(experiment="test", name="run", seed=seed, spec=spec, source_dir=".")
-    perform(config, folder, tally, lambda progress: None, resume)
+    perform(config, folder, tally, lambda progress: None, resume, on_stats)
     return tally, folder
 
 

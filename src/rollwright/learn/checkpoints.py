@@ -33,6 +33,8 @@ class TrainState:
     duration_s: float = 0.0
     recent_returns: list[float] = field(default_factory=list)
     best_reward: float | None = None
+    given_up: int | None = None
+    """The steps that were planned, if the training was told to end before them."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> TrainState:
@@ -41,6 +43,10 @@ class TrainState:
     @property
     def recent_reward(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+    def last_step(self, planned: int) -> int:
+        """A training that was told to end stays ended, unless more steps are planned since."""
+        return self.steps if self.given_up == planned else planned
 
     def random(self, seed: int, stream: int) -> np.random.Generator:
         """A function of the seed and of the train state, so a resume needs no generator's state."""

@@ -44,6 +44,7 @@ class Rollouts:
                 state.rollouts + more,
             )  # no scene comes again
         loop.ticks, loop.human_ticks = state.steps, state.human_steps
+        self.last_step = state.last_step(spec.steps)
         first_seed = 2**30 + int(state.random(seed, _ENVS).integers(2**29))
         # For the first episodes; later ones go on from them.
         self._seeds: Sequence[int] | None = [first_seed + slot for slot in range(env.num_envs)]
@@ -82,7 +83,7 @@ class Rollouts:
 
     def _begin_rollout(self) -> int:
         """The actions that each slot takes in it; 0 once the steps are spent."""
-        actions_left = -((self._loop.ticks - self._spec.steps) // self._ticks_a_step)
+        actions_left = -((self._loop.ticks - self.last_step) // self._ticks_a_step)
         if actions_left <= 0:
             return 0
         return self._learner.begin_rollout(actions_left, self._state.random(self._seed, _NOISE))
@@ -119,14 +120,14 @@ class Updates:
         self, learner: OfflineLearner, total: int, state: TrainState, seed: int, heartbeat: Callable[[], None]
     ) -> None:
         self._learner, self._total, self._state, self._seed = learner, total, state, seed
-        self._heartbeat = heartbeat
+        self._heartbeat, self.last_step = heartbeat, state.last_step(total)
 
     def count_steps(self) -> None:
         return
 
     def iterations(self, before_update: Callable[[], None]) -> Iterator[Iteration]:
         state, most = self._state, min(-(-self._total // _LEAST_REPORTS), _MOST_UPDATES)
-        while (count := min(most, self._total - state.steps)) > 0:
+        while (count := min(most, self.last_step - state.steps)) > 0:
             self._heartbeat()
             before_update()
             result = self._learner.update(state.steps, count, state.random(self._seed, _MINIBATCHES))

@@ -65,14 +65,19 @@ class Trainer:
             self._state.duration_s = time.monotonic() - self._began
         return self._state
 
-    def run(self, stats: StatsReporter) -> Checkpoint:
-        """Train to the end. However that comes, the last good state is written."""
+    def run(self, stats: StatsReporter, should_stop: Callable[[], bool] = lambda: False) -> Checkpoint:
+        """Train to the end. However that comes, the last good state is written.
+
+        `should_stop` is asked after each report. What has been collected by then is still learned.
+        """
         state, checkpoints = self._state, self._checkpoints
         self._began = time.monotonic() - state.duration_s
         try:
             with threadpool_limits(self._learner.threads, "blas"):
                 for iteration in self._work.iterations(checkpoints.before_update):
                     self._report(iteration, stats)
+                    if should_stop():
+                        self._work.last_step = min(self._work.last_step, state.steps)
                     self._keep(iteration)
         finally:
             self.state()
@@ -98,7 +103,8 @@ class Trainer:
 
     def _keep(self, iteration: Iteration) -> None:
         learner, (step, _, result) = self._learner, iteration
-        last, reward = step >= self._spec.steps, self._state.recent_reward
+        last, reward = step >= self._work.last_step, self._state.recent_reward
+        self._state.given_up = self._spec.steps if last and step < self._spec.steps else None
         if isinstance(learner, Learner):
             reward = result.score if learner.scores_itself else reward
             if last:

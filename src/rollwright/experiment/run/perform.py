@@ -19,7 +19,7 @@ from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.replay import episode_queue
 from rollwright.experiment.run.resume import read_earlier_work
-from rollwright.experiment.run.stats import open_stats, report_evaluation
+from rollwright.experiment.run.stats import OnStats, StatsHook, open_stats, report_evaluation
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
@@ -84,13 +84,18 @@ class Progress:
 
 
 def perform(
-    config: RunConfig, folder: RunFolder, tally: Tally, progress: Callable[[Progress], None], resume: bool
+    config: RunConfig,
+    folder: RunFolder,
+    tally: Tally,
+    progress: Callable[[Progress], None],
+    resume: bool,
+    on_stats: OnStats | None = None,
 ) -> None:
     """Do the run, or with `resume` the part that the folder lacks. The env is closed however it ends."""
     run = _RunPhases(config, folder, tally, progress, resume)
     try:
         with device_timers(config):
-            run.perform()
+            run.perform(StatsHook(on_stats))
     finally:
         try:
             tally.metrics = {**run.env.metrics(), **tally.metrics}
@@ -126,7 +131,7 @@ class _RunPhases:
         if self.book and self.book.voids:
             self.tally.metrics["voids"] = len(self.book.voids)
 
-    def perform(self) -> None:
+    def perform(self, hook: StatsHook) -> None:
         spec, tally, earlier = self.spec, self.tally, self.earlier
         tally.on_hardware, tally.earlier_s = self.env.hardware, earlier.duration_s
         tally.control_hz = self.env.signature.get("control_hz")
@@ -142,11 +147,11 @@ class _RunPhases:
                 trainer = self._trainer(policy, spec.train, training)
             self.progress(Progress("built"))
             trained_steps = tally.steps if trainer else 0
-            stats = stack.enter_context(open_stats(self.config, self.folder, trained_steps))
+            stats = stack.enter_context(open_stats(self.config, self.folder, trained_steps, hook))
             if trainer:
                 try:
                     with training:
-                        policy = trainer.run(stats)
+                        policy = trainer.run(stats, hook.should_stop)
                 finally:
                     self._note_training(trainer)
                 if is_smolvla(policy):
