@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import numpy as np
 from rollwright.datasets.columns import REWARD
 from rollwright.envs.interface import Step
 from rollwright.rollout.episodes import late_or_nan
+from rollwright.rollout.tick_rewards import slot_reward, tick_rewards
 
 if TYPE_CHECKING:
     from rollwright.datasets.encoding import Encoder
@@ -43,16 +43,13 @@ class EpisodeRows:
 
     def rewards(self, own: np.ndarray, step: Step, slot: int) -> np.ndarray:
         """For the block that is added next: the env's `own`, unless the step's reward is another's."""
-        late = step.late.get(slot) if step.late else None
-        missing = step.missing is not None and step.missing[slot]
-        total = math.nan if missing else 0.0 if late else float(step.reward[slot])
+        total, late = slot_reward(step, slot)
         if late:
             self._late.append((len(self.blocks), late))
-        if not len(own):
-            self._carried += total
-        elif late or not _sums_to(own, total):  # a reward model judges the whole step
-            return np.append(np.zeros(len(own) - 1), total)
-        return np.array(own, np.float64)
+        if len(own):
+            return tick_rewards(own, step, slot)
+        self._carried += total
+        return own
 
     def columns(self) -> tuple[Block, list[str]]:
         """All rows, and the task at each. A reward that has not come by now is missing."""
@@ -71,13 +68,6 @@ class EpisodeRows:
     def discard(self) -> None:
         for video in self.videos.values():
             video.discard()
-
-
-def _sums_to(rewards: np.ndarray, total: float) -> bool:
-    found = float(rewards.sum())
-    if math.isnan(found) or math.isnan(total):
-        return math.isnan(found) and math.isnan(total)
-    return abs(found - total) <= 1e-6 * float(np.abs(rewards).sum())
 
 
 class Tape:
