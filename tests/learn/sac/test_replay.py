@@ -141,7 +141,9 @@ class Steps:
     """Feeds a collector by hand."""
 
     def __init__(self):
-        env = SimpleNamespace(observation_space=LINE, has_final_observations=True, num_envs=1)
+        env = SimpleNamespace(
+            observation_space=LINE, has_final_observations=True, has_operator=False, num_envs=1
+        )
         self.collector = Collector(env, ActionRows(LINE, None), None)
 
     def __call__(self, reward=0.0, ticks=1, terminated=False, missing=False, late=None):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.segments import Ending, Segment
 from rollwright.rollout.episodes import EpisodeResult, late_or_nan
 from rollwright.rollout.observer import Observer, Transition
+from rollwright.rollout.tick_rewards import slot_reward, tick_rewards
 
 
 @dataclass
@@ -41,6 +41,7 @@ class _Episode:
     ending: Ending = Ending.OPEN
     final_observation: list[np.ndarray] = field(default_factory=list)
     success: bool = False
+    key: str = ""
     last_chunk: tuple[np.ndarray, np.ndarray] | None = None
     """The rows that the env was sent a step ago, and the frozen policy's for them."""
 
@@ -54,7 +55,7 @@ class Collector(Observer):
             rows,
             base_rows,
         )
-        self._has_final_observations = env.has_final_observations
+        self._has_final_observations, self._has_operator = env.has_final_observations, env.has_operator
         self._playing = [_Episode(slot) for slot in range(env.num_envs)]
         self._ended: list[_Episode] = []
         self.results: list[EpisodeResult] = []
@@ -80,6 +81,7 @@ class Collector(Observer):
             if ended.slot == episode.slot:
                 ended.success = bool(episode.outcome) and not episode.void
                 ended.ending = Ending.VOID if episode.void else ended.ending
+                ended.key = episode.info.get("label_key", "") if self._has_operator else ""
                 return
 
     def take(self, wait: bool = True) -> list[Segment]:
@@ -103,20 +105,16 @@ class Collector(Observer):
 
     def _add(self, episode: _Episode, transition: Transition) -> None:
         step, slot = transition.step, episode.slot
-        late = [step.late[slot]] if step.late and slot in step.late else []
-        missing = step.missing is not None and bool(step.missing[slot])
-        reward = math.nan if missing else 0.0 if late else float(step.reward[slot])
+        reward, future = slot_reward(step, slot)
+        late = [future] if future else []
         if not step.ticks[slot]:  # a robot can succeed while it waits. The last row that ran earned that.
-            if episode.blocks and not missing:
+            if episode.blocks and not np.isnan(reward):
                 episode.blocks[-1].rewards[-1] += reward
                 episode.blocks[-1].late += late
             self._base(episode, transition, np.empty((0, self._rows.width), np.float32))
             return
         ticks = transition.ticks(slot)
-        rewards = np.array(ticks.rewards, np.float64)
-        if late or not math.isclose(rewards.sum(), reward, rel_tol=1e-5, abs_tol=1e-9):
-            rewards = np.append(np.zeros(len(ticks) - 1), reward)  # a reward model judges the whole step
-            rewards[:-1] = math.nan if missing else 0.0
+        rewards = tick_rewards(ticks.rewards, step, slot)
         base = self._base(episode, transition, self._rows.of_ticks(ticks.proposed))
         observations, actions = (
             self._leaves(ticks.observations, slice(None)),
@@ -155,4 +153,4 @@ class Collector(Observer):
         observations = [np.concatenate(leaf) for leaf in zip(*parts, strict=True)]
         starts, episode.starts, episode.blocks = episode.starts, False, episode.blocks[count:]
         facts = episode.slot, starts, episode.ending, episode.success
-        return Segment(*facts, observations, actions, base, rewards, human)
+        return Segment(*facts, observations, actions, base, rewards, human, episode.key)

@@ -16,13 +16,14 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.data.connectors import ActionInverse, needed_leaves
 from rollwright.learn.data.episodes import read_episodes
-from rollwright.learn.interface import Learner, RunFacts, StoredSteps, UpdateResult
+from rollwright.learn.interface import Learner, RunFacts, UpdateResult
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.best import BestPolicy
 from rollwright.learn.sac.collector import Collector
 from rollwright.learn.sac.demonstrations import demonstrations, to_imitate
 from rollwright.learn.sac.explorer import MOST_DEVIATIONS, Explorer
 from rollwright.learn.sac.places import InProcess, OwnProcess, Progress
+from rollwright.learn.sac.relabelling import Relabelling
 from rollwright.learn.sac.replay_files import ReplayFiles
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
@@ -69,7 +70,7 @@ class SacLearner(Learner[None]):
         )
         self._state = dict(start.state)
         self._progress: Progress | None = None
-        self.stored = self._stored_steps()
+        self._relabelling, self.stored = Relabelling(env), self._files.steps()
         self._ticks = 0
         self._warning = _describe_exploration(start, env) if env.hardware else None
         if self._warning:
@@ -95,13 +96,13 @@ class SacLearner(Learner[None]):
             with Timer("rewards"):
                 segments = self._collector.take(wait=not self.beside_env)
             episodes, self._collector.results = self._collector.results, []
-            self._files.add(segments)
+            corrected = self._keep(segments, ask=False)
             score = self._best.note(episodes, self._state)
             with Timer("update"):
-                progress = self._note(self._place.advance(segments))
+                progress = self._note(self._place.advance([*segments, *corrected]))
         masked = sum(int(np.isnan(segment.rewards).sum()) for segment in segments)
         ticks, self._ticks = self._collector.ticks - self._ticks, self._collector.ticks
-        write_now = self._on_robot and bool(episodes)
+        write_now = self._on_robot and bool(episodes or corrected)
         return UpdateResult(masked, ticks - masked, losses=progress.losses, score=score, write_now=write_now)
 
     def finish(self) -> None:
@@ -122,7 +123,7 @@ class SacLearner(Learner[None]):
 
     def close(self) -> None:
         try:
-            self._files.add(self._collector.take_rest())
+            self._keep(self._collector.take_rest(), ask=True)
         finally:
             self._place.close()
             self.agent.policy.close()
@@ -137,12 +138,20 @@ class SacLearner(Learner[None]):
         assert isinstance(self.agent.policy, CorrectedPolicy)
         return self._rows.of_actions(self.agent.policy.base_actions)
 
-    def _stored(self) -> Iterator[tuple[Segment, bool]]:
-        return ((segment, False) for segment in self._files.read())
+    def _keep(self, segments: list[Segment], ask: bool) -> list[Segment]:
+        """Store them, and then the episodes whose labels were corrected meanwhile, which it returns."""
+        self._files.add(segments)
+        self._relabelling.note(segments)
+        self._files.add(corrected := self._relabelling.take(ask))
+        return corrected
 
-    def _stored_steps(self) -> StoredSteps:
-        counts = [(len(segment), int(segment.human.sum())) for segment in self._files.read()]
-        return StoredSteps(*map(sum, zip((0, 0), *counts, strict=True)))
+    def _stored(self) -> Iterator[tuple[Segment, bool]]:
+        """With what the operator corrected while no trainer ran."""
+        for segment in self._files.read():
+            self._relabelling.note([segment])
+            yield segment, False
+        for segment in self._keep([], ask=True):
+            yield segment, False
 
 
 def _require_connectors_fit(start: Checkpoint) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.learn.sac.segments import CORRECTED, Ending, Segment
 
 _ROW = np.dtype(
     [
@@ -70,6 +70,7 @@ class Replay:
         self.least_return = self.greatest_return = 0.0
         """Of the discounted sums of rewards that episodes have seen."""
         self._open: dict[int, tuple[list[int], float]] = {}  # by slot: its episode's rows, and their sum
+        self._labelled: dict[str, list[int]] = {}  # the rows of each episode that has a key
 
     def __len__(self) -> int:
         return len(self._table.rows)
@@ -93,7 +94,7 @@ class Replay:
             self._table.rows["next"][earlier[-1]] = numbers[0]
         self.taught.add(numbers[:count][taught])
         self.online.add(numbers[:count][~taught] if demonstration else numbers[:count])
-        self.ticks += 0 if demonstration else count
+        self.ticks += 0 if demonstration or segment.slot == CORRECTED else count
         for reward in np.nan_to_num(segment.rewards).tolist():
             total = self._gamma * total + reward
             self.least_return, self.greatest_return = (
@@ -102,9 +103,12 @@ class Replay:
             )
         earlier += numbers[:count].tolist()
         self._open[segment.slot] = ([], 0.0) if ended else (earlier, total)
+        if segment.slot == CORRECTED:
+            self._strike(self._labelled[segment.key])
+        if segment.key:
+            self._labelled[segment.key] = earlier
         if segment.ending == Ending.VOID:
-            self.online.remove(earlier)
-            self.taught.remove(earlier)
+            self._strike(earlier)
         elif segment.success:
             self._note_success(np.array(earlier), segment.ending)
         return numbers
@@ -148,6 +152,11 @@ class Replay:
             discount[goes_on] *= self._gamma
             at = np.where(goes_on, following, at)
         return Outcome(total, discount * ~table["terminal"][at], at, table["floor"][rows], known)
+
+    def _strike(self, rows: list[int]) -> None:
+        """None of these is drawn again."""
+        for pool in (self.online, self.taught, self.successful):
+            pool.remove(rows)
 
     def _note_success(self, rows: np.ndarray, ending: Ending) -> None:
         table = self._table.rows

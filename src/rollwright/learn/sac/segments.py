@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
 
 import numpy as np
 
 from rollwright.connectors.connector import State, join_states, state_under
+
+CORRECTED = -2
+"""The slot of a whole episode that comes again with another label, in place of the one with its key."""
+_COLUMNS = ("actions", "base", "rewards", "human")
 
 
 class Ending(IntEnum):
@@ -42,6 +47,8 @@ class Segment:
     """(n,), NaN where one never came."""
     human: np.ndarray
     """(n,) bools."""
+    key: str = ""
+    """Of the episode that it ends, if an operator can correct its label."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -49,8 +56,9 @@ class Segment:
     def to_arrays(self) -> State:
         facts = np.array([self.slot, self.starts, self.ending, self.success], np.int64)
         leaves = join_states(observation={str(n): leaf for n, leaf in enumerate(self.observations)})
-        columns = {name: getattr(self, name) for name in ("actions", "base", "rewards", "human")}
-        return {"facts": facts, **leaves, **columns}
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        key = {"key": np.frombuffer(self.key.encode(), np.uint8)} if self.key else {}
+        return {"facts": facts, **leaves, **columns, **key}
 
     @classmethod
     def from_arrays(cls, arrays: State) -> Self:
@@ -62,5 +70,13 @@ class Segment:
             Ending(ending),
             bool(success),
             [leaves[str(n)] for n in range(len(leaves))],
-            *(arrays[name] for name in ("actions", "base", "rewards", "human")),
+            **{name: arrays[name] for name in _COLUMNS},
+            key=arrays["key"].tobytes().decode() if "key" in arrays else "",
         )
+
+
+def joined(parts: Sequence[Segment]) -> Segment:
+    """One episode's consecutive segments as one."""
+    leaves = [np.concatenate(leaf) for leaf in zip(*(part.observations for part in parts), strict=True)]
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    return replace(parts[-1], starts=parts[0].starts, observations=leaves, **columns)

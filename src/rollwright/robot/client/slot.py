@@ -103,6 +103,7 @@ class RemoteSlot(BatchedEnv):
         self._running = self._told_of_reward = False
         self._tags: dict[str, str] = {}
         """What has been said of the next episode."""
+        self._label_key = ""
         self._unsent: RobotError | None = None
         self._stale = self._cooldowns = self._reconnects = 0
         self._interruptions: Counter[Interruption] = Counter()
@@ -115,6 +116,7 @@ class RemoteSlot(BatchedEnv):
                 time.sleep(_PAUSES_S["rejected"])
             self._running = False
             self._observation = self._reset_patiently(seeds[0] if seeds else None).observation
+            self._label_key = self._tags.get("key", "")
             self._running, self._stale, self._tags, self._lasting = True, 0, {}, None
         return _batch(self._observation)
 
@@ -134,6 +136,8 @@ class RemoteSlot(BatchedEnv):
         ended = result.terminated or result.truncated
         self._observation, self._running = result.observation, self._running and not ended
         self._cooldowns += result.info.get("end_reason") == "time_limit"
+        if ended and self._label_key:
+            result.info["label_key"] = self._label_key  # for a learner that takes corrections
         if ended and "operator_label" in result.info:
             self._note_label(result.info)
         if result.info.get("cut_short") and result.info.get("end_reason", "void") != "void":
