@@ -5,11 +5,16 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rollwright.errors import UsageError, did_you_mean
+
+UNIMPORTABLE = "<python>"
+"""In a target, stands for the module of a callable that no import finds, such as a lambda."""
+_lent: dict[str, Any] = {}
 
 
 def require(module: str, extra: str) -> Any:
@@ -30,9 +35,29 @@ def find_modules_in(folder: Path) -> None:
         importlib.invalidate_caches()
 
 
+@contextmanager
+def lending(callables: Mapping[str, Any]) -> Iterator[None]:
+    """Meanwhile these targets name these callables, in every thread of this process."""
+    _lent.update(callables)
+    try:
+        yield
+    finally:
+        for target in callables:
+            del _lent[target]
+
+
 def import_target(target: str) -> Any:
     """Return the callable that `module:name` names. Errors inside the user's module pass unchanged."""
+    if target in _lent:
+        return _lent[target]
     module, _, names = target.partition(":")
+    if module == UNIMPORTABLE or (
+        module == "__main__" and not hasattr(sys.modules[module], names.split(".")[0])
+    ):
+        raise UsageError(
+            f"target {target!r} belongs to the script or notebook that called rollwright.run, and only its "
+            "name is stored. To use it in another process or a checkpoint, define it at the top of a module"
+        )
     if not all(part.isidentifier() for part in [*module.split("."), *names.split(".")]):
         raise UsageError(f"expected a target of the form 'module:name', got {target!r}")
     if "__main__" in module.split(".")[1:]:

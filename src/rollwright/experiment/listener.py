@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rollwright.experiment.executors.interface import Update
+from rollwright.experiment.executors.interface import Notice, Report, Update
 from rollwright.experiment.outcome import Outcome
 from rollwright.timing.summary import TimerStats
 
@@ -12,8 +12,18 @@ from rollwright.timing.summary import TimerStats
 class Listener:
     """Called in the caller's own thread. This one ignores everything: override what you want to hear."""
 
+    watches_stats = False
+    """Whether `on_stats` is to be called."""
+
     def on_message(self, text: str) -> None:
         """A note, warning or error, worded for the user."""
+
+    def on_notice(self, notice: Notice) -> None:
+        self.on_message(str(notice))
+
+    def on_stats(self, report: Report) -> bool:
+        """The run waits for the answer: whether to go on training."""
+        return True
 
     def on_begin(self, keys: Sequence[str]) -> None:
         """These runs are about to be performed. From here on a `Stop` is heeded."""

@@ -33,8 +33,13 @@ class Options:
     ray: str | None = None
     trace: bool = False
     in_process: bool = False
+    report: bool = True
+    import_paths: Sequence[str] = ()
+    """Further folders in which runs on this machine look for modules."""
 
     def __post_init__(self) -> None:
+        if self.jobs is not None and (isinstance(self.jobs, bool) or self.jobs < 1):
+            raise UsageError(f"jobs must be 1 or more, got {self.jobs!r}")
         if self.in_process and (self.ray or (self.jobs or 1) > 1):
             raise UsageError("--in-process runs one at a time, here: leave out --jobs and --ray")
 
@@ -78,7 +83,7 @@ def _perform(dispatch: Dispatch, options: Options, stop: Stop) -> bool:
         raise
     with contextlib.closing(executor):
         dispatch.listener.on_begin([str(run_id) for run_id in dispatch.run_ids])
-        if usable_cores() > 1 and not (options.only or options.in_process):
+        if usable_cores() > 1 and options.report and not (options.only or options.in_process):
             load_ahead()  # while the forkserver starts
         dispatch.run(executor, stop)
     stopped = any(ended.result["status"] == "interrupted" for ended in dispatch.ended.values())
@@ -89,14 +94,15 @@ def _executor(dispatch: Dispatch, options: Options, stop: Stop) -> Executor:
     if options.in_process:
         from rollwright.experiment.executors.in_process import InProcessExecutor
 
-        return InProcessExecutor(stop, dispatch.listener.on_update, dispatch.listener.on_message)
+        return InProcessExecutor(stop, dispatch.listener)
     if options.ray:
         from rollwright.experiment.executors.ray.executor import RayExecutor
 
         return RayExecutor(options.ray, dispatch.plan, dispatch.listener.on_message)
     from rollwright.experiment.executors.local.executor import LocalExecutor
 
-    return LocalExecutor(max(usable_cores() // dispatch.jobs, 1), dispatch.output.locks)
+    threads = max(usable_cores() // dispatch.jobs, 1)
+    return LocalExecutor(threads, dispatch.output.locks, import_paths=options.import_paths)
 
 
 def _all_refused(dispatch: Dispatch) -> bool:

@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
 from rollwright import timing
@@ -47,12 +48,19 @@ class _Notices(logging.Handler):
 
 
 class RunAttempt:
-    """Performs a request, and tells `send` enough that a `PendingResult` survives its sudden death."""
+    """Performs a request, and tells `send` enough that a `PendingResult` survives its sudden death.
+
+    `answer_to` takes the ticket of a report that was sent, and waits to hear whether training goes on.
+    """
 
     def __init__(
-        self, request: RunRequest, send: Callable[[Message], None], log: Callable[[str], None]
+        self,
+        request: RunRequest,
+        send: Callable[[Message], None],
+        answer_to: Callable[[str], bool],
+        log: Callable[[str], None],
     ) -> None:
-        self._request, self._send, self._log = request, send, log
+        self._request, self._send, self._answer_to, self._log = request, send, answer_to, log
         self._thread = threading.current_thread()
         self._findings: list[str] = []
         self._tally = Tally()
@@ -105,7 +113,8 @@ class RunAttempt:
                 if request.train_only:
                     spec = config.spec.model_copy(update={"evaluate": None})
                     config = config.model_copy(update={"spec": spec})
-                perform(config, request.folder, self._tally, self._on_progress, request.resume)
+                on_stats = self._on_stats if request.watched else None
+                perform(config, request.folder, self._tally, self._on_progress, request.resume, on_stats)
         finally:
             self._interruptible = False
 
@@ -119,6 +128,15 @@ class RunAttempt:
             except Exception as error:
                 self._log(traceback.format_exc().rstrip())
                 raise UsageError(f"building it raised {error!r}") from error
+
+    def _on_stats(self, step: int, values: Mapping[str, float]) -> bool:
+        if not self._stop_asked:
+            ticket = uuid.uuid4().hex
+            self._send({"report": {"step": step, "values": dict(values), "ticket": ticket}})
+            go_on = self._answer_to(ticket)
+            if not self._stop_asked:
+                return go_on
+        raise KeyboardInterrupt  # the first was swallowed, and no further step may follow
 
     def _on_progress(self, progress: Progress) -> None:
         if progress.phase == "closing":  # said in a `finally`, so the exception is that of the work

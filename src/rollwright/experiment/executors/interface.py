@@ -32,6 +32,8 @@ class RunRequest:
     """Leave the evaluation to a trial."""
     trial: dict[str, Any] | None = None
     """The `spec` and the `runs` of a trial to play. `config` then only gives the limits."""
+    watched: bool = False
+    """Send each report of stats as a `Report`, and wait for its answer."""
 
     @property
     def key(self) -> str:
@@ -77,6 +79,17 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Report:
+    """A run's stats at one step. The run waits until it is answered or stopped."""
+
+    key: str
+    step: int
+    values: dict[str, float]
+    ticket: str
+    """Goes with the answer, so that a run that was started again takes none that is stale."""
+
+
+@dataclass(frozen=True)
 class Ended:
     key: str
     result: dict[str, Any]
@@ -87,7 +100,7 @@ class Ended:
     """The description that `check_only` asks for."""
 
 
-Event = Update | Notice | Ended
+Event = Update | Notice | Report | Ended
 
 
 @dataclass
@@ -101,6 +114,8 @@ class Stop:
 
     moves_robot: bool = False
     """Set by the experiment once it is known to drive a robot. It must then be stopped, never suspended."""
+    signal: int | None = None
+    """The last signal that asked for it."""
 
     def ask(self, hurry: bool = False) -> None:
         self.level = max(self.level, 2 if hurry else 1)
@@ -113,6 +128,9 @@ class Executor(Protocol):
 
     def poll(self, timeout_s: float) -> list[Event]:
         """Wait for events, for at most `timeout_s`. Each request gets exactly one `Ended`."""
+
+    def answer(self, report: Report, go_on: bool) -> None:
+        """Tell the run whether to go on training."""
 
     def stop(self, hurry: bool) -> None:
         """Have every run save and end. With `hurry`, wait for none but those that drive a robot."""

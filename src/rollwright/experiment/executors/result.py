@@ -12,7 +12,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.experiment.executors.interface import Ended, Event, Message, Notice, RunRequest, Update
+from rollwright.experiment.executors.interface import (
+    Ended,
+    Event,
+    Message,
+    Notice,
+    Report,
+    RunRequest,
+    Update,
+)
 from rollwright.experiment.output import provenance
 from rollwright.files import WriteError
 from rollwright.jsonable import jsonable
@@ -21,7 +29,7 @@ TAIL_LINES, TAIL_BYTES = 40, 8_000
 INTERIM_S = 1.0, 15.0  # a crash forgets the time since the last: between these, a fiftieth of the run's
 MAX_ERROR_LENGTH = 2_000
 NOTE_PREFIX = "rollwright: "
-_KINDS = {kind.__name__: kind for kind in (Update, Notice, Ended)}
+_KINDS = {kind.__name__: kind for kind in (Update, Notice, Report, Ended)}
 _METRICS = ("reward", "episode_length", "success_rate", "steps_per_second")
 
 
@@ -66,8 +74,10 @@ class PendingResult:
         self._warnings = dict.fromkeys(self._earlier.get("warnings") or ())
         self._started_at = self._earlier.get("started_at") or datetime.now(UTC).isoformat(timespec="seconds")
 
-    def hear(self, message: Message) -> Update | Notice | None:
+    def hear(self, message: Message) -> Update | Notice | Report | None:
         """Take in a message of `RunAttempt`."""
+        if "report" in message:
+            return Report(self.request.key, **message["report"])
         if "notice" in message:
             self._warnings[message["notice"]] = None
             return Notice(self.request.key, message["notice"])

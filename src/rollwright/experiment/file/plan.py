@@ -144,10 +144,13 @@ class Plan:
 
 def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
     """Validate the whole file. Imports none of the user's code."""
-    written = read_document(path)
+    return make_plan(read_document(path), overrides, path.stem.strip(". -"), path.absolute().parent)
+
+
+def make_plan(written: Document, overrides: Sequence[str], default_name: str, source_dir: Path) -> Plan:
     document = _overridden(written, overrides)
     outline = document.validate(ExperimentFile)
-    name = path.stem.strip(". -") if outline.name is None else outline.name
+    name = default_name if outline.name is None else outline.name
     if fault := name_fault(name):
         raise document.error(("name",), fault)
     runs = _validated(_fanned_out(list(_expanded(document, list(outline.runs), overrides))))
@@ -158,7 +161,7 @@ def read_experiment_file(path: Path, overrides: Sequence[str] = ()) -> Plan:
             "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
         )
     trials = outline.trials and checked_trials(outline.trials, runs, document)
-    plan = Plan(name, runs, path.absolute().parent, document, tuple(overrides), notes, trials)
+    plan = Plan(name, runs, source_dir, document, tuple(overrides), notes, trials)
     return replace(plan, notes=[*notes, *dict.fromkeys(_demonstrated_evaluations(plan))])
 
 

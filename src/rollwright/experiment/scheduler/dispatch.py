@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
-from rollwright.experiment.executors.interface import Ended, Executor, Notice, RunRequest, Stop
+from rollwright.experiment.executors.interface import Ended, Executor, Notice, Report, RunRequest, Stop
 from rollwright.experiment.executors.result import Ending, PendingResult
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.listener import Listener
@@ -69,7 +69,11 @@ class Dispatch:
                 if isinstance(event, Ended):
                     self._end(event)
                 elif isinstance(event, Notice):
-                    self.listener.on_message(str(event))
+                    self.listener.on_notice(event)
+                elif isinstance(event, Report):
+                    go_on = stop.level or self.listener.on_stats(event)
+                    if not stop.level:  # else it takes no further step, and the stop ends its wait
+                        executor.answer(event, bool(go_on))
                 else:
                     stop.moves_robot |= bool(event.on_hardware)
                     self.listener.on_update(event)
@@ -118,9 +122,8 @@ class Dispatch:
                 for recorder in self.plan.data_sources_of(run_id)
             },
         )
-        return RunRequest(
-            config, self.output.folder(run_id).path.absolute(), self.resume, self.trace, self._git
-        )
+        path, watched = self.output.folder(run_id).path.absolute(), self.listener.watches_stats
+        return RunRequest(config, path, self.resume, self.trace, self._git, watched=watched)
 
     def _local_env(self, run_id: RunId) -> str | None:
         env = self.plan.runs[run_id.name].spec.env

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.interface import Ended, Event, RunRequest
+from rollwright.experiment.executors.interface import Ended, Event, Report, RunRequest
 from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.result import Ending, event_from_json, settle_lost
 
@@ -27,11 +27,17 @@ class _Supervised:
 
 
 class LocalExecutor:
-    def __init__(self, threads: int, locks: Sequence[int] = (), cwd: Path | None = None) -> None:
+    def __init__(
+        self,
+        threads: int,
+        locks: Sequence[int] = (),
+        cwd: Path | None = None,
+        import_paths: Sequence[str] = (),
+    ) -> None:
         """`threads` is each run's share, unless the user has set one. Runs hold `locks` until they die."""
         share = os.environ.get("OMP_NUM_THREADS", str(threads))
         self._environment = {**dict.fromkeys(_THREAD_VARIABLES, share), **os.environ}
-        self._locks, self._cwd = locks, cwd
+        self._locks, self._cwd, self._import_paths = locks, cwd, import_paths
         self._runs: dict[str, _Supervised] = {}
         self._forkserver, self._requests = self._start_forkserver()
 
@@ -44,11 +50,15 @@ class LocalExecutor:
             socket.send_fds(self._requests, [b"+"], [theirs.fileno()])
         theirs.close()
         self._runs[request.key] = _Supervised(request, ours)
-        ours.send({"request": request.to_json(), "pid": os.getpid()})
+        ours.send({"request": request.to_json(), "pid": os.getpid(), "import_paths": self._import_paths})
 
     def poll(self, timeout_s: float) -> list[Event]:
         wait_for_any([run.channel for run in self._runs.values()], timeout_s)
         return [event for run in list(self._runs.values()) for event in self._events_of(run)]
+
+    def answer(self, report: Report, go_on: bool) -> None:
+        if run := self._runs.get(report.key):  # it may have run out of time meanwhile
+            run.channel.send({"ticket": report.ticket, "go_on": go_on})
 
     def stop(self, hurry: bool) -> None:
         for run in self._runs.values():

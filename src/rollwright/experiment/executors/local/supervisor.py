@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 
 import psutil
 
 from rollwright.errors import RollwrightError
 from rollwright.experiment.executors import descendants
-from rollwright.experiment.executors.interface import RunRequest
+from rollwright.experiment.executors.interface import Report, RunRequest
 from rollwright.experiment.executors.local.channel import Channel, wait_for_any
 from rollwright.experiment.executors.local.endings import final_ending
 from rollwright.experiment.executors.local.timeouts import Cause, Timeouts
@@ -32,6 +33,7 @@ def supervise(command: Channel) -> None:
     os.setsid()
     command.send({"supervisor": os.getpid()})
     if messages := command.receive(wait=True):
+        sys.path += [path for path in messages[0]["import_paths"] if path not in sys.path]
         _Supervisor(
             RunRequest.from_json(messages[0]["request"]), command, messages[0]["pid"], messages[1:]
         ).run()
@@ -121,15 +123,20 @@ class _Supervisor:
 
     def _listen(self, reports: Channel, timeouts: Timeouts) -> None:
         for message in self._command.receive():
-            self._interrupted = True
-            self._hurried |= message["stop"] == "hurry"
+            if "ticket" in message:
+                reports.send(message)
+            else:
+                self._interrupted = True
+                self._hurried |= message["stop"] == "hurry"
         self._interrupted |= self._command.ended
         if timeouts.robot and not self._interrupted and _is_suspended(self._command_pid):
             self._result.note("the command was suspended, so nobody may be watching the robot")
             self._interrupted = True
         for message in reports.receive():
             timeouts.answered |= "stopping" in message
-            if event := self._result.hear(message):
+            if isinstance(event := self._result.hear(message), Report):
+                self._command.send(event_to_json(event))
+            elif event:
                 self._command.offer(event_to_json(event))
         timeouts.hurried, timeouts.built = self._hurried, self._result.built
         timeouts.robot |= self._result.tally.get("on_hardware", False)

@@ -40,7 +40,14 @@ def become_worker(request: RunRequest, supervisor: Channel, log: int) -> NoRetur
             signal.signal(signal.SIGTERM, attempt.interrupt)
         supervisor.send(message)
 
-    attempt = RunAttempt(request, send, _log)
+    def answer_to(ticket: str) -> bool:
+        while answers := supervisor.receive(wait=True):
+            for answer in answers:
+                if answer["ticket"] == ticket:
+                    return bool(answer["go_on"])
+        raise KeyboardInterrupt  # the supervisor is gone
+
+    attempt = RunAttempt(request, send, answer_to, _log)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, attempt.interrupt)

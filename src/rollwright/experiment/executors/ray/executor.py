@@ -16,7 +16,7 @@ from typing import Any
 
 from rollwright import __version__
 from rollwright.errors import RollwrightError, UsageError
-from rollwright.experiment.executors.interface import Ended, Event, Notice, RunRequest, Update
+from rollwright.experiment.executors.interface import Ended, Event, Notice, Report, RunRequest, Update
 from rollwright.experiment.executors.ray.file_sync import Change, apply_changes, list_files, pack
 from rollwright.experiment.executors.ray.node import Letter, Mailbox, perform_on_node
 from rollwright.experiment.executors.ray.sources import pack_sources
@@ -91,6 +91,9 @@ class RayExecutor:
             if self._stop and not task.begun:  # the mailbox knows of the stop, so it will never begin
                 self._ray.cancel(task.ref)
         return events
+
+    def answer(self, report: Report, go_on: bool) -> None:
+        self._mailbox.answer.remote(report.ticket, go_on)
 
     def stop(self, hurry: bool) -> None:
         self._stop = "hurry" if hurry else "save"

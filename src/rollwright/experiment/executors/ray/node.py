@@ -12,7 +12,7 @@ from typing import Any
 
 from rollwright import __version__
 from rollwright.errors import RollwrightError
-from rollwright.experiment.executors.interface import Ended, Event, Message, RunRequest, Update
+from rollwright.experiment.executors.interface import Ended, Event, Message, Report, RunRequest, Update
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Change, Mirror, apply_changes
 from rollwright.experiment.executors.ray.sources import Sources, shipped_name
@@ -21,6 +21,7 @@ Letter = tuple[int, list[Event], list[Change]]
 """The number of a task, its events, and the changes to its run's folder."""
 
 EXCHANGE_S = 0.5
+AWAITING_ANSWER_S = 0.02
 MIRROR_S = 1.0
 MIRROR_SHARE = 0.1  # of the time, at most, goes to copying files
 
@@ -31,6 +32,13 @@ class Mailbox:
     def __init__(self) -> None:
         self._letters: list[Letter] = []
         self._stop: str | None = None
+        self._answers: dict[str, bool] = {}
+
+    def answer(self, ticket: str, go_on: bool) -> None:
+        self._answers[ticket] = go_on
+
+    def take_answer(self, ticket: str) -> bool | None:
+        return self._answers.pop(ticket, None)
 
     def post(self, letter: Letter) -> str | None:
         self._letters.append(letter)
@@ -59,8 +67,13 @@ def perform_on_node(
         with contextlib.closing(LocalExecutor(threads, cwd=Path(request.config.source_dir))) as executor:
             executor.start(request)
             mirror_at, ended, stop = 0.0, False, None
+            report: Report | None = None
             while not ended:
-                events = executor.poll(EXCHANGE_S)
+                if report and (go_on := ray.get(mailbox.take_answer.remote(report.ticket))) is not None:
+                    executor.answer(report, go_on)
+                    report = None
+                events = executor.poll(AWAITING_ANSWER_S if report else EXCHANGE_S)
+                report = next((event for event in reversed(events) if isinstance(event, Report)), report)
                 ended, start = any(isinstance(event, Ended) for event in events), time.monotonic()
                 due = ended or start >= mirror_at
                 letter = (number, events, mirror.changes() if due else [])
