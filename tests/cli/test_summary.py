@@ -81,3 +81,18 @@ def test_training_time_since_the_last_checkpoint_counts_after_a_crash(here):
     (here.folder("a") / "result.json").write_text(json.dumps(interim))
     assert here.run("--resume").returncode == 0
     assert 900 <= here.result("a")["train_duration_s"] < 905 < here.result("a")["duration_s"]
+
+
+def test_several_runs_print_one_tree_and_each_warning_once_unless_verbose(here):
+    idle = {"connectors": {"observation": [{"type": "normalize"}]}, "seeds": [1, 2, 3]}
+    here.write(a=idle, b=idle, c=idle)
+    quiet, loud = here.run("--in-process"), here.run("--in-process", "--verbose", "--out", "loud")
+    assert quiet.stdout.count("policy_inference") == 1
+    assert len((quiet.stdout + quiet.stderr).splitlines()) < 30
+    steps = json.loads((here.out / "timings.json").read_text())["totals"]["step"]["count"]
+    assert f"step {steps:,} " in " ".join(quiet.stdout.split())
+    assert "a:seed-1 and 8 more: warning: the normalize connector" in quiet.stdout
+    assert quiet.stderr.count("the normalize connector") == 1
+    assert "policy_inference" in (here.folder("c", 3) / "log.txt").read_text()
+    assert loud.stdout.count("policy_inference") == 10
+    assert loud.stdout.count("the normalize connector") == loud.stderr.count(" started") == 9

@@ -76,6 +76,9 @@ def run(
     in_process: Annotated[
         bool, typer.Option("--in-process", help="For a debugger: no isolation, time limits or retries.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="With several runs, print each one's timers and warnings.")
+    ] = False,
 ) -> None:
     """Train, evaluate, time and gate the runs of an experiment file."""
     from rollwright.cli.progress import LiveProgress, PlainProgress
@@ -86,7 +89,7 @@ def run(
     options = Options(out, resume, jobs, only or (), ray, trace, in_process)
     plan = read_experiment_file(file, overrides or ())
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_process
-    with LiveProgress() if live else PlainProgress() as progress:
+    with LiveProgress(verbose) if live else PlainProgress(verbose) as progress:
         outcome = run_experiment(plan, options, progress, progress.stop)
         print_files(outcome)
     if outcome.interrupted:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from rollwright.cli.printing import format_number, format_time, say
 from rollwright.cli.signals import stopping_on_signals
-from rollwright.cli.summary import print_summary
-from rollwright.experiment.executors.interface import Stop, Update
+from rollwright.cli.summary import print_merged_timers, print_summary
+from rollwright.experiment.executors.interface import Notice, Stop, Update
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.text import printable
@@ -61,11 +61,18 @@ class Row:
 
 
 class PlainProgress(Listener, contextlib.AbstractContextManager):
-    """From the first run until it exits, signals ask `stop`, so that none cuts the merge short."""
+    """From the first run until it exits, signals ask `stop`, so that none cuts the merge short.
 
-    def __init__(self) -> None:
+    With several runs it is quiet, unless `verbose`: it tells what went wrong, and their timers as one tree.
+    """
+
+    def __init__(self, verbose: bool = False, stop: Stop | None = None) -> None:
+        """A caller that brings its own `stop` keeps the signals."""
+        self._verbose, self._quiet, self._takes_signals = verbose, False, stop is None
+        self._noticed: set[str] = set()
+        self._ended, self._counted_at = 0, time.monotonic()
         self.rows: dict[str, Row] = {}
-        self.stop = Stop()
+        self.stop = stop or Stop()
         self._held = contextlib.ExitStack()
 
     def __exit__(self, *_: object) -> None:
@@ -73,13 +80,21 @@ class PlainProgress(Listener, contextlib.AbstractContextManager):
 
     def on_begin(self, keys: Sequence[str]) -> None:
         self.rows = {key: Row(key) for key in keys}
+        self._quiet = len(keys) > 1 and not self._verbose
         # No earlier: Ray sets a handler of its own.
-        self._held.enter_context(stopping_on_signals(self.stop))
+        if self._takes_signals:
+            self._held.enter_context(stopping_on_signals(self.stop))
 
     def on_start(self, key: str) -> None:
         self.rows[key].state, self.rows[key].running = "starting", True
         self.rows[key].said_at = time.monotonic()
-        self.on_message(f"{key} started")
+        if not self._quiet:
+            self.on_message(f"{key} started")
+
+    def on_notice(self, notice: Notice) -> None:
+        if not (self._quiet and notice.text in self._noticed) or self.stop.moves_robot:
+            self._noticed.add(notice.text)
+            super().on_notice(notice)
 
     def on_update(self, update: Update) -> None:
         row, now = self.rows[update.key], time.monotonic()
@@ -98,12 +113,24 @@ class PlainProgress(Listener, contextlib.AbstractContextManager):
 
     def on_end(self, key: str, status: str, cause: str | None, timers: Mapping[str, TimerStats]) -> None:
         self.rows[key] = Row(key, status)
-        self.on_message(f"{key} {status}" + (f": {cause}" if cause and cause != status else ""))
-        if timers:
+        self._ended += 1
+        if self._quiet and status == "completed" and not cause:
+            self._count_ended()
+        else:
+            self.on_message(f"{key} {status}" + (f": {cause}" if cause and cause != status else ""))
+        if timers and not self._quiet:
             self.print(f"{key}\n{format_tree(timers)}\n")
 
+    def _count_ended(self) -> None:
+        """Runs that each end before their first line of progress would leave a log silent."""
+        if (now := time.monotonic()) >= self._counted_at + LINE_S and self._ended < len(self.rows):
+            self._counted_at = now
+            self.on_message(f"{self._ended:,} of {len(self.rows):,} runs have ended")
+
     def on_verdict(self, outcome: Outcome) -> None:
-        print_summary(outcome)
+        if len(self.rows) > 1:
+            print_merged_timers(outcome)
+        print_summary(outcome, self._verbose)
 
     def on_checked(self, line: str) -> None:
         self.print(line)
@@ -117,11 +144,11 @@ class PlainProgress(Listener, contextlib.AbstractContextManager):
 
 
 class LiveProgress(PlainProgress):
-    def __init__(self) -> None:
+    def __init__(self, verbose: bool = False) -> None:
         from rich.console import Console
         from rich.live import Live
 
-        super().__init__()
+        super().__init__(verbose)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(
             console=self._console,
@@ -143,6 +170,9 @@ class LiveProgress(PlainProgress):
 
     def on_update(self, update: Update) -> None:
         self.rows[update.key].add(update, time.monotonic())
+
+    def _count_ended(self) -> None:
+        """The table shows them."""
 
     def on_message(self, text: str) -> None:
         with contextlib.suppress(OSError):

@@ -21,10 +21,12 @@ def stopping_on_signals(stop: Stop) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
         nonlocal first_at
         first_at = min(first_at, now := time.monotonic())
+        stop.signal = number
         stop.ask(hurry=number == signal.SIGINT and now > first_at + _ECHO_S)
 
     def suspend(number: int, frame: object) -> None:
         if stop.moves_robot:
+            stop.signal = number
             stop.ask()
         else:
             signal.signal(number, signal.SIG_DFL)
@@ -39,4 +41,4 @@ def stopping_on_signals(stop: Stop) -> Iterator[None]:
         yield
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)  # None: set outside Python

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rollwright.cli.printing import format_number, format_time, say, write
+from rollwright.errors import UsageError
 from rollwright.experiment.outcome import Outcome
 from rollwright.policies.adapters.replay.drift import drift_in_words
 from rollwright.results.experiment import RunResults
 from rollwright.text import printable
+from rollwright.timing.summary import merge_timers
+from rollwright.timing.tree import format_tree
 from rollwright.trials import wording
 
 _HEADINGS = (
@@ -24,6 +28,7 @@ _HEADINGS = (
     "time",
     "gate",
 )
+_WORDS = ("run", "status", "gate")
 _RIG = {
     "control_rate_hz": "{:.1f} Hz",
     "longest_gap_s": "longest gap {:.3f} s",
@@ -33,34 +38,64 @@ _RIG = {
 _MOST_SLOTS = 50
 
 
-def print_summary(outcome: Outcome) -> None:
+def print_merged_timers(outcome: Outcome) -> None:
+    completed = [run for run in outcome.runs if run.completed]
+    with contextlib.suppress(UsageError):  # the merge reports a damaged file
+        if timers := merge_timers(run.folder.read_timings() for run in completed):
+            which = f"{len(completed):,} runs together" if len(completed) > 1 else completed[0].key
+            say(f"{which}; each run's own timers are in its log.txt\n{format_tree(timers)}\n", sys.stdout)
+
+
+def print_summary(outcome: Outcome, verbose: bool = False) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    runs, failures = outcome.runs, outcome.failures
-    rows = [_cells(run, _word(outcome, run.key)) for run in runs]
-    used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
+    headings, *rows = table_of_runs(outcome)
     table = Table(box=None, pad_edge=False)
-    for n in used:
-        table.add_column(Text(_HEADINGS[n]), overflow="fold", justify="left" if n in (0, 2, 8) else "right")
+    for heading in headings:
+        table.add_column(Text(heading), overflow="fold", justify="left" if heading in _WORDS else "right")
     styles = {"passed": "green", "FAILED": "bold red"}
-    for row in rows:
-        table.add_row(*(Text(printable(row[n]), styles.get(row[n], "") if n == 8 else "") for n in used))
+    for *cells, gate in rows:
+        table.add_row(*(Text(printable(cell)) for cell in cells), Text(gate, styles.get(gate, "")))
     console = Console(width=None if sys.stdout.isatty() else 1000)
     with console.capture() as captured:
         console.print(table)
     write(captured.get(), sys.stdout)
-    for run in runs:
-        for line in (*_explanations(run, failures.get(run.key, ())), *_findings(run.result or {})):
-            say(f"{run.key}: {line}", sys.stdout)
-    for line in outcome.warnings:
+    for line in remarks(outcome, verbose):
         say(line, sys.stdout)
+    say(f"\n{headline(outcome)}", sys.stdout)
+
+
+def table_of_runs(outcome: Outcome) -> list[list[str]]:
+    """The headings, then a row for each run and seed. Columns that hold nothing are left out."""
+    rows = [_cells(run, _word(outcome, run.key)) for run in outcome.runs]
+    used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
+    return [[row[n] for n in used] for row in (_HEADINGS, *rows)]
+
+
+def remarks(outcome: Outcome, verbose: bool = False) -> Iterator[str]:
+    """What goes under the table. A warning that several runs gave comes once, unless `verbose`."""
+    warned: dict[str, list[str]] = {}
+    for run in outcome.runs:
+        result = run.result or {}
+        for line in (*_explanations(run, outcome.failures.get(run.key, ())), *_findings(result)):
+            if line.startswith("warning: ") and not (verbose or result.get("on_hardware")):
+                warned.setdefault(line, []).append(run.key)
+            else:
+                yield f"{run.key}: {line}"
+    for line, (first, *others) in warned.items():
+        yield f"{first} and {len(others):,} more: {line}" if others else f"{first}: {line}"
+    yield from outcome.warnings
     for trial in outcome.trials:
-        say(f"\ntrial of seed {trial.seed}: {wording.headline(trial)}", sys.stdout)
+        yield f"\ntrial of seed {trial.seed}: {wording.headline(trial)}"
         doubts = [f"warning: {caveat}" for caveat in wording.caveats(trial)]
         for line in (*wording.findings(trial), *doubts, *wording.remarks(trial)):
-            say(f"  {printable(line)}", sys.stdout)
+            yield f"  {printable(line)}"
+
+
+def headline(outcome: Outcome) -> str:
+    runs, failures = outcome.runs, outcome.failures
     verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
     if len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
@@ -69,7 +104,7 @@ def print_summary(outcome: Outcome) -> None:
         verdict += f", but {len(outcome.ungated)} had no gate" if outcome.ungated else ""
     if outcome.left_out:
         verdict += f" (--only leaves out {outcome.left_out:,} more)"
-    say(f"\n{outcome.name} {verdict}", sys.stdout)
+    return f"{outcome.name} {verdict}"
 
 
 def print_files(outcome: Outcome) -> None:
@@ -80,19 +115,19 @@ def print_files(outcome: Outcome) -> None:
         say(f"files in {path / 'runs'}; to merge the runs so far: rollwright collect {path}", sys.stdout)
 
 
+def status_of(run: RunResults) -> str:
+    if run.result is None:
+        return "damaged" if run.damage and not run.sealed else "not finished"
+    return str(run.result["status"])
+
+
 def _word(outcome: Outcome, key: str) -> str:
     return "FAILED" if key in outcome.failures else "no gate" if key in outcome.ungated else "passed"
 
 
 def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:
     if run.result is None:
-        return (
-            run.name,
-            str(run.seed),
-            "damaged" if run.damage and not run.sealed else "not finished",
-            *"-----",
-            verdict,
-        )
+        return (run.name, str(run.seed), status_of(run), *"-----", verdict)
     result, rate = run.result, run.result["metrics"].get("steps_per_second")
     return (
         run.name,

@@ -40,7 +40,7 @@ def reaching(address, seconds, **kwargs):
 def test_runs_take_turns_on_a_robot_and_none_is_retried_once_it_has_moved(lab):
     first = reaching(lab.server.address, 60, crash=True)
     lab.write({}, crashes=first, second=reaching(f"localhost:{lab.server.port}", 0.3))
-    done = lab.run("--jobs", 2)
+    done = lab.run("--jobs", 2, "--verbose")
     events = [
         line.split(":")[0] + line.split()[1] for line in done.stderr.splitlines() if "warning" not in line
     ]
