@@ -117,6 +117,8 @@ class BatchedEnv(ABC):
     """Whether actions move a real machine."""
     has_operator: bool = False
     """Whether a person can label its episodes. What they said comes as the last `info["operator_label"]`."""
+    can_conclude: bool = False
+    """Whether it takes `conclude`. Such an env has one slot."""
     rubric: Sequence[str] = ()
     """The task's stages in order, where an operator gives partial credit."""
     has_final_observations: bool = True
@@ -153,6 +155,10 @@ class BatchedEnv(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release everything. Safe to call twice, and after an error."""
+
+    def conclude(self) -> None:
+        """In place of `send`: end the episode, whose task a model has judged done. `receive` follows."""
+        raise NotImplementedError
 
     def set_task(self, slot: int, task: str) -> None:
         self.tasks[slot] = task
@@ -247,7 +253,7 @@ class EnvWrapper(BatchedEnv):
         self.tasks = env.tasks
         self.seedable, self.alike = env.seedable, env.alike
         self.hardware |= env.hardware
-        self.has_operator, self.rubric = env.has_operator, env.rubric
+        self.has_operator, self.rubric, self.can_conclude = env.has_operator, env.rubric, env.can_conclude
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts
@@ -266,6 +272,9 @@ class EnvWrapper(BatchedEnv):
 
     def close(self) -> None:
         self.env.close()
+
+    def conclude(self) -> None:
+        self.env.conclude()
 
     def set_task(self, slot: int, task: str) -> None:
         self.env.set_task(slot, task)

@@ -146,3 +146,18 @@ def test_a_shared_scene_is_asked_for_on_hardware_even_without_approvals(harness,
     prompt = h.snapshot.prompt
     assert bool(prompt) == hardware
     assert not prompt or "as it was for episode 7.1" in prompt_lines(prompt, h.snapshot)[-1]
+
+
+def test_a_client_that_concludes_parks_the_arm_and_leaves_the_verdict_to_the_driver_and_the_operator(harness):
+    h = harness().connect()
+    h.ask("reset", Scene(key="a"))
+    h.mark("asked")
+    h.answer()
+    h.outcome = TickResult(0.0, False)
+    h.run(3)
+    h.ask("conclude")
+    report = h.answer(approve=False)
+    assert (report.end_reason, report.terminated, report.success) == ("judged", True, False)
+    h.wait(2)
+    assert h.is_parked() and h.target[2] == 3
+    assert correct(h, success=True).success and "a" in h.snapshot.corrected

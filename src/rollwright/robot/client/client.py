@@ -37,6 +37,7 @@ _PLAYED_OUT = (
     "success",
     "failure",
     "time_limit",
+    "judged",
 )  # any other ending is the rig's or the operator's doing
 
 
@@ -188,6 +189,10 @@ class Client:
         rows = len(columns[0]) if columns[0].ndim else 0
         self._send(request, rows / self._hz)
         self._sent = columns
+
+    def conclude(self) -> None:
+        """In place of `send`."""
+        self._send(pb.Request(conclude=pb.Request.Empty()))
 
     def step(self, actions: Tree, single: bool) -> Result:
         return self._reply_to(lambda: self.send(actions, single))

@@ -93,6 +93,7 @@ class RemoteSlot(BatchedEnv):
         self.use_pacing(self.pacing(chunk, prefetch))
         self.tasks = [None]
         self.hardware, self.seedable = description.hardware, description.seedable
+        self.can_conclude = description.labels
         self.signature = {}  # a served env has only its spaces
         if description.joint_names:
             self.fps = description.control_hz
@@ -129,6 +130,13 @@ class RemoteSlot(BatchedEnv):
                 )
             except RobotError as error:
                 self._unsent = error
+
+    def conclude(self) -> None:
+        self._unsent = None
+        try:
+            self._client.conclude()
+        except RobotError as error:
+            self._unsent = error
 
     def receive(self) -> Step:
         with _STEP:

@@ -198,7 +198,7 @@ class EpisodeProgress:
             self.used_s += elapsed_s
 
     def end(self, reason: str, fault: str) -> None:
-        self.report.terminated |= reason == "success"
+        self.report.terminated |= reason in ("success", "judged")
         if self.stage is Stage.STARTED:  # the arm may have stood since its last row
             self._count_gap()
         self.stage = Stage.OVER
@@ -218,7 +218,7 @@ class EpisodeProgress:
         report.observation = self._observation
         if self.stage is Stage.OVER:
             self.stage = Stage.REPORTED
-        if report.end_reason not in ("", "success", "time_limit"):
+        if report.end_reason not in ("", "success", "judged", "time_limit"):
             report.success = report.terminated = False  # whatever a tick that was under way brought about
             report.truncated = True
         return report

@@ -10,7 +10,7 @@ from rollwright.robot.safety.states import Event
 REVIEW_S = 10.0  # to correct a run's last label, which no next episode leaves time for
 MAX_NOTE = 2000  # characters of an episode's notes together, and of a void's reason
 MAX_CORRECTIONS = 256  # kept for clients that have yet to ask
-_PLAYED_OUT = ("", "success", "failure", "time_limit", "void")
+_PLAYED_OUT = ("", "success", "failure", "time_limit", "judged", "void")
 _DROPPED = ("reset", "closed", "interrupted", "disconnected")  # its client keeps nothing of such an episode
 
 

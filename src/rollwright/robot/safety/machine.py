@@ -264,6 +264,14 @@ class Machine:
         lease.request = "chunk"
         self._report_if_due(now)
 
+    def conclude(self, now: float, lease_id: str, sequence: int) -> None:
+        """The client has judged the task done. It ends as a success does, but keeps the driver's verdict."""
+        lease = self._holder(now, lease_id).take_turn(sequence)
+        episode, lease.request = self._open_episode(), "chunk"
+        if self._state in EPISODE:
+            self._finish(now, episode, "judged")
+        self._report_if_due(now)
+
     def await_label(self, now: float, lease_id: str, sequence: int, review: bool = False) -> None:
         """With `review`, the operator first gets a moment to correct the last one."""
         self._holder(now, lease_id).take_turn(sequence).request = "label"

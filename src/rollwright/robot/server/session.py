@@ -167,6 +167,8 @@ class ClientSession:
             loop.send(Machine.reset, *turn, self._scene(request.reset))
         elif kind == "observe":
             loop.send(Machine.observe, *turn)
+        elif kind == "conclude":
+            loop.send(Machine.conclude, *turn)
         elif kind in ("label", "review"):
             loop.send(Machine.await_label, *turn, kind == "review")
         else:
