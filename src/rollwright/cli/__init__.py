@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from rollwright import __version__
-from rollwright.cli import compare, dataset, experiment, export, gate, robot, score
+from rollwright.cli import classifier, compare, dataset, experiment, export, gate, robot, score
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.text import printable
 
@@ -38,7 +38,7 @@ def _rollwright(
     """Train, evaluate, time and gate robot-learning policies."""
 
 
-for _module in (experiment, gate, compare, robot, score, export, dataset):
+for _module in (experiment, gate, compare, robot, score, export, dataset, classifier):
     for _command in _module.COMMANDS:
         app.command(cls=robot.CLASSES.get(_command))(_command)
 

@@ -9,7 +9,7 @@ from rollwright.policies.spec import MlpSpec
 _CHOICES = {
     "env": (("id", "target", "remote"), ("kwargs", "seed_kwarg")),
     "policy": (("path", "run"), ()),
-    "reward": (("model", "url", "scorer"), ()),
+    "reward": (("model", "url", "scorer", "path"), ()),
     "success": (("info", "min_reward"), ("when",)),
     "planner": (("model", "url", "target"), ()),
 }

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from rollwright.classifier.spec import AnyRewardSpec
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.spec import EnvSpec
@@ -27,7 +28,7 @@ from rollwright.policies.frozen import ForeignSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
 from rollwright.recording.spec import RecordSpec, VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
-from rollwright.vlm.spec import PlannerSpec, RewardSpec
+from rollwright.vlm.spec import PlannerSpec
 
 
 class Resources(Schema):
@@ -56,7 +57,7 @@ class RunSpec(Schema):
     """The run is made once for each."""
     task: str | None = Field(None, min_length=1, max_length=2000)
     """The instruction, for the policy, the reward model and the operator."""
-    reward: RewardSpec | None = None
+    reward: AnyRewardSpec | None = None
     planner: PlannerSpec | None = None
     success: SuccessSpec | None = None
     train: TrainSpec | None = None
@@ -141,7 +142,7 @@ class RunSpec(Schema):
             raise ValueError("record needs evaluate, or with `training: true` it needs train")
         if self.env.episode_statistics and self.reward:
             raise ValueError("env.episode_statistics reports the env's returns, so it can't go with reward")
-        if self.video and self.video.frame_interval and self.reward:
+        if self.video and self.video.frame_interval and self.reward and self.reward.type == "progress":
             raise ValueError("video.frame_interval can't go with reward; set reward.frame_interval instead")
         return self
 

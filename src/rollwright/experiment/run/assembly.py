@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rollwright.classifier.reward import ClassifierReward
+from rollwright.classifier.spec import ClassifierSpec
 from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
@@ -82,8 +84,14 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
             env.set_task(slot, spec.task)
     if spec.reward or spec.planner or isinstance(spec.train, SacSpec):  # they work on the host
         env = on_host(env)
-    with blamed_on("reward" if spec.reward else "planner"):
-        return with_vlm(env, spec.reward, spec.planner, spec.task, folder, Path(run.source_dir))
+    reward = spec.reward
+    if isinstance(reward, ClassifierSpec):
+        with blamed_on("reward"):
+            success_key = spec.success.info if spec.success else None
+            env = ClassifierReward(env, reward, Path(run.source_dir), success_key)
+        reward = None
+    with blamed_on("reward" if reward else "planner"):
+        return with_vlm(env, reward, spec.planner, spec.task, folder, Path(run.source_dir))
 
 
 def for_evaluation(run: RunConfig, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,5 +78,7 @@ class Segment:
 def joined(parts: Sequence[Segment]) -> Segment:
     """One episode's consecutive segments as one."""
     leaves = [np.concatenate(leaf) for leaf in zip(*(part.observations for part in parts), strict=True)]
-    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS
+    }
     return replace(parts[-1], starts=parts[0].starts, observations=leaves, **columns)

@@ -1,0 +1,1 @@
+"""A success classifier: learned from a dataset's frames, and used as a run's reward."""
