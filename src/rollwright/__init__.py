@@ -7,8 +7,14 @@ __all__ = ["RollwrightError", "UsageError", "load_policy"]
 
 if TYPE_CHECKING:
     from rollwright.errors import RollwrightError, UsageError
-    from rollwright.policies.saved import load_policy
+    from rollwright.policies.loaded import load_policy
 else:
     __getattr__ = on_first_use(
-        __name__, RollwrightError="errors", UsageError="errors", load_policy="policies.saved"
+        __name__,
+        RollwrightError="errors",
+        UsageError="errors",
+        load_policy="policies.loaded",
     )
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING", "on_first_use"})

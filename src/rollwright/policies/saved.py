@@ -1,11 +1,10 @@
-"""The checkpoint file, and playing the policy in one."""
+"""The checkpoint file, and the agent that it holds."""
 
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +15,6 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from rollwright.connectors.connector import State, state_under
-from rollwright.connectors.spec import ConnectorsSpec
-from rollwright.data.context import Context
-from rollwright.data.finite import finite_check
-from rollwright.data.layout import Layout
-from rollwright.data.trees import Tree
 from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
 from rollwright.imports import require
@@ -90,19 +84,23 @@ class Checkpoint:
                 f"{file} is damaged, or is not a Rollwright checkpoint: {error!r:.300}"
             ) from error
 
-    def agent(self, device: str | None = None) -> Agent:
+    def agent(
+        self, device: str | None = None, wrap_head: Callable[[ActionHead], ActionHead] = lambda head: head
+    ) -> Agent:
         """The deterministic policy with its connectors, their statistics as they were saved.
 
         It takes and gives numpy. Without a torch `device`, the built-in networks need no torch.
+        `wrap_head` may replace the network's head, as by one that samples.
         """
         pipelines, network = self.config.pipelines(), self.config.network
         pipelines.set_state(self.state)
         if isinstance(network, LeRobotSpec):
             return Agent(pipelines, expert_policy(network, pipelines, state_under("network", self.state)))
-        head = ActionHead(pipelines.actions)
-        if base := self.config.base:
+        base = self.config.base
+        head = wrap_head(flat_head(base.limit) if base else ActionHead(pipelines.actions))
+        if base:
             assert isinstance(network, MlpSpec)
-            correction = MlpPolicy(network, state_under("network", self.state), flat_head(base.limit))
+            correction = MlpPolicy(network, state_under("network", self.state), head)
             return Agent(pipelines, CorrectedPolicy(self._frozen(base, device), correction, base.limit))
         if isinstance(network, MlpSpec) and device is None:
             return Agent(pipelines, MlpPolicy(network, state_under("network", self.state), head))
@@ -149,53 +147,3 @@ class Checkpoint:
 
         assert isinstance(self.config.network, FlowSpec)
         return make_flow(self.config.network, inputs, size, state_under("network", self.state))
-
-
-class LoadedPolicy:
-    """Plays one env: `action = policy(observation)`. Call `reset()` before each further episode."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._adapt(checkpoint.config)
-        self.reset()
-
-    def reset(self, seed: int | None = None) -> None:
-        """Forget the episode so far, for connectors that remember. A flow's noise follows from the `seed`."""
-        self._context = Context(np.ones(1, bool), [seed], [None])
-
-    def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
-        """`reward` is that of the last action; only the `previous` connector needs it."""
-        home = self._space
-        if isinstance(home, spaces.Dict) and isinstance(observation, Mapping):
-            observation = {key: observation[key] for key in home.spaces if key in observation}
-            if observation and len(observation) < len(home.spaces):
-                self._do_without(home, observation)
-        context = self._context
-        context.observation = self._observations.stack([observation])
-        context.last_reward = None if reward is None else np.array([reward])
-        self._check(context.observation)
-        _, context.last_action = self._agent.act(context)
-        context.starts = None
-        return self._actions.split(context.last_action)[0]
-
-    def _do_without(self, space: spaces.Dict, given: Mapping[str, Tree]) -> None:
-        """Parts that the actor never reads, such as the critic's, may be left out."""
-        config = self._checkpoint.config
-        env = replace(config.env_spaces(), observation=spaces.Dict([(key, space[key]) for key in given]))
-        try:
-            self._adapt(config.moved_to(env, {}, ConnectorsSpec()))
-        except (KeyError, UsageError) as error:  # a connector looked for one of them
-            raise UsageError(f"the observation lacks {sorted(space.keys() - given.keys())}") from error
-        self.reset(self._context.seeds[0])
-
-    def _adapt(self, config: PolicyConfig) -> None:
-        env = config.env_spaces()
-        self._agent = replace(self._checkpoint, config=config).agent()
-        self._space, self._observations = env.observation, Layout(env.observation, "observation")
-        self._actions = Layout(env.action, "action")
-        self._check = finite_check(env.observation, "observation", allow_infinite=True)
-
-
-def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
-    """The deterministic policy of a checkpoint folder or file, with its preprocessing."""
-    return LoadedPolicy(Checkpoint.read(Path(path)))
