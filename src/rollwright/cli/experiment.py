@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rollwright.cli.printing import say
+from rollwright.cli.printing import format_number, say
 from rollwright.errors import UsageError
 from rollwright.text import printable
 
@@ -115,4 +115,39 @@ def collect(
     raise typer.Exit(0 if outcome.passed else 1)
 
 
-COMMANDS = [init, check, run, collect]
+def play(
+    checkpoint: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CHECKPOINT", help="A run's folder, its checkpoint folder, or a file in that."
+        ),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the run's env, such as env.kwargs.g=5."),
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.")] = 3,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=2**32 - 1,
+            metavar="N",
+            help="Default: the run's, which gives its evaluation's episodes.",
+        ),
+    ] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a video of each episode, and open no window.")
+    ] = None,
+) -> None:
+    """Watch a checkpoint play its run's env. Never moves a robot."""
+    from rollwright.experiment.play import play_checkpoint
+
+    for line in play_checkpoint(checkpoint, overrides or (), episodes, seed, video):
+        reward = "unknown" if line["reward"] is None else format_number(line["reward"])
+        outcome = {True: ", success", False: ", failure", None: ""}[line["success"]]
+        file = f", {video / Path(line['video']).name}" if video and "video" in line else ""
+        say(f"episode {line['index']}: reward {reward}, {line['length']:,} steps{outcome}{file}", sys.stdout)
+
+
+COMMANDS = [init, check, run, collect, play]
