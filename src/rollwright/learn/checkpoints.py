@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,13 @@ class TrainState:
     best_reward: float | None = None
     given_up: int | None = None
     """The steps that were planned, if the training was told to end before them."""
+    pretrain_s: float = 0.0
+    """The part of `duration_s` before the first move of each attempt, such as pretraining."""
+    rewarded: bool = False
+    unrewarded_episodes: int = 0
+    """Those before the first reward. Both are kept only where a training is watched for one."""
+    recent_episodes: list[dict[str, Any]] = field(default_factory=list)
+    """For the effort's figures."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> TrainState:
@@ -43,6 +51,10 @@ class TrainState:
     @property
     def recent_reward(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+    @property
+    def steps_per_second(self) -> float | None:
+        return self.steps / (self.duration_s - self.pretrain_s) if self.steps else None
 
     def last_step(self, planned: int) -> int:
         """A training that was told to end stays ended, unless more steps are planned since."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -74,6 +74,10 @@ class Learner(ABC, Generic[Data]):
     scores_itself: bool = False
     """Whether it says which checkpoint is best. If not, the return of the latest episodes does."""
     stored: StoredSteps = StoredSteps()
+
+    def pretrain(self, tell: Callable[[int, int], None]) -> None:
+        """Do what comes before the first move. `tell` takes the updates done, and all that are due."""
+        return
 
     @abstractmethod
     def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:

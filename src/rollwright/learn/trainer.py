@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.algorithms import TrainSpec, make_learner
 from rollwright.learn.checkpoints import RECENT_EPISODES, Checkpoints, TrainState
-from rollwright.learn.effort import Effort
+from rollwright.learn.effort import note_episodes, show_effort
 from rollwright.learn.interface import Learner, OfflineLearner, RunFacts
 from rollwright.learn.iterations import Iteration, Rollouts, Updates
 from rollwright.learn.reward_watch import ROBOT_PATIENCE, RewardWatch
@@ -42,7 +42,7 @@ class Trainer:
         self._state = state = TrainState.of(start)
         self._learner = learner = make_learner(spec, start, env, run)
         self._checkpoints = Checkpoints(run.folder, start, spec, learner.get_state)
-        self._effort, self._on_robot = Effort(env), run.on_robot
+        self._on_robot = run.on_robot
         self._watch: RewardWatch | None = None
         self._work: Rollouts | Updates
         if isinstance(learner, OfflineLearner):
@@ -50,7 +50,7 @@ class Trainer:
         else:
             assert isinstance(spec, ActingSpec)
             patience = spec.reward_patience or (ROBOT_PATIENCE if run.on_robot else None)
-            self._watch = RewardWatch(patience) if patience else None
+            self._watch = RewardWatch(patience, state) if patience else None
             observers = [learner.observer, *observers, *filter(None, [self._watch])]
             loop = RolloutLoop(
                 env, learner.agent, observers, training=True, scoring=scoring, heartbeat=heartbeat
@@ -65,7 +65,12 @@ class Trainer:
             self._state.duration_s = time.monotonic() - self._began
         return self._state
 
-    def run(self, stats: StatsReporter, should_stop: Callable[[], bool] = lambda: False) -> Checkpoint:
+    def run(
+        self,
+        stats: StatsReporter,
+        should_stop: Callable[[], bool] = lambda: False,
+        on_pretraining: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Checkpoint:
         """Train to the end. However that comes, the last good state is written.
 
         `should_stop` is asked after each report. What has been collected by then is still learned.
@@ -74,6 +79,7 @@ class Trainer:
         self._began = time.monotonic() - state.duration_s
         try:
             with threadpool_limits(self._learner.threads, "blas"):
+                self._pretrain(on_pretraining)
                 for iteration in self._work.iterations(checkpoints.before_update):
                     self._report(iteration, stats)
                     if should_stop():
@@ -100,6 +106,14 @@ class Trainer:
     def close(self) -> None:
         """`run` does this itself."""
         self._learner.close()
+
+    def _pretrain(self, tell: Callable[[int, int], None]) -> None:
+        if isinstance(self._learner, Learner) and self._state.steps < self._work.last_step:
+            began = time.monotonic()
+            try:
+                self._learner.pretrain(tell)
+            finally:
+                self._state.pretrain_s += time.monotonic() - began
 
     def _keep(self, iteration: Iteration) -> None:
         learner, (step, _, result) = self._learner, iteration
@@ -140,6 +154,8 @@ class Trainer:
         # Or the best checkpoint would be the one that a hand helped most.
         unaided = [reward for episode, reward in scored if not episode.assisted]
         state.recent_returns = (state.recent_returns + unaided)[-RECENT_EPISODES:]
+        note_episodes(episodes, state, self._env)
+        shows_effort = episodes and (self._on_robot or state.human_steps)
         columns: dict[str, Sequence[float]] = {
             "Reward": [reward for _, reward in scored],
             "Episode Length": [episode.length for episode in played],
@@ -148,11 +164,11 @@ class Trainer:
         return {
             **self._env.take_stats(),
             **{f"Rollout/{name}": sum(column) / len(column) for name, column in columns.items() if column},
-            "Rollout/Steps Per Second": state.steps / state.duration_s,
+            "Rollout/Steps Per Second": state.steps_per_second or 0.0,
             "Steps/Executed": step,
             "Steps/Learned": state.learned,
             "Steps/Masked": state.masked,
             "Steps/Waiting": result.waiting,
             **({"Steps/Human": state.human_steps} if state.human_steps else {}),
-            **(self._effort.stats(episodes, state) if self._on_robot or state.human_steps else {}),
+            **(show_effort(state, self._env) if shows_effort else {}),
         }

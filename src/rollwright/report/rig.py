@@ -15,6 +15,10 @@ COLUMNS = {
     "longest_gap_s": ("Longest gap", "{:.3g} s"),
     "idle_share": ("Idle", "{:.1%}"),
     "clamped_share": ("Clamped", "{:.1%}"),
+    "unaided_success": ("Unaided success, last 10 of training", "{:.0%}"),
+    "human_share": ("Human ticks, last 10 of training", "{:.1%}"),
+    "robot_minutes": ("Robot time", "{:.1f} min"),
+    "human_minutes": ("Human time", "{:.1f} min"),
 }
 
 

@@ -21,9 +21,9 @@ from rollwright.results.records import read_record
 
 
 def policy_paths(spec: RunSpec) -> list[str]:
-    """The policy's files and folders, as written."""
+    """The policy's files and folders, and a success classifier's, as written."""
     written = (getattr(spec.policy, key, None) for key in ("path", "vec_normalize", "weights"))
-    return [path for path in written if isinstance(path, str)]
+    return [path for path in (*written, getattr(spec.reward, "path", None)) if isinstance(path, str)]
 
 
 def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:

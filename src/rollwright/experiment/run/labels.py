@@ -137,12 +137,15 @@ def play_and_store(
 
 
 class TrainingLabels(Observer):
-    """Counts a training's voids, and takes corrections to its dataset. Close it before that recorder."""
+    """Counts a training's voids, and takes corrections to its dataset. Close it before that recorder.
 
-    def __init__(self, env: BatchedEnv, recorder: TrainingRecorder | None) -> None:
+    `relearns` says that the learner takes corrections too, for as long as it trains.
+    """
+
+    def __init__(self, env: BatchedEnv, recorder: TrainingRecorder | None, relearns: bool) -> None:
         self.voids: dict[str, str] = {}
         """Each one's reason."""
-        self._env, self._recorder = env, recorder
+        self._env, self._recorder, self._relearns = env, recorder, relearns
         self._key = ""
         self._latest: dict[str, tuple[EpisodeResult, Mapping[str, Any]]] = {}
 
@@ -161,6 +164,7 @@ class TrainingLabels(Observer):
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error is None:
+            self._relearns = False
             self._env.review_labels()
         self._correct(force=True)
 
@@ -172,7 +176,7 @@ class TrainingLabels(Observer):
             self._latest[key] = episode, label
             if label.get("void"):
                 self.voids[key] = label["void_reason"]
-            if not episode.void and (
+            if not (episode.void or self._relearns) and (
                 label.get("void") or label.get("success") not in (None, episode.outcome)
             ):
                 _log.warning("a training episode was corrected after the learner had taken its first label")

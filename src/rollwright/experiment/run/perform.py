@@ -23,7 +23,7 @@ from rollwright.experiment.run.stats import OnStats, StatsHook, open_stats, repo
 from rollwright.gate.confidence import settled
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
-from rollwright.learn.effort import minutes
+from rollwright.learn.effort import effort_metrics
 from rollwright.learn.interface import RunFacts
 from rollwright.learn.trainer import Trainer
 from rollwright.policies.adapters.replay.drift import drift_metrics
@@ -151,7 +151,7 @@ class _RunPhases:
             if trainer:
                 try:
                     with training:
-                        policy = trainer.run(stats, hook.should_stop)
+                        policy = trainer.run(stats, hook.should_stop, self._note_pretraining)
                 finally:
                     self._note_training(trainer)
                 if is_smolvla(policy):
@@ -177,7 +177,8 @@ class _RunPhases:
         if rows := self.recorders and self.recorders.of_training(env, lambda: trainer.state().steps):
             recorders.append(stack.enter_context(rows))
         if env.has_operator:
-            self.training_labels = stack.enter_context(TrainingLabels(env, rows or None))
+            relearns = spec.algorithm == "sac"
+            self.training_labels = stack.enter_context(TrainingLabels(env, rows or None, relearns))
             recorders.append(self.training_labels)
         if (video := self.spec.video) and video.training_every:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
@@ -189,6 +190,9 @@ class _RunPhases:
         warn_of_seen_episodes(self.config, facts.data)
         self._note_training(trainer)
         return trainer
+
+    def _note_pretraining(self, done: int, total: int) -> None:
+        self.progress(Progress("pretraining", done, total))
 
     def _note_motion(self) -> None:
         self.tally.moved = True
@@ -202,10 +206,10 @@ class _RunPhases:
     def _note_training(self, trainer: Trainer) -> TrainState:
         state, tally = trainer.state(), self.tally
         tally.steps, tally.train_duration_s = state.steps, state.duration_s
-        tally.metrics["steps_per_second"] = state.steps / state.duration_s if state.steps else None
+        tally.metrics["steps_per_second"] = state.steps_per_second
         tally.metrics["human_steps"] = state.human_steps
         tally.metrics |= (
-            minutes(state, self.env)
+            effort_metrics(state, self.env)
             if acts_in_env(self.spec.train) and (self._on_robot() or state.human_steps)
             else {}
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -76,15 +76,17 @@ class SacLearner(Learner[None]):
         if self._warning:
             _log.warning(self._warning)
 
+    def pretrain(self, tell: Callable[[int, int], None]) -> None:
+        if (done := int(self._state.get("optimizer.updates", 0))) < (total := self._spec.pretraining):
+            self._env.push_status({}, "learning from the demonstrations, before the first move")
+            tell(done, total)
+        with Timer("pretrain"):
+            taught = zip(demonstrations(self._episodes, self._start), itertools.repeat(True))
+            self._note(self._place.load(itertools.chain(taught, self._stored())))
+        if self._warning:
+            self._env.push_status({}, self._warning)
+
     def begin_rollout(self, actions_left: int, random: np.random.Generator) -> int:
-        if self._progress is None:  # only now, since a check builds a learner and leaves the robot alone
-            if self._spec.pretraining > self._state.get("optimizer.updates", 0):
-                self._env.push_status({}, "learning from the demonstrations, before the first move")
-            with Timer("pretrain"):
-                taught = zip(demonstrations(self._episodes, self._start), itertools.repeat(True))
-                self._note(self._place.load(itertools.chain(taught, self._stored())))
-            if self._warning:
-                self._env.push_status({}, self._warning)
         self._explorer.adopt(self._state, random)
         return min(self._spec.rollout_steps, actions_left)
 
