@@ -7,7 +7,7 @@ import pytest
 from rollwright.cli.summary import print_summary
 from rollwright.config.document import ConfigError, parse_document
 from rollwright.experiment.outcome import Outcome
-from rollwright.gate.own import gate_experiment
+from rollwright.gate.experiment import gate_experiment
 from rollwright.gate.spec import GateSpec
 from rollwright.results.experiment import read_experiment, write_plan
 from rollwright.results.folder import RunFolder

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rollwright.cli.printing import format_number, format_time, say, write
+from rollwright.cli.suites import print_suites
 from rollwright.errors import UsageError
 from rollwright.experiment.outcome import Outcome
 from rollwright.policies.adapters.replay.drift import drift_in_words
@@ -64,6 +65,7 @@ def print_summary(outcome: Outcome, verbose: bool = False) -> None:
     write(captured.get(), sys.stdout)
     for line in remarks(outcome, verbose):
         say(line, sys.stdout)
+    print_suites(outcome)
     say(f"\n{headline(outcome)}", sys.stdout)
 
 
@@ -96,11 +98,12 @@ def remarks(outcome: Outcome, verbose: bool = False) -> Iterator[str]:
 
 def headline(outcome: Outcome) -> str:
     runs, failures = outcome.runs, outcome.failures
-    verdict = f"FAILED: {len(failures)} of {len(runs)} did not pass"
+    judged = len(runs) + len(outcome.means)
+    verdict = f"FAILED: {len(failures)} of {judged} did not pass"
     if len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
     elif outcome.passed:
-        verdict = f"passed: {len(runs)} of {len(runs)}"
+        verdict = f"passed: {judged} of {judged}"
         verdict += f", but {len(outcome.ungated)} had no gate" if outcome.ungated else ""
     if outcome.left_out:
         verdict += f" (--only leaves out {outcome.left_out:,} more)"
@@ -122,7 +125,9 @@ def status_of(run: RunResults) -> str:
 
 
 def _word(outcome: Outcome, key: str) -> str:
-    return "FAILED" if key in outcome.failures else "no gate" if key in outcome.ungated else "passed"
+    if key in outcome.failures or key in outcome.ungated:
+        return "FAILED" if key in outcome.failures else "no gate"
+    return "in a mean" if key in outcome.only_in_means else "passed"
 
 
 def _cells(run: RunResults, verdict: str) -> tuple[str, ...]:

@@ -13,7 +13,12 @@ from rollwright.evidence.copies import copies_warning, find_copies
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.files import write_json
-from rollwright.gate.own import gate_experiment, judge_run
+from rollwright.gate.experiment import gate_experiment
+from rollwright.gate.means import judge_means
+from rollwright.gate.own import judge_run
+from rollwright.gate.scores import score_suites
+from rollwright.gate.verdict import Verdict
+from rollwright.report.scores import CSV_FILE, write_scores
 from rollwright.results.experiment import (
     PLAN_FILE,
     ExperimentResults,
@@ -41,24 +46,46 @@ def collect(path: Path, listener: Listener, unblind: bool = False) -> Outcome:
     return conclude(path, listener, None)
 
 
-def conclude(path: Path, listener: Listener, only: Set[str] | None) -> Outcome:
-    """Judge all the runs that were planned, or just those with the keys `only`, and merge."""
+def judge(path: Path, only: Set[str] | None = None) -> Outcome:
+    """The verdict on all the runs that were planned, or on those with the keys `only`. Writes nothing."""
+    return _judge(read_experiment(path), only)
+
+
+def _judge(experiment: ExperimentResults, only: Set[str] | None) -> Outcome:
+    runs = [run for run in experiment.runs if only is None or run.key in only]
+    jobs = [judge_run(run) for run in runs]
+    # A part of the runs can't answer for a mean while other commands still work on the rest.
+    asked = {run.key for run in runs}
+    settled = asked | {run.key for run in experiment.runs if run.completed}
+    is_whole = len(settled) == len(experiment.runs)
+    means = judge_means(experiment.runs, due=lambda keys: keys <= settled and not keys.isdisjoint(asked))
+    return Outcome(
+        experiment.name,
+        experiment.path,
+        runs,
+        failures={job.name: job.reasons for job in (*jobs, *means) if not job.passed},
+        left_out=len(experiment.runs) - len(runs),
+        ungated={job.name for job in jobs if job.passed and not (job.checks or job.in_a_mean)},
+        warnings=[*(f"{j.name}: warning: {text}" for j in jobs for text in j.warnings), *_copied_seeds(runs)],
+        jobs=jobs,
+        means=means,
+        suites=score_suites(experiment.runs) if is_whole else (),
+    )
+
+
+def conclude(path: Path, listener: Listener, only: Set[str] | None, report: bool = True) -> Outcome:
+    """Judge, and merge. With `report`, the merged files include the HTML page."""
     with taking_turns(path):
         experiment = read_experiment(path)
+        outcome = _judge(experiment, only)
         remove_drafts(path.iterdir())
-        runs = [run for run in experiment.runs if only is None or run.key in only]
         # If each of a thousand --only commands merged them all, the merging would outlast the work.
         merging = only is None or (path / "kpi.json").exists() or all(run.result for run in experiment.runs)
-        verdicts = gate_experiment(path).jobs if merging else [judge_run(run) for run in runs]
-        of = {verdict.name: verdict for verdict in verdicts}
-        failures = {run.key: of[run.key].reasons or ["failed"] for run in runs if not of[run.key].passed}
-        ungated = {run.key for run in runs if of[run.key].passed and not of[run.key].checks}
-        outcome = Outcome(experiment.name, path, runs, failures, len(experiment.runs) - len(runs), ungated)
-        warnings = [f"{run.key}: warning: {text}" for run in runs for text in of[run.key].warnings]
-        outcome = replace(outcome, warnings=[*warnings, *_copied_seeds(runs)])
-        outcome = replace(outcome, trials=_judge_trials(path, runs, listener))
+        if merging:
+            gate_experiment(path, None if outcome.left_out else Verdict([*outcome.jobs, *outcome.means]))
+        outcome = replace(outcome, trials=_judge_trials(path, outcome.runs, listener))
         listener.on_verdict(outcome)
-        return replace(outcome, merged=_merge(experiment)) if merging else outcome
+        return replace(outcome, merged=_merge(experiment, outcome, report)) if merging else outcome
 
 
 def _judge_trials(path: Path, runs: Sequence[RunResults], listener: Listener) -> list[Trial]:
@@ -97,7 +124,8 @@ def withdraw_verdict(path: Path) -> None:
     with taking_turns(path):
         if (path / "kpi.json").exists():
             gate_experiment(path)
-        (path / "report.html").unlink(missing_ok=True)
+        for name in ("report.html", CSV_FILE):
+            (path / name).unlink(missing_ok=True)
 
 
 def load_ahead() -> None:
@@ -111,11 +139,14 @@ def _can_report() -> bool:
     return all(importlib.util.find_spec(library) for library in ("jinja2", "plotly"))
 
 
-def _merge(experiment: ExperimentResults) -> list[str]:
+def _merge(experiment: ExperimentResults, outcome: Outcome, report: bool) -> list[str]:
     """Write what the gate has not, and return the names of all the files."""
     merge_timings(experiment)
     files = ["kpi.json", "junit.xml", "timings.json"]
-    if _can_report():
+    if suites := outcome.suites or score_suites(experiment.runs):
+        write_scores(suites, experiment.path / CSV_FILE)
+        files.append(CSV_FILE)
+    if report and _can_report():
         from rollwright.report.page import write_report
 
         files.append(write_report(experiment.path, experiment.path / "report.html").name)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollwright.errors import UsageError
+from rollwright.gate.scores import SuiteScores
+from rollwright.gate.verdict import JobVerdict
 from rollwright.results.experiment import RunResults
 from rollwright.trials.verdict import Trial
 
@@ -32,6 +35,16 @@ class Outcome:
     interrupted: bool = False
     trials: Sequence[Trial] = ()
     """Those that have begun, one for each seed."""
+    jobs: Sequence[JobVerdict] = ()
+    """The verdict on each of `runs`."""
+    means: Sequence[JobVerdict] = ()
+    """Those on means over seeds or tasks. One that fails is among `failures` too, by its name."""
+    suites: Sequence[SuiteScores] = ()
+
+    @functools.cached_property
+    def only_in_means(self) -> Set[str]:
+        """The keys of the runs that have no bound of their own, but are part of a mean that has."""
+        return {job.name for job in self.jobs if job.in_a_mean and not job.checks}
 
     @property
     def passed(self) -> bool:

@@ -11,7 +11,7 @@ from rollwright.gate.health import health_warnings
 from rollwright.gate.iterations import iterations
 from rollwright.gate.logged import LoggedRun
 from rollwright.gate.newest import NamedRun
-from rollwright.gate.reducers import Side, split_reducer
+from rollwright.gate.reducers import Side, split_mean, split_reducer
 from rollwright.gate.spec import METRICS, Bound
 from rollwright.gate.thresholds import TaskThresholds
 from rollwright.gate.trainers import common_tag, looks_like_score
@@ -95,6 +95,8 @@ def _scores(run: LoggedRun, thresholds: TaskThresholds) -> dict[str, str]:
 
 
 def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float | None) -> Check:
+    if split_mean(name)[1]:
+        return unmeasured(name, side, bound.value, "a mean over seeds or tasks needs Rollwright's own runs")
     if bound.confidence:
         return unmeasured(name, side, bound.value, "confidence needs the episodes of a Rollwright evaluation")
     if name == "steps" and name not in run.log.tags:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,12 +25,14 @@ from rollwright.gate.matching import (
     with_stray_keys,
     with_task,
 )
+from rollwright.gate.means import judge_means
 from rollwright.gate.newest import NamedRun, each_run, newest_runs
 from rollwright.gate.own import OwnRun
 from rollwright.gate.reducers import split_reducer
+from rollwright.gate.spec import Thresholds
 from rollwright.gate.thresholds import ThresholdTable, read_threshold_table
 from rollwright.gate.verdict import JobVerdict, Verdict, downsample, without_data
-from rollwright.results.experiment import RunResults
+from rollwright.results.experiment import RunResults, is_experiment, read_experiment
 
 
 def gate_logs(
@@ -71,10 +74,11 @@ def gate_logs(
         for named in pick(job, wanted)
     ]
     judged += [_judge_own(run, table, earliest) for run in found.own]
+    means = _own_means(found.own, table)
     for name, error in table.misspellings.items():
         if not any(name in one.tags or name in one.verdict.metrics for one in judged):
             raise error
-    jobs = _told_apart(as_expected(with_stray_keys(judged, table, expected), expected, path))
+    jobs = _told_apart([*as_expected(with_stray_keys(judged, table, expected), expected, path), *means])
     if not any(job.checks for job in jobs):
         jobs = [_unbounded(job, table) if job.finished else job for job in jobs]
     if not jobs:
@@ -124,6 +128,35 @@ def _judge_own(run: RunResults, table: ThresholdTable, earliest: float | None) -
     return Judged(_own_verdict(run, table, key, earliest), aliases, key, is_own=True)
 
 
+def _own_means(runs: list[RunResults], table: ThresholdTable) -> list[JobVerdict]:
+    """Those that `runs` are part of. Each is taken over its whole experiment, also where LOGS is a part."""
+    experiments: dict[Path, list[RunResults]] = {}
+    for run in runs:
+        experiments.setdefault(run.folder.path.parent.parent, []).append(run)
+    jobs = []
+    for folder, found in experiments.items():
+        is_whole = folder.name == "runs" and is_experiment(folder.parent)
+        # In a folder of experiments, a run's name begins with its experiment's folder.
+        prefix = found[0].name[: found[0].name.rfind("/") + 1]
+        planned = (
+            read_experiment(folder.parent).runs
+            if is_whole
+            else [replace(run, name=run.name.removeprefix(prefix)) for run in found]
+        )
+
+        def extra(run: RunResults, prefix: str = prefix) -> Thresholds:
+            return table.thresholds(key_of_own(replace(run, name=prefix + run.name), table)[0])
+
+        keys = {run.key.removeprefix(prefix) for run in found}
+        means = judge_means(planned, extra, due=functools.partial(_overlap, keys))
+        jobs += [replace(job, workflow=prefix + job.workflow) for job in means]
+    return jobs
+
+
+def _overlap(some: set[str], others: set[str]) -> bool:
+    return not some.isdisjoint(others)
+
+
 def _own_verdict(
     run: RunResults, table: ThresholdTable, key: str | None, earliest: float | None
 ) -> JobVerdict:
@@ -134,7 +167,7 @@ def _own_verdict(
         return verdict
     logged = own.logged
     notes = [*verdict.notes, *_key_note(table, key, verdict)]
-    if not verdict.checks:
+    if not verdict.checks and not verdict.in_a_mean:
         notes.append("no threshold applies to this run")
     if thresholds.max_iterations:
         notes.append("max_iterations was not checked: a completed run made all its steps")

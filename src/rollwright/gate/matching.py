@@ -65,6 +65,7 @@ def key_of_logged(
 def key_of_own(run: RunResults, table: ThresholdTable) -> tuple[str | None, set[str]]:
     # In a folder of experiments, a run's name begins with its experiment's folder.
     names = list(dict.fromkeys([run.name, run.name.rpartition("/")[2]]))
+    names += [run.point.sweep] if run.point else []  # a sweep's name stands for its runs
     pairs = [(name, task) for name in names for task in (f"seed-{run.seed}", name)]
     pairs.sort(key=lambda pair: not table.has_own_key(*pair))
     return next(filter(None, (table.key_for(*pair) for pair in pairs)), None), set(names)
@@ -133,7 +134,7 @@ def as_expected(judged: list[Judged], expected: list[str], path: Path) -> list[J
     for one in judged:
         job, names = one.verdict, _names(one)
         present |= names
-        if job.finished and not job.checks and not names.isdisjoint(expected):
+        if job.finished and not (job.checks or job.in_a_mean) and not names.isdisjoint(expected):
             job = replace(job, warnings=[*job.warnings, "it is expected, but no threshold applies to it"])
         jobs.append(job)
     for name in dict.fromkeys(expected):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,13 +12,11 @@ from pydantic import ValidationError
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.events.files import event_files
 from rollwright.gate.confidence import cut_short, doubt_in_shape, judge_confident
-from rollwright.gate.junit import write_junit
-from rollwright.gate.kpi import write_kpi
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
-from rollwright.gate.reducers import Side, split_reducer
+from rollwright.gate.reducers import Side, split_mean, split_reducer
 from rollwright.gate.spec import CONFIDENT_METRICS, Bound, GateSpec, Thresholds
-from rollwright.gate.verdict import Check, JobVerdict, Verdict, compared, unmeasured, without_data
-from rollwright.results.experiment import RunResults, read_experiment, without_copies
+from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
+from rollwright.results.experiment import RunResults, without_copies
 from rollwright.timing.summary import FIELDS, TimerStats
 
 _RESULT_KEYS = {
@@ -44,17 +40,13 @@ _WARNINGS, _WARNING_CHARACTERS = 20, 500
 _ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 
 
-def gate_experiment(path: str | os.PathLike[str]) -> Verdict:
-    """Judge every planned run by its own `gate` key, and write kpi.json and junit.xml into the folder."""
-    verdict = Verdict([judge_run(run) for run in read_experiment(Path(path)).runs])
-    write_kpi(verdict, Path(path, "kpi.json"))
-    write_junit(verdict, Path(path, "junit.xml"))
-    return verdict
-
-
 def judge_run(run: RunResults) -> JobVerdict:
     """A run without bounds passes when it completes."""
     return OwnRun(run).judge(Thresholds())
+
+
+def stored_gate(run: RunResults) -> GateSpec:
+    return GateSpec.model_validate(run.spec.get("gate") or {})
 
 
 class OwnRun:
@@ -90,10 +82,12 @@ class OwnRun:
             error = f": {run.result['error']}" if run.result.get("error") else ""
             return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
         try:
-            gate = GateSpec.model_validate(run.spec.get("gate") or {})
+            gate = stored_gate(run)
         except ValidationError as error:
             return replace(job, faults=[f"the run's stored gate is not valid: {error.errors()[0]['msg']}"])
         bounds = {(name, side): bound for name, side, bound in (*gate.bounds(), *extra.bounds())}
+        job = replace(job, in_a_mean=any(split_mean(name)[1] for name, _ in bounds))
+        bounds = {key: bound for key, bound in bounds.items() if not split_mean(key[0])[1]}
         self._names = [name for name, _ in bounds]
         checks = [self._check(name, side, bound, gate.stop_early) for (name, side), bound in bounds.items()]
         numbers = {name: _number(self._values[name]) for name in (*run.result["metrics"], "duration")}
@@ -105,6 +99,11 @@ class OwnRun:
         }
         doubts = filter(None, (doubt_in_shape(self._counted, name) for name in sorted(by_student)))
         return replace(job, checks=checks, warnings=[*warnings, *doubts], metrics=metrics)
+
+    def measure(self, name: str, side: Side, bound: Bound) -> Check:
+        """Apply one bound to a completed run."""
+        self._names = [name]
+        return self._check(name, side, bound, stop_early=False)
 
     @cached_property
     def logged(self) -> LoggedRun | None:

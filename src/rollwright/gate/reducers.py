@@ -11,6 +11,7 @@ Side = Literal["lower", "upper"]
 REDUCERS = "best8, last, lastN (the mean of the last N), min or max"
 EPISODE_WINDOW = 100  # as in Stable-Baselines3's ep_rew_mean
 _SUFFIX = re.compile(r"(.+):(best8|min|max|last(?:[1-9][0-9]{0,8})?)", re.DOTALL)
+_MEAN = re.compile(r"(.+):mean_over_(seeds|tasks)", re.DOTALL)
 
 
 class NotFinite(ValueError):
@@ -20,6 +21,12 @@ class NotFinite(ValueError):
 def split_reducer(name: str) -> tuple[str, str | None]:
     """`Loss/value:last20` is the tag `Loss/value` and the reducer `last20`."""
     found = _SUFFIX.fullmatch(name)
+    return (found[1], found[2]) if found else (name, None)
+
+
+def split_mean(name: str) -> tuple[str, str | None]:
+    """`reward:mean_over_seeds` is the mean of `reward` over `seeds`."""
+    found = _MEAN.fullmatch(name)
     return (found[1], found[2]) if found else (name, None)
 
 

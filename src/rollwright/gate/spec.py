@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validato
 
 from rollwright.config.schema import Schema
 from rollwright.errors import did_you_mean
-from rollwright.gate.reducers import REDUCERS, split_reducer
+from rollwright.gate.reducers import REDUCERS, split_mean, split_reducer
 from rollwright.gate.reducers import Side as Side
 from rollwright.timing.summary import FIELDS
 
@@ -20,18 +20,22 @@ EPISODE_METRICS = ("reward", "episode_length", "success_rate")
 CONFIDENT_METRICS = (*EPISODE_METRICS, "score")
 CURVE_METRICS = (*EPISODE_METRICS, "steps_per_second")
 METRICS = (*CURVE_METRICS, "duration", "training_time")
+_MEANS = "mean_over_seeds or mean_over_tasks"
 
 
-def check_name(name: str) -> str:
+def check_name(whole: str) -> str:
+    name = split_mean(whole)[0]
+    if split_mean(name)[1]:
+        raise ValueError("give one mean; that over tasks already takes each task's mean over its seeds")
     if not name.strip():
         raise ValueError("a bound needs a name")
     tag, reducer = split_reducer(name)
     metric, _, suffix = name.partition(":")
     if suffix and not reducer and metric in METRICS:
-        raise ValueError(f"unknown reducer {suffix!r}; expected {REDUCERS}")
+        raise ValueError(f"unknown reducer {suffix!r}; expected {REDUCERS}; or {_MEANS}")
     if reducer and tag in METRICS and tag not in CURVE_METRICS:
         raise ValueError(f"{tag} is one number, and takes no reducer")
-    return name
+    return whole
 
 
 def misspelling(name: str) -> str | None:
@@ -44,14 +48,15 @@ def misspelling(name: str) -> str | None:
     return None
 
 
-def _check_own_name(name: str) -> str:
+def _check_own_name(whole: str) -> str:
+    name = split_mean(whole)[0]
     field = name.rpartition(".")[2]
     if name.startswith("timing/") and field not in FIELDS and not split_reducer(name)[1]:
         hint = did_you_mean(field, FIELDS) or f"; the fields are {', '.join(FIELDS)}"
         raise ValueError(f"a timer's bound must end in a field, as in timing/step.p99_ms{hint}")
     if message := misspelling(name):
         raise ValueError(message)
-    return name
+    return whole
 
 
 Name = Annotated[str, AfterValidator(check_name)]
@@ -107,7 +112,8 @@ class Thresholds(Schema):
 
     @model_validator(mode="after")
     def _one_way_to_reduce(self) -> Self:
-        for name, _, bound in self.bounds():
+        for whole, _, bound in self.bounds():
+            name = split_mean(whole)[0]
             if bound.consecutive_samples and (
                 split_reducer(name)[1] or name in ("duration", "training_time")
             ):
@@ -127,7 +133,8 @@ class GateSpec(Thresholds):
     """What a run must reach. A bound on something that was not measured fails."""
 
     lower_thresholds: dict[OwnName, Bound] = Field(default_factory=dict)
-    """Least values that pass: of a metric, `duration`, `timing/<path>.<field>` or a logged tag."""
+    """Least values that pass: of a metric, `duration`, `timing/<path>.<field>` or a logged tag.
+    With `:mean_over_seeds` or `:mean_over_tasks` after the name, of its mean."""
     upper_thresholds: dict[OwnName, Bound] = Field(default_factory=dict)
     """Greatest values that pass, under the same names."""
     stop_early: bool = False
@@ -136,7 +143,8 @@ class GateSpec(Thresholds):
     @model_validator(mode="after")
     def _confidence_has_episodes(self) -> Self:
         confident = [name for name, _, bound in self.bounds() if bound.confidence]
-        for name, _, bound in self.bounds():
+        for whole, _, bound in self.bounds():
+            name = split_mean(whole)[0]
             if bound.confidence and name not in CONFIDENT_METRICS:
                 raise ValueError(f"confidence applies to {', '.join(CONFIDENT_METRICS)}, not to {name!r}")
             if name == "success_rate" and bound.confidence and not 0 <= bound.value <= 1:

@@ -65,6 +65,10 @@ class JobVerdict:
     """A robot's faults, stops and rejections, each with its `cause`, `text` and `count`."""
     run_warnings: Sequence[str] = ()
     """What the run itself warned of. Unlike `warnings`, these never fail it."""
+    members: Sequence[str] = ()
+    """For a mean over seeds or tasks, the jobs that it is taken over."""
+    in_a_mean: bool = False
+    """Whether a bound applies to a mean that it is part of."""
 
     @property
     def name(self) -> str:

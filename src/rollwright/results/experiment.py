@@ -13,6 +13,7 @@ from rollwright.errors import UsageError
 from rollwright.files import FORMAT_VERSION, write_json
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError, read_record
+from rollwright.results.suites import SweepPoint
 from rollwright.results.trials import TrialFolder
 
 PLAN_FILE = "plan.json"
@@ -35,6 +36,13 @@ class RunResults:
     """Whether the folder holds the work of another run, seed or experiment file."""
     sealed: bool = False
     """Whether it is in a blind trial that has not ended. Its result is then withheld, as if damaged."""
+    point: SweepPoint | None = None
+    """None outside a sweep, and where an older plan.json does not tell."""
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        """The value of each dotted key that its sweep sets."""
+        return dict(self.point.values) if self.point else {}
 
     @property
     def key(self) -> str:
@@ -71,12 +79,15 @@ def write_plan(
     runs: Mapping[str, tuple[Iterable[int], Mapping[str, Any]]],
     digests: Mapping[str, str] | None = None,
     trials: Mapping[str, Any] | None = None,
+    points: Mapping[str, SweepPoint] | None = None,
 ) -> None:
     """Record each run's seeds and spec, so that a run that never reports is known to be missing."""
     listed = {
         run: {"seeds": list(seeds), "spec": spec, "spec_digest": (digests or {}).get(run)}
         for run, (seeds, spec) in runs.items()
     }
+    for run, point in (points or {}).items():
+        listed[run]["sweep"] = {"name": point.sweep, "values": point.values}
     plan = {"format_version": FORMAT_VERSION, "name": name, "runs": listed}
     write_json(path / PLAN_FILE, plan | ({"trials": trials} if trials else {}))
 
@@ -111,13 +122,17 @@ def read_experiment(path: Path | str) -> ExperimentResults:
     else:
         name = plan["name"]
         runs = [
-            _read_run(path, run, seed, planned)
-            for run, planned in plan["runs"].items()
+            replace(_read_run(path, run, seed, planned), point=_point(planned.get("sweep"), place))
+            for place, (run, planned) in enumerate(plan["runs"].items())
             for seed in planned["seeds"]
         ]
         if plan.get("trials", {}).get("blind"):
             runs = _sealed(path, runs, plan["trials"]["runs"])
     return ExperimentResults(name, path, sorted(runs, key=lambda run: (run.name, run.seed)))
+
+
+def _point(stored: Any, place: int) -> SweepPoint | None:
+    return SweepPoint(stored["name"], stored["values"], place) if stored else None
 
 
 def _sealed(path: Path, runs: list[RunResults], players: list[str]) -> list[RunResults]:
@@ -151,6 +166,15 @@ def _is_planned_run(name: str, run: Any) -> bool:
         and isinstance(run.get("spec"), dict)
         and isinstance(run.get("seeds"), list)
         and all(type(seed) is int for seed in run["seeds"])
+        and ("sweep" not in run or _is_point(run["sweep"]))
+    )
+
+
+def _is_point(point: Any) -> bool:
+    return (
+        isinstance(point, dict)
+        and isinstance(point.get("name"), str)
+        and isinstance(point.get("values"), dict)
     )
 
 

@@ -19,7 +19,9 @@ from rollwright.experiment.file.names import name_fault
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
 from rollwright.experiment.file.trials import checked_trials
+from rollwright.gate.reducers import split_mean
 from rollwright.learn.algorithms import data_of
+from rollwright.results.suites import SweepPoint, find_suites
 from rollwright.trials.spec import TrialsSpec
 
 MAX_RUNS = 10_000  # counting each seed
@@ -46,6 +48,8 @@ class PlannedRun:
     spec: RunSpec
     document: Document
     """Its keys, each with the place where it was written."""
+    swept: Mapping[str, Any]
+    """What its sweep sets, by dotted key."""
 
     @property
     def source(self) -> str | None:
@@ -83,6 +87,10 @@ class Plan:
     def run_ids(self) -> list[RunId]:
         """In the file's order."""
         return [RunId(name, seed) for name, run in self.runs.items() for seed in run.spec.seeds]
+
+    def points(self) -> dict[str, SweepPoint]:
+        """Of the runs that sweeps made."""
+        return _points(self.runs)
 
     def source_of(self, run_id: RunId) -> RunId | None:
         """Whose checkpoint `run_id` uses: that of the same seed, or else of the other run's first."""
@@ -155,6 +163,7 @@ def make_plan(written: Document, overrides: Sequence[str], default_name: str, so
         raise document.error(("name",), fault)
     runs = _validated(_fanned_out(list(_expanded(document, list(outline.runs), overrides))))
     _check_sources(runs)
+    _check_means(runs)
     notes = list(_shadowed_overrides(document, overrides))
     if any(run.spec.env.remote and run.spec.env.kwargs.get("token") for run in runs.values()):
         notes.append(
@@ -179,7 +188,7 @@ def _demonstrated_evaluations(plan: Plan) -> Iterator[str]:
             teacher = plan.source_of(teacher)
 
 
-Draft = tuple[str, str, Document]  # a run's name, its name in the file, and its keys
+Draft = tuple[str, str, Document, dict[str, Any]]  # the fields of a `PlannedRun`, before it is validated
 
 
 def _override_keys(override: str) -> tuple[str, ...]:
@@ -214,7 +223,7 @@ def _expanded(document: Document, names: list[str], overrides: Sequence[str]) ->
             raise merged.error(("sweep" if sweep.axes else "seeds",), _too_many(total))
         _refuse_overriding_swept_keys(name, sweep, overrides)
         for point, layer in sweep.expand(name).items():
-            yield point, name, layered(layer, fixed) if sweep.axes else fixed
+            yield point, name, layered(layer, fixed) if sweep.axes else fixed, sweep.values_in(layer)
 
 
 def _too_many(total: int) -> str:
@@ -245,17 +254,17 @@ def _shadowed_overrides(document: Document, overrides: Sequence[str]) -> Iterato
 def _fanned_out(drafts: list[Draft]) -> Iterator[Draft]:
     """A run that uses a sweep's checkpoint becomes one run for each of the sweep's."""
     points: dict[str, list[str]] = {}
-    for name, written_as, _ in drafts:
+    for name, written_as, *_ in drafts:
         if name != written_as:
             points.setdefault(written_as, []).append(name)
-    for name, written_as, document in drafts:
+    for name, written_as, document, values in drafts:
         source = document.at("policy", "run")
         if not isinstance(swept := source.data, str) or swept not in points or swept == written_as:
-            yield name, written_as, document
+            yield name, written_as, document, values
             continue
         for point in points[swept]:
             own = document.with_value(("policy", "run"), source.with_value((), point, source.root.origin))
-            yield name + point.removeprefix(swept), written_as, own
+            yield name + point.removeprefix(swept), written_as, own, values | {"policy.run": point}
 
 
 def _validated(drafts: Iterator[Draft]) -> dict[str, PlannedRun]:
@@ -263,14 +272,14 @@ def _validated(drafts: Iterator[Draft]) -> dict[str, PlannedRun]:
     folded: set[str] = set()
     faults: dict[str, None] = {}
     total = 0
-    for name, written_as, document in drafts:
+    for name, written_as, document, values in drafts:
         if fault := name_fault(name):
             raise document.error((), f"{name!r}: {fault}")
         if name.casefold() in folded:
             raise document.error((), f"two runs are named {name!r}, or differ only in upper and lower case")
         folded.add(name.casefold())
         try:
-            runs[name] = PlannedRun(name, written_as, document.validate(RunSpec), document)
+            runs[name] = PlannedRun(name, written_as, document.validate(RunSpec), document, values)
             total += len(runs[name].spec.seeds)
         except ConfigError as error:
             faults |= dict.fromkeys(str(error).splitlines())
@@ -280,6 +289,24 @@ def _validated(drafts: Iterator[Draft]) -> dict[str, PlannedRun]:
     if faults:
         raise joined(list(faults))
     return runs
+
+
+def _points(runs: Mapping[str, PlannedRun]) -> dict[str, SweepPoint]:
+    return {
+        name: SweepPoint(run.written_as, run.swept) for name, run in runs.items() if name != run.written_as
+    }
+
+
+def _check_means(runs: Mapping[str, PlannedRun]) -> None:
+    suites = find_suites(_points(runs))
+    in_suites = {name for suite in suites for setting in suite.settings for name in setting.runs.values()}
+    for run in runs.values():
+        for name, side, _ in run.spec.gate.bounds() if run.spec.gate and run.name not in in_suites else ():
+            if split_mean(name)[1] == "tasks":
+                fault = (
+                    f"{run.written_as} needs a sweep over tasks for this, such as `sweep: {{env.id: [A, B]}}`"
+                )
+                raise run.document.error(("gate", f"{side}_thresholds", name), fault)
 
 
 def _check_sources(runs: dict[str, PlannedRun]) -> None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import json
 import math
+import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from rollwright.config.document import Document
 from rollwright.config.parser import MAX_DEPTH
@@ -50,6 +54,14 @@ class Sweep:
         if too_long or len({name.casefold() for name in names}) < len(names):
             names = [f"{run}-{number}" for number in range(1, len(names) + 1)]
         return dict(zip(names, layers, strict=True))
+
+    def values_in(self, layer: Document) -> dict[str, Any]:
+        """What one of those layers sets, by dotted key."""
+        values, data = {}, layer.data
+        for keys in sorted(self.keys):
+            with contextlib.suppress(KeyError, TypeError):  # a listed point may leave a key out
+                values[".".join(keys)] = functools.reduce(operator.getitem, keys, data)
+        return values
 
     def _layer(self, point: Point) -> Document:
         layer = self.document.with_value((), {}, self.document.root.origin)

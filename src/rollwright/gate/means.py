@@ -1,0 +1,173 @@
+"""Bounds on a mean over seeds or tasks. Each mean is a job of its own, beside those of its runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rollwright.evidence.sequential import mean_lower_bound
+from rollwright.evidence.stratified import independent_values
+from rollwright.gate.confidence import LEAST_FOR_A_MEAN
+from rollwright.gate.own import OwnRun, stored_gate
+from rollwright.gate.reducers import Side, split_mean
+from rollwright.gate.scores import (
+    METRICS,
+    SHARES,
+    Missing,
+    Sample,
+    Scoreboard,
+    Tasks,
+    estimate,
+    is_over_seeds,
+    is_rate,
+    lack_of_tasks,
+)
+from rollwright.gate.spec import Bound, Thresholds
+from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured
+from rollwright.results.experiment import RunResults
+
+Extra = Callable[[RunResults], Thresholds]
+_DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
+
+
+def judge_means(
+    runs: Sequence[RunResults],
+    extra: Extra = lambda run: Thresholds(),
+    due: Callable[[set[str]], bool] = lambda keys: True,
+) -> list[JobVerdict]:
+    """`runs` are all those of an experiment. `extra` bounds replace a run's own of the same name and side.
+
+    `due` is given the keys of a mean's runs, and says whether to judge it.
+    """
+    board, jobs = Scoreboard(runs), []
+    for name, over, tasks in _groups(board):
+        members = [run for own in tasks.values() if own for run in board.runs[own]]
+        if not due({run.key for run in members}):
+            continue
+        bounds = dict.fromkeys(bound for run in members for bound in _bounds(run, extra(run), over))
+        if over == "tasks" and len(tasks) == 1:
+            cause = "the run is in no sweep over tasks that plan.json records"
+            checks = [unmeasured(key, side, bound.value, cause) for key, side, bound in bounds]
+        else:
+            checks = [_check(board, tasks, *bound) for bound in bounds]
+        if checks:
+            finished, keys = all(run.completed for run in members), [run.key for run in members]
+            jobs.append(JobVerdict(name, f"mean-over-{over}", checks, finished=finished, members=keys))
+    return jobs
+
+
+def _groups(board: Scoreboard) -> Iterator[tuple[str, str, Tasks]]:
+    settings = [setting for suite in board.suites for setting in suite.settings]
+    in_suites = {name for setting in settings for name in setting.runs.values()}
+    yield from ((name, "seeds", {name: name}) for name in board.runs)
+    yield from ((setting.name, "tasks", setting.runs) for setting in settings)
+    yield from ((name, "tasks", {name: name}) for name in board.runs if name not in in_suites)
+
+
+def _bounds(run: RunResults, extra: Thresholds, over: str) -> list[tuple[str, Side, Bound]]:
+    try:
+        own = list(stored_gate(run).bounds())
+    except ValueError:  # the run's own verdict fails for it
+        own = []
+    bounds = {(name, side): bound for name, side, bound in (*own, *extra.bounds())}
+    return [(name, side, bound) for (name, side), bound in bounds.items() if split_mean(name)[1] == over]
+
+
+def _check(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound: Bound) -> Check:
+    metric = split_mean(name)[0]
+    try:
+        if metric in METRICS and not bound.consecutive_samples:
+            samples = board.samples(tasks, metric)
+            value, how = estimate(samples, metric).value or 0.0, _extent(samples)
+            if bound.confidence:
+                return _check_confident(samples, name, side, bound, bound.confidence, value)
+        elif bound.confidence:
+            raise Missing(f"confidence applies to {', '.join(METRICS)}")
+        else:
+            value, how = _mean_of_runs(board, tasks, metric, side, bound)
+    except Missing as cause:
+        return unmeasured(name, side, bound.value, str(cause))
+    # The mean of 0.7, 0.8 and 0.9 meets a bound of 0.8, however it rounds.
+    value = bound.value if math.isclose(value, bound.value, rel_tol=1e-12) else value
+    return compared(name, side, bound.value, value, how)
+
+
+def _extent(samples: Sequence[Sample]) -> str:
+    counts = {
+        "task": len(samples),
+        "seed": min(len(sample.seeds) for sample in samples),
+        "episode": sum(len(sample.episodes) for sample in samples),
+    }
+    return ", ".join(f"{count:,} {noun}s" for noun, count in counts.items() if count > 1) or "1 episode"
+
+
+def _mean_of_runs(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound: Bound) -> tuple[float, str]:
+    """Of whatever a bound on one run can name: a timer, a tag or a duration."""
+    means, causes, count = [], {}, 0
+    for task, run_name in tasks.items():
+        try:
+            values = [_value(run, name, side, bound) for run in board.completed(run_name)]
+        except Missing as cause:
+            causes[task] = str(cause)
+        else:
+            means.append(math.fsum(value / len(values) for value in values))
+            count += len(values)
+    if causes:
+        raise Missing(lack_of_tasks(causes, len(tasks)))
+    return math.fsum(mean / len(means) for mean in means), f"mean of {count:,} run{'s' * (count != 1)}"
+
+
+def _value(run: RunResults, name: str, side: Side, bound: Bound) -> float:
+    check = OwnRun(run).measure(name, side, bound)
+    if check.value is None:
+        raise Missing(f"seed-{run.seed}: {str(check.failure).partition('): ')[2]}")
+    return check.value
+
+
+def _check_confident(
+    samples: Sequence[Sample], name: str, side: Side, bound: Bound, confidence: float, mean: float
+) -> Check:
+    shown = _shown(samples, split_mean(name)[0], side, bound, confidence)
+    over = "seeds" if is_over_seeds(samples) else "episodes"
+    at = f"at {confidence * 100:g}% confidence over {over}"
+    check = replace(compared(name, side, bound.value, shown, f"shown {at}"), confidence=confidence)
+    if check.passed:
+        return check
+    within = "at least" if side == "lower" else "at most"
+    advice = f"; more {over} may settle it" * compared(name, side, bound.value, mean).passed
+    data = f"{_extent(samples)} with a mean of {mean:.6g} show only {within} {shown:.4g}"
+    return replace(check, failure=f"{name} is not shown to be {within} {bound.value:g} {at}: {data}{advice}")
+
+
+def _shown(samples: Sequence[Sample], metric: str, side: Side, bound: Bound, confidence: float) -> float:
+    """The one-sided limit: a betting bound where the values have a range, else Student's.
+
+    Three seeds would show next to nothing by betting, so over seeds only a declared range asks for that.
+    """
+    over_seeds = is_over_seeds(samples)
+    limits = bound.range or (
+        (0, 1) if not over_seeds and (metric in SHARES or is_rate(samples, metric)) else None
+    )
+    if limits is None:
+        least = min(len(sample.seeds if over_seeds else sample.episodes) for sample in samples)
+        if least < (needed := 2 if over_seeds else LEAST_FOR_A_MEAN):
+            units = "seeds" if over_seeds else "episodes"
+            raise Missing(f"confidence needs {needed} {units} of each task, not {least}")
+        if (interval := estimate(samples, metric, 2 * confidence - 1).interval) is None:
+            raise Missing(f"it never varied, which does not show how rare another value is; {_DECLARE}")
+        return interval[side == "upper"]
+    low, high = limits
+    for value in (value for sample in samples for value in sample.episodes.values()):
+        if not low <= value <= high:
+            raise Missing(
+                f"an episode has {value:.15g}, outside the declared range [{low:.15g}, {high:.15g}]"
+            )
+    values = independent_values([sample.seeds if over_seeds else sample.episodes for sample in samples])
+    if values is None:
+        raise Missing(
+            "confidence needs equally many episodes of each task, with the same seeds or none alike"
+        )
+    if side == "lower":
+        return mean_lower_bound(values, low, high, confidence)
+    return -mean_lower_bound([-value for value in values], -high, -low, confidence)
