@@ -1,0 +1,1 @@
+"""Compiled float32 routines for small networks. They need the `fast` extra; see `compiler.obstacle`."""
