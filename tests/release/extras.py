@@ -46,6 +46,10 @@ def train():
     run("pixels", env=LAMP, train=BRIEFLY, evaluate=ONCE)
 
 
+def fast():
+    assert "the update is compiled" in (run("quick", env=PENDULUM, train=BRIEFLY) / "log.txt").read_text()
+
+
 def robot():
     assert importlib.util.find_spec("torch") is None
     Path("extras.py").write_text(Path(__file__).read_text())

@@ -93,7 +93,21 @@ def test_the_core_and_the_robot_work_on_the_newest_python(install, wheel):
 
 @pytest.mark.parametrize(
     "extra",
-    ["train", "robot", "web", "sim", "video", "data", "report", "vlm", "onnx", "sb3", "openpi", "ray"],
+    [
+        "train",
+        "fast",
+        "robot",
+        "web",
+        "sim",
+        "video",
+        "data",
+        "report",
+        "vlm",
+        "onnx",
+        "sb3",
+        "openpi",
+        "ray",
+    ],
 )
 def test_each_extra_works_alone(extra, install, wheel):
     install(f"{wheel}[{extra}]")("python", Path(__file__).with_name("extras.py"), extra)

@@ -67,12 +67,14 @@ class PpoLearner(Learner[Rollout]):
         self._warmup_steps = math.ceil(self._warmup / (env.num_envs * (start.config.chunk or 1)))
         self._model: Model
         if isinstance(network, MlpActorCritic):
-            self._model = NumpyModel(network, state_under("optimizer", state))
+            self._model = model = NumpyModel(network, state_under("optimizer", state))
+            self.update_path = model.compile(spec.batch_size)
             self.threads = 1 if network.is_small(spec.batch_size) else None
         else:
             from rollwright.learn.ppo.torch_model import TorchModel
 
             self._model = TorchModel(network, state_under("optimizer", state))
+            self.update_path = "torch"
         self._enough_rows = max(min(spec.batch_size, spec.rollout_steps * env.num_envs) // 2, 2)
         self._context = Context(None, [None] * env.num_envs, [None] * env.num_envs, training=True)
         self._waiting: Experience | None = None

@@ -2,27 +2,56 @@
 
 from __future__ import annotations
 
+import logging
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from rollwright.connectors.connector import State, join_states
 from rollwright.data.trees import Array, Tree
+from rollwright.kernels import compiler
 from rollwright.learn.adam import Adam
 from rollwright.learn.ppo.model import Objective
 from rollwright.policies.networks.distribution import ones_of
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 
+if TYPE_CHECKING:
+    from rollwright.learn.ppo.compiled_epochs import CompiledEpochs
+
+_log = logging.getLogger(__name__)
+
 
 class NumpyModel:
     def __init__(self, network: MlpActorCritic, optimizer: State) -> None:
         self.network, self.gradient = network, network.flat_gradient
-        self._adam = Adam(network.flat.size)
+        self.adam = Adam(network.flat.size)
         self._of_critic = np.concatenate(
             [np.full(weight.size, name.startswith("critic.")) for name, weight in network.weights.items()]
         )
         if optimizer:
-            self._adam.set_state(optimizer)
+            self.adam.set_state(optimizer)
+        self.compiled: CompiledEpochs | None = None
+        """Once there, it takes the place of `find_gradient` and `descend`."""
+
+    def compile(self, batch_size: int) -> str:
+        """Take the compiled path where it can run and is the faster. Returns the path: compiled or numpy."""
+        if reason := self._reason_for_numpy(batch_size):
+            _log.info("the update runs in numpy: %s", reason)
+            return "numpy"
+        from rollwright.learn.ppo.compiled_epochs import CompiledEpochs
+
+        self.compiled = CompiledEpochs(self.network, self.adam)
+        _log.info("the update is compiled, with vectors of %d floats", compiler.host().lanes)
+        return "compiled"
+
+    def _reason_for_numpy(self, batch_size: int) -> str | None:
+        if type(self.network).score is not MlpActorCritic.score:
+            return "this policy's distribution has no kernels"
+        if not self.network.is_small(batch_size) and _blas_threads() > 2:
+            return "BLAS has more than two threads, and the products are large enough for them"
+        return compiler.obstacle()
 
     def find_gradient(self, minibatch: Tree, objective: Objective) -> Array:
         count = len(minibatch["advantage"])
@@ -60,7 +89,11 @@ class NumpyModel:
         rate: Array = critic_rate
         if actor_rate != critic_rate:
             rate = np.where(self._of_critic, np.float32(critic_rate), np.float32(actor_rate))
-        self._adam.step(self.network.flat, gradient, rate, scale)
+        self.adam.step(self.network.flat, gradient, rate, scale)
 
     def get_state(self) -> State:
-        return join_states(network=self.network.copy_weights(), optimizer=self._adam.get_state())
+        return join_states(network=self.network.copy_weights(), optimizer=self.adam.get_state())
+
+
+def _blas_threads() -> int:
+    return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)

@@ -12,6 +12,7 @@ from rollwright.data.arrays import namespace, stack, to_device, to_host
 from rollwright.data.finite import NumberError
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.learn.ppo.model import KL, LOSSES, Model, Objective
+from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
 
 
@@ -44,21 +45,14 @@ def update(
     edges = [count * part // parts for part in range(parts + 1)]
 
     rows = to_device(experience.rows, experience.columns["advantage"])
-
-    def minibatches() -> Iterator[dict[str, Tree]]:
-        for _ in range(spec.epochs):
-            order = _shuffled(rows, random)
-            for start, stop in itertools.pairwise(edges):
-                yield experience.take(order[start:stop])
-
-    losses = []
+    orders = (_shuffled(rows, random) for _ in range(spec.epochs))
+    rates, limits = (actor_rate, critic_rate), (spec.max_grad_norm, spec.max_kl)
     with np.errstate(all="ignore"):  # a NaN is reported below, by name
-        for minibatch in minibatches():
-            losses.append(model.find_gradient(minibatch, objective))
-            if spec.max_kl is not None and float(losses[-1][KL]) > spec.max_kl:
-                break
-            model.descend(actor_rate, critic_rate, spec.max_grad_norm)
-    history = to_host(stack(losses))
+        if isinstance(model, NumpyModel) and model.compiled:
+            history = model.compiled.learn(experience.columns, orders, edges, objective, rates, *limits)
+        else:
+            cuts = (order[start:stop] for order in orders for start, stop in itertools.pairwise(edges))
+            history = _learn(model, map(experience.take, cuts), objective, rates, *limits)
     if len(faults := np.argwhere(~np.isfinite(history))):
         first = tuple(faults[0])
         raise NumberError(
@@ -68,6 +62,24 @@ def update(
     if (reference := experience.columns.get("reference_log_prob")) is not None:
         stats["Policy/Reference KL"] = float((experience.columns["log_prob"] - reference)[rows].mean())
     return {**stats, "Policy/Learning Rate": actor_rate}
+
+
+def _learn(
+    model: Model,
+    minibatches: Iterator[dict[str, Tree]],
+    objective: Objective,
+    rates: tuple[float, float],
+    max_grad_norm: float | None,
+    max_kl: float | None,
+) -> np.ndarray:
+    """Returns each minibatch's LOSSES."""
+    losses = []
+    for minibatch in minibatches:
+        losses.append(model.find_gradient(minibatch, objective))
+        if max_kl is not None and float(losses[-1][KL]) > max_kl:
+            break
+        model.descend(*rates, max_grad_norm)
+    return to_host(stack(losses))
 
 
 def _shuffled(rows: Array, random: np.random.Generator) -> Array:

@@ -67,37 +67,43 @@ class MlpActorCritic:
     """The `weights` are views of `flat`, and their `gradients` of `flat_gradient`."""
 
     def __init__(self, weights: Weights, activation: str, head: ActionHead) -> None:
-        self._activation, self._head = activation, head
+        self.activation, self.head = activation, head
         size = sum(weight.size for weight in weights.values())
         self.flat, self.flat_gradient = np.zeros(size, np.float32), np.zeros(size, np.float32)
         self.weights, self.gradients = _views(self.flat, weights), _views(self.flat_gradient, weights)
-        self._towers = {
+        self.towers = {
             tower: (layers_of(self.weights, tower), layers_of(self.gradients, tower))
             for tower in ("actor", "critic")
         }
+        """Each one's layers, and their gradients."""
         for name, weight in self.weights.items():
             weight[...] = weights[name]
+        start, stop = (
+            sum(w.size for name, w in weights.items() if name < end) for end in ("critic.", "critic/")
+        )
+        self.parts = [("actor", slice(start)), ("critic", slice(start, stop)), ("actor", slice(stop, size))]
+        """Which tower each stretch of `flat` belongs to. The last holds `log_std`."""
 
     def is_small(self, batch_size: int) -> bool:
         """Whether its products are too short for a second thread, which stalls them on a busy machine."""
         return batch_size * max(weight.size for weight in self.weights.values()) < 2**25
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
-        return MlpSampler(self.weights, self._activation, self._head, steps, random)
+        return MlpSampler(self.weights, self.activation, self.head, steps, random)
 
     def log_probs(self, inputs: Tree, action: Tree) -> Array:
         return self.score(inputs, action)[0]
 
     def values(self, critic_inputs: Tree) -> Array:
-        layers = self._towers["critic"][0]
+        layers = self.towers["critic"][0]
         rows = max(_CACHED_NUMBERS // max(bias.size for _, bias in layers), 256)
         blocks = (critic_inputs[start : start + rows] for start in range(0, len(critic_inputs), rows))
-        return np.concatenate([forward(layers, self._activation, block)[:, 0] for block in blocks])
+        return np.concatenate([forward(layers, self.activation, block)[:, 0] for block in blocks])
 
     def score(self, inputs: np.ndarray, action: Tree) -> tuple[np.ndarray, float, ActorBackward]:
         """The (B,) log-probabilities of a sampler's draws, the mean entropy, and the way back."""
         results = self._forward("actor", inputs)
-        likelihood = Likelihood(self._head, results.pop(), self.weights["log_std"], action)
+        likelihood = Likelihood(self.head, results.pop(), self.weights["log_std"], action)
 
         def backward(per_row: np.ndarray, per_entropy: float) -> None:
             of_outputs = likelihood.gradient(per_row, per_entropy, self.gradients["log_std"])
@@ -115,8 +121,8 @@ class MlpActorCritic:
 
     def _forward(self, tower: str, inputs: np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and then the output."""
-        activate, results = ACTIVATIONS[self._activation], [inputs]
-        for weight, bias in self._towers[tower][0]:
+        activate, results = ACTIVATIONS[self.activation], [inputs]
+        for weight, bias in self.towers[tower][0]:
             if len(results) > 1:
                 activate(results[-1])
             results.append(results[-1] @ weight)
@@ -124,13 +130,13 @@ class MlpActorCritic:
         return results
 
     def _backward(self, tower: str, inputs: list[np.ndarray], of_outputs: np.ndarray) -> None:
-        (layers, gradients), ones = self._towers[tower], ones_of(len(of_outputs))
+        (layers, gradients), ones = self.towers[tower], ones_of(len(of_outputs))
         for index in reversed(range(len(layers))):
             np.dot(inputs[index].T, of_outputs, out=gradients[index][0])
             np.dot(ones, of_outputs, out=gradients[index][1])
             if index:
                 of_outputs = np.dot(of_outputs, layers[index][0].T)
-                of_outputs *= _SLOPES[self._activation](inputs[index])
+                of_outputs *= _SLOPES[self.activation](inputs[index])
 
 
 def _views(flat: np.ndarray, shaped_like: Weights) -> Weights:
