@@ -66,4 +66,4 @@ def red_detector(path, shape=CAMERA.shape, held_out=None):
         column="observation.images.image", frame_shape=shape, fps=10, threshold=0.9, held_out=held_out
     )
     Classifier(layers, facts).write(path)
-    return {"type": "classifier", "path": str(path)}
+    return {"type": "classifier", "path": str(path), "hold_s": 0.5}

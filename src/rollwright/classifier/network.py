@@ -28,11 +28,11 @@ def shrunk(frame: np.ndarray) -> np.ndarray:
 
 
 def planes(pictures: np.ndarray) -> np.ndarray:
-    """(N, 5, H, W) of (N, H, W, 3): the colours, the row and the column, all about zero."""
+    """(N, H, W, 5) of (N, H, W, 3): the colours, the row and the column, all about zero."""
     count, height, width, _ = pictures.shape
-    result = np.empty((count, 5, height, width), np.float32)
-    result[:, :3] = np.moveaxis(pictures, -1, 1) / np.float32(64) - 2
-    result[:, 3], result[:, 4] = np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width)
+    result = np.empty((count, height, width, 5), np.float32)
+    result[..., :3] = pictures / np.float32(64) - 2
+    result[..., 3], result[..., 4] = np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width)
     return result
 
 
@@ -45,9 +45,9 @@ def logit(layers: Layers, frame: np.ndarray) -> float:
     """A convolution's weight is (out, in, k, k), and the last layer's (1, in)."""
     x = planes(shrunk(frame)[None])[0]
     for weight, bias in layers[:-1]:
-        padded = np.pad(x, [(0, 0), (PADDING, PADDING), (PADDING, PADDING)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (KERNEL, KERNEL), (1, 2))
-        maps = np.tensordot(weight, windows[:, ::STRIDE, ::STRIDE], ([1, 2, 3], [0, 3, 4]))
-        x = np.maximum(maps + bias[:, None, None], 0)
+        padded = np.pad(x, [(PADDING, PADDING), (PADDING, PADDING), (0, 0)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (KERNEL, KERNEL, x.shape[2]))
+        x = np.tensordot(windows[::STRIDE, ::STRIDE, 0], weight.transpose(2, 3, 1, 0), 3)
+        x = np.maximum(x + bias, 0)
     weight, bias = layers[-1]
-    return float((weight @ x.max((1, 2)) + bias)[0])
+    return float((weight @ x.max((0, 1)) + bias)[0])

@@ -33,7 +33,7 @@ def fit(positives: np.ndarray, negatives: np.ndarray, updates: int, random: np.r
         drawn = random.choice(len(negatives), _HALF_BATCH, p=priority / priority.sum())
         pictures = np.concatenate([random.choice(positives, _HALF_BATCH), negatives[drawn]])
         inputs = torch.from_numpy(planes(_relit(shift(pictures, random), random)))
-        logits = network(inputs.contiguous(memory_format=torch.channels_last))[:, 0]
+        logits = network(inputs.movedim(-1, 1))[:, 0]
         optimizer.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(logits, targets).backward()
         optimizer.step()
