@@ -45,20 +45,18 @@ class BaseInput:
         self.bounds = low, high = flat_bounds(actions)
         bounded = are_bounds(low, high) & (low < high)
         low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
-        self._centre = (low + high) / 2
-        self._half = np.where(
-            bounded, (high - low) / 2, _LIMITS_IN_HALF_A_RANGE * np.array(limit, np.float32)
-        )
+        self.centre = (low + high) / 2
+        self.half = np.where(bounded, (high - low) / 2, _LIMITS_IN_HALF_A_RANGE * np.array(limit, np.float32))
 
     def space(self, inputs: Any) -> spaces.Space:
         if isinstance(inputs, spaces.Dict):
             return spaces.Dict({**inputs.spaces, "vector": self.space(inputs["vector"])})
-        return spaces.Box(-np.inf, np.inf, (inputs.shape[0] + len(self._half),), np.float32)
+        return spaces.Box(-np.inf, np.inf, (inputs.shape[0] + len(self.half),), np.float32)
 
     def added_to(self, inputs: Tree, base: np.ndarray) -> Tree:
         if isinstance(inputs, dict):
             return {**inputs, "vector": self.added_to(inputs["vector"], base)}
-        return np.concatenate([inputs, (base - self._centre) / self._half], 1, dtype=np.float32)
+        return np.concatenate([inputs, (base - self.centre) / self.half], 1, dtype=np.float32)
 
 
 class CorrectedPolicy(Policy):
@@ -69,23 +67,23 @@ class CorrectedPolicy(Policy):
         """Gives flat rows within the limit."""
         self.base_actions: Tree = None
         """What the frozen policy gave last."""
-        self._base, self._head = base, ActionHead(base.pipelines.actions)
-        self._input = BaseInput(base.pipelines.actions, limit)
+        self.base, self.head = base, ActionHead(base.pipelines.actions)
+        self.base_input = BaseInput(base.pipelines.actions, limit)
 
     def act(self, observations: Tree, context: Context) -> Tree:
         base = self.ask_base(context)
-        return self._head.actions(
-            base + self.correction.act(self._input.added_to(observations, base), context)
+        return self.head.actions(
+            base + self.correction.act(self.base_input.added_to(observations, base), context)
         )
 
     def ask_base(self, context: Context) -> np.ndarray:
         frozen = replace(context, training=False)
-        inputs = self._base.pipelines.observation(context.observation, frozen)
-        self.base_actions = self._base.policy.act(inputs, frozen)
-        leaves = [leaf.reshape(len(leaf), -1) for leaf in self._head.layout.flatten(self.base_actions)]
+        inputs = self.base.pipelines.observation(context.observation, frozen)
+        self.base_actions = self.base.policy.act(inputs, frozen)
+        leaves = [leaf.reshape(len(leaf), -1) for leaf in self.head.layout.flatten(self.base_actions)]
         flat = np.concatenate(leaves, 1, dtype=np.float32)
         require_finite(flat, "the frozen policy's action")  # or an infinity would be clipped to a bound
         return flat
 
     def close(self) -> None:
-        self._base.policy.close()
+        self.base.policy.close()

@@ -52,6 +52,10 @@ class Translation:
             data = methods[type(piece)](piece, data)
         return data
 
+    def watch(self, vector: Value) -> None:
+        """A NaN or an infinity in it is to make the actions NaN."""
+        self._vectors.append(vector)
+
     def finish(self, actions: Tree) -> Tree:
         """Take the env's actions, and return the graph's."""
         graph = self._graph

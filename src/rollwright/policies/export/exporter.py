@@ -9,30 +9,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from rollwright import __version__
-from rollwright.connectors.connector import EnvSpaces, state_under
+from rollwright.connectors.connector import EnvSpaces, State, state_under
 from rollwright.data.context import Context
 from rollwright.data.layout import Layout
-from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.files import write_whole
+from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import make_adapter
 from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.agent import Agent
+from rollwright.policies.config import BaseConfig
+from rollwright.policies.correction import CorrectedPolicy
 from rollwright.policies.export.connectors import Translation
+from rollwright.policies.export.correction import corrected_actions, require_exportable_base
 from rollwright.policies.export.flow import flow_network
-from rollwright.policies.export.graph import PRODUCER, Graph, Value
-from rollwright.policies.export.pictures import as_planes, convolved
+from rollwright.policies.export.graph import MAX_WEIGHT_BYTES, PRODUCER, Graph
+from rollwright.policies.export.mlp import carried, head_actions, mlp_network
 from rollwright.policies.networks.flow.player import FlowPolicy
-from rollwright.policies.networks.head import ActionHead
-from rollwright.policies.networks.mlp import Layers, MlpPolicy
+from rollwright.policies.networks.mlp import MlpPolicy
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import NetworkSpec, is_own
 
-MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB
 _TRIAL_ENVS, _TRIAL_STEPS, _TOLERANCE = 16, 8, 1e-3
 
 
@@ -58,20 +58,22 @@ def export_policy(source: Path, path: Path) -> Exported:
         raise UsageError(f"the checkpoint {source} was saved before any training")
     config = checkpoint.config
     if config.base:
-        raise UsageError("a correction to a frozen policy can't be exported; play it with load_policy")
+        require_exportable_base(config.base)
     for entry in [*config.connectors.observation, *config.connectors.action]:
         if entry.type == "custom":
             raise UsageError(
                 f"the connector {entry.target!r} is Python code, which can't be exported to ONNX"
             )
-    _require_exportable(checkpoint)
+    _require_exportable(config.network, state_under("network.actor", checkpoint.state))
+    if config.base and isinstance(config.base.network, NetworkSpec):
+        _require_exportable(config.base.network, state_under("base.network.actor", checkpoint.state))
     agent, env = checkpoint.agent(), config.env_spaces()
     agent.pipelines.warn_of_idle_clips()
     facts = config.model_dump(
         mode="json", include={"observation_space", "action_space", "chunk", "signature"}
     )
     metadata = {EXPORT_MARK: __version__, **{key: json.dumps(value) for key, value in facts.items()}}
-    graph = _build(agent, env)
+    graph = _build(agent, env, config.base)
     model = graph.model(metadata)
     content = model.SerializeToString()
     difference = _compare(content, agent, env)
@@ -90,8 +92,8 @@ def _require_replaceable(path: Path) -> None:
                 )
 
 
-def _require_exportable(checkpoint: Checkpoint) -> None:
-    network, weights = checkpoint.config.network, state_under("network.actor", checkpoint.state).values()
+def _require_exportable(network: NetworkSpec | LeRobotSpec, actor: State) -> None:
+    weights = actor.values()
     if not isinstance(network, NetworkSpec):
         raise UsageError("a SmolVLA is exported as a folder for LeRobot, not to ONNX; name one with --out")
     if is_own(network):
@@ -106,71 +108,28 @@ def _require_exportable(checkpoint: Checkpoint) -> None:
         raise UsageError("the checkpoint's weights hold NaN or infinity")
 
 
-def _build(agent: Agent, env: EnvSpaces) -> Graph:
+def _build(agent: Agent, env: EnvSpaces, base: BaseConfig | None) -> Graph:
     graph = Graph()
     layout = Layout(env.observation, "observation")
     observation = layout.unflatten(
-        graph.input(f"obs/{path}" if path else "obs", leaf.shape, _carried(leaf.dtype))
+        graph.input(f"obs/{path}" if path else "obs", leaf.shape, carried(leaf.dtype))
         for path, leaf in zip(layout.paths, layout.spaces, strict=True)
     )
     translation = Translation(graph, env, observation)
     vector = translation.through(agent.pipelines.observation.pieces, observation)
     policy = agent.policy
-    if isinstance(policy, FlowPolicy):
-        outputs = flow_network(graph, policy, vector)
+    if isinstance(policy, CorrectedPolicy) and base:
+        actions = corrected_actions(graph, translation, policy, base, observation, vector)
+    elif isinstance(policy, FlowPolicy):
+        actions = head_actions(graph, policy.head, flow_network(graph, policy, vector))
     else:
         assert isinstance(policy, MlpPolicy)
-        outputs = _mlp_network(graph, policy, vector)
-    actions = _head(graph, policy.head, outputs)
+        actions = head_actions(graph, policy.head, mlp_network(graph, policy, vector))
     actions = translation.finish(translation.through(agent.pipelines.action.pieces, actions))
     layout = Layout(env.action, "action")
     for path, leaf in zip(layout.paths, layout.flatten(actions), strict=True):
         graph.output(f"actions/{path}" if path else "actions", leaf)
     return graph
-
-
-def _carried(dtype: np.dtype) -> type:
-    """Runtimes have all their operators only for a few dtypes."""
-    return np.float32 if dtype.kind == "f" else np.uint8 if dtype == np.uint8 else np.int64
-
-
-def _mlp_network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
-    if policy.encoders:
-        features = [_encoder(graph, encoder, x[camera]) for camera, encoder in policy.encoders.items()]
-        x = graph.join([x["vector"], *features] if x["vector"] else features)
-    for depth, (weight, bias) in enumerate(policy.layers):
-        if depth:
-            x = graph.op(policy.activation.capitalize(), x)
-        x = graph.op("Gemm", x, weight, bias, shape=bias.shape)
-    return x
-
-
-def _encoder(graph: Graph, layers: Layers, pictures: Value) -> Value:
-    x = convolved(graph, layers[:-1], graph.op("Div", as_planes(graph, pictures), np.float32(255)))
-    weight, bias = layers[-1]
-    x = graph.op("Gemm", graph.reshape(x, weight.shape[:1]), weight, bias, shape=bias.shape)
-    return graph.op("Relu", x)
-
-
-def _head(graph: Graph, head: ActionHead, outputs: Value) -> Tree:
-    edges = (head.continuous + np.cumsum([0, *head.sizes])).tolist()  # of each group of logits
-    leaves = []
-    for leaf, columns in zip(head.layout.spaces, head.columns, strict=True):
-        if isinstance(leaf, spaces.Box):
-            values = graph.reshape(graph.slice(outputs, columns.start, columns.stop), leaf.shape)
-            values = graph.clamp(
-                values if leaf.dtype.kind == "f" else graph.op("Round", values), leaf.low, leaf.high
-            )
-        else:
-            groups = [
-                graph.slice(outputs, edges[g], edges[g + 1]) for g in range(columns.start, columns.stop)
-            ]
-            best = [graph.op("ArgMax", logits, shape=(1,), dtype=np.int64, axis=1) for logits in groups]
-            values = graph.reshape(graph.join(best), leaf.shape)
-            if np.any(getattr(leaf, "start", 0)):
-                values = graph.op("Add", values, np.asarray(leaf.start, np.int64))
-        leaves.append(graph.cast(values, _carried(leaf.dtype)))
-    return head.layout.unflatten(leaves)
 
 
 def _compare(content: bytes, agent: Agent, env: EnvSpaces) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from rollwright.imports import require
 from rollwright.policies.adapters.onnx.model import Port
 
 PRODUCER = "rollwright"
-_OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
+MAX_WEIGHT_BYTES = 2_000_000_000  # one protobuf message holds 2 GiB
+OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Graph:
         self._inputs: dict[str, Value] = {}
         self._outputs: list[Value] = []
         self._next: dict[str, Value] = {}  # by recurrent input
+        self._embedded: list[str] = []  # all kept, since a subgraph may use a value that no node names
+        self._opsets, self._ir_version = {"": OPSET}, _IR_VERSION
+        self.batch: int | None = None
+        """The one number of envs that it takes, if it doesn't take any."""
 
     def input(self, name: str, shape: Sequence[int], dtype: Any) -> Value:
         return self._inputs.setdefault(name, Value(name, tuple(shape), np.dtype(dtype)))
@@ -96,10 +101,32 @@ class Graph:
         raised = self.op("Max", value, np.asarray(low, value.dtype))
         return self.op("Min", raised, np.asarray(high, value.dtype))
 
+    def repeated(self, row: np.ndarray, like: Value) -> Value:
+        """A constant (1, ...) for each of the envs that `like` has."""
+        count = self.op("Shape", like, end=1)
+        sizes = self.op("Concat", count, np.array(row.shape[1:], np.int64), axis=0)
+        return self.op("Expand", row, sizes, shape=row.shape[1:], dtype=row.dtype)
+
+    def embed(self, model: Any, inputs: Mapping[str, Value], prefix: str) -> dict[str, str]:
+        """Add a model of at least our opset, fed by its inputs' names. Returns its outputs' new names."""
+        prefix += "/"  # as none of our own names has it
+        inner = require("onnx.compose", "onnx").add_prefix(model, prefix).graph
+        feeds = [
+            self._onnx.helper.make_node("Identity", [value.name], [prefix + name])
+            for name, value in inputs.items()
+        ]
+        self._nodes += [*feeds, *inner.node]
+        self._constants += inner.initializer
+        self._embedded += [node.output[0] for node in (*feeds, *inner.node)]
+        self._embedded += [constant.name for constant in inner.initializer]
+        self._opsets |= {opset.domain: opset.version for opset in model.opset_import}
+        self._ir_version = max(self._ir_version, model.ir_version)
+        return {port.name: prefix + port.name for port in model.graph.output}
+
     def model(self, metadata: dict[str, str]) -> Any:
         """The ONNX model, without the inputs, state and nodes that no action depends on."""
         makers = {node.output[0]: node for node in self._nodes}
-        needed, waiting = set(), [value.name for value in self._outputs]
+        needed, waiting = set(), [*(value.name for value in self._outputs), *self._embedded]
         while waiting:
             if (name := waiting.pop()) not in needed:
                 needed.add(name)
@@ -110,7 +137,9 @@ class Graph:
         def declared(values: Sequence[Value]) -> list[Any]:
             kept = [value for value in values if value.name in needed]
             return [
-                helper.make_tensor_value_info(v.name, self._type_of(v.dtype), ["N", *map(int, v.shape)])
+                helper.make_tensor_value_info(
+                    v.name, self._type_of(v.dtype), [self.batch or "N", *map(int, v.shape)]
+                )
                 for v in kept
             ]
 
@@ -123,8 +152,8 @@ class Graph:
         )
         model = helper.make_model(
             graph,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in self._opsets.items()],
+            ir_version=self._ir_version,
             producer_name=PRODUCER,
             producer_version=__version__,
         )
@@ -136,7 +165,7 @@ class Graph:
         """A model's inputs or outputs, each as `name: dtype(shape)`."""
         values = {v.name: v for v in [*self._inputs.values(), *self._outputs, *self._next.values()]}
         found = [values[port.name] for port in declared]
-        return [str(Port(value.name, value.dtype, (None, *value.shape))) for value in found]
+        return [str(Port(value.name, value.dtype, (self.batch, *value.shape))) for value in found]
 
     def _named(self, name: str, value: Value) -> Value:
         self._nodes.append(self._onnx.helper.make_node("Identity", [value.name], [name]))

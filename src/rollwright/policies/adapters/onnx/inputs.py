@@ -27,6 +27,8 @@ LAST_REWARD = "last_reward"
 """The input of our own exports that takes the reward of the step before."""
 NOISE = "noise"
 """The input of our own flow exports that takes standard normal noise."""
+FROZEN = "frozen_"
+"""In our export of a correction, what the recurrent inputs of a frozen ONNX policy begin with."""
 _REFERENCE_MOTION = {"joint_pos", "joint_vel", "body_pos_w", "body_quat_w"}
 """Outputs of mjlab's tracking exports. Their input `time_step` picks a row of these, and no action."""
 
@@ -42,6 +44,10 @@ class Feed:
     column: Callable[[Leaves], np.ndarray]
     batched: bool = True
     """False for an input that has no batch axis."""
+    leaves: tuple[str, ...] = ()
+    """The paths that it is made of, in their order. A constant has none."""
+    channels_first: bool = False
+    """Whether its one leaf is a camera whose channels are moved to the front."""
 
 
 def pair_state(model: OnnxModel, spec: OnnxSpec) -> dict[str, str]:
@@ -91,6 +97,8 @@ class Inputs:
             if port.name not in spec.constants
         }
         self.feeds: list[Feed] = []
+        self.scaled: set[tuple[str, str]] = set()
+        """Each input, with a leaf that it gets divided by 255."""
         self.reads_reward = self.reads_noise = self._scales_pixels = False
         unmatched = []
         for port in self._ports:
@@ -166,7 +174,7 @@ class Inputs:
         return Feed(port, lambda leaves: np.repeat(cast[None], len(next(iter(leaves.values()))), 0), batched)
 
     def _feed(self, port: Port, source: str | list[str]) -> Feed:
-        paths = _listed(source)
+        paths = tuple(_listed(source))
         if not paths:
             raise UsageError(f"policy.inputs.{port.name}: expected at least one observation leaf")
         for path in paths:
@@ -177,15 +185,16 @@ class Inputs:
         size = sum(math.prod(self._leaves[path].shape) for path in paths)
         if len(paths) == 1:
             if _fits(leaf.shape, port.shape[1:]) and port.shape:
-                return Feed(port, read)
+                return Feed(port, read, leaves=paths)
             if is_camera(leaf) and _fits(
                 (*leaf.shape[:-3], leaf.shape[-1], *leaf.shape[-3:-1]), port.shape[1:]
             ):
-                return Feed(port, lambda leaves: np.moveaxis(read(leaves), -1, -3))
+                return Feed(port, lambda leaves: np.moveaxis(read(leaves), -1, -3), True, paths, True)
             if leaf.shape == port.shape:
-                return Feed(port, read, batched=False)
+                return Feed(port, read, False, paths)
         if port.shape[1:] == (size,) or port.shape == (size,):
-            return Feed(port, lambda leaves: join_leaves([r(leaves) for r in readers]), len(port.shape) == 2)
+            batched = len(port.shape) == 2
+            return Feed(port, lambda leaves: join_leaves([r(leaves) for r in readers]), batched, paths)
         given = f"{size} numbers" if len(paths) > 1 else f"shape {leaf.shape}"
         raise self._misfit(f"input {port.name!r} does not take an observation of {given}")
 
@@ -204,6 +213,7 @@ class Inputs:
                     "set policy.pixel_max to 1 or 255, the value of white in training"
                 )
             if self._pixel_max == 1:
+                self.scaled.add((port.name, path))
                 return lambda leaves: leaves[path].astype(dtype) / dtype.type(255)
         return lambda leaves: leaves[path].astype(dtype, copy=False)
 

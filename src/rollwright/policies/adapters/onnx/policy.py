@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -19,7 +19,14 @@ from rollwright.data.space_json import space_from_json
 from rollwright.data.trees import Tree
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.policies.adapters.host import HostPolicy, find_file, misfit
-from rollwright.policies.adapters.onnx.inputs import EXPORT_MARK, LAST_REWARD, NOISE, Inputs, pair_state
+from rollwright.policies.adapters.onnx.inputs import (
+    EXPORT_MARK,
+    FROZEN,
+    LAST_REWARD,
+    NOISE,
+    Inputs,
+    pair_state,
+)
 from rollwright.policies.adapters.onnx.model import OnnxModel, Port, describe_ports
 from rollwright.policies.adapters.onnx.outputs import action_outputs, decoder
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
@@ -34,6 +41,19 @@ from rollwright.policies.noise import EpisodeNoise
 
 Columns = dict[str, np.ndarray]
 """By input or output name, one row a slot."""
+
+
+class Wiring(NamedTuple):
+    """How a model is fed and read, for an export that holds it."""
+
+    inputs: Inputs
+    batch: int | None
+    axes: Mapping[str, int | None]
+    blank: Columns
+    next: Mapping[str, str]
+    noise_shape: tuple[int, ...]
+    actions: list[tuple[str, np.ndarray]]
+    """Each leaf's output, with one row of it."""
 
 
 class OnnxPolicy(HostPolicy):
@@ -62,6 +82,7 @@ class OnnxPolicy(HostPolicy):
         self._flatten.connect(action_space, EnvSpaces(observation_space, action_space, None))
 
         rows = self._try_out()
+        self._samples = [(name, rows[name]) for name in self._action_names]
         known = "values" if EXPORT_MARK in model.metadata else "indices" if model.from_ml_agents else None
         self._decoders = []
         for name, leaf in zip(self._action_names, self._actions.spaces, strict=True):
@@ -109,12 +130,17 @@ class OnnxPolicy(HostPolicy):
     def require_made_for(self, signature: Mapping[str, Any]) -> None:
         require_same_signature(self._exported("signature"), signature)
 
+    def wiring(self) -> Wiring:
+        noise = (self._noise.size,) if self._noise else ()
+        return Wiring(self._inputs, self._batch, self._axes, self._blank, self._next, noise, self._samples)
+
     def _follow_hand(self, slots: np.ndarray, context: Context) -> None:
         """Our own exports hold their connectors' memory. Smoothing restarts only together with frames."""
-        if "smoothed_in" in self._state:
-            self._state["started_in"][slots] = 0
-        if "previous_action_in" in self._state:
-            self._state["previous_action_in"][slots] = self._flatten(context.last_action, context)[slots]
+        for part in ("", FROZEN):
+            if f"{part}smoothed_in" in self._state:
+                self._state[f"{part}started_in"][slots] = 0
+            if (previous := self._state.get(f"{part}previous_action_in")) is not None:
+                previous[slots] = self._flatten(context.last_action, context)[slots]
 
     def _exported(self, key: str) -> dict[str, Any]:
         """What one of our own exports says of the env that it was trained on. Empty for any other file."""
