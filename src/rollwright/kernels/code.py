@@ -167,8 +167,8 @@ class Pointer:
     def __setitem__(self, index: Operand | Span, stored: Operand) -> None:
         code, span = self.address.code, index if isinstance(index, Span) else Span(index, 1)
         at, value = (self + span.start).address, code.typed(stored, self.element, span.lanes)
-        if span.mask is None:
-            code.write(f"store {value}, {at}, align 4")
+        if span.mask is None:  # volatile, or LLVM may turn it into a masked store, which is slow on AMD
+            code.write(f"store volatile {value}, {at}, align 4")
         else:
             code.call(f"llvm.masked.store.v{span.lanes}f32.p0", [value, at, code.typed(4, "i32"), span.mask])
 

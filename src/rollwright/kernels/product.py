@@ -9,6 +9,7 @@ from rollwright.kernels.code import Code, Pointer, Span, Value, Variable
 from rollwright.kernels.program import Call, Floats, Int, Ints, Kernel, require_shape, zeros
 
 _PANEL_FLOATS = 4096  # half of a first-level cache
+_BLOCK_ROWS = 264  # of the left factor, which stay in a second-level cache
 _HEIGHTS = (6, 4, 2, 1)  # the rows of a tile, whose sums stay in registers
 
 
@@ -49,8 +50,11 @@ def _by_rows(a: np.ndarray, b: np.ndarray, out: np.ndarray, plus: np.ndarray | N
         plus = np.broadcast_to(zeros(out.shape[1]), out.shape)
     elif not _has_whole_rows(plus):
         calls, plus = copy(plus, out), out
-    factors = (a, *_strides(a), b, *_strides(b))
-    return [*calls, _product(*factors, plus, _strides(plus)[0], out, _strides(out)[0], *out.shape, len(b))]
+    for top in range(0, len(a), _BLOCK_ROWS):
+        part, added, into = (matrix[top : top + _BLOCK_ROWS] for matrix in (a, plus, out))
+        factors, sizes = (part, *_strides(a), b, *_strides(b)), (*into.shape, len(b))
+        calls.append(_product(*factors, added, _strides(plus)[0], into, _strides(out)[0], *sizes))
+    return calls
 
 
 def _strides(matrix: np.ndarray) -> tuple[int, int]:
