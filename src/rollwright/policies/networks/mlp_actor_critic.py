@@ -22,7 +22,7 @@ CriticBackward = Callable[[np.ndarray], None]
 """Takes a loss's slope in each value, and writes the critic's gradients."""
 
 # From the activation's result, which they overwrite.
-_SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda y: np.subtract(1, np.square(y, out=y), out=y),
     "relu": lambda y: np.sign(y, out=y),
     "elu": lambda y: np.add(np.minimum(y, 0, out=y), 1, out=y),
@@ -70,7 +70,7 @@ class MlpActorCritic:
         self.activation, self.head = activation, head
         size = sum(weight.size for weight in weights.values())
         self.flat, self.flat_gradient = np.zeros(size, np.float32), np.zeros(size, np.float32)
-        self.weights, self.gradients = _views(self.flat, weights), _views(self.flat_gradient, weights)
+        self.weights, self.gradients = views(self.flat, weights), views(self.flat_gradient, weights)
         self.towers = {
             tower: (layers_of(self.weights, tower), layers_of(self.gradients, tower))
             for tower in ("actor", "critic")
@@ -117,7 +117,7 @@ class MlpActorCritic:
         return results.pop()[:, 0], lambda per_row: self._backward("critic", results, per_row[:, None])
 
     def copy_weights(self) -> Weights:
-        return _views(self.flat.copy(), self.weights)
+        return views(self.flat.copy(), self.weights)
 
     def _forward(self, tower: str, inputs: np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and then the output."""
@@ -136,13 +136,13 @@ class MlpActorCritic:
             np.dot(ones, of_outputs, out=gradients[index][1])
             if index:
                 of_outputs = np.dot(of_outputs, layers[index][0].T)
-                of_outputs *= _SLOPES[self.activation](inputs[index])
+                of_outputs *= SLOPES[self.activation](inputs[index])
 
 
-def _views(flat: np.ndarray, shaped_like: Weights) -> Weights:
+def views(flat: np.ndarray, shaped_like: Weights) -> Weights:
     """Named pieces of `flat`, in the order of their sorted names."""
-    views, start = {}, 0
+    pieces, start = {}, 0
     for name in sorted(shaped_like):
-        views[name] = flat[start : start + shaped_like[name].size].reshape(shaped_like[name].shape)
-        start += views[name].size
-    return views
+        pieces[name] = flat[start : start + shaped_like[name].size].reshape(shaped_like[name].shape)
+        start += pieces[name].size
+    return pieces
