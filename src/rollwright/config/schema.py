@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -23,6 +24,8 @@ class Schema(BaseModel):
         protected_namespaces=(),
         defer_build=True,  # a command pays only for the models it uses
     )
+
+    foreign_keys: ClassVar[Mapping[str, str]] = {}  # hints for keys that other libraries have
 
     @model_validator(mode="wrap")
     @classmethod
@@ -60,14 +63,22 @@ def _coerced(written: Any, parsed: Any, keys: tuple) -> Iterator[tuple[tuple, bo
             yield from _coerced(*pair, (*keys, index))
 
 
-def _with_hints(error: ValidationError, model: type[BaseModel]) -> ValidationError:
+def _hint(key: str, known: list[str], foreign: Mapping[str, str]) -> str:
+    """Another library's key is no misspelling: `n_steps` is nearest to `steps`, and means something else."""
+    nearest = get_close_matches(key[:200], [*known, *foreign], n=1)
+    if nearest and nearest[0] not in known and (key in foreign or did_you_mean(key, known)):
+        return foreign[nearest[0]]
+    return did_you_mean(key, known)
+
+
+def _with_hints(error: ValidationError, model: type[Schema]) -> ValidationError:
     """Add to each unknown key what was probably meant; only the model itself knows its keys."""
     faults = error.errors()
     unknown = [str(f["loc"][0]) for f in faults if f["type"] == "extra_forbidden" and len(f["loc"]) == 1]
     if not unknown:
         return error
     known = [field.alias or name for name, field in model.model_fields.items()]
-    hints = {key: did_you_mean(key, known) for key in unknown[:50]}
+    hints = {key: _hint(key, known, model.foreign_keys) for key in unknown[:50]}
     rebuilt: list[InitErrorDetails] = []
     for fault in faults:
         kind, keys, message = fault["type"], fault["loc"], fault["msg"]

@@ -2,5 +2,6 @@
 
 from rollwright.envs.conformance import check_conformance
 from rollwright.envs.interface import BatchedEnv, Step
+from rollwright.envs.wrappers import SelectEntries
 
-__all__ = ["BatchedEnv", "Step", "check_conformance"]
+__all__ = ["BatchedEnv", "SelectEntries", "Step", "check_conformance"]

@@ -17,7 +17,9 @@ from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
 from rollwright.envs.gym.vector import adapt_vector_env, seems_alike
 from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.sb3 import adapt_vec_env, is_plain_vec_env, is_vec_env
 from rollwright.envs.spec import EnvSpec
+from rollwright.envs.wrappers import wrapped
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target, require
 
@@ -31,20 +33,26 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
         with blamed_on("env", "setup"):
             _set_up(import_target(spec.setup))
     first = _make_first(_seeded(spec, kwarg_seed), seed)
-    if not isinstance(first, BatchedEnv) and is_simulator(first):
+    if not (isinstance(first, BatchedEnv) or is_vec_env(first)) and is_simulator(first):
         first = _adapt_simulator(first, spec)
-    if not isinstance(first, VectorEnv | BatchedEnv):
+    if not (isinstance(first, VectorEnv | BatchedEnv) or is_vec_env(first)):
         envs = itertools.chain(
             [first], (_make_one(_seeded(spec, n)) for n in itertools.count(kwarg_seed + 1))
         )
-        return LocalEnvs(lambda: _limited(next(envs), spec), spec.num_envs, spec.chunk, spec.teleop)
+        return LocalEnvs(
+            lambda: wrapped(_limited(next(envs), spec), spec.wrappers), spec.num_envs, spec.chunk, spec.teleop
+        )
     if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
         first.close()
         raise UsageError(
             f"the target gives a batched env of {first.num_envs}; "
             "leave out num_envs, workers and max_episode_steps"
         )
-    if spec.teleop and type(first) is not SyncVectorEnv:
+    if spec.wrappers:
+        first.close()
+        with blamed_on("env", "wrappers"):
+            raise UsageError("wrappers go around single envs, and this env is batched; wrap it in a target")
+    if spec.teleop and type(first) is not SyncVectorEnv and not is_plain_vec_env(first):
         first.close()
         with blamed_on("env", "teleop"):
             raise UsageError(
@@ -55,7 +63,7 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
         alike = None if seems_alike(first) else False
         first = adapt_vector_env(first, spec.chunk, spec.worker_timeout_s, spec.teleop)
         first.alike = alike
-    return first
+    return adapt_vec_env(first, spec) if is_vec_env(first) else first
 
 
 def _seeded(spec: EnvSpec, seed: int) -> EnvSpec:

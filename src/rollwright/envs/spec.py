@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from rollwright.config.foreign_keys import HINTS
 from rollwright.config.schema import Schema
 
 
@@ -25,17 +26,30 @@ class TeleopSpec(Schema):
         return keys
 
 
+class WrapperSpec(Schema):
+    """A Gymnasium wrapper."""
+
+    target: str
+    """`module:callable` that takes the env as its first argument, and returns the wrapped one."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Its further keyword arguments."""
+
+
 class EnvSpec(Schema):
     """Where the policy acts. Give one of `id`, `target` and `remote`."""
 
+    foreign_keys = HINTS
+
     id: str | None = None
-    """A registered Gymnasium id, such as CartPole-v1."""
+    """A registered Gymnasium id, such as CartPole-v1. With `module:` before it, that is imported first."""
     target: str | None = None
-    """`module:callable` that returns a Gymnasium env or vector env, or a GPU simulator's env."""
+    """`module:callable` that returns a Gymnasium env or vector env, an SB3 VecEnv or a simulator's env."""
     remote: str | None = None
     """HOST:PORT of a robot server."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of the env."""
+    wrappers: list[WrapperSpec] = Field(default_factory=list, max_length=100)
+    """Put around each env, the first innermost. They see single ticks, also under `chunk`."""
     num_envs: int = Field(1, ge=1, le=65_536)
     """How many copies step together. A vector env brings its own number."""
     chunk: int | None = Field(None, ge=1, le=10_000)
@@ -72,6 +86,8 @@ class EnvSpec(Schema):
             raise ValueError("workers and max_episode_steps don't apply to a remote robot")
         if self.remote and (self.seed_kwarg or self.episode_statistics):
             raise ValueError("seed_kwarg and episode_statistics don't apply to a remote robot")
+        if self.remote and self.wrappers:
+            raise ValueError("wrappers don't apply to a remote robot; use connectors, and `wrappers: []`")
         if self.remote and self.teleop:
             raise ValueError("a remote robot's teleop is read beside the arm; name it in the robot file")
         if self.seed_kwarg in self.kwargs:

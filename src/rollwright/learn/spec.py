@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from pydantic import Field
 
+from rollwright.config.foreign_keys import HINTS
 from rollwright.config.schema import Schema
 
 
 class LearnerSpec(Schema):
     # Every algorithm's.
+
+    foreign_keys = HINTS
 
     normalize_observations: bool = False
     """Scale the network's input by its running mean and deviation."""

@@ -15,6 +15,7 @@ from rollwright.policies.adapters.lerobot.tuning import make_expert
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.networks.flow.sde_spec import FlowSamplingSpec
 from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.held_noise import HeldNoiseMlp
 from rollwright.policies.networks.mlp import require_critic_fits
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
@@ -33,6 +34,7 @@ def actor_critic(
     sampling: FlowSamplingSpec | None,
     device: str | None,
     cuda_graph: bool,
+    noise_hold_steps: int | None = None,
 ) -> MlpActorCritic | TorchTowers:
     """numpy for the plain MLP on the host, and autograd for everything else."""
     network, weights = start.config.network, state_under("network", start.state)
@@ -42,6 +44,11 @@ def actor_critic(
             raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
         if cuda_graph and isinstance(network, FlowSpec | LeRobotSpec):
             raise UsageError("a flow policy can't be captured as a CUDA graph")
+    with blamed_on("train", "noise_hold_steps"):
+        if noise_hold_steps and not isinstance(network, MlpSpec):
+            raise UsageError(f"this needs the built-in mlp, and the policy is of type {network.type}")
+        if noise_hold_steps and not head.continuous:
+            raise UsageError("this shapes the noise on continuous actions, and the env's are all choices")
     if isinstance(network, FlowSpec):
         return _flow(start, pipelines, critic_inputs, sampling or FlowSamplingSpec(), _usable(device))
     if isinstance(network, LeRobotSpec):
@@ -54,11 +61,21 @@ def actor_critic(
     if isinstance(network, MlpSpec):
         require_critic_fits(network, weights, critic_inputs)
         if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
+            if noise_hold_steps:
+                return HeldNoiseMlp(weights, network.activation, head, noise_hold_steps)
             return MlpActorCritic(weights, network.activation, head)
     actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
     from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
 
-    return TorchActorCritic(actor, critic, pipelines.actions, weights, _usable(device), cuda_graph=cuda_graph)
+    return TorchActorCritic(
+        actor,
+        critic,
+        pipelines.actions,
+        weights,
+        _usable(device),
+        cuda_graph=cuda_graph,
+        noise_hold_steps=noise_hold_steps,
+    )
 
 
 def _flow(

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rollwright.config.foreign_keys import HINTS
 from rollwright.config.schema import Schema
 from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.making import AdapterSpec
@@ -22,10 +23,14 @@ class GroupsSpec(Schema):
 class MlpSpec(Schema):
     """The built-in network: an actor and a separate critic, each with an encoder for every camera."""
 
+    foreign_keys = HINTS
+
     type: Literal["mlp"] = "mlp"
     hidden: list[Annotated[int, Field(ge=1, le=16_384)]] = Field([64, 64], max_length=32)
     """The width of each hidden layer."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
+    initialization: Literal["orthogonal", "uniform"] | None = None
+    """Of the first weights. The default is `orthogonal`, but torch's `uniform` on a GPU simulator."""
     initial_std: float = Field(1.0, gt=0)
     """The deviation of the exploration noise on continuous actions, when training starts."""
     allow_untrained: bool = False

@@ -42,7 +42,8 @@ def untrained(
     if isinstance(network, MlpSpec):
         _warn_of_flattened_pictures(pipelines.inputs)
         weights = initial_weights(network, inputs, critic_inputs, head, seed)
-        if on_device:  # the settings that come with GPU simulators are tuned for this start
+        # The settings that come with GPU simulators are tuned for the uniform start.
+        if network.initialization == "uniform" or (on_device and network.initialization is None):
             weights = redrawn_as_torch_does(weights, seed)
         return Checkpoint(config, join_states(network=weights), trained=False, progress={})
     require("torch", "train")

@@ -109,7 +109,7 @@ def checked_step(result: Any) -> Any:
 def check_flags(name: str, flags: Any, count: int) -> None:
     """Python would take the text "False", the list [False], 0.3 and NaN all for true."""
     if flags is None and count == 1:  # as from `info.get(...)`, and false in any reading
-        _warn_once(f"the env's {name} is None, which is taken for False")
+        warn_once(f"the env's {name} is None, which is taken for False")
         return
     array = to_host(flags)
     whole = array.dtype.kind in "biu" or (array.dtype.kind == "f" and np.isin(array, (0, 1)).all())
@@ -123,7 +123,7 @@ def check_flags(name: str, flags: Any, count: int) -> None:
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     _log.warning(message)
 
 

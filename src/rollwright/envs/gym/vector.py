@@ -22,6 +22,7 @@ from rollwright.errors import RollwrightError, UsageError
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
+HAS_WORKERS = "has_workers"  # in the metadata of an adapter whose envs reset in other processes
 _CLOSE_S = 5.0
 _MOST_FLUSHES = 100
 
@@ -102,7 +103,7 @@ class VectorEnvs(BatchedEnv):
         keep_fractions(inner)
         if isinstance(inner, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
             inner.envs[:] = map(Copied, inner.envs)
-        self._may_overwrite = isinstance(inner, AsyncVectorEnv)
+        self._may_overwrite = isinstance(inner, AsyncVectorEnv) or bool(env.metadata.get(HAS_WORKERS))
         self._idle = np.ones(env.num_envs, bool)
         self._unreset = np.zeros(env.num_envs, bool)  # ended in the last step, and not reset by us since
         self._warming = np.zeros(env.num_envs, bool)  # in NEXT_STEP mode, about to make the fake transition

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from rollwright.classifier.spec import AnyRewardSpec
+from rollwright.config.foreign_keys import HINTS
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.spec import EnvSpec
@@ -48,6 +49,8 @@ class NoEnvSpec(EnvSpec):
 
 class RunSpec(Schema):
     """Train a policy, evaluate it, or both."""
+
+    foreign_keys = HINTS
 
     env: EnvSpec
     policy: PolicySpec = MlpSpec()
@@ -96,7 +99,9 @@ class RunSpec(Schema):
     @classmethod
     def _mlp_by_default(cls, policy: Any) -> Any:
         untyped = (
-            isinstance(policy, dict) and "type" not in policy and policy.keys() <= MlpSpec.model_fields.keys()
+            isinstance(policy, dict)
+            and "type" not in policy
+            and policy.keys() <= {*MlpSpec.model_fields, *HINTS}
         )
         return {"type": "mlp", **policy} if untyped else policy
 

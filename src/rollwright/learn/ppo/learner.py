@@ -53,6 +53,7 @@ class PpoLearner(Learner[Rollout]):
             pipelines=pipelines,
             critic_inputs=critic.space if critic else pipelines.network_inputs,
             sampling=spec.flow,
+            noise_hold_steps=spec.noise_hold_steps,
             device=spec.device or env.device,
             cuda_graph=spec.cuda_graph,
         )

@@ -25,6 +25,8 @@ class PpoSpec(TrainerSpec):
     """The discount, per action or chunk."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     learning_rate: float = Field(3e-4, gt=0)
+    final_learning_rate: float | None = Field(None, ge=0)
+    """Move the learning rate in a straight line to this. The actor's own keeps its proportion."""
     actor_learning_rate: float | None = Field(None, gt=0)
     """The actor's own. The default is `learning_rate`, or a tenth of it for a policy that imitation made."""
     critic_warmup: int | None = Field(None, ge=0)
@@ -34,8 +36,12 @@ class PpoSpec(TrainerSpec):
     flow: FlowSamplingSpec | None = None
     """How a flow policy explores."""
     clip_range: float = Field(0.2, gt=0)
+    final_clip_range: float | None = Field(None, ge=0)
+    """Move the clip range in a straight line to this."""
     anneal: bool = False
-    """Lower the learning rate and the clip range in a straight line to 0."""
+    """Lower the learning rate and the clip range to 0, where they have no final value of their own."""
+    noise_hold_steps: int | None = Field(None, ge=1, le=1_000_000)
+    """Keep the noise the same function of the observation for so many actions, as gSDE does."""
     entropy_coef: float = Field(0.0, ge=0)
     value_coef: float = Field(0.5, ge=0)
     """The weight of the critic's mean squared error."""
@@ -50,6 +56,19 @@ class PpoSpec(TrainerSpec):
 
     def actor_rate(self, imitated: bool) -> float:
         return self.actor_learning_rate or self.learning_rate / (10 if imitated else 1)
+
+    def rate_share(self, remaining: float) -> float:
+        """The factor on both learning rates. `remaining` falls from 1 to 0 over the run."""
+        final = self.final_learning_rate
+        return self._scheduled(1.0, None if final is None else final / self.learning_rate, remaining)
+
+    def clip_at(self, remaining: float) -> float:
+        return self._scheduled(self.clip_range, self.final_clip_range, remaining)
+
+    def _scheduled(self, first: float, final: float | None, remaining: float) -> float:
+        if final is None:
+            final = 0.0 if self.anneal else first
+        return final + (first - final) * remaining
 
     def warmup(self, imitated: bool) -> int:
         if self.critic_warmup is not None:

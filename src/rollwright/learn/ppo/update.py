@@ -36,9 +36,9 @@ def update(
     random: np.random.Generator,
 ) -> dict[str, float]:
     """Improve the model, and return the mean losses. `remaining` falls from 1 to 0 over the run."""
-    share = remaining if spec.anneal else 1.0
+    share = spec.rate_share(remaining)
     actor_rate, critic_rate = actor_rate * share, spec.learning_rate * share
-    objective = Objective(spec.clip_range * share, spec.value_coef, spec.entropy_coef, spec.reference_kl_coef)
+    objective = Objective(spec.clip_at(remaining), spec.value_coef, spec.entropy_coef, spec.reference_kl_coef)
     # Minibatches of nearly equal size: a small last one would make a step from a few rows' noise.
     count = len(experience.rows)
     parts = max(min(-(-count // spec.batch_size), count // 2), 1)

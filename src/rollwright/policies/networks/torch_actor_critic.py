@@ -19,6 +19,7 @@ from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.policies.interface import Sampler
 from rollwright.policies.networks.cuda_graph import Graphed
 from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.held_noise import HeldNoise
 from rollwright.policies.networks.torch_distribution import likelihood, noise
 from rollwright.policies.networks.torch_network import as_tensors
 
@@ -58,7 +59,10 @@ class TorchTowers(ABC):
 
 
 class TorchSampler(Sampler):
-    """Gives its results where the observations are: on the host for numpy."""
+    """Gives its results where the observations are: on the host for numpy.
+
+    With `hold_steps`, the actor gives its last hidden layer behind its outputs.
+    """
 
     def __init__(
         self,
@@ -67,6 +71,7 @@ class TorchSampler(Sampler):
         heads: tuple[ActionHead, ActionHead],
         steps: int,
         seed: int,
+        hold_steps: int | None = None,
     ) -> None:
         self._actor, self._log_std, (self._head, self._env_head) = actor, log_std, heads
         self._block, self._generator = min(steps, _NOISE_BLOCK), torch.Generator(log_std.device)
@@ -75,6 +80,7 @@ class TorchSampler(Sampler):
         self._outputs: list[torch.Tensor] = []
         self._samples: list[torch.Tensor] = []
         self._place: Array = None
+        self._held = HeldNoise(self._head.continuous, hold_steps, self._normal) if hold_steps else None
 
     def act(self, observations: Tree, context: Context) -> Tree:
         if self._place is None:
@@ -83,8 +89,12 @@ class TorchSampler(Sampler):
         if len(self._samples) % self._block == 0:
             shape = (self._block, len(self._place))
             self._noise = iter(noise(self._head, self._log_std, shape, self._generator))
-        self._outputs.append(self._actor(as_tensors(observations, self._log_std.device)))
-        self._samples.append(self._outputs[-1] + next(self._noise))
+        outputs, added = self._actor(as_tensors(observations, self._log_std.device)), next(self._noise)
+        if self._held:
+            outputs, features = outputs[:, : self._head.width].clone(), outputs[:, self._head.width :]
+            added[:, : self._head.continuous] = self._held.draw(features) * self._log_std.exp()
+        self._outputs.append(outputs)
+        self._samples.append(outputs + added)
         return self._env_head.actions(to_device(self._samples[-1], self._place))
 
     def drawn(self, ticks: Array) -> tuple[Tree, Array]:
@@ -92,6 +102,9 @@ class TorchSampler(Sampler):
         log_prob, _ = likelihood(head, torch.cat(self._outputs), self._log_std, action)
         by_step = (len(self._samples), -1)
         return map_tree(lambda leaf: to_device(leaf.unflatten(0, by_step), self._place), (action, log_prob))
+
+    def _normal(self, shape: tuple[int, ...]) -> torch.Tensor:
+        return self._log_std.new_empty(shape).normal_(generator=self._generator)
 
 
 class TorchActorCritic(TorchTowers):
@@ -106,19 +119,21 @@ class TorchActorCritic(TorchTowers):
         device: torch.device,
         *,
         cuda_graph: bool = False,
+        noise_hold_steps: int | None = None,
     ) -> None:
         super().__init__(nn.ModuleDict({"actor": actor, "critic": critic}), device, cuda_graph)
         self._head, self._env_head = ActionHead(actions), ActionHead(actions)
         self.module.log_std = nn.Parameter(torch.zeros(self._head.continuous, device=device))
         self.module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
         self._head.move_to(self.module.log_std)
-        self._acting = copy.deepcopy(actor)  # with `overlap` it acts while the original learns
+        self._hold_steps = noise_hold_steps
+        self._acting: Any = copy.deepcopy(actor)  # with `overlap` it acts while the original learns
         self._act = self.graphed(self._outputs)
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
         self._acting.load_state_dict(self.module.actor.state_dict())
         log_std, seed = self.module.log_std.detach().clone(), int(random.integers(2**63))
-        return TorchSampler(self._act, log_std, (self._head, self._env_head), steps, seed)
+        return TorchSampler(self._act, log_std, (self._head, self._env_head), steps, seed, self._hold_steps)
 
     def score(self, inputs: Tree, action: Tree) -> tuple[torch.Tensor, torch.Tensor]:
         outputs = self.module.actor(inputs).reshape(-1, self._head.width)
@@ -126,6 +141,8 @@ class TorchActorCritic(TorchTowers):
 
     @torch.no_grad()
     def _outputs(self, observations: Tree) -> torch.Tensor:
+        if self._hold_steps:
+            return self._acting.outputs_and_features(observations)
         return self._acting(observations).reshape(-1, self._head.width).clone()
 
 

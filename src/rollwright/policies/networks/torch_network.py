@@ -75,11 +75,22 @@ class BuiltIn(nn.Module):
             self.add_module(str(name), module)
 
     def forward(self, x: Tree) -> torch.Tensor:
-        if self._encoders:
-            x = torch.cat([x["vector"], *(encode(x[camera]) for camera, encode in self._encoders.items())], 1)
+        return self._layers[-1](self._hidden(self._encoded(x)))
+
+    def outputs_and_features(self, x: Tree) -> torch.Tensor:
+        """The outputs, with the last hidden layer behind them."""
+        features = self._hidden(self._encoded(x))
+        return torch.cat([self._layers[-1](features), features], 1)
+
+    def _encoded(self, x: Tree) -> torch.Tensor:
+        if not self._encoders:
+            return x
+        return torch.cat([x["vector"], *(encode(x[camera]) for camera, encode in self._encoders.items())], 1)
+
+    def _hidden(self, x: torch.Tensor) -> torch.Tensor:
         for layer in self._layers[:-1]:
             x = _ACTIVATIONS[self._activation](layer(x))
-        return self._layers[-1](x)
+        return x
 
 
 class TorchPolicy(Policy):

@@ -1,0 +1,77 @@
+"""What Stable-Baselines3 and rsl_rl call our keys. The hints and the manual's table both come from here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Counterpart(NamedTuple):
+    sb3: str
+    """Names of Stable-Baselines3's PPO, sb3-contrib's and RL Zoo's, with spaces between them."""
+    rsl_rl: str
+    ours: str
+    """Likewise, as paths in a run. Empty where we have none."""
+    note: str = ""
+
+
+COUNTERPARTS = (
+    Counterpart("n_timesteps total_timesteps", "", "train.steps"),
+    Counterpart("", "max_iterations", "train.steps", "multiply by rollout_steps and num_envs"),
+    Counterpart("n_envs", "num_envs", "env.num_envs"),
+    Counterpart("env_kwargs", "", "env.kwargs"),
+    Counterpart("env_wrapper wrapper_class", "", "env.wrappers"),
+    Counterpart("n_steps", "num_steps_per_env", "train.rollout_steps", "in PPO"),
+    Counterpart("batch_size", "", "train.batch_size"),
+    Counterpart("", "num_mini_batches", "train.batch_size", "divide rollout_steps times num_envs by it"),
+    Counterpart("n_epochs", "num_learning_epochs", "train.epochs"),
+    Counterpart("gamma", "gamma", "train.gamma"),
+    Counterpart("gae_lambda", "lam", "train.gae_lambda"),
+    Counterpart(
+        "learning_rate", "learning_rate", "train.learning_rate", "for lin_ add final_learning_rate: 0"
+    ),
+    Counterpart("clip_range", "clip_param", "train.clip_range", "for lin_ add final_clip_range: 0"),
+    Counterpart("ent_coef", "entropy_coef", "train.entropy_coef", "in PPO"),
+    Counterpart("vf_coef", "value_loss_coef", "train.value_coef"),
+    Counterpart("max_grad_norm", "max_grad_norm", "train.max_grad_norm"),
+    Counterpart("target_kl", "", "train.max_kl", "multiply by 1.5"),
+    Counterpart("normalize", "", "train.normalize_observations train.normalize_rewards"),
+    Counterpart("norm_obs", "obs_normalization empirical_normalization", "train.normalize_observations"),
+    Counterpart("norm_reward", "", "train.normalize_rewards"),
+    Counterpart("use_sde sde_sample_freq", "", "train.noise_hold_steps", "sde_sample_freq, or else n_steps"),
+    Counterpart("policy_kwargs", "", "policy"),
+    Counterpart("net_arch", "hidden_dims actor_hidden_dims critic_hidden_dims", "policy.hidden", "for both"),
+    Counterpart("activation_fn", "activation", "policy.activation"),
+    Counterpart(
+        "log_std_init",
+        "",
+        "policy.initial_std",
+        "exp of it; under use_sde, times the square root of the last hidden width",
+    ),
+    Counterpart("", "init_std init_noise_std", "policy.initial_std"),
+    Counterpart("ortho_init", "", "policy.initialization", "false is uniform, which rsl_rl always uses"),
+    Counterpart("", "obs_groups", "policy.groups"),
+    Counterpart("frame_stack", "", "connectors.observation", "list frame_stack"),
+    Counterpart("", "clip_actions", "connectors.action", "list clip"),
+    Counterpart("", "schedule desired_kl", "", "the rate doesn't adapt; try final_learning_rate and max_kl"),
+    Counterpart("clip_range_vf", "use_clipped_value_loss", "", "the value loss is never clipped"),
+    Counterpart(
+        "normalize_advantage",
+        "normalize_advantage_per_mini_batch",
+        "",
+        "advantages are always normalised in each minibatch",
+    ),
+)
+
+
+def _hint(library: str, name: str, row: Counterpart) -> str:
+    ours = f"is {' and '.join(row.ours.split())} here" if row.ours else "has no counterpart here"
+    return f"; {library}'s {name!r} {ours}" + (f" ({row.note})" if row.note else "")
+
+
+HINTS = {
+    name: _hint(library, name, row)
+    for row in COUNTERPARTS
+    for library, names in (("rsl_rl", row.rsl_rl), ("Stable-Baselines3", row.sb3))
+    for name in names.split()
+}
+"""By foreign name, the end of an error's sentence."""

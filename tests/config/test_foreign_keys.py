@@ -1,0 +1,66 @@
+import inspect
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from pydantic import BaseModel, ValidationError
+from stable_baselines3 import PPO
+
+from rollwright.config.foreign_keys import COUNTERPARTS, HINTS
+from rollwright.experiment.file.spec import RunSpec
+from rollwright.learn.ppo.spec import PpoSpec
+from rollwright.policies.spec import MlpSpec
+
+
+def refusal(**keys):
+    with pytest.raises(ValidationError) as error:
+        RunSpec.model_validate({"env": {"id": "CartPole-v1"}, "train": {"steps": 1}, **keys})
+    return str(error.value)
+
+
+@pytest.mark.parametrize("key", ["n_steps", "num_steps", "nsteps", "num_steps_per_env"])
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_the_length_of_a_rollout_is_never_taken_for_the_budget(key, algorithm):
+    message = refusal(train={"algorithm": algorithm, "steps": 1000, key: 8})
+    assert "is train.rollout_steps here" in message
+    assert "did you mean" not in message
+
+
+def test_a_foreign_key_is_known_in_any_part_of_a_run():
+    assert "'n_envs' is env.num_envs here" in refusal(n_envs=8)
+    assert "'env_wrapper' is env.wrappers here" in refusal(env={"id": "a", "env_wrapper": "b"})
+    assert "'net_arch' is policy.hidden here" in refusal(policy={"net_arch": [8]})
+    assert "'target_kl' is train.max_kl here (multiply by 1.5)" in refusal(train={"steps": 1, "target_kl": 1})
+    assert "rsl_rl's 'desired_kl' has no counterpart" in refusal(train={"steps": 1, "desired_kl": 1})
+
+
+def test_a_misspelling_of_our_own_key_is_still_corrected():
+    assert "did you mean 'steps'?" in refusal(train={"step": 1})
+    assert "did you mean 'epochs'?" in refusal(train={"steps": 1, "epoch": 1})
+
+
+def test_the_table_names_only_keys_that_we_have():
+    models = {"train": PpoSpec, "policy": MlpSpec}
+    for path in (path for row in COUNTERPARTS for path in row.ours.split()):
+        section, _, key = path.partition(".")
+        model = models.get(section, RunSpec.model_fields[section].annotation)
+        model = next(kind for kind in (model, *get_args(model)) if issubclass(kind, BaseModel))
+        assert not key or key in model.model_fields, path
+
+
+def test_the_table_has_each_setting_of_sb3s_ppo():
+    plumbing = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "stats_window_size"}
+    plumbing |= {"rollout_buffer_class", "rollout_buffer_kwargs", "_init_setup_model"}
+    assert set(inspect.signature(PPO).parameters) - plumbing <= HINTS.keys()
+
+
+def table():
+    def cell(names):
+        return ", ".join(f"`{name}`" for name in names.split())
+
+    return "\n".join(f"| {' | '.join([*map(cell, row[:3]), row.note])} |" for row in COUNTERPARTS)
+
+
+def test_the_manual_has_the_same_table():
+    page = (Path(__file__).parents[2] / "docs/porting.md").read_text()
+    assert f"|---|\n{table()}\n\n" in page, f"docs/porting.md should have:\n{table()}"
