@@ -1,0 +1,25 @@
+# RL Zoo's PPO settings. The gate is 90% of its 88.343.
+name: zoo-mountain-car-continuous
+runs:
+  ppo:
+    env: {id: MountainCarContinuous-v0}
+    seeds: [1, 2, 3]
+    # gSDE's log_std_init is for each of 64 features: exp(-3.29) * sqrt(64) = 0.298.
+    policy: {initial_std: 0.298, initialization: uniform}
+    train:
+      steps: 20_000
+      rollout_steps: 8
+      batch_size: 256
+      epochs: 10
+      gamma: 0.9999
+      gae_lambda: 0.9
+      learning_rate: 7.77e-5
+      clip_range: 0.1
+      entropy_coef: 0.00429
+      value_coef: 0.19
+      max_grad_norm: 5
+      noise_hold_steps: 8
+      normalize_observations: true
+      normalize_rewards: true
+    evaluate: {episodes: 100}
+    gate: {lower_thresholds: {reward: 79.51}}
