@@ -71,4 +71,4 @@ class HeldNoiseMlp(MlpActorCritic):
         self._hold_steps = hold_steps
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
-        return _HeldNoiseSampler(self.weights, self._activation, self._head, self._hold_steps, random)
+        return _HeldNoiseSampler(self.weights, self.activation, self.head, self._hold_steps, random)
