@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rollwright.kernels import compiler
 from rollwright.kernels.dense import activate, activate_backward, dense, dense_backward
 from rollwright.kernels.functions import exp, log, tanh
-from rollwright.kernels.layer_norm import layer_norm, layer_norm_backward
+from rollwright.kernels.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from rollwright.kernels.optimizer import adam, average, sum_of_squares
 from rollwright.kernels.product import product
 from rollwright.kernels.program import Floats, Int, Kernel, Program, zeros
@@ -118,6 +118,21 @@ def test_layer_norm_has_the_slopes_of_finite_differences(rows, columns, seed):
     check(slopes, np.sum(changes, 2).T / 2e-6, 1e-3)
     check(of_gain, (of_out * normal(first)).sum(0))
     check(of_bias, of_out.sum(0))
+
+
+@given(SIZES, SIZES, SEEDS)
+@settings(max_examples=20)
+def test_rms_norm_has_the_slopes_of_finite_differences(rows, columns, seed):
+    x, slopes, out = map(fenced, np.random.default_rng(seed).standard_normal((3, rows, columns)))
+    of_out, scales = slopes.astype(float), zeros(rows)
+
+    def normal(x):
+        return x / np.sqrt((x * x).mean(1, keepdims=True) + 0.01)
+
+    Program(rms_norm(x, out, scales, 0.01) + rms_norm_backward(x, scales, slopes))()
+    changes = [(normal(x + step) - normal(x - step)) * of_out for step in 1e-6 * np.eye(columns)]
+    check(out, normal(x))
+    check(slopes, np.sum(changes, 2).T / 2e-6)
 
 
 @given(SIZES, st.sampled_from([1, 2, 77, 10**10]), st.sampled_from([0, 0.1]), SEEDS)

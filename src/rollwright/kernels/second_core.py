@@ -13,6 +13,7 @@ import numpy as np
 from rollwright.kernels.code import Code, Pointer, Value
 from rollwright.kernels.program import Call, Ints, Kernel, Program, invoke, table_of
 
+LOAD = Path("/proc/loadavg")  # its fourth field is running/all threads
 _STATE, _CALL, _WANTED, _CELLS = 0, 1, 16, 32  # the cells that the threads share
 _IDLE, _OFFERED, _TAKEN = range(3)
 _SPINS = 1024  # between offers of the core to other threads
@@ -84,7 +85,7 @@ def has_free_core() -> bool:
     if allowed < 2 or os.environ.get("OMP_NUM_THREADS") == "1":  # which is also a run's share under --jobs
         return False
     with contextlib.suppress(OSError):  # only Linux tells
-        return int(Path("/proc/loadavg").read_bytes().split()[3].partition(b"/")[0]) < cores
+        return int(LOAD.read_bytes().split()[3].partition(b"/")[0]) < cores
     return True
 
 
