@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import rollwright
 from rollwright import UsageError, load_policy
-from rollwright.connectors import EnvSpaces
+from rollwright.connectors import Connector, EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.spec import FlowSpec, MlpSpec, TorchSpec
@@ -42,8 +42,21 @@ def observations(*shape):
     return np.random.default_rng(0).uniform(-1, 1, (*shape, 3)).astype(np.float32)
 
 
+class Obedient(Connector):
+    def __call__(self, data, context):
+        return data * np.float32([[task == "go"] for task in context.tasks])
+
+
+def test_each_row_gets_its_task(saved):
+    policy = load_policy(saved(connectors={"action": [{"target": f"{__name__}:Obedient"}]}))
+    assert policy(observations(2), task=["go", "wait"]).any(1).tolist() == [True, False]
+    assert policy(observations(2), task="go").all()
+    with pytest.raises(UsageError, match="1 tasks for 2"):
+        policy(observations(2), task=["go"])
+
+
 def test_it_shows_in_dir():
-    assert {"load_policy", "UsageError"} <= set(dir(rollwright))
+    assert {"load_policy", "load_results", "run", "UsageError"} <= set(dir(rollwright))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,10 +66,18 @@ class LoadedPolicy:
         if seed is not None:
             self._random = np.random.default_rng([_STREAM, seed])
 
-    def __call__(self, observation: Tree, reward: ArrayLike | None = None, *, sample: bool = False) -> Tree:
+    def __call__(
+        self,
+        observation: Tree,
+        reward: ArrayLike | None = None,
+        *,
+        sample: bool = False,
+        task: str | Sequence[str] | None = None,
+    ) -> Tree:
         """The most likely action, or with `sample` a draw. A batch has a first axis on every leaf.
 
         `reward` is that of the last action; only the `previous` connector needs it.
+        `task` is the instruction, for a policy that reads one: for all rows, or a list with one for each.
         """
         home = self._space
         if isinstance(home, spaces.Dict) and isinstance(observation, Mapping):
@@ -79,8 +87,13 @@ class LoadedPolicy:
         layout, rows = self._observations, self._rows_in(observation)
         batch = layout.stack([observation]) if rows is None else layout.conform(observation, rows)
         self._check(batch)
+        tasks: list[str | None] = (
+            [task] * (rows or 1) if task is None or isinstance(task, str) else list(task)
+        )
+        if len(tasks) != (rows or 1):
+            raise UsageError(f"got {len(tasks)} tasks for {rows or 1} observations")
         context = self._context_for(rows or 1)
-        context.observation = batch
+        context.observation, context.tasks = batch, tasks
         context.last_reward = None if reward is None else np.array(reward).reshape(rows or 1)
         if self._head:
             self._head.random = self._random if sample else None
