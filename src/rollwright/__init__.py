@@ -3,9 +3,11 @@
 from rollwright.lazy import TYPE_CHECKING, on_first_use
 
 __version__ = "0.1.0"
-__all__ = ["RollwrightError", "UsageError", "load_policy"]
+__all__ = ["RollwrightError", "UsageError", "load_policy", "load_results", "run"]
 
 if TYPE_CHECKING:
+    from rollwright.api.results import load_results
+    from rollwright.api.running import run
     from rollwright.errors import RollwrightError, UsageError
     from rollwright.policies.loaded import load_policy
 else:
@@ -14,6 +16,8 @@ else:
         RollwrightError="errors",
         UsageError="errors",
         load_policy="policies.loaded",
+        load_results="api.results",
+        run="api.running",
     )
 
     def __dir__() -> list[str]:

@@ -34,6 +34,7 @@ SPECIAL_METHODS = ("__call__", "__enter__", "__exit__", "__len__", "__bool__", "
 # What users receive and never build. Only these members are promised, and not the class's name.
 RECEIVED = {
     "load_policy()": ("policies.loaded:LoadedPolicy", ["__call__", "reset"]),
+    "run()": ("api.results:Results", ["passed", "folder", "rows", "failures", "warnings", "__bool__"]),
     "snapshot()[path]": ("timing.summary:TimerStats", [*FIELDS, "device"]),
     "Dataset()[i]": (
         "datasets.reader:DatasetEpisode",

@@ -76,6 +76,7 @@ def run(
     in_process: Annotated[
         bool, typer.Option("--in-process", help="For a debugger: no isolation, time limits or retries.")
     ] = False,
+    report: Annotated[bool, typer.Option("--report/--no-report", help="Write report.html.")] = True,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="With several runs, print each one's timers and warnings.")
     ] = False,
@@ -86,7 +87,7 @@ def run(
     from rollwright.experiment.file.plan import read_experiment_file
     from rollwright.experiment.runner import Options, run_experiment
 
-    options = Options(out, resume, jobs, only or (), ray, trace, in_process)
+    options = Options(out, resume, jobs, only or (), ray, trace, in_process, report)
     plan = read_experiment_file(file, overrides or ())
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not in_process
     with LiveProgress(verbose) if live else PlainProgress(verbose) as progress:

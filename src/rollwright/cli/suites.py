@@ -19,20 +19,28 @@ _MOST_TASK_CHARACTERS = 60
 
 
 def print_suites(outcome: Outcome) -> None:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
+    for table in suite_tables(outcome):
+        say("\n".join(_lines(table, width)), sys.stdout)
+    if outcome.means:
+        say("\n".join(["", *verdicts_on_means(outcome)]), sys.stdout)
+
+
+def suite_tables(outcome: Outcome) -> Iterator[Table]:
     """Each suite's headline metric, and any other whose mean is bounded."""
     bounded = {split_mean(check.name)[0] for job in outcome.means for check in job.checks}
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
     for suite in outcome.suites:
         for place, metric in enumerate(suite.metrics):
             if not place or metric in bounded:
-                say("\n".join(_lines(score_table(suite, metric), width)), sys.stdout)
-    if outcome.means:
-        say("", sys.stdout)
+                yield score_table(suite, metric)
+
+
+def verdicts_on_means(outcome: Outcome) -> Iterator[str]:
     for job in outcome.means:
         for check in job.checks:
             name, value, bound, *_, how = cells(check)
             text = f"FAILED: {check.failure}" if check.failure else f"passed: {name} {value} {bound} ({how})"
-            say(printable(f"{job.name} {text}"), sys.stdout)
+            yield printable(f"{job.name} {text}")
 
 
 def _lines(table: Table, width: int) -> Iterator[str]:

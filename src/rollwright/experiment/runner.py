@@ -64,7 +64,7 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
         dispatch = kind(plan, output, todo, jobs, options.resume, options.trace, listener)
         interrupted = _perform(dispatch, options, stop) if todo else False
         if only or interrupted or not (output.is_new and dispatch.mistakes and _all_refused(dispatch)):
-            outcome = conclude(path, listener, set(map(str, only)) if only else None)
+            outcome = conclude(path, listener, set(map(str, only)) if only else None, options.report)
             return replace(outcome, mistakes=dispatch.mistakes, interrupted=interrupted)
         discard_output(path)  # or the corrected file would be turned away from it
     with contextlib.suppress(OSError):

@@ -114,6 +114,16 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
         assert "no node has 9 CPUs" in second.communicate()[1] and second.returncode == 130
         assert [stopped.result(name)["status"] for name in "ab"] == ["interrupted"] * 2
         assert stopped.result("a")["episodes"] == len(stopped.episodes("a")) > 0
+
+        watched = Workspace(here.path / "third").write(a={"policy": {"type": "mlp"}, "train": TRAINING})
+        script = (
+            "import rollwright\n"
+            f"rollwright.run('night.yaml', ray={ADDRESS!r}, on_stats=lambda name, seed, step, _: step < 192)"
+        )
+        call = [*cluster.inside, sys.executable, "-c", script]
+        third = subprocess.run(call, cwd=watched.path, env=here.environment, capture_output=True, text=True)
+        assert (third.returncode, third.stdout, third.stderr) == (0, "", "")
+        assert (watched.result("a")["status"], watched.result("a")["steps"]) == ("completed", 192)
     assert command.returncode == 1, said
     assert "may have moved hardware" in here.result("arm")["error"]
     assert "node was lost" in (here.folder("ppo") / "log.txt").read_text()

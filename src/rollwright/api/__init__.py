@@ -1,0 +1,1 @@
+"""`rollwright.run` and `rollwright.load_results`: what the command does, for a program."""
