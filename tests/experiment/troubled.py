@@ -115,6 +115,15 @@ class Walk(gymnasium.Env):
         self.reach("close")
 
 
+class Slide(Walk):
+    """With a continuous action."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+
+    def step(self, action):
+        return super().step(action[0])
+
+
 def act(observation):
     return int(observation[0] > 0)
 

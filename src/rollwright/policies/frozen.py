@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,18 +21,32 @@ from rollwright.policies.spec import CallableSpec
 
 ForeignSpec = CallableSpec | AdapterSpec | LeRobotSpec
 _PATH_KEYS = ("path", "vec_normalize")
+SHIPPED_ROOT = "ROLLWRIGHT_SHIPPED_ROOT"
+"""On a cluster's node, this variable names the folder that stands for the root of the user's machine."""
 
 
 def with_absolute_paths(spec: ForeignSpec, source_dir: Path) -> ForeignSpec:
-    """So that the checkpoint can be loaded from anywhere."""
-    moved = {key: str((source_dir / path.expanduser()).resolve()) for key, path in _paths(spec)}
-    return spec.model_copy(update=moved)
+    """So that the checkpoint can be loaded from anywhere. They are those of the user's machine."""
+    root = os.environ.get(SHIPPED_ROOT, "/")
+    found = {key: (source_dir / path.expanduser()).resolve() for key, path in _paths(spec)}
+    moved = {
+        key: "/" / path.relative_to(root) if path.is_relative_to(root) else path
+        for key, path in found.items()
+    }
+    return spec.model_copy(update={key: str(path) for key, path in moved.items()})
+
+
+def _on_this_machine(spec: ForeignSpec) -> ForeignSpec:
+    root = os.environ.get(SHIPPED_ROOT, "")
+    return spec.model_copy(
+        update={key: f"{root}{path}" for key, path in _paths(spec) if os.path.exists(f"{root}{path}")}
+    )
 
 
 def digest(spec: ForeignSpec) -> str:
     """Of the policy's files. A server's policy has none."""
     total = hashlib.sha256()
-    for _, path in _paths(spec):
+    for _, path in _paths(_on_this_machine(spec)):
         if not path.exists():
             raise UsageError(f"this is a correction to the policy at {path}, which is not there")
         for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
@@ -46,6 +61,7 @@ def foreign_agent(
     if digest(spec) != sha256:
         path = next(_paths(spec))[1]
         raise UsageError(f"this is a correction to the policy at {path}, which has changed since; restore it")
+    spec = _on_this_machine(spec)
     if isinstance(spec, CallableSpec):
         return Agent(pipelines, _Callable(spec, pipelines))
     if isinstance(spec, LeRobotSpec):

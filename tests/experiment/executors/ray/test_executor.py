@@ -14,9 +14,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+from rollwright import load_policy
+from rollwright.connectors import EnvSpaces
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.executors.descendants import is_alive
@@ -26,9 +29,13 @@ from rollwright.experiment.file.plan import read_experiment_file
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.runner import Options, run_experiment
+from rollwright.learn.sac.replay_files import ReplayFiles
+from rollwright.policies.export.exporter import export_policy
 from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
+from tests.experiment.troubled import Slide
 from tests.experiment.workspace import TRAINING, Workspace, trouble, wait_until
+from tests.policies.export.test_export import save
 
 HEAD, WORKER, SPARE = "10.99.0.1", "10.99.0.2", "10.99.0.3"
 ADDRESS = f"{HEAD}:6379"
@@ -75,12 +82,21 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
     here = Workspace(tmp_path / "user")
     (marks := tmp_path / "marks").mkdir()
     here.environment["MARKS"] = str(marks)  # where the nodes can see them
-    on_gpu = {"resources": {"cpus": 0.5, "gpus": 0.5}}  # at first only the doomed node claims to have one
+    on_gpu = {"resources": {"cpus": 0.25, "gpus": 0.25}}  # at first only the doomed node claims to have one
     training = {**TRAINING, "checkpoint_interval_s": 0}
     healthy = {
         "ppo": {"policy": {"type": "mlp"}, "train": training, **trouble("wait", at=1500), **on_gpu},
         "replay": {"policy": {"type": "checkpoint", "run": "ppo"}},
         "scripted": {"policy": {"type": "callable", "target": "troubled:act"}},
+    }
+    export_policy(
+        save(tmp_path, EnvSpaces(Slide.observation_space, Slide.action_space)), here.path / "a.onnx"
+    )
+    healthy["sac"] = {
+        "env": {"target": "troubled:Slide", "kwargs": {"troubles": ["wait"], "at": 100}},
+        "policy": {"type": "onnx", "path": "a.onnx"},
+        "train": {"algorithm": "sac", "steps": 160, "batch_size": 8, "checkpoint_interval_s": 0},
+        **on_gpu,
     }
     policy = {"type": "random", "allow_untrained": True}
     here.write(**healthy, arm={"env": {"target": "troubled:arm"}, "policy": policy, **on_gpu})
@@ -93,6 +109,9 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
         stack.callback(command.kill)
         wait_until(lambda: command.poll() is not None or stored_steps(here, "ppo") == 1472)
         wait_until(lambda: command.poll() is not None or (here.folder("arm") / "episodes.jsonl").exists())
+        wait_until(lambda: command.poll() is not None or stored_steps(here, "sac") == 96)
+        replay = here.folder("sac") / "checkpoint/replay"
+        kept = {path: path.stat().st_ino for path in replay.iterdir()}
         its_processes = psutil.Process(doomed.pid).children(recursive=True)
         doomed.kill()
         wait_until(lambda: not any(map(is_alive, its_processes)))  # or they would finish their runs
@@ -131,6 +150,12 @@ def test_a_node_killed_in_mid_run_costs_no_run_unless_it_drove_hardware(tmp_path
     timers = RunFolder(here.folder("ppo")).read_timings()
     assert timers["step"].count == 2048 + sum(episode["length"] for episode in here.episodes("ppo"))
     assert here.episodes("replay") == here.episodes("ppo")
+
+    assert "node was lost" in (here.folder("sac") / "log.txt").read_text()
+    assert len(kept) == 6 and all(path.stat().st_ino == inode for path, inode in kept.items())
+    # The lost node still held its last tick, which might have earned a reward yet.
+    assert here.result("sac")["steps"] == 160 and ReplayFiles(replay).steps().all in (159, 160)
+    assert load_policy(here.folder("sac"))(np.zeros(2, np.float32)).shape == (1,)
 
     local = Workspace(tmp_path / "local").write(scripted=healthy["scripted"])
     assert local.run().returncode == 0

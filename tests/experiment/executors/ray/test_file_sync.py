@@ -27,6 +27,16 @@ def test_a_mirror_follows_appends_rewrites_and_deletions(tmp_path):
     assert mirror.changes() == [] and not (home / ".draft.tmp").exists()
 
 
+def test_a_replays_files_go_once_each_and_before_the_checkpoint_that_learned_from_them(tmp_path):
+    (replay := tmp_path / "checkpoint/replay").mkdir(parents=True)
+    (replay / "0").write_text("of an earlier node")
+    mirror = Mirror(tmp_path)
+    for number in "12":
+        (replay / number).write_text("ticks")
+        (tmp_path / "checkpoint/last").write_text(number * int(number))
+        assert [name for name, _, _ in mirror.changes()] == [f"checkpoint/replay/{number}", "checkpoint/last"]
+
+
 def test_a_file_from_the_cluster_stays_inside_its_folder(tmp_path):
     with pytest.raises(RollwrightError, match="outside"):
         apply_changes(tmp_path / "run", [("../escaped", 0, b"")])

@@ -162,14 +162,15 @@ def _knock(address: str) -> None:
 
 
 def _own_files(request: RunRequest) -> list[Change]:
-    """What the run's folder holds so far, but for its videos, and what it takes from other runs."""
+    """The run's folder so far, without its videos, and what it takes from other runs, without replays."""
     kept = [name for name in list_files(request.path) if not name.startswith(("videos/", "dataset/videos/"))]
     files = [(f"run/{name}", 0, content) for name, _, content in pack(request.path, kept)]
     taken = {f"datasets/{name}": path for name, path in request.config.datasets.items()}
     taken |= {"checkpoint": request.config.checkpoint} if request.config.checkpoint else {}
     for place, path in taken.items():
         folder = Path(path)
-        files += [(f"{place}/{name}", 0, content) for name, _, content in pack(folder, list_files(folder))]
+        needed = [name for name in list_files(folder) if not name.startswith("replay/")]
+        files += [(f"{place}/{name}", 0, content) for name, _, content in pack(folder, needed)]
     return files
 
 

@@ -17,7 +17,14 @@ Change = tuple[str, int, bytes | None]
 
 # Each presumes all before it, and the first presumes the curves: an episode, for one, a final checkpoint.
 _DATASET_TOTALS = ("dataset/meta/stats.json", "dataset/meta/info.json")
-_DEPENDENTS = (*_DATASET_TOTALS, "checkpoint/", "episodes.jsonl", "resume.json", "result.json")
+_DEPENDENTS = (
+    *_DATASET_TOTALS,
+    "checkpoint/replay/",
+    "checkpoint/",
+    "episodes.jsonl",
+    "resume.json",
+    "result.json",
+)
 _GROWING = (".txt", ".jsonl")
 
 
@@ -35,7 +42,11 @@ class Mirror:
         """The other side is taken to hold what the folder holds now."""
         self._folder = folder
         self._sent: dict[str, _Sent] = {}
-        self.changes()
+        for name in list_files(folder):
+            if _grows(name):
+                self._change_of(name)
+            else:  # not read, as a replay may hold gigabytes
+                self._sent[name] = _Sent(_stamp((folder / name).stat()), 0, 0)
 
     def changes(self) -> list[Change]:
         """In the order in which to apply them: a checkpoint after the curves up to it, the result last."""
@@ -54,14 +65,17 @@ class Mirror:
 
     def _change_of(self, name: str) -> list[Change]:
         with (self._folder / name).open("rb") as file:
-            status, before = os.fstat(file.fileno()), self._sent.get(name)
-            stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+            stamp, before = _stamp(os.fstat(file.fileno())), self._sent.get(name)
             if before and before.stamp == stamp:
                 return []
             content = file.read()
         self._sent[name] = _Sent(stamp, len(content), zlib.crc32(content))
-        grows = name.endswith(_GROWING) or "tfevents" in name
-        if grows and before and before.length and zlib.crc32(content[: before.length]) == before.checksum:
+        if (
+            _grows(name)
+            and before
+            and before.length
+            and zlib.crc32(content[: before.length]) == before.checksum
+        ):
             return [(name, before.length, content[before.length :])]
         return [(name, 0, content)]
 
@@ -94,6 +108,14 @@ def apply_changes(folder: Path, changes: Iterable[Change]) -> None:
                 with path.open("r+b") as file:
                     file.seek(offset)
                     file.write(content)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _grows(name: str) -> bool:
+    return name.endswith(_GROWING) or "tfevents" in name
 
 
 def _rank(name: str) -> int:

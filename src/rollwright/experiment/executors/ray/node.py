@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from rollwright.experiment.executors.interface import Ended, Event, Message, Rep
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.ray.file_sync import Change, Mirror, apply_changes
 from rollwright.experiment.executors.ray.sources import Sources, shipped_name
+from rollwright.policies.frozen import SHIPPED_ROOT
 
 Letter = tuple[int, list[Event], list[Change]]
 """The number of a task, its events, and the changes to its run's folder."""
@@ -62,6 +64,7 @@ def perform_on_node(
         return  # the command is stopping
     with tempfile.TemporaryDirectory(prefix="rollwright-", ignore_cleanup_errors=True) as scratch:
         request = _unpacked(RunRequest.from_json(sent), Path(scratch), sources, own)
+        os.environ[SHIPPED_ROOT] = str(Path(scratch, "sources").resolve())
         mirror = Mirror(request.path)
         threads = max(math.floor(request.config.spec.resources.cpus), 1)
         with contextlib.closing(LocalExecutor(threads, cwd=Path(request.config.source_dir))) as executor:
