@@ -6,9 +6,12 @@ import time
 import pytest
 
 from rollwright.errors import RollwrightError
-from rollwright.experiment.run.perform import Tally
+from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.run.perform import Tally, perform
 from rollwright.learn.ppo.learner import PpoLearner
-from tests.learn.sac.goals import HAND, POINT, Point, last
+from rollwright.results.folder import RunFolder
+from tests.learn.demonstrations import demonstrate
+from tests.learn.sac.goals import HAND, POINT, Point, home, last, sac
 from tests.tasks import run
 
 
@@ -62,3 +65,19 @@ def test_the_time_before_the_first_move_is_no_part_of_the_steps_per_second(tmp_p
     tally, folder = run(tmp_path, ppo(48))
     assert tally.train_duration_s > 1e6
     assert min(tally.metrics["steps_per_second"], last(folder, "Rollout/Steps Per Second")) > 48 / 1e3
+
+
+@pytest.mark.parametrize("own_process", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_pretraining_tells_its_progress_before_anything_moves(tmp_path, own_process):
+    data = [{"path": demonstrate(tmp_path / "data", Point(), home, episodes=2)}]
+    keys = sac(data=data, steps=1, pretrain_updates=120, batch_size=4, own_process=own_process)
+    config, tally, told = RunConfig(experiment="e", name="a", seed=0, spec=keys, source_dir="."), Tally(), []
+    perform(
+        config,
+        RunFolder(tmp_path / "run"),
+        tally,
+        lambda progress: told.append((progress, tally.moved)),
+        False,
+    )
+    counts = [(one.done, one.total, moved) for one, moved in told if one.phase == "pretraining"]
+    assert counts == [(0, 120, False), (100, 120, False), (120, 120, False)]

@@ -79,7 +79,7 @@ def test_the_learners_process_goes_on_between_calls_up_to_its_limit_and_its_deat
     )
     before = set(psutil.Process().children())
     with closing(OwnProcess(spec, start, 0, tmp_path, "cpu")) as learner:
-        first = learner.load([]).state
+        first = learner.load([], print).state
         learner.advance([episode])
         wait_until(lambda: learner.advance([]).state["optimizer.updates"] == 4 * 5, 300)
         assert (learner.advance([]).state["network.actor.0.weight"] != first["network.actor.0.weight"]).any()

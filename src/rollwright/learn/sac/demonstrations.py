@@ -20,8 +20,10 @@ SLOT = -1
 _BLOCK = 64  # ticks, so that no episode's frames are in memory at once
 
 
-def demonstrations(episodes: Sequence[RecordedEpisode], start: Checkpoint) -> Iterator[Segment]:
-    """A frozen policy is asked what it would have done, once a chunk."""
+def demonstrations(
+    episodes: Sequence[RecordedEpisode], start: Checkpoint, task: str | None
+) -> Iterator[Segment]:
+    """A frozen policy is asked what it would have done, once a chunk; for `task`, where they name none."""
     env = start.config.env_spaces()
     layout, rows = Layout(env.observation, "observation"), ActionRows(env.action, env.chunk)
     agent = start.agent() if start.config.base and episodes else None
@@ -30,9 +32,8 @@ def demonstrations(episodes: Sequence[RecordedEpisode], start: Checkpoint) -> It
             base = np.empty((len(episode), 0), np.float32)
             if agent:
                 assert isinstance(agent.policy, CorrectedPolicy)
-                base = _base_rows(
-                    episode, number, agent.policy, ActionRows(agent.pipelines.actions, env.chunk), env.chunk
-                )
+                own = ActionRows(agent.pipelines.actions, env.chunk)
+                base = _base_rows(episode, number, task, agent.policy, own, env.chunk)
             yield from _segments(episode, layout, rows.of_ticks(episode.actions()), base)
     finally:
         if agent:
@@ -48,7 +49,12 @@ def to_imitate(episode: RecordedEpisode) -> np.ndarray:
 
 
 def _base_rows(
-    episode: RecordedEpisode, seed: int, policy: CorrectedPolicy, rows: ActionRows, chunk: int | None
+    episode: RecordedEpisode,
+    seed: int,
+    task: str | None,
+    policy: CorrectedPolicy,
+    rows: ActionRows,
+    chunk: int | None,
 ) -> np.ndarray:
     chunks = []
     for step in decisions(episode, chunk):
@@ -59,7 +65,7 @@ def _base_rows(
             for name in parts
             if (value := getattr(context, name)) is not None
         }
-        policy.ask_base(replace(context, **first, seeds=[seed], tasks=context.tasks[:1], idle=None))
+        policy.ask_base(replace(context, **first, seeds=[seed], tasks=[context.tasks[0] or task], idle=None))
         chunks.append(rows.of_actions(policy.base_actions)[0])
     return np.concatenate(chunks)[: len(episode)]
 

@@ -77,12 +77,17 @@ class SacLearner(Learner[None]):
             _log.warning(self._warning)
 
     def pretrain(self, tell: Callable[[int, int], None]) -> None:
+        def tell_updates(updates: int) -> None:
+            if updates <= total:  # beyond it, a resume only makes those that its stored ticks call for
+                tell(updates, total)
+
         if (done := int(self._state.get("optimizer.updates", 0))) < (total := self._spec.pretraining):
             self._env.push_status({}, "learning from the demonstrations, before the first move")
             tell(done, total)
         with Timer("pretrain"):
-            taught = zip(demonstrations(self._episodes, self._start), itertools.repeat(True))
-            self._note(self._place.load(itertools.chain(taught, self._stored())))
+            shown = demonstrations(self._episodes, self._start, self._env.tasks[0])
+            taught = zip(shown, itertools.repeat(True))
+            self._note(self._place.load(itertools.chain(taught, self._stored()), tell_updates))
         if self._warning:
             self._env.push_status({}, self._warning)
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from rollwright.envs.subprocess.link import Link, serve_parent
+from rollwright.learn.sac.places import catch_up
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
 from rollwright.policies.config import PolicyConfig
@@ -23,11 +24,8 @@ def _learn(link: Link) -> None:
     os.nice(10)  # the robot's client comes first
     first = link.receive()
     sys.path[:] = first["path"]
-    import torch
-
     from rollwright.learn.sac.optimization import Optimization
 
-    torch.set_num_threads(max(torch.get_num_threads() - 1, 1))
     start = Checkpoint(PolicyConfig.model_validate(first["config"]), first["state"], first["trained"], {})
     seed, folder, device = first["run"]
     optimization = Optimization(SacSpec.model_validate(first["spec"]), start, seed, Path(folder), device)
@@ -39,7 +37,7 @@ def _learn(link: Link) -> None:
 
     while take():
         pass
-    losses, published = optimization.learn(optimization.due(haste=0)), 0.0
+    losses, published = catch_up(optimization, 0, lambda updates: link.send({"updates": updates})), 0.0
     while True:
         if not published or time.monotonic() - published >= _PUBLISH_S or not optimization.due(HASTE):
             link.send({"state": optimization.get_state(), "losses": losses})
