@@ -1,0 +1,21 @@
+"""SAC's correction to a policy that real LeRobot trained."""
+
+import numpy as np
+import pytest
+
+from rollwright.datasets import Dataset
+from tests.peers.lerobot_folders import TASK
+from tests.peers.lerobot_policies.comparing import SEEK, Theirs, performed
+
+pytestmark = pytest.mark.peers
+
+
+def test_it_trains_and_its_checkpoint_plays_lerobots_actions_changed_within_the_limit(folders, tmp_path):
+    keys = {"env": SEEK, "task": TASK, "evaluate": {"episodes": 2}, "record": {}}
+    train = {"algorithm": "sac", "steps": 20, "batch_size": 4, "max_correction": 0.5}
+    frozen = {"type": "lerobot", "path": str(folders["act"])}
+    trained = performed(tmp_path / "a", keys | {"policy": frozen, "train": train})
+    loaded = performed(tmp_path / "b", keys | {"policy": {"type": "checkpoint", "path": str(trained.path)}})
+    assert loaded.read_episodes() == trained.read_episodes()
+    for episode in Dataset(loaded.dataset):
+        assert 1e-4 < np.abs(episode["action"] - Theirs(folders["act"]).actions(episode)).max() <= 0.5 + 1e-4
