@@ -10,8 +10,11 @@ import rollwright
 from rollwright import UsageError, load_policy
 from rollwright.connectors import Connector, EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.learn.sac.spec import SacSpec
+from rollwright.learn.sac.start import for_foreign
 from rollwright.policies.config import PolicyConfig
-from rollwright.policies.spec import FlowSpec, MlpSpec, TorchSpec
+from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import CallableSpec, FlowSpec, MlpSpec, TorchSpec
 from rollwright.policies.trainable import untrained
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
@@ -128,6 +131,20 @@ def test_a_pickled_copy_goes_on_as_the_original_does_without_the_file(saved, kin
             copies.append(pickle.loads(pickle.dumps(policy)))
         action = policy(observation, 1.0, sample=True).tolist()
         assert [copy(observation, 1.0, sample=True).tolist() for copy in copies] == [action] * len(copies)
+
+
+def steady(observation):
+    return np.float32([1, -1])
+
+
+def test_a_correction_samples_within_its_limit_and_pickles_in_mid_episode(saved):
+    start = Checkpoint.read(path := saved())
+    sac = SacSpec(algorithm="sac", steps=1)
+    for_foreign(CallableSpec(type="callable", target=f"{__name__}:steady"), start.config, sac, 0).write(path)
+    policy, limit = load_policy(path), Checkpoint.read(path).config.base.limit
+    corrections = policy(observations(50), sample=True) - [1, -1]
+    assert (corrections.std(0) > 0.01 * np.array(limit)).all() and (abs(corrections) <= limit).all()
+    assert (pickle.loads(pickle.dumps(policy))(observations(50)) == policy(observations(50))).all()
 
 
 @pytest.mark.slow

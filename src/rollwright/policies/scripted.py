@@ -59,7 +59,7 @@ class Actor:
             found = _own_copy(found, spec.target)
         if not callable(found):
             raise UsageError(f"target {spec.target!r} makes an object that has no __call__(observation)")
-        self.reset: Callable[..., None] = getattr(_owner(found), "reset", lambda *_: None)
+        self.reset: Callable[..., None] = getattr(_owner(found), "reset", _no_reset)
         if mismatch := _mismatch(self.reset, *[None] * spec.batched):
             given = "the mask of the envs that start" if spec.batched else "no argument"
             raise UsageError(f"the reset of {spec.target!r} is called with {given}: {mismatch}")
@@ -73,6 +73,10 @@ class Actor:
 
     def __call__(self, observation: Tree, task: Any) -> Tree:
         return self._act(observation, task=task) if self._takes_task else self._act(observation)
+
+
+def _no_reset(*_: object) -> None:
+    """Not a lambda, so that a loaded policy can be pickled."""
 
 
 def _owner(found: Any) -> Any:
