@@ -49,7 +49,8 @@ def digest(spec: ForeignSpec) -> str:
     for _, path in _paths(_on_this_machine(spec)):
         if not path.exists():
             raise UsageError(f"this is a correction to the policy at {path}, which is not there")
-        for file in sorted(filter(Path.is_file, [path, *path.glob("*")])):
+        beside = path.with_name(f"{path.name}.data")  # where torch's exporter puts an ONNX model's weights
+        for file in sorted(filter(Path.is_file, [path, beside, *path.glob("*")])):
             with file.open("rb") as content:
                 total.update(hashlib.file_digest(content, "sha256").digest())
     return total.hexdigest()

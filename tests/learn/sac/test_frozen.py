@@ -1,11 +1,13 @@
-"""A correction to a policy on an openpi server."""
+"""Corrections to frozen policies that are not ours, above all one on an openpi server."""
 
 import numpy as np
 import pytest
 
 from rollwright import load_policy
 from rollwright.errors import UsageError
+from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.export.exporter import export_policy
+from rollwright.policies.frozen import digest
 from tests.learn.sac.goals import HAND, POINT, askew, replay_of, sac
 from tests.policies.adapters.openpi_server import serving
 from tests.tasks import by_index, run
@@ -55,3 +57,23 @@ def test_the_frozen_policy_is_asked_about_demonstrations_that_name_no_task_under
         keys = sac(POINT, frozen, data=[{"path": str(unnamed.path)}], steps=1, pretrain_updates=1)
         run(tmp_path / "run", {**keys, "task": TASK})
     assert [request.get("prompt") for request in requests].count(TASK) == 12 / 2 + 1
+
+
+def test_weights_that_lie_beside_an_onnx_file_are_part_of_it(tmp_path):
+    (file := tmp_path / "policy.onnx").write_text("a graph")
+    digests = set()
+    for weights in ("first", "second"):
+        (tmp_path / "policy.onnx.data").write_text(weights)
+        digests.add(digest(OnnxSpec(type="onnx", path=str(file))))
+    assert len(digests) == 2
+
+
+def test_the_replay_has_each_ticks_own_frozen_row_where_a_bound_makes_the_actions_equal(tmp_path):
+    frozen = {"type": "callable", "target": f"{__name__}:beyond"}
+    _, folder = run(tmp_path, sac({**POINT, "chunk": 2}, frozen, steps=2, max_correction=0.01))
+    (segment,) = replay_of(folder)
+    assert (segment.base.tolist(), np.ptp(segment.actions)) == ([[1, 1], [2, 2]], 0)
+
+
+def beyond(observation):
+    return np.float32([[1, 1], [2, 2]])

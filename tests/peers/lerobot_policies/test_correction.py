@@ -18,4 +18,5 @@ def test_it_trains_and_its_checkpoint_plays_lerobots_actions_changed_within_the_
     loaded = performed(tmp_path / "b", keys | {"policy": {"type": "checkpoint", "path": str(trained.path)}})
     assert loaded.read_episodes() == trained.read_episodes()
     for episode in Dataset(loaded.dataset):
-        assert 1e-4 < np.abs(episode["action"] - Theirs(folders["act"]).actions(episode)).max() <= 0.5 + 1e-4
+        change = episode["action"][0] - Theirs(folders["act"]).actions(episode)[0]  # the two loops then part
+        assert 1e-4 < np.abs(change).max() <= 0.5 + 1e-4

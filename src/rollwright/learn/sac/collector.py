@@ -42,8 +42,6 @@ class _Episode:
     final_observation: list[np.ndarray] = field(default_factory=list)
     success: bool = False
     key: str = ""
-    last_chunk: tuple[np.ndarray, np.ndarray] | None = None
-    """The rows that the env was sent a step ago, and the frozen policy's for them."""
 
 
 class Collector(Observer):
@@ -111,28 +109,22 @@ class Collector(Observer):
             if episode.blocks and not np.isnan(reward):
                 episode.blocks[-1].rewards[-1] += reward
                 episode.blocks[-1].late += late
-            self._base(episode, transition, np.empty((0, self._rows.width), np.float32))
             return
         ticks = transition.ticks(slot)
         rewards = tick_rewards(ticks.rewards, step, slot)
-        base = self._base(episode, transition, self._rows.of_ticks(ticks.proposed))
+        base = self._base(slot, len(ticks))
         observations, actions = (
             self._leaves(ticks.observations, slice(None)),
             self._rows.of_ticks(ticks.executed),
         )
         episode.blocks.append(_Block(observations, actions, base, rewards, ticks.intervention, late))
 
-    def _base(self, episode: _Episode, transition: Transition, proposed: np.ndarray) -> np.ndarray:
-        """The frozen policy's row for each tick. Under prefetch a row may be of the chunk before."""
+    def _base(self, slot: int, ticks: int) -> np.ndarray:
+        """The frozen policy's row for each tick. A hand may have had more ticks than the chunk has rows."""
         if self._base_rows is None:
-            return np.empty((len(proposed), 0), np.float32)
-        sent, base = self._rows.of_actions(transition.proposed)[episode.slot], self._base_rows()[episode.slot]
-        earlier, episode.last_chunk = episode.last_chunk, (sent, base)
-        rows = base[np.minimum(np.arange(len(proposed)), len(base) - 1)]
-        for chunk, its_base in filter(None, [earlier, (sent, base)]):
-            same = (proposed[:, None] == chunk).all(2)
-            rows = np.where(same.any(1)[:, None], its_base[same.argmax(1)], rows)
-        return rows
+            return np.empty((ticks, 0), np.float32)
+        rows = self._base_rows()[slot]
+        return rows[np.minimum(np.arange(ticks), len(rows) - 1)]
 
     def _leaves(self, observations: Tree, rows: slice) -> list[np.ndarray]:
         return [np.array(to_host(leaf[rows])) for leaf in self._layout.flatten(observations)]

@@ -104,7 +104,7 @@ class SacLearner(Learner[None]):
                 segments = self._collector.take(wait=not self.beside_env)
             episodes, self._collector.results = self._collector.results, []
             corrected = self._keep(segments, ask=False)
-            score = self._best.note(episodes, self._state)
+            score = self._best.note([episode for episode in episodes if not episode.void], self._state)
             with Timer("update"):
                 progress = self._note(self._place.advance([*segments, *corrected]))
         masked = sum(int(np.isnan(segment.rewards).sum()) for segment in segments)
@@ -114,7 +114,7 @@ class SacLearner(Learner[None]):
 
     def finish(self) -> None:
         self._state |= self._best.to_end_on()
-        due = self._spec.updates_for(self._spec.steps)
+        due = self._spec.updates_for(self.stored.all + self._collector.ticks)
         made = int(self._state["optimizer.updates"]) - self._spec.pretraining
         if self.beside_env and made < due / 2:
             _log.warning(
