@@ -22,6 +22,7 @@ from rollwright.gate.confidence import episode_value
 from rollwright.gate.discovery import LogJob, discover, lack_of_logs
 from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
+from rollwright.gate.looks import looks_file
 from rollwright.gate.names import family
 from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import (
@@ -123,7 +124,7 @@ def _our_seed(run: RunResults) -> Seed:
         timers,
         steps,
         facts=facts,
-        stopped_early=bool(result.get("stopped_early")),
+        stopped_early=bool(result.get("stopped_early")) or looks_file(run.folder).exists(),
         train_steps=train_steps,
         pace_us=max(0, _number(result.get("pace_us"))),
         train_episodes=_train_episodes(logged) if logged else 0,

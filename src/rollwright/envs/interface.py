@@ -179,6 +179,14 @@ class BatchedEnv(ABC):
         """
         return
 
+    def request_info(self, keys: Sequence[str]) -> None:
+        """Ask for these keys of the info from within chunks. Otherwise only their last tick tells them."""
+        return
+
+    def set_training_steps(self, steps: int) -> None:
+        """Tell a curriculum how far the training has come. It is called before each rollout."""
+        return
+
     def hand_over(self) -> None:
         """Let the teleop act alone from the first reset on. Actions that are sent are then ignored."""
         raise UsageError("nobody can act: `policy: {type: operator}` needs a teleop; set env.teleop")
@@ -284,6 +292,12 @@ class EnvWrapper(BatchedEnv):
 
     def request_ticks(self) -> None:
         self.env.request_ticks()
+
+    def request_info(self, keys: Sequence[str]) -> None:
+        self.env.request_info(keys)
+
+    def set_training_steps(self, steps: int) -> None:
+        self.env.set_training_steps(steps)
 
     def hand_over(self) -> None:
         self.env.hand_over()

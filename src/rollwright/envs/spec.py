@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -71,6 +71,8 @@ class EnvSpec(Schema):
     """The keyword argument through which the env is made with a seed, which follows from the run's."""
     episode_statistics: bool = False
     """Take episodes, returns and lengths from the env's own `info["episode"]`, as under Atari's wrappers."""
+    info_keys: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list, max_length=1000)
+    """Keys of the info to log as `Info/<key>`, each a mean over the steps that have it."""
     setup: str | None = None
     """`module:callable` to call before anything else is imported, to start a simulator's app."""
     teleop: TeleopSpec | None = None

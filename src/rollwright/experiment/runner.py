@@ -15,7 +15,6 @@ from rollwright.experiment.file.plan import Plan
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.experiment.output.folder import discard_output, take_output
-from rollwright.experiment.output.inputs import check_stored_work
 from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.dispatch import Dispatch
@@ -54,8 +53,7 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
         listener.on_message(f"note: {note}")
     for fault in dict.fromkeys(f for run in plan.runs.values() for f in timer_faults(run.spec)):
         listener.on_message(f"warning: the gate will fail, unless this is a timer of your own: {fault}")
-    with take_output(path, plan, only, options.resume) as output:
-        check_stored_work(plan, output, run_ids, listener.on_message)
+    with take_output(path, plan, only, options.resume, listener.on_message) as output:
         todo = [run_id for run_id in run_ids if run_id not in output.completed]
         if len(todo) < len(run_ids):
             listener.on_message(f"{len(run_ids) - len(todo)} of {len(run_ids)} runs are already completed")

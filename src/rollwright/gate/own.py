@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.events.files import event_files
-from rollwright.gate.confidence import cut_short, doubt_in_shape, judge_confident
+from rollwright.gate.confidence import cut_short, doubt_in_shape
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
+from rollwright.gate.looks import judge_after_looks, read_looks
 from rollwright.gate.reducers import Side, split_mean, split_reducer
 from rollwright.gate.spec import CONFIDENT_METRICS, Bound, GateSpec, Thresholds
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
@@ -204,8 +205,17 @@ class OwnRun:
             )
         per_round = len(slots) if slots and isinstance(slots, list) else 1
         copied = self._result.get("copied_episodes")
-        passed, shown, message = judge_confident(
-            episodes, name, side, value, confidence, stop_early, bound.range, per_round, copied
+        passed, shown, message = judge_after_looks(
+            read_looks(self._run.folder),
+            episodes,
+            name,
+            side,
+            value,
+            confidence,
+            stop_early,
+            bound.range,
+            per_round,
+            copied,
         )
         how = f"shown at {confidence * 100:g}% confidence"
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)

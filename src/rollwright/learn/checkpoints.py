@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,10 @@ class TrainState:
     duration_s: float = 0.0
     recent_returns: list[float] = field(default_factory=list)
     best_reward: float | None = None
+    evaluated: int = 0
+    """The step of the last evaluation during training."""
+    evaluation_episodes: int = 0
+    """Of each such evaluation. It stays, so that their scores can be compared."""
     given_up: int | None = None
     """The steps that were planned, if the training was told to end before them."""
     pretrain_s: float = 0.0
@@ -83,6 +88,8 @@ class Checkpoints:
         self, folder: Path, first: Checkpoint, spec: LearnerSpec, get_state: Callable[[], State]
     ) -> None:
         self.last = first
+        self.step = TrainState.of(first).steps
+        """That of `latest`."""
         self._folder, self._interval_s, self._get_state = folder, spec.checkpoint_interval_s, get_state
         weights = sum(weight.size for weight in state_under("network", first.state).values())
         self._small = overlaps(spec) or weights <= MOST_WEIGHTS_COPIED
@@ -92,13 +99,14 @@ class Checkpoints:
         self._saved_at = time.monotonic()
 
     def before_update(self) -> None:
-        self._uncopied = None
+        self._uncopied, self.step = None, TrainState.of(self.last).steps
 
     def after_update(self, train_state: TrainState, step: int, reward: float | None) -> None:
         """The learner has learned all up to `step`. A resume must collect any later steps again.
 
         The best checkpoint is the one with the highest `reward`.
         """
+        self.step = step
         stored, timers = {**vars(train_state), "steps": step}, timing.snapshot()
 
         def copy() -> None:
@@ -108,20 +116,39 @@ class Checkpoints:
             trained = self.last.trained or stored["updates"] > 0
             self.last = replace(self.last, state=state, trained=trained, progress={_STORED: stored})
             self._timers = timers
-            if reward is not None and (train_state.best_reward is None or reward >= train_state.best_reward):
-                stored["best_reward"] = train_state.best_reward = reward
-                self._unsaved_best = replace(self.last, progress={"steps": step, "reward": reward})
+            self._offer(train_state, reward)
 
         self._uncopied = copy
         if self._small:
             copy()
 
+    def latest(self) -> Checkpoint:
+        """`last`, brought up to the latest update."""
+        if self._uncopied:
+            self._uncopied()
+        return self.last
+
+    def after_evaluation(self, train_state: TrainState, score: float | None) -> None:
+        """`latest` has been evaluated."""
+        train_state.evaluated = TrainState.of(self.last).steps
+        self._store(evaluated=train_state.evaluated, evaluation_episodes=train_state.evaluation_episodes)
+        self._offer(train_state, score)
+        self._saved_at = -math.inf  # an evaluation costs more than a write
+
+    def _offer(self, train_state: TrainState, score: float | None) -> None:
+        if score is not None and (train_state.best_reward is None or score >= train_state.best_reward):
+            train_state.best_reward, step = score, TrainState.of(self.last).steps
+            self._unsaved_best = replace(self.last, progress={"steps": step, "reward": score})
+            self._store(best_reward=score)
+
+    def _store(self, **fields: float) -> None:
+        self.last = replace(self.last, progress={_STORED: vars(TrainState.of(self.last)) | fields})
+
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._interval_s
 
     def write(self, duration_s: float) -> None:
-        if self._uncopied:
-            self._uncopied()
+        self.latest()
         if self._unsaved_best is not None:  # first, since the last one records that it exists
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None

@@ -69,6 +69,8 @@ class Learner(ABC, Generic[Data]):
     """What keeps the loop's transitions for it."""
     threads: int | None = None
     """The most BLAS threads that pay, if known."""
+    update_path: str | None = None
+    """What computes its updates: compiled, numpy or torch."""
     beside_env: bool = False
     """Whether it learns elsewhere, so that `update` takes no time. A rollout then ends with each episode."""
     scores_itself: bool = False
@@ -112,7 +114,8 @@ class OfflineLearner(ABC):
     """Learns from datasets alone. The trainer counts its updates as steps."""
 
     threads: int | None = None
-    """As a `Learner`'s."""
+    update_path: str | None = None
+    """Both as a `Learner`'s."""
 
     @abstractmethod
     def update(self, done: int, count: int, random: np.random.Generator) -> UpdateResult:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +27,25 @@ class Iteration(NamedTuple):
     step: int
     episodes: list[EpisodeResult]
     result: UpdateResult
+    stats: Mapping[str, float] = MappingProxyType({})
+    """The means of `env.info_keys`."""
 
 
 class Rollouts:
     """Collects and learns, in turn or at once."""
 
     def __init__(
-        self, learner: Learner, loop: RolloutLoop, spec: ActingSpec, state: TrainState, seed: int
+        self,
+        learner: Learner,
+        loop: RolloutLoop,
+        spec: ActingSpec,
+        state: TrainState,
+        seed: int,
+        take_stats: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
+        self.between_episodes: Callable[[], None] | None = None
+        """Called whenever no slot has an episode, just before the next ones start."""
+        self._take_stats = take_stats
         self._learner, self._loop, self._spec, self._state, self._seed = learner, loop, spec, state, seed
         self._env = env = loop.env
         self._ticks_a_step = env.num_envs * (learner.agent.pipelines.chunk or 1)
@@ -45,10 +57,19 @@ class Rollouts:
             )  # no scene comes again
         loop.ticks, loop.human_ticks = state.steps, state.human_steps
         self.last_step = state.last_step(spec.steps)
-        first_seed = 2**30 + int(state.random(seed, _ENVS).integers(2**29))
-        # For the first episodes; later ones go on from them.
-        self._seeds: Sequence[int] | None = [first_seed + slot for slot in range(env.num_envs)]
+        self._seeds: Sequence[int] | None = None
+        self.seed_anew()
         self._ended: Array | None = np.ones(env.num_envs, bool)
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether no slot has an episode under way."""
+        return self._ended is not None and bool(self._ended.all())
+
+    def seed_anew(self) -> None:
+        """For the next episodes; later ones go on from them."""
+        first_seed = 2**30 + int(self._state.random(self._seed, _ENVS).integers(2**29))
+        self._seeds = [first_seed + slot for slot in range(self._env.num_envs)]
 
     def count_steps(self) -> None:
         """Bring the train state up to now."""
@@ -92,21 +113,28 @@ class Rollouts:
         """Collect a rollout, and return the work of learning from it."""
         loop, random = self._loop, self._state.random(self._seed, _MINIBATCHES)
         remaining = 1 - loop.ticks / self._spec.steps
+        self._env.set_training_steps(loop.ticks)
         for _ in range(steps):
             if self._ended is not None:
+                if self.between_episodes and self.at_rest:
+                    self.between_episodes()
+                    self._env.set_training_steps(loop.ticks)
                 loop.start(self._ended, self._seeds)
                 self._seeds = None
             self._ended = loop.step().ended
             if self._ended is not None and self._learner.beside_env and self._ended.any():
                 break
         episodes, step = loop.sync(), loop.ticks
+        stats = self._take_stats()
         data = [self._learner.end_rollout(loop.context)]
         self._state.rollouts += 1
 
         def learn() -> Iteration:
             insist = step >= self._spec.steps and not self._state.updates
             try:  # taken out of the list, so that its memory is free before the next rollout is collected
-                return Iteration(step, episodes, self._learner.update(data.pop(), remaining, random, insist))
+                return Iteration(
+                    step, episodes, self._learner.update(data.pop(), remaining, random, insist), stats
+                )
             except NumberError as fault:
                 raise NumberError(f"in the update after step {step}: {fault}") from None
 

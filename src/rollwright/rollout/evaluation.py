@@ -29,6 +29,11 @@ def first_episode_seed(run_seed: int) -> int:
     return int(np.random.default_rng([run_seed, 2]).integers(2**29))
 
 
+def first_periodic_seed(run_seed: int) -> int:
+    """Likewise for evaluations during training. They lie between the final one's and the training's."""
+    return 3 * 2**28 + int(np.random.default_rng([run_seed, 7]).integers(2**27))
+
+
 class EpisodeQueue:
     """Which slot plays which episode. Every episode that is planned is played, so short ones gain nothing.
 
@@ -37,10 +42,18 @@ class EpisodeQueue:
     Slots that may hold different tasks also play equally many, so the count is rounded up to whole rounds.
     """
 
-    def __init__(self, env: BatchedEnv, episodes: int, run_seed: int, done: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        env: BatchedEnv,
+        episodes: int,
+        run_seed: int,
+        done: Collection[int] = (),
+        *,
+        periodic: bool = False,
+    ) -> None:
         self.seedable = env.seedable
         self.playing: list[int | None] = [None] * env.num_envs
-        self._first_seed = first_episode_seed(run_seed)
+        self._first_seed = first_periodic_seed(run_seed) if periodic else first_episode_seed(run_seed)
         self._resumed_after = len(done)
         self._highest = max(done, default=-1)
         self._round = env.num_envs if env.alike is False else 1

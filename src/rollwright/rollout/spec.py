@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,18 @@ class EvaluateSpec(Schema):
     """Play fresh episodes with the deterministic policy, after any training."""
 
     episodes: int = Field(10, ge=1, le=10_000_000)
+    env: dict[str, Any] | None = None
+    """Keys that are merged over the run's `env`, for every evaluation."""
+    every: int | None = Field(None, ge=1)
+    """Also evaluate after each so many steps of training, in an env of its own."""
+    periodic_episodes: int | None = Field(None, ge=1, le=10_000_000)
+    """Of each of those evaluations. The default is `episodes`."""
+    best_by: Literal["reward", "success_rate"] = "reward"
+    """The mean by which they choose the best checkpoint."""
+    allow_robot: bool = False
+    """Let them move a robot."""
+    checkpoint: Literal["last", "best"] = "last"
+    """Which one the final evaluation plays."""
 
 
 class SuccessSpec(Schema):

@@ -15,6 +15,7 @@ from rollwright.data.layout import Layout, tree_space
 from rollwright.data.trees import Array, Tree, join_path
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.gpu.tensor_log import TensorLog
+from rollwright.envs.gym.curriculum import curricula
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.errors import UsageError
 from rollwright.timing import Timer
@@ -39,7 +40,7 @@ class TensorEnvs(BatchedEnv):
             raise UsageError("a simulator on `mps` is unsupported: returns are summed there in float64")
         self.signature = _trained_with(inner)
         self._terminations: Any = getattr(inner, "termination_manager", None)
-        self._warned = False
+        self._warned, self._curricula = False, curricula([env])
         self.tasks = [None] * self.num_envs
         self.fps = 1 / inner.step_dt if getattr(inner, "step_dt", None) else None
         self._resets_itself = getattr(settings, "auto_reset", True)  # mjlab
@@ -97,6 +98,10 @@ class TensorEnvs(BatchedEnv):
             self._restart(ended)
         infos = InfoColumns(columns, self.num_envs)
         return Step(observation, reward, terminated, truncated, self._ticks, infos, ended)
+
+    def set_training_steps(self, steps: int) -> None:
+        for tell in self._curricula:
+            tell(steps)
 
     def take_stats(self) -> Mapping[str, float]:
         return self._log.take()

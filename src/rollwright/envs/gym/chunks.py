@@ -12,6 +12,7 @@ from rollwright.data.layout import Layout, repeat_space
 from rollwright.data.trees import Tree, leaf_at, map_tree
 from rollwright.envs.gym.hand import Hand
 from rollwright.envs.gym.single import checked_step, innermost, limits_actions, one_number, reports_rows
+from rollwright.envs.info_keys import EARLIER_TICKS, numbers_in
 from rollwright.envs.interface import human_ticks, is_set
 from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
@@ -38,6 +39,7 @@ class Chunked:
         self.action_space = env.action_space if ticks is None else repeat_space(env.action_space, ticks)
         self.frame_intervals: dict[str, int] = {}
         self.tells_ticks = False
+        self.info_keys: Sequence[str] = ()
         self.ticks_run = 0
         """In the last step."""
         self._observations = Layout(env.observation_space, "observation")
@@ -60,6 +62,7 @@ class Chunked:
         frames: dict[str, list[np.ndarray]] = {camera: [] for camera in self.frame_intervals}
         ticks: list[_Tick] = []
         info: Mapping[str, Any] = {}
+        numbers: list[dict[str, float]] = []
         total, missing, set_earlier, target = 0.0, False, set[str](), None
         for count, row in enumerate(rows):
             if hand:
@@ -69,6 +72,8 @@ class Chunked:
             if count:
                 set_earlier.update(key for key, flag in info.items() if is_set(flag) and isinstance(key, str))
                 self._keep_frames(frames, count)
+                if self.info_keys:
+                    numbers.append(numbers_in(info, self.info_keys))
             if keeps_ticks:
                 result, tick = self._kept_tick(row if target is None else target, target is not None)
                 ticks.append(tick)
@@ -84,6 +89,8 @@ class Chunked:
         told = {**info, "reward_missing": missing, **(self._rows_info(ticks, proposed) if ticks else {})}
         if set_earlier:
             told["set_earlier"] = sorted(set_earlier)
+        if numbers:
+            told[EARLIER_TICKS] = numbers
         if frames:
             told["frames"] = frames
         return self._observation, total, terminated, truncated, told

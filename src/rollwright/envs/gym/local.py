@@ -16,6 +16,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree
 from rollwright.envs.gym import single
 from rollwright.envs.gym.chunks import Chunked
+from rollwright.envs.gym.curriculum import curricula
 from rollwright.envs.gym.hand import Hand
 from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
 from rollwright.envs.spec import TeleopSpec
@@ -52,6 +53,7 @@ class LocalEnvs(BatchedEnv):
             self.alike = None if single.look_alike(self._bare) else False
             self.signature = single.read_signature(first)
             self.fps = self.signature.get("control_hz") or getattr(first, "metadata", {}).get("render_fps")
+            self.curricula = curricula(self._bare)
             self._hands = _make_hands(teleop, self._bare, opened) if teleop else []
             self._chunked: list[Chunked] = []
             if chunk is not None or teleop or single.reports_rows(first):
@@ -134,6 +136,14 @@ class LocalEnvs(BatchedEnv):
             self._envs = self._chunked = [Chunked(env, None) for env in self._bare]
         for env in self._chunked:
             env.tells_ticks = True
+
+    def request_info(self, keys: Sequence[str]) -> None:
+        for env in self._chunked:
+            env.info_keys = keys
+
+    def set_training_steps(self, steps: int) -> None:
+        for tell in self.curricula:
+            tell(steps)
 
     def hand_over(self) -> None:
         if not self._hands:

@@ -25,16 +25,16 @@ def innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _layers(env: Any) -> list[Any]:
-    layers = [env]
-    while len(layers) < _MOST_WRAPPERS and (inner := getattr(layers[-1], "env", None)) is not None:
-        layers.append(inner)
-    return [*layers, innermost(env)]
+def layers(env: Any) -> list[Any]:
+    found = [env]
+    while len(found) < _MOST_WRAPPERS and (inner := getattr(found[-1], "env", None)) is not None:
+        found.append(inner)
+    return [*found, innermost(env)]
 
 
 def is_hardware(env: Any) -> bool:
     """Whether the env, or any wrapper around it, says that it moves a real machine."""
-    return any(getattr(layer, "hardware", False) is True for layer in _layers(env))
+    return any(getattr(layer, "hardware", False) is True for layer in layers(env))
 
 
 def reports_rows(env: Any) -> bool:
@@ -136,7 +136,7 @@ def look_alike(envs: Sequence[Any]) -> bool:
     """Whether new envs have the same classes, time limits and public attributes. Others can be handles."""
 
     def all_same(attributes: Callable[[Any], Any]) -> bool:
-        traits = {repr([(type(x), _plain_data(attributes(x))) for x in _layers(env)]) for env in envs}
+        traits = {repr([(type(x), _plain_data(attributes(x))) for x in layers(env)]) for env in envs}
         return len(traits) == 1
 
     def public(layer: Any) -> dict[str, Any]:

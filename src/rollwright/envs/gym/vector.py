@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from rollwright.data.arrays import same_trees, to_host, where_trees
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.envs.gym.curriculum import curricula
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.single import check_flags, is_hardware, look_alike, one_number, refuse_hardware_in
 from rollwright.envs.gym.vector_repairs import Copied, Deadline, keep_fractions
@@ -110,6 +111,7 @@ class VectorEnvs(BatchedEnv):
         self._latest: Tree = None  # the vector env's own observations, after any autoreset
         self._shown: Tree = None
         self._actions: Tree = None
+        self._curricula: list[Callable[[int], object]] | None = None
         self._sim_step = Timer("sim_step")
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
@@ -165,6 +167,13 @@ class VectorEnvs(BatchedEnv):
             ended if ended.any() else None,
             missing_rewards(infos),
         )
+
+    def set_training_steps(self, steps: int) -> None:
+        with self._deadline.naming_workers():
+            if self._curricula is None:
+                self._curricula = curricula([self._env])
+            for tell in self._curricula:
+                tell(steps)
 
     def close(self) -> None:
         self._deadline.seconds = _CLOSE_S  # after Ctrl+C, an answer that it waits for may never come

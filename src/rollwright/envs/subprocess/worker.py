@@ -53,6 +53,14 @@ class Share:
         self._env.request_ticks()
         return {}
 
+    def request_info(self, keys: list[str]) -> dict[str, Any]:
+        self._env.request_info(keys)
+        return {}
+
+    def set_training_steps(self, steps: int) -> dict[str, Any]:
+        self._env.set_training_steps(steps)
+        return {}
+
     def hand_over(self) -> dict[str, Any]:
         self._env.hand_over()
         return {}
@@ -83,7 +91,7 @@ def _serve(link: Link, memory: int) -> None:
         if env.hardware:
             raise UsageError("a real machine can't be stepped in a worker, which may be killed as it moves")
         share = Share(env, memory, start["first"], start["total"])
-        reply = share.describe()
+        reply = share.describe() | {"curriculum": bool(env.curricula)}
         while request := _exchange(link, reply):
             reply = getattr(share, request.pop("method"))(**request)
 

@@ -129,6 +129,7 @@ class WorkerEnvs(BatchedEnv):
                     raise UsageError("the workers' envs have different spaces")
                 self.observation_space, self.action_space = map(space_from_json, first["spaces"])
                 self.signature, self.fps = first["signature"], first["fps"]
+                self._has_curriculum = any(reply["curriculum"] for reply in (first, *others))
                 self.alike = None if all(reply["alike"] is None for reply in (first, *others)) else False
                 self._shared = SharedArrays(
                     memory.fileno(), self.observation_space, self.action_space, spec.num_envs
@@ -187,6 +188,13 @@ class WorkerEnvs(BatchedEnv):
 
     def request_ticks(self) -> None:
         self._tell_all(method="request_ticks")
+
+    def request_info(self, keys: Sequence[str]) -> None:
+        self._tell_all(method="request_info", keys=list(keys))
+
+    def set_training_steps(self, steps: int) -> None:
+        if self._has_curriculum:
+            self._tell_all(method="set_training_steps", steps=steps)
 
     def hand_over(self) -> None:
         self._tell_all(method="hand_over")

@@ -109,12 +109,9 @@ class RunAttempt:
             elif request.trial:
                 perform_trial(request, self._tally, self._on_progress)
             else:
-                config = request.config
-                if request.train_only:
-                    spec = config.spec.model_copy(update={"evaluate": None})
-                    config = config.model_copy(update={"spec": spec})
                 on_stats = self._on_stats if request.watched else None
-                perform(config, request.folder, self._tally, self._on_progress, request.resume, on_stats)
+                config, folder, evaluates = request.config, request.folder, not request.train_only
+                perform(config, folder, self._tally, self._on_progress, request.resume, on_stats, evaluates)
         finally:
             self._interruptible = False
 

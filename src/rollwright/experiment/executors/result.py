@@ -96,7 +96,7 @@ class PendingResult:
     @property
     def may_have_moved(self) -> bool:
         """A robot's reset is motion too, and follows the build at once."""
-        robot = self.request.config.spec.env.remote is not None or self.tally.get("on_hardware", False)
+        robot = bool(self.request.config.spec.remotes) or self.tally.get("on_hardware", False)
         return bool(self.tally.get("moved")) or (robot and self.built)
 
     def result(self, ending: Ending) -> dict[str, Any]:

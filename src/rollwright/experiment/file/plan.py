@@ -165,7 +165,7 @@ def make_plan(written: Document, overrides: Sequence[str], default_name: str, so
     _check_sources(runs)
     _check_means(runs)
     notes = list(_shadowed_overrides(document, overrides))
-    if any(run.spec.env.remote and run.spec.env.kwargs.get("token") for run in runs.values()):
+    if any(env.remote and env.kwargs.get("token") for run in runs.values() for env in run.spec.envs):
         notes.append(
             "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
         )

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_serializer,
     field_validator,
@@ -18,10 +19,13 @@ from pydantic import (
 )
 
 from rollwright.classifier.spec import AnyRewardSpec
+from rollwright.config.document import Document
 from rollwright.config.foreign_keys import HINTS
+from rollwright.config.nodes import build
 from rollwright.config.schema import Schema
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.spec import EnvSpec
+from rollwright.experiment.file.layers import layered
 from rollwright.gate.spec import GateSpec
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.sac.spec import NETWORK, SacSpec
@@ -30,6 +34,11 @@ from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
 from rollwright.recording.spec import RecordSpec, VideoSpec
 from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
 from rollwright.vlm.spec import PlannerSpec
+
+MOVES_ROBOT = (
+    "evaluate.every would move the robot for more episodes, with policies that are half trained; "
+    "if you mean it, set `evaluate.allow_robot: true`"
+)
 
 
 class Resources(Schema):
@@ -45,6 +54,18 @@ class NoEnvSpec(EnvSpec):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         return self
+
+
+class _EvaluationEnv(Schema):
+    env: EnvSpec
+
+
+def _evaluation_env(env: EnvSpec, evaluate: EvaluateSpec | None) -> EnvSpec:
+    if not (evaluate and evaluate.env):
+        return env
+    own, base = ({"env": keys} for keys in (evaluate.env, env.model_dump(mode="json", exclude_defaults=True)))
+    merged = layered(*(Document(build(keys, "evaluate", ()), "") for keys in (own, base)))
+    return _EvaluationEnv.model_validate(merged.data).env
 
 
 class RunSpec(Schema):
@@ -113,6 +134,13 @@ class RunSpec(Schema):
                 return {**keys, "policy": NETWORK | policy} if policy.get("type", "mlp") == "mlp" else keys
         return keys
 
+    @field_validator("evaluate")
+    @classmethod
+    def _its_env_is_valid(cls, evaluate: EvaluateSpec | None, info: ValidationInfo) -> EvaluateSpec | None:
+        if "env" in info.data:
+            _evaluation_env(info.data["env"], evaluate)
+        return evaluate
+
     @field_validator("seeds")
     @classmethod
     def _distinct(cls, seeds: list[int]) -> list[int]:
@@ -134,7 +162,7 @@ class RunSpec(Schema):
             raise ValueError(
                 f"a {self.policy.type} policy can't be trained{hint}; only {', '.join(TRAINABLE)} can"
             )
-        if isinstance(self.env, NoEnvSpec) and self.evaluate:
+        if isinstance(self.evaluation_env, NoEnvSpec) and self.evaluate:
             raise ValueError("evaluate needs an env: one of env.id, env.target and env.remote")
         films = (self.video and self.video.training_every) or (self.record and self.record.training)
         if films and self.train and not acts_in_env(self.train):
@@ -150,6 +178,38 @@ class RunSpec(Schema):
         if self.video and self.video.frame_interval and self.reward and self.reward.type == "progress":
             raise ValueError("video.frame_interval can't go with reward; set reward.frame_interval instead")
         return self
+
+    @model_validator(mode="after")
+    def _evaluation_fits_training(self) -> Self:
+        if not (self.train and self.evaluate):
+            return self
+        evaluate, env = self.evaluate, self.evaluation_env
+        if evaluate.every and env.remote and not evaluate.allow_robot:
+            raise ValueError(MOVES_ROBOT)
+        if evaluate.checkpoint == "best" and not (evaluate.every or acts_in_env(self.train)):
+            raise ValueError("imitation plays no episodes, so evaluate.checkpoint: best needs evaluate.every")
+        if env.chunk != self.env.chunk:
+            raise ValueError("a policy is trained for one chunk, so evaluate.env can't set another")
+        if env != self.env and self.record and self.record.training:
+            raise ValueError("a dataset is of one env, so record.training can't go with evaluate.env")
+        if env.episode_statistics and self.reward:
+            raise ValueError("evaluate.env.episode_statistics can't go with reward")
+        return self
+
+    @property
+    def evaluation_env(self) -> EnvSpec:
+        """`env`, with `evaluate.env` merged over it."""
+        return _evaluation_env(self.env, self.evaluate)
+
+    @property
+    def envs(self) -> list[EnvSpec]:
+        """Those that the run opens."""
+        return [self.env, self.evaluation_env] if self.train else [self.evaluation_env]
+
+    @property
+    def remotes(self) -> list[str]:
+        """The addresses of the robots that it drives."""
+        return [env.remote for env in self.envs if env.remote]
 
     def digest(self) -> str:
         """Of the keys that differ from their defaults, so a release that adds keys gives the same."""

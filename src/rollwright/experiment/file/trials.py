@@ -10,7 +10,7 @@ from rollwright.errors import did_you_mean
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.trials.spec import MOST_RUNS, TrialsSpec
 
-_SHARED = ("seeds", "evaluate", "success", "reward", "video", "record")
+_SHARED = ("seeds", "success", "reward", "video", "record")
 _OWN_ENV_KEYS = {"chunk", "num_envs", "workers", "worker_timeout_s", "alike"}  # a trial plays in one env
 
 
@@ -68,17 +68,19 @@ def _unlike(trials: TrialsSpec, spec: RunSpec, first: RunSpec, name: str) -> Ite
             yield keys, f"so its {'.'.join(keys)} must be the same as that of {name}"
     if (spec.task is None) != (first.task is None):
         yield ("task",), f"so either both it and {name} have a task, or neither has"
-    if trials.blind and spec.env.remote:
+    if trials.blind and spec.evaluation_env.remote:
+        chunks = spec.evaluation_env.chunk, first.evaluation_env.chunk
         shown = {("task",): (spec.task, first.task), ("planner",): (spec.planner, first.planner)}
-        for keys, (one, another) in (shown | {("env", "chunk"): (spec.env.chunk, first.env.chunk)}).items():
+        for keys, (one, another) in (shown | {("env", "chunk"): chunks}).items():
             if one != another:
                 advice = f"give it that of {name}, or set trials.blind: false"
                 yield keys, f"which is blind, and the robot's console would show its {keys[-1]}; {advice}"
 
 
 def _shared_keys(spec: RunSpec) -> dict[tuple[str, ...], Any]:
-    env = spec.env.model_dump(exclude=_OWN_ENV_KEYS)
-    if spec.env.remote:
+    env = spec.evaluation_env.model_dump(exclude=_OWN_ENV_KEYS)
+    if env["remote"]:
         env["kwargs"].pop("prefetch", None)
     shared: dict[tuple[str, ...], Any] = {(key,): getattr(spec, key) for key in _SHARED}
+    shared["evaluate",] = spec.evaluate and spec.evaluate.episodes
     return shared | {("env", key): value for key, value in env.items()}

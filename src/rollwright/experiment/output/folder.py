@@ -7,23 +7,21 @@ import json
 import os
 import resource
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from rollwright.config.writer import as_yaml
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
-from rollwright.experiment.file.spec import RunSpec
-from rollwright.files import write_whole
+from rollwright.experiment.output.changes import Changes, find_changes
+from rollwright.experiment.output.extension import EARLIER, extend
+from rollwright.experiment.output.inputs import check_stored_work
+from rollwright.files import write_whole, writing
 from rollwright.results import locks
 from rollwright.results.experiment import PLAN_FILE, read_experiment, read_plan, write_plan
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import is_draft
-from rollwright.trials.spec import TrialsSpec
 
 MAX_DIFFERENCES = 30
 COPY_FILE = "experiment.yaml"
@@ -41,16 +39,24 @@ class Output:
 
 
 @contextlib.contextmanager
-def take_output(path: Path, plan: Plan, only: Sequence[RunId] | None, resume: bool) -> Iterator[Output]:
+def take_output(
+    path: Path,
+    plan: Plan,
+    only: Sequence[RunId] | None,
+    resume: bool,
+    tell: Callable[[str], None] = lambda message: None,
+) -> Iterator[Output]:
     """Hold the whole folder, or with `only` just those runs' folders, and record the plan in it."""
     adds = resume or only is not None
-    _check(path, plan, adds)  # before anything is written there, a lock included
+    _check(path, plan, adds, resume)  # before anything is written there, a lock included
     with contextlib.ExitStack() as held:
         descriptors = [held.enter_context(locks.claim(path, shared=only is not None))]
         with locks.taking_turns(path):
-            is_new = _check(path, plan, adds)
-            if is_new:
+            if (changes := _check(path, plan, adds, resume)) is None:
                 record_plan(path, plan)
+            elif changes.allowed:
+                check_stored_work(plan, path, only or plan.run_ids(), lambda warning: None)
+                _go_on(path, plan, changes, tell)
             if not (path / COPY_FILE).exists():
                 write_whole(path / COPY_FILE, _copy_of(plan))
         _allow_open_files(2 * len(only or ()))
@@ -68,13 +74,16 @@ def take_output(path: Path, plan: Plan, only: Sequence[RunId] | None, resume: bo
             only or runs
         ):  # left by a kill just after the result was written
             runs[run_id].folder.bookmark.unlink(missing_ok=True)
-        yield Output(path, descriptors, is_new, completed)
+        check_stored_work(plan, path, only or plan.run_ids(), tell)
+        yield Output(path, descriptors, changes is None, completed)
 
 
 def record_plan(path: Path, plan: Plan) -> None:
     specs = {name: (run.spec.seeds, run.spec.model_dump(mode="json")) for name, run in plan.runs.items()}
     digests = {name: run.spec.digest() for name, run in plan.runs.items()}
-    write_plan(path, plan.name, specs, digests, plan.trials.model_dump() if plan.trials else None)
+    write_plan(
+        path, plan.name, specs, digests, plan.trials.model_dump() if plan.trials else None, plan.points()
+    )
 
 
 def discard_output(path: Path) -> None:
@@ -85,12 +94,12 @@ def discard_output(path: Path) -> None:
         (path / name).unlink(missing_ok=True)
 
 
-def _check(path: Path, plan: Plan, adds: bool) -> bool:
-    """Return whether the folder is new."""
+def _check(path: Path, plan: Plan, adds: bool, resume: bool) -> Changes | None:
+    """Return how the plan differs from the folder's, or None if the folder is new."""
     if os.path.exists(path) and not path.is_dir():
         raise UsageError(f"{path} is a file, not a folder; choose another --out")
     if not _holds_work(path):
-        return True
+        return None
     stored = read_plan(path)
     if stored is None:
         raise UsageError(f"{path} holds other files, and is never overwritten; choose another --out")
@@ -98,29 +107,34 @@ def _check(path: Path, plan: Plan, adds: bool) -> bool:
         raise UsageError(
             f"{path} exists and is never overwritten; add --resume to continue it, or choose another --out"
         )
-    before = {name: _with_later_keys(run["spec"]) for name, run in stored["runs"].items()}
-    now = {name: run.spec.model_dump(mode="json") for name, run in plan.runs.items()}
-    trials = plan.trials.model_dump() if plan.trials else None
-    started = stored.get("trials")
-    if trials and isinstance(started, dict):  # with the defaults of keys that releases have added since
-        started = TrialsSpec.model_construct(**started).model_dump(warnings=False)
-    if changes := [*_differences(before, now, "runs"), *_differences(started, trials, "trials")]:
-        if len(changes) > MAX_DIFFERENCES:
-            changes[MAX_DIFFERENCES:] = [f"and {len(changes) - MAX_DIFFERENCES:,} more"]
-        shown = "".join(f"  {change}\n" for change in changes)
-        raise UsageError(
-            f"the experiment has changed since {path} was started:\n{shown}"
-            f"undo the change ({path / COPY_FILE} is what was started), or choose another --out"
+    changes = find_changes(stored, plan)
+    if changes.refused or (changes.allowed and not resume):
+        shown = "".join(f"  {change}\n" for change in _first_few(changes.refused or changes.allowed))
+        way_out = (
+            f"undo the change ({path / COPY_FILE} is what was started), or choose another --out. "
+            "--resume takes more steps, seeds, episodes or runs, and another gate"
+            if changes.refused
+            else "add --resume to go on with the change, or choose another --out"
         )
-    return False
+        raise UsageError(f"the experiment has changed since {path} was started:\n{shown}{way_out}")
+    return changes
 
 
-def _with_later_keys(spec: dict[str, Any]) -> dict[str, Any]:
-    """A stored spec, with the defaults of the keys that releases have added since."""
-    try:
-        return RunSpec.model_validate(spec).model_dump(mode="json")
-    except ValidationError:  # edited, or from a later release; the differences will say where
-        return spec
+def _first_few(changes: list[str]) -> list[str]:
+    more = len(changes) - MAX_DIFFERENCES
+    return [*changes[:MAX_DIFFERENCES], f"and {more:,} more"] if more > 0 else changes
+
+
+def _go_on(path: Path, plan: Plan, changes: Changes, tell: Callable[[str], None]) -> None:
+    """The file as it was is kept, so that a gate can't be loosened without a trace."""
+    notes = extend(path, plan, changes.before)
+    if (path / COPY_FILE).exists():
+        number = len(list((path / EARLIER).glob("experiment-*.yaml"))) + 1
+        with writing(path / EARLIER):
+            os.renames(path / COPY_FILE, path / EARLIER / f"experiment-{number}.yaml")
+    record_plan(path, plan)
+    for note in (*_first_few(changes.allowed), *_first_few(notes)):
+        tell(f"note: {note}")
 
 
 def _holds_work(folder: Path) -> bool:
@@ -130,17 +144,6 @@ def _holds_work(folder: Path) -> bool:
         return False
     except OSError as error:
         raise UsageError(f"cannot read {folder}: {error.strerror}") from error
-
-
-def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        for name in {**before, **now}:
-            if name in before and name in now:
-                yield from _differences(before[name], now[name], f"{key}.{name}")
-            else:
-                yield f"{key}.{name}: {'added' if name in now else 'removed'}"
-    elif before != now:
-        yield f"{key}: was {json.dumps(before):.100}, is now {json.dumps(now):.100}"
 
 
 def _copy_of(plan: Plan) -> str:

@@ -13,9 +13,9 @@ from typing import Any
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
-from rollwright.experiment.output.folder import Output
 from rollwright.files import FORMAT_VERSION, WriteError, write_json
 from rollwright.policies.saved import LAST
+from rollwright.results.experiment import read_experiment
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import read_record
 
@@ -28,31 +28,30 @@ def policy_paths(spec: RunSpec) -> list[str]:
 
 def record_inputs(folder: RunFolder, spec: RunSpec, source_dir: Path) -> None:
     """Call as a run starts. Once it has stored work, the record stays that of its first start."""
-    if not _has_work(folder) and (digests := _digests(spec, source_dir)):
+    if not has_work(folder) and (digests := _digests(spec, source_dir)):
         with contextlib.suppress(WriteError):  # a full disk, which the run will report
             write_json(folder.inputs, {"format_version": FORMAT_VERSION, "sha256": digests})
 
 
-def check_stored_work(
-    plan: Plan, output: Output, run_ids: Sequence[RunId], warn: Callable[[str], None]
-) -> None:
+def check_stored_work(plan: Plan, path: Path, run_ids: Sequence[RunId], warn: Callable[[str], None]) -> None:
     """Refuse to go on from work that another policy did, and warn where other code did it."""
-    anew = {
-        run_id
-        for run_id in run_ids
-        if run_id not in output.completed and not _has_work(output.folder(run_id))
-    }
+
+    def folder(run_id: RunId) -> RunFolder:
+        return RunFolder.of(path, run_id.name, run_id.seed)
+
+    completed = {RunId(run.name, run.seed) for run in read_experiment(path).runs if run.completed}
+    anew = {run_id for run_id in run_ids if run_id not in completed and not has_work(folder(run_id))}
     for run_id in plan.run_ids():
         for source, what in plan.needs_of(run_id).items():
-            if source in anew and _has_work(output.folder(run_id)):
+            if source in anew and has_work(folder(run_id)):
                 redone = "trained" if what == "checkpoint" else "recorded"
                 raise UsageError(
                     f"{source} would be {redone} anew, but {run_id} was made with its earlier {what}; "
-                    f"delete {output.folder(run_id).path} too"
+                    f"delete {folder(run_id).path} too"
                 )
     users: dict[str, list[RunId]] = {}
     for run_id in run_ids:
-        for name in _changed_code(output.folder(run_id), plan.runs[run_id.name].spec, plan.source_dir):
+        for name in _changed_code(folder(run_id), plan.runs[run_id.name].spec, plan.source_dir):
             users.setdefault(name, []).append(run_id)
     for name, (first, *others) in users.items():
         runs = f"{first} and {len(others):,} more" if others else first
@@ -67,7 +66,7 @@ def _changed_code(folder: RunFolder, spec: RunSpec, source_dir: Path) -> list[st
 
     Code is often mended between a crash and its resume, but other weights are another policy.
     """
-    before = (read_record(folder.inputs) or {}).get("sha256") if _has_work(folder) else None
+    before = (read_record(folder.inputs) or {}).get("sha256") if has_work(folder) else None
     if not isinstance(before, dict):
         return []
     changed = [name for name, now in _digests(spec, source_dir).items() if before.get(name, now) != now]
@@ -79,7 +78,7 @@ def _changed_code(folder: RunFolder, spec: RunSpec, source_dir: Path) -> list[st
     return changed
 
 
-def _has_work(folder: RunFolder) -> bool:
+def has_work(folder: RunFolder) -> bool:
     recorded = (folder.dataset / "data").exists()  # an episode is there before its line
     return recorded or folder.episodes.exists() or (folder.checkpoint / LAST).exists()
 

@@ -32,11 +32,15 @@ from rollwright.vlm.assembly import with_vlm
 _KWARG_STREAM = 6  # of random numbers; the trainer and the evaluation have those before
 
 
-def open_env(run: RunConfig, episodes_done: int = 0) -> BatchedEnv:
-    """The run's env, bare. Nothing has moved yet."""
+def open_env(run: RunConfig, episodes_done: int = 0, use: int = 0) -> BatchedEnv:
+    """The run's env, bare. Nothing has moved yet. One for another `use` is made with other seeds."""
     find_modules_in(Path(run.source_dir))
-    random.seed(run.seed)  # for users' code that draws from the global generators
-    np.random.seed(run.seed)
+    # Not the run's own: EnvPool gives env i the seed plus i, so runs 1 and 2 would share envs.
+    # It changes with a resume, or an env that takes no other seed would repeat its episodes.
+    kwarg_seed = int(np.random.default_rng([run.seed, _KWARG_STREAM, episodes_done, use]).integers(2**30))
+    seed = kwarg_seed if use else run.seed
+    random.seed(seed)  # for users' code that draws from the global generators
+    np.random.seed(seed)
     spec, video = run.spec.env, run.spec.video
     if isinstance(spec, NoEnvSpec):
         with blamed_on("train", "data", 0):
@@ -51,10 +55,7 @@ def open_env(run: RunConfig, episodes_done: int = 0) -> BatchedEnv:
         else:
             if video and not video.cameras and spec.id:
                 spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
-            # Not the run's own: EnvPool gives env i the seed plus i, so runs 1 and 2 would share envs.
-            # It changes with a resume, or an env that takes no other seed would repeat its episodes.
-            kwarg_seed = int(np.random.default_rng([run.seed, _KWARG_STREAM, episodes_done]).integers(2**30))
-            env = WorkerEnvs(spec, kwarg_seed) if spec.workers else make_envs(spec, run.seed, kwarg_seed)
+            env = WorkerEnvs(spec, kwarg_seed) if spec.workers else make_envs(spec, seed, kwarg_seed)
     env.seedable = env.seedable and spec.seedable
     env.alike = env.alike if spec.alike is None else spec.alike
     return env

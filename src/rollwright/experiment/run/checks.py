@@ -19,25 +19,35 @@ from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.data import awaited_recording, open_data
+from rollwright.experiment.run.evaluation_env import at_start, changes_env, moved_to, preview
+from rollwright.experiment.run.periodic import shares_robot
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.learn.algorithms import make_learner
 from rollwright.learn.interface import RunFacts
 from rollwright.policies.agent import Agent
+from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
 
 
 def check_run(run: RunConfig) -> list[str]:
     """Lines that describe the run's env and policy, or a UsageError. A robot is asked, never moved."""
-    lines = _build(run)
+    lines = _build(at_start(run)) if not changes_env(run) else _build_both(run)
     for fault in timer_faults(run.spec, timing.snapshot()):
         with blamed_on("gate"):
             raise UsageError(fault)
     return lines
 
 
-def _build(run: RunConfig) -> list[str]:
+def _build_both(run: RunConfig) -> list[str]:
+    """One after the other, as both may be the same robot."""
+    with tempfile.TemporaryDirectory() as scratch:
+        evaluation = preview(run, Path(scratch))
+    return [*_build(at_start(run), evaluation), f"evaluate.env: {describe(evaluation.observation_space)}"]
+
+
+def _build(run: RunConfig, evaluation: BatchedEnv | None = None) -> list[str]:
     spec, no_env = run.spec, isinstance(run.spec.env, NoEnvSpec)
     awaited = awaited_recording(run)
     later = [f"the data comes from the run {awaited!r}, and is checked when it exists"] if awaited else []
@@ -45,6 +55,7 @@ def _build(run: RunConfig) -> list[str]:
         return later
     with closing(open_env(run)) as env, tempfile.TemporaryDirectory() as scratch:
         lines = [f"observation: {describe(env.observation_space)}", f"action: {describe(env.action_space)}"]
+        shares_robot(run, env, evaluation or env)
         if may_move := not (spec.env.remote or env.hardware or no_env):
             with blamed_on("env"):
                 notes = check_conformance(on_host(env))
@@ -59,6 +70,8 @@ def _build(run: RunConfig) -> list[str]:
                     f"the policy comes from the run {spec.policy.run!r}, and is checked when it exists",
                 ]
             policy = build_policy(run, wrapped)
+            if evaluation and isinstance(policy, Checkpoint):
+                moved_to(run, evaluation, policy)
             if spec.train and not (awaited or isinstance(policy, Agent)):
                 with blamed_on("train"):
                     make_learner(

@@ -9,18 +9,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollwright.errors import blamed_on
-from rollwright.events import read_scalars
-from rollwright.experiment.file.spec import RunConfig
+from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.run.assembly import device_timers, for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.data import open_data, warn_of_seen_episodes
+from rollwright.experiment.run.evaluation_env import (
+    FINAL,
+    at_start,
+    blamed_on_evaluation,
+    changes_env,
+    chosen_checkpoint,
+    in_evaluation,
+    moved_to,
+    open_for_evaluation,
+    preview,
+    ready_to_play,
+)
 from rollwright.experiment.run.labels import LabelBook, TrainingLabels, play_and_store, with_voids
 from rollwright.experiment.run.pace import Pace
+from rollwright.experiment.run.periodic import PeriodicEvaluator
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.replay import episode_queue
 from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.experiment.run.stats import OnStats, StatsHook, open_stats, report_evaluation
 from rollwright.gate.confidence import settled
+from rollwright.gate.looks import gate_after_looks, read_looks
 from rollwright.learn.algorithms import TrainSpec, acts_in_env
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.effort import effort_metrics
@@ -40,6 +53,7 @@ from rollwright.rollout.evaluation import (
     push_progress,
     summarize,
 )
+from rollwright.rollout.info_means import EpisodeInfoMeans, info_metrics
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
@@ -70,6 +84,9 @@ class Tally:
     control_hz: float | None = None
     stopped_early: bool = False
     pace_us: float | None = None
+    update_path: str | None = None
+    training_stopped: bool = False
+    """Whether a report's answer ended the training early."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +107,16 @@ def perform(
     progress: Callable[[Progress], None],
     resume: bool,
     on_stats: OnStats | None = None,
+    evaluates: bool = True,
 ) -> None:
-    """Do the run, or with `resume` the part that the folder lacks. The env is closed however it ends."""
+    """Do the run, or with `resume` the part that the folder lacks. The env is closed however it ends.
+
+    Without `evaluates`, the final evaluation is left to a trial.
+    """
     run = _RunPhases(config, folder, tally, progress, resume)
     try:
         with device_timers(config):
-            run.perform(StatsHook(on_stats))
+            run.perform(StatsHook(on_stats), evaluates)
     finally:
         try:
             tally.metrics = {**run.env.metrics(), **tally.metrics}
@@ -115,29 +136,47 @@ class _RunPhases:
         progress: Callable[[Progress], None],
         resume: bool,
     ) -> None:
-        self.config, self.spec, self.folder = config, config.spec, folder
+        self.planned, self.folder = config, folder
+        self.config = at_start(config)
+        """As the env that is open sees it."""
         self.tally, self.progress = tally, progress
-        self.pace, self.scoring = Pace(), Scoring(config.spec.success, config.spec.env.episode_statistics)
+        self.pace = Pace()
         if resume:
             restore_episodes(config.spec, folder)
         self.earlier = read_earlier_work(folder, resume, trains=config.spec.train is not None)
         self.book: LabelBook | None = None
         self.training_labels: TrainingLabels | None = None
-        self.env = open_env(config, len(self.earlier.episodes))
+        self.periodic: PeriodicEvaluator | None = None
+        self.other_env = preview(config, folder.path) if changes_env(config) else None
+        with nullcontext() if self.other_env else blamed_on_evaluation(config):
+            self.env = open_env(self.config, len(self.earlier.episodes))
+
+    @property
+    def spec(self) -> RunSpec:
+        return self.config.spec
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.spec.success, self.spec.env.episode_statistics)
 
     def note_interruptions(self) -> None:
         ours = with_voids(self.earlier.interruptions, self.book, self.training_labels)
-        self.tally.interruptions = add_up(ours, self.env.interruptions())
+        self.tally.interruptions = add_up(
+            ours, self.env.interruptions(), self.periodic.interruptions if self.periodic else ()
+        )
         if self.book and self.book.voids:
             self.tally.metrics["voids"] = len(self.book.voids)
 
-    def perform(self, hook: StatsHook) -> None:
+    def perform(self, hook: StatsHook, evaluates: bool) -> None:
         spec, tally, earlier = self.spec, self.tally, self.earlier
-        tally.on_hardware, tally.earlier_s = self.env.hardware, earlier.duration_s
+        tally.on_hardware = self.env.hardware or bool(self.other_env and self.other_env.hardware)
+        tally.earlier_s = earlier.duration_s
         tally.control_hz = self.env.signature.get("control_hz")
         self.note_interruptions()
         self.env = wrap_env(self.env, self.config, self.folder.path)
         policy = build_policy(self.config, self.env, earlier.checkpoint)
+        if self.other_env and isinstance(policy, Checkpoint):
+            moved_to(self.planned, self.other_env, policy)
         restore_timers(earlier.timers)
         tally.episodes, tally.steps = len(earlier.episodes), sum(e["length"] for e in earlier.episodes)
         with ExitStack() as stack:
@@ -147,7 +186,10 @@ class _RunPhases:
                 trainer = self._trainer(policy, spec.train, training)
             self.progress(Progress("built"))
             trained_steps = tally.steps if trainer else 0
-            stats = stack.enter_context(open_stats(self.config, self.folder, trained_steps, hook))
+            due = trainer.awaits_evaluation() if trainer else 0
+            stats = stack.enter_context(
+                open_stats(self.planned, self.folder, trained_steps, hook, evaluated_at=due)
+            )
             if trainer:
                 try:
                     with training:
@@ -156,18 +198,17 @@ class _RunPhases:
                     self._note_training(trainer)
                 if is_smolvla(policy):
                     to_folder(policy, self.folder.path / FOLDER)
-            if spec.evaluate:
+            if spec.evaluate and evaluates:
+                if trainer and isinstance(policy, Checkpoint):
+                    policy = self._after_training(policy, stack)
                 self._evaluate(policy, spec.evaluate.episodes, stack)
-                # The purge spares the last training step, which is where the evaluation's points lie.
-                tags = ["Evaluation/Episode Length"]
-                if not (earlier.episodes and trained_steps and read_scalars(self.folder.path, tags)):
-                    report_evaluation(stats, tally.steps, tally.metrics, self.env.take_stats())
+                report_evaluation(stats, tally.steps, tally.metrics, self.env.take_stats(), bool(trainer))
             if not earlier.timers:  # a resumed run's timers also cover its earlier attempts
                 tally.pace_us = self.pace.mean_us()
 
     def _trainer(self, start: Checkpoint, spec: TrainSpec, stack: ExitStack) -> Trainer:
         def heartbeat() -> None:
-            if acts_in_env(spec):
+            if acts_in_env(spec) or self.periodic:
                 self._note_motion()
             state = self._note_training(trainer)
             self.progress(Progress("training", state.steps, spec.steps, state.steps, state.recent_reward))
@@ -183,9 +224,24 @@ class _RunPhases:
         if (video := self.spec.video) and video.training_every:
             recorder = VideoRecorder.of_training(env, video, folder.videos, lambda: trainer.state().steps)
             recorders.append(stack.enter_context(closing(recorder)))
+        if self.spec.evaluate and self.spec.evaluate.every:
+            self.periodic = PeriodicEvaluator(
+                self.planned, env, self.other_env or env, folder.path, heartbeat
+            )
+            stack.callback(self.periodic.close)
         with blamed_on("train"):
             facts = RunFacts(self.config.seed, folder.checkpoint, open_data(self.config), self._on_robot())
-            trainer: Trainer = Trainer(env, start, spec, facts, recorders, self.scoring, heartbeat)
+            trainer: Trainer = Trainer(
+                env,
+                start,
+                spec,
+                facts,
+                recorders,
+                self.scoring,
+                heartbeat,
+                self.periodic,
+                self.spec.env.info_keys,
+            )
         stack.callback(trainer.close)
         warn_of_seen_episodes(self.config, facts.data)
         self._note_training(trainer)
@@ -193,6 +249,23 @@ class _RunPhases:
 
     def _note_pretraining(self, done: int, total: int) -> None:
         self.progress(Progress("pretraining", done, total))
+
+    def _after_training(self, last: Checkpoint, stack: ExitStack) -> Checkpoint:
+        """The checkpoint to evaluate. One env closes before the next opens, as both may be one robot."""
+        run, folder = self.planned, self.folder
+        checkpoint, chosen = chosen_checkpoint(run, folder, last)
+        self.tally.metrics |= chosen
+        if self.other_env:
+            self.env.close()
+            env = open_for_evaluation(run, folder.path, FINAL, len(self.earlier.episodes))
+            self.earlier.interruptions.extend(map(dict, self.env.interruptions()))
+            self.env, self.config, self.tally.control_hz = (
+                env,
+                in_evaluation(run),
+                env.signature.get("control_hz"),
+            )
+            self.recorders = run.spec.record and Recorders(self.config, env, folder, stack)
+        return ready_to_play(run, self.env, checkpoint)
 
     def _note_motion(self) -> None:
         self.tally.moved = True
@@ -206,6 +279,7 @@ class _RunPhases:
     def _note_training(self, trainer: Trainer) -> TrainState:
         state, tally = trainer.state(), self.tally
         tally.steps, tally.train_duration_s = state.steps, state.duration_s
+        tally.update_path, tally.training_stopped = trainer.update_path, state.given_up is not None
         tally.metrics["steps_per_second"] = state.steps_per_second
         tally.metrics["human_steps"] = state.human_steps
         tally.metrics |= (
@@ -231,6 +305,9 @@ class _RunPhases:
         self.book = book = LabelBook(self.env, self.folder, lambda: queue.playing[0], rows or self.folder)
         episodes = book.episodes
         recorders: list[Observer] = [book, rows] if rows else [book]
+        keys = self.spec.env.info_keys
+        if infos := keys and EpisodeInfoMeans(self.env, keys):
+            recorders.insert(0, infos)
         if video := self.spec.video:
             recorder = VideoRecorder.of_evaluation(
                 self.env, video, self.folder.videos, queue.playing.__getitem__
@@ -247,7 +324,10 @@ class _RunPhases:
                 f"some envs played the very same episodes, so only {len(episodes) - len(copied)} of "
                 f"{len(episodes)} count. If they take their seed when they are made, set `env.seed_kwarg`"
             )
-        metrics, self.tally.intervals = summarize(without_copies(episodes, copied))
+        metrics, self.tally.intervals = summarize(counted := without_copies(episodes, copied))
+        metrics |= info_metrics(counted, keys)
+        if infos and loop.ticks and not self.earlier.episodes:
+            infos.warn_of_unseen()
         self.tally.metrics.update(
             metrics | (drift_metrics(episodes) if self.spec.policy.type == "replay" else {})
         )
@@ -275,11 +355,12 @@ class _RunPhases:
     ) -> None:
         """Store and count each episode as it ends, until the queue is empty or the gate is settled."""
         spec, tally, bookmark, episodes = self.spec, self.tally, self.earlier.bookmark, book.episodes
+        gate = spec.gate and gate_after_looks(spec.gate, read_looks(self.folder))
         peek: _InIndexOrder
 
         def count_anew() -> None:
             nonlocal peek
-            peek = _InIndexOrder(settled(spec.gate) if spec.gate else lambda _: False, queue.stop)
+            peek = _InIndexOrder(settled(gate) if gate else lambda _: False, queue.stop)
             for episode in episodes:
                 peek(episode)
             tally.episodes = len(episodes)
@@ -287,7 +368,7 @@ class _RunPhases:
             push_progress(self.env, episodes, queue.planned)
 
         count_anew()
-        mid_game = self.scoring.env_statistics and spec.train is not None
+        mid_game = self.scoring.env_statistics and spec.train is not None and not self.other_env
         bookmark.begin()
         finished_ticks = 0
         try:

@@ -17,6 +17,7 @@ _TRAINING = (
     "learn/training_connectors",
     "learn/update",
     "pretrain",
+    "evaluate",
     *("learn/read_data", "learn/read_data/observation_connectors", "learn/validation"),
     *("bootstrap", "bootstrap/observation_connectors", "bootstrap/critic_connectors"),
 )
@@ -27,7 +28,7 @@ _NEEDED_KEYS = {
     "step/env_step/record_ticks": "record",
 }
 BUILT_IN = (*_ALWAYS, *_CONNECTORS, *_NEEDED_KEYS)
-_USERS_CODE = ("step/env_step/sim_step", "step/policy_inference", "reset")
+_USERS_CODE = ("step/env_step/sim_step", "step/policy_inference", "reset", "evaluate")
 _LIKENESS = 0.8
 
 

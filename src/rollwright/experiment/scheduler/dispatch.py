@@ -37,13 +37,15 @@ class Dispatch:
 
     def __post_init__(self) -> None:
         sources = {run_id: self._needs(run_id) for run_id in self.run_ids}
-        remotes = {name: run.spec.env.remote for name, run in self.plan.runs.items() if run.spec.env.remote}
-        addresses = {remote: robot_addresses(remote) for remote in set(remotes.values())}
-        robots = {name: addresses[remote] for name, remote in remotes.items()}
+        remotes = {name: own for name, run in self.plan.runs.items() if (own := run.spec.remotes)}
+        addresses = {remote: robot_addresses(remote) for remote in set[str]().union(*remotes.values())}
+        robots = {
+            name: frozenset[str]().union(*map(addresses.__getitem__, own)) for name, own in remotes.items()
+        }
         self._schedule = Schedule(list(self.run_ids), self.jobs, sources, robots)
         self._schedule.statuses = dict.fromkeys(self.output.completed, "completed")
         self._by_key = {str(run_id): run_id for run_id in self.run_ids}
-        self._env_users = Counter(map(self._local_env, self.run_ids))
+        self._env_users = Counter(env for run_id in self.run_ids for env in self._local_envs(run_id))
         self._git = provenance.git_state(self.plan.source_dir)
         self._elsewhere = set[RunId]().union(*sources.values()) - set(self.run_ids) - self.output.completed
         self._look_elsewhere()
@@ -112,11 +114,11 @@ class Dispatch:
                 self._schedule.end(source, (folder.read_result() or {}).get("status", "missing"))
 
     def _request(self, run_id: RunId) -> RunRequest:
-        source, env = self.plan.source_of(run_id), self._local_env(run_id)
+        source = self.plan.source_of(run_id)
         config = self.plan.config(
             run_id,
             checkpoint=str(self.output.folder(source).checkpoint.absolute()) if source else None,
-            shares_env=self.jobs > 1 and env is not None and self._env_users[env] > 1,
+            shares_env=self.jobs > 1 and any(self._env_users[env] > 1 for env in self._local_envs(run_id)),
             datasets={
                 recorder.name: str(self.output.folder(recorder).dataset.absolute())
                 for recorder in self.plan.data_sources_of(run_id)
@@ -125,9 +127,8 @@ class Dispatch:
         path, watched = self.output.folder(run_id).path.absolute(), self.listener.watches_stats
         return RunRequest(config, path, self.resume, self.trace, self._git, watched=watched)
 
-    def _local_env(self, run_id: RunId) -> str | None:
-        env = self.plan.runs[run_id.name].spec.env
-        return env.id or env.target
+    def _local_envs(self, run_id: RunId) -> set[str]:
+        return {name for env in self.plan.runs[run_id.name].spec.envs if (name := env.id or env.target)}
 
     def _end(self, ended: Ended) -> None:
         run_id, status = self._by_key[ended.key], ended.result["status"]

@@ -69,7 +69,7 @@ class ImitationLearner(OfflineLearner):
                     torch.manual_seed(self._seed)  # the same noise each time, so that the curve is smooth
                     held_out = [optimizer.average(batch) for batch in self._sample(examples.validation)]
                     stats["Losses/Validation"] = float(torch.stack(held_out).mean())
-        stats["Policy/Learning Rate"] = optimizer.learning_rate(done + count - 1)
+        stats["Policy/Learning Rate"] = self._spec.rate_at(done + count - 1)
         return UpdateResult(learned=count, losses=stats)
 
     def get_state(self) -> State:

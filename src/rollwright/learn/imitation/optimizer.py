@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 
 import torch
 
@@ -13,7 +12,7 @@ from rollwright.learn.imitation.losses import Loss
 from rollwright.learn.imitation.spec import ImitationSpec
 from rollwright.learn.torch_state import adam_state, copied, load_adam_state, tensors
 
-_WARM_UP_SHARE, _AVERAGED_SHARE = 0.03, 0.02  # of the updates
+_AVERAGED_SHARE = 0.02  # of the updates
 _WIDE = 256  # a wider layer learns at a lower rate
 
 
@@ -36,17 +35,12 @@ class Optimizer:
         ]
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
-    def learning_rate(self, done: int) -> float:
-        updates = self._spec.updates
-        warmth = min((done + 1) / (_WARM_UP_SHARE * updates), 1)
-        return self._spec.learning_rate * warmth * (1 + math.cos(math.pi * done / updates)) / 2
-
     def descend(self, loss: torch.Tensor, done: int) -> None:
         """`done` counts the updates before this one."""
         self._adam.zero_grad()
         loss.backward()
         for group in self._adam.param_groups:
-            group["lr"] = group["share"] * self.learning_rate(done)
+            group["lr"] = group["share"] * self._spec.rate_at(done)
         self._adam.step()
         with torch.no_grad():
             share = 1 / max(min(done / 10, _AVERAGED_SHARE * self._spec.updates), 1)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from pydantic import Field
 
 from rollwright.learn.data.spec import DataSpec
 from rollwright.learn.spec import LearnerSpec
+
+_WARM_UP_SHARE = 0.03  # of the updates
 
 
 class ImitationSpec(LearnerSpec):
@@ -34,6 +37,11 @@ class ImitationSpec(LearnerSpec):
     """Shift each picture at random by up to this many pixels."""
     normalize_observations: bool = True
     """Scale a new network's input by the mean and deviation of the rows."""
+
+    def rate_at(self, done: int) -> float:
+        """The learning rate after so many updates."""
+        warmth = min((done + 1) / (_WARM_UP_SHARE * self.updates), 1)
+        return self.learning_rate * warmth * (1 + math.cos(math.pi * done / self.updates)) / 2
 
     @property
     def steps(self) -> int:

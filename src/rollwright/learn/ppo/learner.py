@@ -22,6 +22,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.interface import Learner, UpdateResult
 from rollwright.learn.ppo.buffer import Rollout, RolloutBuffer
+from rollwright.learn.ppo.diagnostics import deviation, explained_variance
 from rollwright.learn.ppo.model import Model
 from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
@@ -80,6 +81,7 @@ class PpoLearner(Learner[Rollout]):
         self._context = Context(None, [None] * env.num_envs, [None] * env.num_envs, training=True)
         self._waiting: Experience | None = None
         self._waiting_ticks = 0
+        self._explained: dict[str, float] = {}
         self._env, self._unshown_noise = env, describe_noise(start, env.signature) if env.hardware else None
         if self._unshown_noise:
             _log.warning(self._unshown_noise)
@@ -116,7 +118,9 @@ class PpoLearner(Learner[Rollout]):
                 losses = update(self._model, experience, self._spec, actor_rate, remaining, random)
             self._waiting, self._waiting_ticks = None, 0
             self._learned += ticks
-            return UpdateResult(masked, learned=ticks, losses=losses)
+            return UpdateResult(
+                masked, learned=ticks, losses=losses | self._explained | deviation(self._model.network)
+            )
 
     def get_state(self) -> State:
         critic = self._critic.get_state() if self._critic else {}
@@ -133,7 +137,7 @@ class PpoLearner(Learner[Rollout]):
             columns = self._columns(rollout, outcomes, ticks)
         columns = self._training(columns, self._context)
         learned = int((ticks * columns["valid"]).sum())
-        experience = _experience(columns)
+        experience, self._explained = _experience(columns), explained_variance(columns)
         if self._reference:
             drawn = experience.columns["observation"], experience.columns["action"]
             experience.columns["reference_log_prob"] = _in_blocks(self._reference.log_probs, *drawn)

@@ -74,7 +74,7 @@ class _Supervisor:
         except RollwrightError as error:
             return Ending("failed", str(error)), False
         spec = self._request.config.spec
-        timeouts = Timeouts(spec, time.monotonic(), robot=spec.env.remote is not None)
+        timeouts = Timeouts(spec, time.monotonic(), robot=bool(spec.remotes))
         exit_code, killed = self._watch(pid, reports, timeouts)
         self._listen(reports, timeouts)
         reports.close()

@@ -53,7 +53,7 @@ def become_worker(request: RunRequest, supervisor: Channel, log: int) -> NoRetur
         signal.signal(number, attempt.interrupt)
     os.register_at_fork(after_in_child=_default_signals)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    _route_messages(supervisor, robot=request.config.spec.env.remote is not None)
+    _route_messages(supervisor, robot=bool(request.config.spec.remotes))
     attempt.run()
     if not request.check_only:
         _log(format_tree(timing.snapshot()))

@@ -39,7 +39,7 @@ class _Task:
     @property
     def may_drive_hardware(self) -> bool:
         if self.on_hardware is None:
-            return self.begun and self.request.config.spec.env.remote is not None
+            return self.begun and bool(self.request.config.spec.remotes)
         return self.on_hardware
 
 

@@ -16,6 +16,7 @@ from rollwright.errors import RollwrightError, UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, wrap_env
 from rollwright.experiment.run.checks import try_once
+from rollwright.experiment.run.evaluation_env import chosen_checkpoint, moved_to
 from rollwright.experiment.run.labels import LabelBook, with_voids
 from rollwright.experiment.run.perform import Tally
 from rollwright.experiment.run.policy import build_policy
@@ -28,6 +29,7 @@ from rollwright.recording.video import VideoRecorder
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.episodes import EpisodeResult
 from rollwright.rollout.evaluation import EpisodeQueue, play, summarize
+from rollwright.rollout.info_means import EpisodeInfoMeans, info_metrics
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
@@ -88,7 +90,11 @@ class Player:
         began = time.monotonic()
         env = wrap_env(seat, for_one_env(config), folder.path)
         stack.callback(env.close)
-        policy = build_policy(config, env, self._earlier.checkpoint)
+        trained = self._earlier.checkpoint
+        if trained:
+            trained, chosen = chosen_checkpoint(config, folder, trained)
+            trained, self.tally.metrics = moved_to(config, env, trained), self.tally.metrics | chosen
+        policy = build_policy(config, env, trained)
         env, agent = for_evaluation(config, env, policy)
         self.env = env
         stack.callback(agent.policy.close)
@@ -103,6 +109,8 @@ class Player:
         rows = self._recorders and stack.enter_context(self._recorders.of_evaluation(env, index_of))
         self.book = LabelBook(env, folder, lambda: marker.turn.block, rows or folder)
         observers: list[Observer] = [marker, self.book, *([rows] if rows else [])]
+        if spec.env.info_keys:
+            observers.insert(0, EpisodeInfoMeans(env, spec.env.info_keys))
         if spec.video:
             videos = VideoRecorder.of_evaluation(env, spec.video, folder.videos, index_of)
             observers.append(stack.enter_context(closing(videos)))
@@ -153,13 +161,13 @@ class Player:
         """Give it the metrics of a finished evaluation."""
         self.count()
         metrics, self.tally.intervals = summarize(self.book.episodes)
-        self.tally.metrics |= metrics
+        self.tally.metrics |= metrics | info_metrics(self.book.episodes, self.config.spec.env.info_keys)
         self.tally.stopped_early = self.tally.episodes < most_blocks
 
     def write_curves(self) -> None:
         trained_steps = self.tally.steps if self.config.spec.train else 0
-        with open_stats(self.config, self.folder, trained_steps) as stats:
-            report_evaluation(stats, self.tally.steps, self.tally.metrics, {})
+        with open_stats(self.config, self.folder, trained_steps, evaluated_at=trained_steps) as stats:
+            report_evaluation(stats, self.tally.steps, self.tally.metrics, {}, bool(self.config.spec.train))
 
     @contextlib.contextmanager
     def _on_own_clock(self) -> Iterator[None]:

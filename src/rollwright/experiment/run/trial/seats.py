@@ -10,6 +10,7 @@ from rollwright.envs.interface import BatchedEnv, EnvWrapper
 from rollwright.errors import UsageError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import open_env
+from rollwright.experiment.run.evaluation_env import blamed_on_evaluation
 
 
 class Seat(EnvWrapper):
@@ -51,7 +52,7 @@ def open_seats(runs: Sequence[RunConfig], episodes_done: int, stack: ExitStack) 
     for run in runs:
         spec = run.spec.env
         key = None if spec.remote else spec.chunk
-        with blamed_on_run(run), blamed_on("env"):
+        with blamed_on_run(run), blamed_on_evaluation(run), blamed_on("env"):
             if key not in envs:
                 if any(env.hardware for env in envs.values()):
                     raise UsageError("a real machine is opened once, so a trial's runs need the same chunk")

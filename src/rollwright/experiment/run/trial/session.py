@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from rollwright.errors import RollwrightError
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers
+from rollwright.experiment.run.evaluation_env import in_evaluation
 from rollwright.experiment.run.perform import Progress, Tally
 from rollwright.experiment.run.trial.blinding import noting_warnings, silenced, withholding_errors
 from rollwright.experiment.run.trial.player import Player
@@ -47,6 +48,7 @@ class Session:
         progress: Callable[[Progress], None],
         store: Store,
     ) -> None:
+        runs = [in_evaluation(run) for run in runs]
         self._spec, self._runs, self._folder = spec, runs, folder
         self._tally, self._progress, self._store = tally, progress, store
         self._blind = spec.blind and not folder.unblinded.exists()
@@ -81,8 +83,13 @@ class Session:
         for player, seat in zip(self._players.values(), seats, strict=True):
             with blamed_on_run(player.config), noting_warnings(player.warn):
                 player.load(seat, self._on_begin, self._tell, stack)
-        for seat in seats:  # all get a local hand's help, or none does
-            seat.use_teleop(not any(run.spec.train for run in self._runs))
+        trained = [run.spec.train.steps for run in self._runs if run.spec.train]
+        for (
+            seat
+        ) in seats:  # all get a local hand's help, or none does, and all the same stage of a curriculum
+            seat.use_teleop(not trained)
+            if trained:
+                seat.set_training_steps(max(trained))
         if not (self._rig.seedable or self._rig.hardware):
             _log.warning("a seed does not decide this env's episodes, so those of a block share no scene")
         self._refuse_lost_episodes()
