@@ -31,9 +31,8 @@ def test_it_trains_saves_loads_and_evaluates_as_one_policy(tmp_path, chunk, step
         before, _ = run(tmp_path / "before", {**played, "policy": frozen})
         keys = sac({**env, "teleop": HAND}, frozen, 20, steps=steps, max_correction=0.15, learning_rate=3e-3)
         after, folder = run(tmp_path / "after", {**keys, "task": TASK})
-        _, again = run(
-            tmp_path / "again", {**played, "policy": {"type": "checkpoint", "path": str(folder.path)}}
-        )
+        loaded = {"type": "checkpoint", "path": str(folder.path)}
+        _, again = run(tmp_path / "again", {**played, "policy": loaded})
         assert {request["prompt"] for request in requests} == {TASK, "wait"}  # the second warms it up
         at = np.float32([0.1, -0.6])
         correction = load_policy(folder.checkpoint)(at) - two_rows({"state": at})["actions"][: chunk or 1]
@@ -41,6 +40,10 @@ def test_it_trains_saves_loads_and_evaluates_as_one_policy(tmp_path, chunk, step
         with pytest.raises(UsageError, match="openpi policy, which runs on a server"):
             export_policy(folder.checkpoint, tmp_path / "policy.onnx")
         assert len(requests) == asked
+        if chunk is None:
+            hardware = {**env, "kwargs": {"hardware": True}}
+            with pytest.raises(UsageError, match=r"on hardware an openpi policy needs env\.chunk"):
+                run(tmp_path / "arm", {**played, "env": hardware, "policy": loaded})
     assert steps < 300 or before.metrics["success_rate"] < 0.4 < 0.7 <= after.metrics["success_rate"]
     assert [line["length"] for line in by_index(again)] == [line["length"] for line in by_index(folder)]
     assert 0 < np.abs(correction).max() <= 0.15 + 1e-6

@@ -133,7 +133,8 @@ def _require_fit_for_hardware(run: RunConfig, built: Checkpoint | Agent) -> None
             "this would let a random or untrained policy move real hardware; "
             "if you mean it, set `allow_untrained: true` in the policy"
         )
-    if policy.type == "openpi" and run.spec.env.chunk is None:
+    frozen = built.config.base if isinstance(built, Checkpoint) else None
+    if (frozen.network if frozen else policy).type == "openpi" and run.spec.env.chunk is None:
         raise UsageError(
             "on hardware an openpi policy needs env.chunk: the robot can judge a reply's age, "
             "and show it for approval, only when it gets the reply whole"
