@@ -50,6 +50,7 @@ class ClassifierReward(EpisodicWrapper):
                 "a classifier ends episodes, and this env restarts them only by itself; "
                 "give the id or target of one Gymnasium env, with env.num_envs"
             )
+        self.reward_source = "verdict"
         self._classifier = classifier = Classifier.read(source_dir / Path(spec.path).expanduser())
         self._camera, facts = _camera_for(classifier, env, spec.camera), classifier.facts
         self._hold_ticks = round(spec.hold_s * (env.fps or facts.fps))

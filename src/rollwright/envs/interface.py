@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -117,6 +117,8 @@ class BatchedEnv(ABC):
     """Whether actions move a real machine."""
     has_operator: bool = False
     """Whether a person can label its episodes. What they said comes as the last `info["operator_label"]`."""
+    reward_source: Literal["env", "verdict", "progress"] = "env"
+    """Who gives the reward. A `verdict` pays 1 for a success, which ends the episode, and else 0."""
     can_conclude: bool = False
     """Whether it takes `conclude`. Such an env has one slot."""
     rubric: Sequence[str] = ()
@@ -262,6 +264,7 @@ class EnvWrapper(BatchedEnv):
         self.seedable, self.alike = env.seedable, env.alike
         self.hardware |= env.hardware
         self.has_operator, self.rubric, self.can_conclude = env.has_operator, env.rubric, env.can_conclude
+        self.reward_source = env.reward_source
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts

@@ -36,7 +36,7 @@ class ProgressReward(EpisodicWrapper):
 
     def __init__(self, env: BatchedEnv, backend: Backend, spec: RewardSpec, folder: Path) -> None:
         super().__init__(env)
-        self._spec = spec
+        self._spec, self.reward_source = spec, "progress"
         self._camera = Camera(env.observation_space, spec.camera, "reward.camera")
         backend.prepare(self._camera.shape, spec.timeout_s)
         self._archive = Archive(folder) if spec.save else None

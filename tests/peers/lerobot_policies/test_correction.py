@@ -13,7 +13,13 @@ pytestmark = pytest.mark.peers
 def test_it_trains_and_its_checkpoint_plays_lerobots_actions_changed_within_the_limit(folders, tmp_path):
     keys = {"env": SEEK, "task": TASK, "evaluate": {"episodes": 2}, "record": {}}
     expert = {"type": "callable", "target": "tests.peers.lerobot_folders:expert"}
-    data = [{"path": str(performed(tmp_path / "demos", keys | {"policy": expert}).path)}]
+    data = [
+        {
+            "path": str(
+                performed(tmp_path / "demos", keys | {"policy": expert, "success": {"min_reward": -1e6}}).path
+            )
+        }
+    ]
     train = {"algorithm": "sac", "steps": 10, "data": data, "pretrain_updates": 10, "max_correction": 0.5}
     frozen = {"type": "lerobot", "path": str(folders["act"])}
     trained = performed(tmp_path / "a", keys | {"policy": frozen, "train": train})

@@ -73,6 +73,11 @@ class RecordedEpisode:
         known = "next.reward" in self._episode
         return self._episode["next.reward"].astype(float).ravel() if known else np.full(len(self), np.nan)
 
+    def reward_source(self) -> str:
+        """As an env's, where a model gave the rewards."""
+        line = self._episode.facts.get("line", {})
+        return "progress" if "scores" in line else "verdict" if "classifier_success" in line else "env"
+
     def interventions(self) -> np.ndarray | None:
         """(T,) bools: the ticks in which a hand acted. None if the dataset doesn't say."""
         return self._episode["intervention"].astype(bool).ravel() if "intervention" in self._episode else None

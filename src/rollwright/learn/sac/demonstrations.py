@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.data.layout import Layout
 from rollwright.data.trees import map_tree
+from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.data.connectors import decisions
 from rollwright.learn.data.episodes import RecordedEpisode
 from rollwright.learn.sac.actions import ActionRows
@@ -21,20 +22,20 @@ _BLOCK = 64  # ticks, so that no episode's frames are in memory at once
 
 
 def demonstrations(
-    episodes: Sequence[RecordedEpisode], start: Checkpoint, task: str | None
+    episodes: Sequence[RecordedEpisode], start: Checkpoint, env: BatchedEnv
 ) -> Iterator[Segment]:
-    """A frozen policy is asked what it would have done, once a chunk; for `task`, where they name none."""
-    env = start.config.env_spaces()
-    layout, rows = Layout(env.observation, "observation"), ActionRows(env.action, env.chunk)
+    """A frozen policy is asked what it would have done, once a chunk. The env's task is the default."""
+    made_for = start.config.env_spaces()
+    layout, rows = Layout(made_for.observation, "observation"), ActionRows(made_for.action, made_for.chunk)
     agent = start.agent() if start.config.base and episodes else None
     try:
         for number, episode in enumerate(episodes):
             base = np.empty((len(episode), 0), np.float32)
             if agent:
                 assert isinstance(agent.policy, CorrectedPolicy)
-                own = ActionRows(agent.pipelines.actions, env.chunk)
-                base = _base_rows(episode, number, task, agent.policy, own, env.chunk)
-            yield from _segments(episode, layout, rows.of_ticks(episode.actions()), base)
+                own = ActionRows(agent.pipelines.actions, made_for.chunk)
+                base = _base_rows(episode, number, env.tasks[0], agent.policy, own, made_for.chunk)
+            yield from _segments(episode, layout, rows.of_ticks(episode.actions()), base, env.reward_source)
     finally:
         if agent:
             agent.policy.close()
@@ -46,6 +47,20 @@ def to_imitate(episode: RecordedEpisode) -> np.ndarray:
         return np.ones(len(episode), bool)
     hand = episode.interventions()
     return np.zeros(len(episode), bool) if hand is None else hand
+
+
+def has_other_rewards(episode: RecordedEpisode, source: str) -> bool:
+    """Whether its rewards are of another source than the run's, and can't be made anew."""
+    return source != episode.reward_source() and not (source == "verdict" and episode.success() is not None)
+
+
+def _rewards(episode: RecordedEpisode, source: str) -> np.ndarray:
+    """As the run's source would have given them. The critics must not learn two kinds at once."""
+    if has_other_rewards(episode, source):
+        return np.full(len(episode), np.nan)
+    if source == "verdict":
+        return np.append(np.zeros(len(episode) - 1), float(bool(episode.success())))
+    return episode.rewards()
 
 
 def _base_rows(
@@ -71,10 +86,11 @@ def _base_rows(
 
 
 def _segments(
-    episode: RecordedEpisode, layout: Layout, actions: np.ndarray, base: np.ndarray
+    episode: RecordedEpisode, layout: Layout, actions: np.ndarray, base: np.ndarray, source: str
 ) -> Iterator[Segment]:
-    rewards, final = episode.rewards(), episode.final_observation()
-    ending = Ending.TERMINATED if episode.terminated() else Ending.TRUNCATED
+    rewards, final = _rewards(episode, source), episode.final_observation()
+    ends = episode.terminated() or (source == "verdict" and episode.success())
+    ending = Ending.TERMINATED if ends else Ending.TRUNCATED
     if final is None and ending == Ending.TRUNCATED:
         rewards[-1] = np.nan  # nobody knows what the last tick led to
     success = bool(episode.success())
@@ -82,9 +98,9 @@ def _segments(
     for number, observations in enumerate(episode.observations(_BLOCK)):
         ticks, leaves = slice(number * _BLOCK, (number + 1) * _BLOCK), layout.flatten(observations)
         if last := ticks.stop >= len(episode):
-            ends = [leaf[-1:] for leaf in leaves] if final is None else layout.flatten(final)
+            after = [leaf[-1:] for leaf in leaves] if final is None else layout.flatten(final)
             leaves = [
-                np.concatenate([leaf, end], dtype=leaf.dtype) for leaf, end in zip(leaves, ends, strict=True)
+                np.concatenate([leaf, end], dtype=leaf.dtype) for leaf, end in zip(leaves, after, strict=True)
             ]
         facts = SLOT, number == 0, ending if last else Ending.OPEN, last and success
         yield Segment(*facts, leaves, actions[ticks], base[ticks], rewards[ticks], hand[ticks])

@@ -15,12 +15,12 @@ from rollwright.data.context import Context
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.data.connectors import ActionInverse, needed_leaves
-from rollwright.learn.data.episodes import read_episodes
+from rollwright.learn.data.episodes import RecordedEpisode, read_episodes
 from rollwright.learn.interface import Learner, RunFacts, UpdateResult
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.best import BestPolicy
 from rollwright.learn.sac.collector import Collector
-from rollwright.learn.sac.demonstrations import demonstrations, to_imitate
+from rollwright.learn.sac.demonstrations import demonstrations, has_other_rewards, to_imitate
 from rollwright.learn.sac.explorer import MOST_DEVIATIONS, Explorer
 from rollwright.learn.sac.places import InProcess, OwnProcess, Progress
 from rollwright.learn.sac.relabelling import Relabelling
@@ -44,17 +44,7 @@ class SacLearner(Learner[None]):
         self._spec, self._start, self._env, self._on_robot = spec, start, env, run.on_robot
         _require_connectors_fit(start)
         self._episodes = read_episodes(run.data, env, start.config.chunk, needed_leaves(start.config))
-        if (
-            env.hardware
-            and not start.trained
-            and run.data
-            and not any(to_imitate(e).any() for e in self._episodes)
-        ):
-            with blamed_on("train", "data"):
-                raise UsageError(
-                    "it has no success and no tick of a hand, so there is nothing to imitate, "
-                    "and an untrained policy would move real hardware"
-                )
+        _check_demonstrations(self._episodes, env, start)
         env.request_ticks()
         self.beside_env = run.on_robot if spec.own_process is None else spec.own_process
         place = OwnProcess if self.beside_env else InProcess
@@ -85,7 +75,7 @@ class SacLearner(Learner[None]):
             self._env.push_status({}, "learning from the demonstrations, before the first move")
             tell(done, total)
         with Timer("pretrain"):
-            shown = demonstrations(self._episodes, self._start, self._env.tasks[0])
+            shown = demonstrations(self._episodes, self._start, self._env)
             taught = zip(shown, itertools.repeat(True))
             self._note(self._place.load(itertools.chain(taught, self._stored()), tell_updates))
         if self._warning:
@@ -159,6 +149,20 @@ class SacLearner(Learner[None]):
             yield segment, False
         for segment in self._keep([], ask=True):
             yield segment, False
+
+
+def _check_demonstrations(episodes: list[RecordedEpisode], env: BatchedEnv, start: Checkpoint) -> None:
+    if episodes and not any(to_imitate(episode).any() for episode in episodes):
+        fault = "it has no success and no tick of a hand, so there is nothing to imitate"
+        if env.hardware and not start.trained:
+            with blamed_on("train", "data"):
+                raise UsageError(f"{fault}, and an untrained policy would move real hardware")
+        _log.warning(f"train.data: {fault}. If the env judges no episode, record with a `success` rule")
+    if other := sum(has_other_rewards(episode, env.reward_source) for episode in episodes):
+        _log.warning(
+            f"train.data: {other} episodes were recorded under another reward than this run's, so their "
+            "rewards are left out; record them with the same `reward`"
+        )
 
 
 def _require_connectors_fit(start: Checkpoint) -> None:

@@ -94,6 +94,7 @@ class RemoteSlot(BatchedEnv):
         self.tasks = [None]
         self.hardware, self.seedable = description.hardware, description.seedable
         self.can_conclude = description.labels
+        self.reward_source = "verdict" if description.operator_reward else "env"
         self.signature = {}  # a served env has only its spaces
         if description.joint_names:
             self.fps = description.control_hz
