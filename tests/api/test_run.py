@@ -87,9 +87,10 @@ def test_a_run_that_is_missing_is_a_row_that_did_not_pass():
     assert loaded.rows[1]["reward"] is None
 
 
-def test_an_older_plan_still_gives_the_swept_keys():
+def test_a_suite_shows_its_table_and_an_older_plan_still_gives_the_swept_keys():
     tasks = ["CartPole-v1", "Acrobot-v1"]
     results = run({"a": {**RANDOM, "sweep": {"env.id": tasks}}})
+    assert "<td>overall</td>" in results._repr_html_() and "return on 2 tasks" in repr(results)
     plan = json.loads((results.folder / "plan.json").read_text())
     for planned in plan["runs"].values():
         planned.pop("sweep", None)
@@ -123,6 +124,7 @@ def test_on_stats_is_called_here_while_the_run_waits_and_false_ends_only_that_tr
     here, thread = os.getpid(), None
     with ThreadPoolExecutor() as pool:
         results = pool.submit(call).result()
+    assert [row["training_stopped"] for row in results.rows] == [True, False]
     assert [call[1:] for call in calls if call[0] == 1] == [(64, 1), (128, 1), (128, 0)]
     assert [(row["steps"], row["episodes"], row["passed"]) for row in results.rows] == [
         (128, 2, True),
@@ -190,6 +192,15 @@ def test_lambdas_closures_and_objects_are_envs_and_policies_and_only_their_names
         rollwright.run("copy.yaml", in_process=True)
 
 
+def test_wrappers_and_the_evaluations_env_may_be_lambdas_too():
+    doubled = {
+        **PPO["env"],
+        "wrappers": [lambda env: gymnasium.wrappers.TransformReward(env, lambda r: 2 * r)],
+    }
+    evaluate = {"episodes": 1, "env": lambda: gymnasium.make("CartPole-v1", max_episode_steps=3)}
+    assert run({"a": {**PPO, "env": doubled, "evaluate": evaluate}}).rows[0]["reward"] == 6
+
+
 def test_a_checkpoint_that_needs_a_local_class_says_so():
     class Halve(Connector):
         def __call__(self, data, context):
@@ -230,7 +241,8 @@ def cyclic():
         ({"evalute": {}}, {}, "runs.a.evalute: unknown key; did you mean 'evaluate'"),
         ({"env": {"id": "No-v1"}}, {}, "runs.a.env.id: can't make 'No-v1'"),
         ({"env": lambda: None}, {"in_process": False}, "runs.a.env: .*in_process=True"),
-        ({"env": {"target": lambda: None, "workers": 1}}, {}, "runs.a.env.target: env.workers"),
+        ({"env": {"target": lambda: None, "workers": 1}}, {}, "runs.a.env: workers are other"),
+        ({"evaluate": {"env": {"target": lambda: None, "workers": 1}}}, {}, "workers are other"),
         ({"env": gymnasium.Env()}, {}, "give a function that makes it"),
         ({"env": {"id": "A", "kwargs": {"target": print}}}, {}, "kwargs.target: .*bind it"),
         ({"env": {"id": "A", "kwargs": {"goal": np.ones(2)}}}, {}, "ndarray can't be stored"),

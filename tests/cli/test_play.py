@@ -15,7 +15,7 @@ from rollwright.errors import UsageError
 from rollwright.experiment.play import play_checkpoint
 from tests.tasks import by_index, run
 
-ENV = {"id": "Pendulum-v1", "num_envs": 2, "max_episode_steps": 6}
+ENV = {"id": "Pendulum-v1", "num_envs": 2, "max_episode_steps": 9}
 
 
 class Arm(gymnasium.Wrapper):
@@ -34,7 +34,8 @@ def blind():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    spec = {"env": ENV, "train": {"steps": 64, "rollout_steps": 32}, "evaluate": {"episodes": 2}}
+    evaluate = {"episodes": 2, "env": {"max_episode_steps": 6}}
+    spec = {"env": ENV, "train": {"steps": 64, "rollout_steps": 32}, "evaluate": evaluate}
     folder = run(tmp_path_factory.mktemp("out") / "runs/ppo/seed-3", spec, seed=3)[1]
     stored = {"name": "ppo", "seed": 3, "status": "completed", "metrics": {}, "spec": spec}
     folder.write_result(stored)
@@ -87,7 +88,7 @@ def test_no_robot_is_moved(trained, tmp_path):
         played(trained.path, f"env.target={__name__}:Arm")
     copy = shutil.copytree(trained.path, tmp_path / "on-robot")
     result = json.loads(trained.result.read_text())
-    result["spec"]["env"] = {"remote": "127.0.0.1:0"}
+    result["spec"] |= {"env": {"remote": "127.0.0.1:0"}, "evaluate": None}
     (copy / "result.json").write_text(json.dumps(result))
     with pytest.raises(UsageError, match="never moves a robot"):
         played(copy)

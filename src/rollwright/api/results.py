@@ -24,7 +24,7 @@ from rollwright.results.records import DamagedError
 from rollwright.text import printable
 from rollwright.trials.verdict import read_trials
 
-_TOTALS = ("steps", "episodes", "duration_s", "error")
+_TOTALS = ("steps", "episodes", "duration_s", "training_stopped", "error")
 _MOST_SHOWN = 200  # rows of a table, and remarks
 
 

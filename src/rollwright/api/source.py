@@ -44,9 +44,12 @@ def plan_of(experiment: Experiment, overrides: Overrides, in_process: bool) -> t
         raise UsageError(f"expected an experiment file's path or a dict, got a {type(experiment).__name__}")
     plan = make_plan(written, _as_arguments(overrides, values), name, folder)
     for run in plan.runs.values():
-        for keys, node in run.document.at("env").root.walk() if run.spec.env.workers else ():
-            if keys and keys[-1] in _TARGET_KEYS and node.value in values.callables:
-                raise node.error("env.workers are other processes, so they need a function of a module")
+        for env in run.spec.envs:
+            texts = (node.value for _, node in build(env.model_dump(), "", ()).walk())
+            if env.workers and any(isinstance(text, str) and text in values.callables for text in texts):
+                raise run.document.error(
+                    ("env",), "workers are other processes, and need a module's function"
+                )
     return plan, values.callables
 
 

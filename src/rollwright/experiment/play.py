@@ -63,6 +63,8 @@ def _config(path: Path, overrides: Sequence[str], episodes: int, seed: int | Non
     stored = result.get("spec", {})
     keys = {key: stored[key] for key in _KEPT if stored.get(key)}
     base = Document(build(keys, f"the run of {path}", ()), "")
+    of_evaluation = {"env": (stored.get("evaluate") or {}).get("env") or {}}
+    base = layered(Document(build(of_evaluation, base.root.origin, ()), ""), base)
     base = base.with_value(("env",), base.at("env").without("num_envs", "workers", "teleop"))
     given = Document(build({}, "", ()), "").with_overrides(overrides)
     if others := [key for key in given.data if key not in _KEPT]:

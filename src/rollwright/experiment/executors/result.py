@@ -125,6 +125,7 @@ class PendingResult:
                 "on_hardware": tally.get("on_hardware", False),
                 "control_hz": tally.get("control_hz"),
                 "stopped_early": tally.get("stopped_early", False),
+                "training_stopped": tally.get("training_stopped", False),
                 "retries": len(retried),
                 "retried_errors": retried,
                 "log_tail": None if completed else self._log_tail(),
