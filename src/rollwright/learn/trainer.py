@@ -168,10 +168,8 @@ class Trainer:
         evaluator, state, work, step = self._evaluator, self._state, self._work, self._checkpoints.step
         if evaluator is None or step <= state.evaluated:
             return {}
-        last, lender = (
-            step >= work.last_step,
-            work if evaluator.shares_env and isinstance(work, Rollouts) else None,
-        )
+        last = step >= work.last_step
+        lender = work if evaluator.shares_env and isinstance(work, Rollouts) else None
         if not (last or (self._is_due() and (lender is None or lender.at_rest))):
             return {}
         if lender:

@@ -61,7 +61,9 @@ def here(tmp_path):
     return Here(tmp_path)
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "sac", "imitation"])
+@pytest.mark.parametrize(
+    "algorithm", ["ppo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("sac", "imitation"))]
+)
 def test_more_steps_give_one_curve_and_a_new_evaluation(algorithm, here):
     train, key = (PPO | {"anneal": True} if algorithm == "ppo" else SAC) | {"steps": 80}, "steps"
     if algorithm == "imitation":
@@ -119,6 +121,13 @@ def test_episodes_are_added_until_a_bound_is_shown_at_the_risk_that_is_left(here
     assert not here.run("runs.a.evaluate.episodes=99", "runs.a.gate.stop_early=true").failures
     assert read_looks(here.folder()) == [Look(13, False), Look(14, False)]
     assert 14 < here.folder().read_result()["episodes"] < 30
+    speed = here.folder().read_result()["metrics"]["steps_per_second"]
+    assert not here.run(
+        "runs.a.evaluate.episodes=99",
+        "runs.a.gate.stop_early=true",
+        "runs.a.gate.upper_thresholds.duration=999",
+    ).failures
+    assert 0 < here.folder().read_result()["metrics"]["steps_per_second"] <= speed  # though it played nothing
     assert not here.run("runs.a.evaluate.episodes=99").failures  # without stop_early, it is not over
     assert here.folder().read_result()["episodes"] == 99
 
@@ -186,6 +195,7 @@ def test_a_kill_before_the_plan_is_recorded_leaves_no_pass_and_the_same_command_
     assert RunFolder(here.folder().path / "earlier/step-200").read_result()["status"] == "completed"
 
 
+@pytest.mark.slow
 def test_what_the_first_release_stored_goes_on(tmp_path):
     here = Here(shutil.copytree(Path(__file__).parents[2] / "release/stored/0.1.0", tmp_path / "stored"))
     here.out = here.path / "output"

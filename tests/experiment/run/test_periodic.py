@@ -49,7 +49,9 @@ def plan_of(tmp_path, **keys):
     return read_experiment_file(tmp_path / "a.yaml")
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "overlap", "sac", "imitation"])
+@pytest.mark.parametrize(
+    "algorithm", ["ppo", "overlap", pytest.param("sac", marks=pytest.mark.slow), "imitation"]
+)
 def test_evaluations_add_points_and_leave_the_training_as_it_was(algorithm, tmp_path):
     train = {
         "ppo": PPO | {"normalize_observations": True},

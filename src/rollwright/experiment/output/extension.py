@@ -12,13 +12,14 @@ import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.output.annealing import describe_annealing
 from rollwright.experiment.output.inputs import has_work, policy_paths
-from rollwright.files import write_json, writing
+from rollwright.files import FORMAT_VERSION, write_json, writing
 from rollwright.gate.looks import Look, add_look, looks_file
 from rollwright.learn.algorithms import data_of
 from rollwright.policies.saved import BEST, LAST
@@ -166,6 +167,7 @@ def _amend(run: _Run) -> None:
     if result and result.get("spec_digest") != (digest := run.now.digest()):
         result |= {"spec": run.now.model_dump(mode="json"), "spec_digest": digest}
         if run.trains_on or run.plays_on:
+            _keep_speed(run, result)
             result |= _REOPENED | {"metrics": _of_training(result["metrics"]), "slots": []}
             result |= {"intervals": dict.fromkeys(result.get("intervals") or ())}
         folder.write_result(result | ({"episodes": 0} if archive else {}))
@@ -174,6 +176,13 @@ def _amend(run: _Run) -> None:
         for file in (looks_file(folder), folder.bookmark, *videos, folder.episodes):
             if file.exists():
                 os.renames(file, archive / file.relative_to(folder.path))
+
+
+def _keep_speed(run: _Run, result: Mapping[str, Any]) -> None:
+    """A completed evaluation has no bookmark any more, and its speed is to cover all its episodes."""
+    if run.stored.completed and not run.now.train and (speed := result["metrics"].get("steps_per_second")):
+        clock = {"ticks": result["steps"], "duration_s": result["steps"] / speed}
+        write_json(run.stored.folder.bookmark, {"format_version": FORMAT_VERSION, **clock})
 
 
 def _of_training(metrics: Mapping[str, object]) -> dict[str, object]:
