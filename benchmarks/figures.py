@@ -59,6 +59,23 @@ def training(task: str, share: float) -> Cost:
     return partial(cost, round(share * case.train["steps"]))
 
 
+def updating(task: str, updates: int, **policy: object) -> Cost:
+    """The time that a short training, with the settings of `train`, spends in its updates."""
+    from benchmarks import scaling, train
+    from rollwright import timing
+
+    (case,) = (case for case in train.CASES if case.task == task)
+    keys = {**case.train, "steps": updates * train.ENVS * case.train["rollout_steps"]}
+    spec = {"env": {"id": task, "num_envs": train.ENVS}, "policy": {"type": "mlp", **policy}, "train": keys}
+
+    def cost() -> float:
+        timing.reset()
+        scaling.run(spec)
+        return timing.snapshot()["learn/update"].total_ms
+
+    return warmed(cost)
+
+
 def batching() -> Cost:
     import numpy as np
 
@@ -199,6 +216,11 @@ FIGURES = [
     Figure("collect", "HalfCheetah x8", partial(collecting, "HalfCheetah-v5", 8)),
     Figure("train", "CartPole", partial(training, "CartPole-v1", 0.2)),
     Figure("train", "HalfCheetah", partial(training, "HalfCheetah-v5", 0.1)),
+    Figure("update", "CartPole", partial(updating, "CartPole-v1", 40)),
+    Figure("update", "HalfCheetah", partial(updating, "HalfCheetah-v5", 3)),
+    Figure(
+        "update", "2x256 relu", partial(updating, "HalfCheetah-v5", 1, hidden=[256, 256], activation="relu")
+    ),
     Figure("batches", "episodes to a batch", batching),
     Figure("timers", "one nested timer", partial(timer, memory=False)),
     Figure("timers", "memory at 10x the calls", partial(timer, memory=True)),  # it varies with the times
