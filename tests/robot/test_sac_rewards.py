@@ -104,7 +104,7 @@ def test_the_classifiers_which_the_operator_can_take_back(rig):
 
 def test_the_success_key_with_corrections_through_a_kill_and_the_effort_on_console_and_report(rig):
     lab = Lab(rig, reward="operator")
-    keys = {"train": {**TRAIN, "steps": 100_000, "own_process": True}}
+    keys = {"train": {**TRAIN, "steps": 100_000}}
     lab.run(**keys)
     lab.play(success=True)
     lab.asked("start")

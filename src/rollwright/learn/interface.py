@@ -72,7 +72,9 @@ class Learner(ABC, Generic[Data]):
     update_path: str | None = None
     """What computes its updates: compiled, numpy or torch."""
     beside_env: bool = False
-    """Whether it learns elsewhere, so that `update` takes no time. A rollout then ends with each episode."""
+    """Whether it learns elsewhere, so that `update` takes no time."""
+    ends_with_episodes: bool = False
+    """Whether a rollout ends as soon as an episode does, so that it is kept before the next reset."""
     scores_itself: bool = False
     """Whether it says which checkpoint is best. If not, the return of the latest episodes does."""
     stored: StoredSteps = StoredSteps()

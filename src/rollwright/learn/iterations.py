@@ -122,7 +122,7 @@ class Rollouts:
                 loop.start(self._ended, self._seeds)
                 self._seeds = None
             self._ended = loop.step().ended
-            if self._ended is not None and self._learner.beside_env and self._ended.any():
+            if self._ended is not None and self._learner.ends_with_episodes and self._ended.any():
                 break
         episodes, step = loop.sync(), loop.ticks
         stats = self._take_stats()

@@ -47,6 +47,7 @@ class SacLearner(Learner[None]):
         _check_demonstrations(self._episodes, env, start)
         env.request_ticks()
         self.beside_env = run.on_robot if spec.own_process is None else spec.own_process
+        self.ends_with_episodes = self.beside_env or run.on_robot
         place = OwnProcess if self.beside_env else InProcess
         self._place = place(spec, start, run.seed, run.folder, spec.device or "cpu")
         self.agent = self._explorer = Explorer(start)
