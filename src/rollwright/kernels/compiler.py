@@ -75,6 +75,8 @@ def _cached(name: str, ir: str, target: Target) -> bytes:
     """A file is named for all that it was made from, and begins with its digest, so it is right or unused."""
     key = hashlib.sha256(repr((ir, target, _llvm().llvm_version_info)).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rollwright", "kernels")
+    if not folder.is_absolute():  # a user with no home
+        return machine_code(ir, target)
     path = folder / f"{name}-{key.hexdigest()[:32]}"
 
     def sealed(code: bytes) -> bytes:

@@ -17,7 +17,7 @@ import psutil
 
 _LIBRARIES = (
     *("rollwright", "numpy", "gymnasium", "torch", "mujoco", "grpc", "av", "transformers"),
-    *("onnxruntime", "stable_baselines3", "isaaclab", "mjlab"),
+    *("onnxruntime", "stable_baselines3", "isaaclab", "mjlab", "llvmlite"),
 )
 
 

@@ -15,7 +15,16 @@ from rollwright.kernels.product import copy, take
 from rollwright.kernels.program import Call, Program, load_kernels, zeros
 from rollwright.kernels.second_core import SecondCore
 from rollwright.learn.adam import BETAS, EPSILON, Adam
-from rollwright.learn.ppo import loss_kernels
+from rollwright.learn.ppo.loss_kernels import (
+    choice,
+    choices_backward,
+    conclude,
+    gaussian,
+    gaussian_backward,
+    pull,
+    squared_error,
+    surrogate,
+)
 from rollwright.learn.ppo.model import LOSSES, Objective
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 
@@ -91,52 +100,54 @@ class CompiledEpochs:
             gradients[tower] += sum_of_squares(network.flat_gradient[part], self._squares[index:][:1])
             arrays = network.flat[part], network.flat_gradient[part], state.mean[part], state.square[part]
             steps[tower] += adam(*arrays, state.steps, settings[f"{tower}_rate"], self._scale, BETAS, EPSILON)
-        conclude = loss_kernels.conclude(
+        decide = conclude(
             *(self._losses, self._history, self._done, self._position, settings["max_kl"], self._squares),
             *(settings["max_grad_norm"], self._scale, state.steps, len(network.parts), rows),
         )
         find, descend = (self._core.both(*map(Program, calls.values())) for calls in (gradients, steps))
-        return Program([find, conclude, descend])
+        return Program([find, decide, descend])
 
     def _actor(self, rows: int) -> list[Call]:
-        head, settings, losses, taking = self._network.head, self._settings, self._losses, list[Call]()
-        outputs, slopes = zeros(head.width, rows), zeros(head.width, rows)
-        log_prob, per_row, bonus = zeros(rows), zeros(rows), settings["entropy_coef"]
+        width, settings, calls = self._network.head.width, self._settings, list[Call]()
+        outputs, slopes, log_prob, per_row = zeros(width, rows), zeros(width, rows), zeros(rows), zeros(rows)
         forward, backward = self._tower("actor", "observation", outputs.T, slopes.T)
-        forward += copy(zeros(1), log_prob[None])
-        if width := head.continuous:
-            action, log_std = self._column("continuous", rows, taking), self._network.weights["log_std"]
-            forward.append(loss_kernels.gaussian(outputs, log_std, action, log_prob, losses, width, rows))
-            written = slopes, self._network.gradients["log_std"]
-            backward.insert(
-                0, loss_kernels.gaussian_backward(action, log_std, per_row, bonus, *written, width, rows)
-            )
-        if head.sizes:
-            starts = itertools.accumulate(head.sizes, initial=width)
-            for chosen, start, size in zip(
-                self._column("choices", rows, taking), starts, head.sizes, strict=False
-            ):
-                arrays = outputs[start:], chosen, log_prob, losses, bonus, slopes[start:]
-                forward.append(loss_kernels.choice(*arrays, size, rows))
-            arrays_back = outputs[width:], per_row, slopes[width:]
-            backward.insert(0, loss_kernels.choices_backward(*arrays_back, sum(head.sizes), rows))
-        old, advantage = (self._column(name, rows, taking) for name in ("log_prob", "advantage"))
-        forward.append(
-            loss_kernels.surrogate(log_prob, old, advantage, settings["clip_range"], per_row, losses, rows)
-        )
+        score, score_backward = self._likelihood(outputs, log_prob, per_row, slopes)
+        old, advantage = (self._column(name, rows, calls) for name in ("log_prob", "advantage"))
+        calls += forward + score
+        calls.append(surrogate(log_prob, old, advantage, settings["clip_range"], per_row, self._losses, rows))
         if "reference_log_prob" in self._widths:
-            reference = self._column("reference_log_prob", rows, taking)
-            forward.append(
-                loss_kernels.pull(log_prob, reference, settings["reference_kl_coef"], per_row, rows)
+            reference = self._column("reference_log_prob", rows, calls)
+            calls.append(pull(log_prob, reference, settings["reference_kl_coef"], per_row, rows))
+        return calls + score_backward + backward
+
+    def _likelihood(
+        self, outputs: np.ndarray, log_prob: np.ndarray, per_row: np.ndarray, slopes: np.ndarray
+    ) -> tuple[list[Call], list[Call]]:
+        """From `outputs` to `log_prob`, and from `per_row`, the slopes by that, to those by the outputs."""
+        network, losses, bonus = self._network, self._losses, self._settings["entropy_coef"]
+        forward, backward, rows = copy(zeros(1), log_prob[None]), list[Call](), len(log_prob)
+        if means := network.head.continuous:
+            action = self._column("continuous", rows, forward)
+            log_std, of_log_std = network.weights["log_std"], network.gradients["log_std"]
+            forward.append(gaussian(outputs, log_std, action, log_prob, losses, means, rows))
+            backward.append(
+                gaussian_backward(action, log_std, per_row, bonus, slopes, of_log_std, means, rows)
             )
-        return taking + forward + backward
+        if sizes := network.head.sizes:
+            start = means
+            for chosen, size in zip(self._column("choices", rows, forward), sizes, strict=True):
+                logits, of_logits = outputs[start:], slopes[start:]
+                forward.append(choice(logits, chosen, log_prob, losses, bonus, of_logits, size, rows))
+                start += size
+            backward.append(choices_backward(outputs[means:], per_row, slopes[means:], sum(sizes), rows))
+        return forward, backward
 
     def _critic(self, rows: int) -> list[Call]:
         values, slopes, taking = zeros(rows, 1), zeros(rows, 1), list[Call]()
         seen = "critic_observation" if "critic_observation" in self._widths else "observation"
         forward, backward = self._tower("critic", seen, values, slopes)
         returns, coef = self._column("return", rows, taking), self._settings["value_coef"]
-        error = loss_kernels.squared_error(values, returns, coef, slopes, self._losses, rows)
+        error = squared_error(values, returns, coef, slopes, self._losses, rows)
         return [*taking, *forward, error, *backward]
 
     def _tower(
@@ -168,5 +179,6 @@ class CompiledEpochs:
 def _tables(columns: dict[str, Tree]) -> dict[str, np.ndarray]:
     leaves = {name: leaf for name, leaf in columns.items() if name != "action"} | columns["action"]
     return {
-        name: np.ascontiguousarray(leaf, np.float32).reshape(len(leaf), -1) for name, leaf in leaves.items()
+        name: np.ascontiguousarray(leaf, np.float32).reshape(len(leaf), leaf[0].size)
+        for name, leaf in leaves.items()
     }
