@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from rollwright.errors import UsageError
 from rollwright.evidence.sequential import mean_lower_bound
 from rollwright.evidence.stratified import independent_values
 from rollwright.gate.confidence import LEAST_FOR_A_MEAN
+from rollwright.gate.looks import read_looks
 from rollwright.gate.own import OwnRun, stored_gate
 from rollwright.gate.reducers import Side, split_mean
 from rollwright.gate.scores import (
@@ -81,12 +83,14 @@ def _check(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound: Bound)
             samples = board.samples(tasks, metric)
             value, how = estimate(samples, metric).value or 0.0, _extent(samples)
             if bound.confidence:
-                return _check_confident(samples, name, side, bound, bound.confidence, value)
+                seen = any(read_looks(run.folder) for own in tasks.values() for run in board.completed(own))
+                shown = _shown(samples, metric, side, bound, bound.confidence, seen)
+                return _check_confident(samples, name, side, bound.value, bound.confidence, value, shown)
         elif bound.confidence:
             raise Missing(f"confidence applies to {', '.join(METRICS)}")
         else:
             value, how = _mean_of_runs(board, tasks, metric, side, bound)
-    except Missing as cause:
+    except (Missing, UsageError) as cause:
         return unmeasured(name, side, bound.value, str(cause))
     # The mean of 0.7, 0.8 and 0.9 meets a bound of 0.8, however it rounds.
     value = bound.value if math.isclose(value, bound.value, rel_tol=1e-12) else value
@@ -126,30 +130,42 @@ def _value(run: RunResults, name: str, side: Side, bound: Bound) -> float:
 
 
 def _check_confident(
-    samples: Sequence[Sample], name: str, side: Side, bound: Bound, confidence: float, mean: float
+    samples: Sequence[Sample],
+    name: str,
+    side: Side,
+    bound: float,
+    confidence: float,
+    mean: float,
+    shown: float,
 ) -> Check:
-    shown = _shown(samples, split_mean(name)[0], side, bound, confidence)
     over = "seeds" if is_over_seeds(samples) else "episodes"
     at = f"at {confidence * 100:g}% confidence over {over}"
-    check = replace(compared(name, side, bound.value, shown, f"shown {at}"), confidence=confidence)
+    check = replace(compared(name, side, bound, shown, f"shown {at}"), confidence=confidence)
     if check.passed:
         return check
     within = "at least" if side == "lower" else "at most"
-    advice = f"; more {over} may settle it" * compared(name, side, bound.value, mean).passed
+    advice = f"; more {over} may settle it" * compared(name, side, bound, mean).passed
     data = f"{_extent(samples)} with a mean of {mean:.6g} show only {within} {shown:.4g}"
-    return replace(check, failure=f"{name} is not shown to be {within} {bound.value:g} {at}: {data}{advice}")
+    return replace(check, failure=f"{name} is not shown to be {within} {bound:g} {at}: {data}{advice}")
 
 
-def _shown(samples: Sequence[Sample], metric: str, side: Side, bound: Bound, confidence: float) -> float:
+def _shown(
+    samples: Sequence[Sample], metric: str, side: Side, bound: Bound, confidence: float, seen: bool
+) -> float:
     """The one-sided limit: a betting bound where the values have a range, else Student's.
 
     Three seeds would show next to nothing by betting, so over seeds only a declared range asks for that.
+    `seen` says that episodes were added after a verdict.
     """
     over_seeds = is_over_seeds(samples)
     limits = bound.range or (
         (0, 1) if not over_seeds and (metric in SHARES or is_rate(samples, metric)) else None
     )
     if limits is None:
+        if seen:
+            raise Missing(
+                f"episodes were added after a verdict, and Student's bound allows one look; {_DECLARE}"
+            )
         least = min(len(sample.seeds if over_seeds else sample.episodes) for sample in samples)
         if least < (needed := 2 if over_seeds else LEAST_FOR_A_MEAN):
             units = "seeds" if over_seeds else "episodes"

@@ -24,10 +24,12 @@ from rollwright.report.entries import RunEntry
 from rollwright.report.episodes import MOST_SUBTASKS, episode_panels, most_wanted, timeline_panels
 from rollwright.report.estimates import caveats, difference_axis, estimate_plots
 from rollwright.report.rig import rig_panels
+from rollwright.report.scores import level
 from rollwright.report.slots import slot_panels
+from rollwright.report.suites import suite_panels
 from rollwright.report.timers import timer_panels
 from rollwright.report.trials import trial_panels
-from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts
+from rollwright.report.verdicts import compared_banner, gate_banner, gate_verdicts, whole_experiment
 from rollwright.report.viewer.library import Library, embed
 from rollwright.results.experiment import is_experiment
 from rollwright.results.records import DamagedError, read_record, read_stored
@@ -100,6 +102,7 @@ def _runs_page(source: Path, baseline: Path | None) -> dict[str, Any]:
         "banner": compared_banner(comparison) if comparison else gate_banner(sides[""], verdicts),
         "comparison": comparison,
         "verdicts": verdicts,
+        "suites": [p for side, folder in sides.items() for p in suite_panels(whole_experiment(folder), side)],
         "curves": curves,
         "overview": None if comparison else overview(curves),
         "estimates": estimate_plots(entries),
@@ -179,6 +182,7 @@ def _templates() -> Any:
         trial_wording=trial_wording,
         difference_axis=difference_axis,
         duration=lambda ms: format_duration(ms).replace(" us", " µs"),
+        score_level=level,
         most_subtasks=MOST_SUBTASKS,
         version=__version__,
         style=markup(assets["page.css"] + assets["viewer.css"] + assets["trials.css"]),

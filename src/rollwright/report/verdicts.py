@@ -9,8 +9,10 @@ from rollwright.compare.comparison import Comparison
 from rollwright.compare.rig import interruptions
 from rollwright.compare.runs import Folder, Seed
 from rollwright.compare.wording import count
+from rollwright.gate.means import judge_means
 from rollwright.gate.own import judge_run
-from rollwright.gate.verdict import Check, shown_apart
+from rollwright.gate.verdict import Check, JobVerdict, shown_apart
+from rollwright.results.experiment import RunResults, is_experiment
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,16 @@ class VerdictRow:
         return self.word if self.word in ("passed", "failed") else "unjudged"
 
 
+def whole_experiment(folder: Folder) -> list[RunResults]:
+    """The runs of an output folder. Empty for a part of one, whose means would leave runs out."""
+    seeds = (seed for run in folder.runs.values() for seed in run.seeds)
+    return [seed.stored for seed in seeds if seed.stored] if is_experiment(folder.path) else []
+
+
 def gate_verdicts(folder: Folder, side: str) -> list[VerdictRow]:
     """Failures first. They are judged anew, as kpi.json may be older than the runs."""
-    rows = [_row(name, seed, side) for name, run in folder.runs.items() for seed in run.seeds]
+    rows = [_job_row(job, side, None) for job in judge_means(whole_experiment(folder))]
+    rows += [_row(name, seed, side) for name, run in folder.runs.items() for seed in run.seeds]
     if side:  # a comparison has already named the broken runs, and needs no row to say that all is well
         rows = [
             row for row in rows if any(tone == "passed" for tone, _ in row.reasons) or row.word == "failed"
@@ -58,10 +67,16 @@ def _gate_banner(folder: Folder, rows: list[VerdictRow]) -> Banner:
     if words["failed"]:
         first = f"{rows[0].name}: {rows[0].reasons[0][1].splitlines()[0][:200]}"
         return Banner("failed", "failed", f"{words['failed']:,} of {jobs} failed. {first}")
-    if not words["passed"]:
+    if not (words["passed"] or words["in a mean"]):
         hint = "No run has a gate." if folder.ours else "rollwright gate checks logs against bounds."
         return Banner("completed" if folder.ours else "not gated", "unjudged", f"{jobs}, no error. {hint}")
     without = f", and {words['completed']:,} had none" if words["completed"] else ""
+    if not words["passed"]:
+        return Banner(
+            "completed", "unjudged", f"{jobs}, no error. Their means are judged in the whole folder."
+        )
+    if words["in a mean"]:
+        jobs = count(len(rows) - words["in a mean"], "job")
     return Banner("passed", "passed", f"{words['passed']:,} of {jobs} met every bound{without}.")
 
 
@@ -84,14 +99,16 @@ def _row(run: str, seed: Seed, side: str) -> VerdictRow:
         word, reasons = ("failed", [("failed", seed.failure)]) if seed.failure else ("not gated", [])
         reasons += [("inconclusive", warning) for warning in seed.warnings]
         return VerdictRow(f"{run} / {seed.label}" if run != seed.label else run, side, word, reasons)
-    job = judge_run(seed.stored)
-    failures = job.reasons or ([seed.failure] if seed.failure else [])
+    return _job_row(judge_run(seed.stored), side, seed.failure)
+
+
+def _job_row(job: JobVerdict, side: str, failure: str | None) -> VerdictRow:
+    failures = job.reasons or ([failure] if failure else [])
     reasons = [("failed", reason) for reason in failures]
     reasons += [("inconclusive", warning) for warning in (*job.warnings, *job.notes)]
     reasons += [("passed", _met(check)) for check in job.checks if check.passed]
-    return VerdictRow(
-        job.name, side, "failed" if failures else "passed" if job.checks else "completed", reasons
-    )
+    word = "passed" if job.checks else "in a mean" if job.in_a_mean else "completed"
+    return VerdictRow(job.name, side, "failed" if failures else word, reasons)
 
 
 def _met(check: Check) -> str:
