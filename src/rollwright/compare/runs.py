@@ -56,6 +56,8 @@ class Seed:
     """What the steps of its curves count."""
     copied_episodes: int = 0
     """How many more were played. They took time, and are no evidence."""
+    timed_steps: float = 0
+    """Those that another trainer's saved timers cover. Its `steps` are where its log ends."""
 
     @property
     def result(self) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ chunks early, so that the same ticks take more calls of the policy.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import median
 
 from rollwright.compare.runs import Run, Seed
@@ -47,10 +48,8 @@ class Workload:
     benefit of the doubt."""
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
-        self.baseline, self.candidate = (
-            [seed for seed in run.completed if seed.speed or (seed.timers and seed.steps > 0)]
-            for run in (baseline, candidate)
-        )
+        by_timers = all(any(seed.timed_steps for seed in run.completed) for run in (baseline, candidate))
+        self.baseline, self.candidate = (_timed(run, by_timers) for run in (baseline, candidate))
         self._same_batches = all(
             baseline.key("env", k) == candidate.key("env", k) for k in ("num_envs", "chunk")
         )
@@ -91,6 +90,16 @@ class Workload:
             causes += [_evaluation, *[_once] * all(own(seed) <= episodes(seed) for seed in seeds)]
         # It is called more or less often, and that is excused as far as a cause explains it.
         return sorted([ticks, own, max(causes, key=self.growth)], key=self.growth)[1]
+
+
+def _timed(run: Run, by_saved_timers: bool) -> list[Seed]:
+    """Another trainer's saved timers take the place of its logged speed, if both sides have some."""
+    if by_saved_timers:
+        return [
+            replace(seed, steps=seed.timed_steps, speed=None) for seed in run.completed if seed.timed_steps
+        ]
+    seeds = [replace(seed, timers={}) if seed.timed_steps else seed for seed in run.completed]
+    return [seed for seed in seeds if seed.speed or (seed.timers and seed.steps > 0)]
 
 
 def _per_tick(seeds: Sequence[Seed], work: Work) -> float:

@@ -17,7 +17,9 @@ def age_order(run: Path) -> tuple[bool, float, float, list[str]]:
     """Whether the run's age is known, and then what puts the newest last: its times, or else its name."""
     files = event_files(run) if run.is_dir() else []
     times = [(opening_time(file), first_time(file) or 0) for file in files]
-    times = times or [(read_run(run, lambda tag: False).log.started or 0, 0)]
+    if not times:
+        logged = read_run(run, lambda tag: False)
+        times = [(logged.log.started or (logged.saved.saved_at if logged.saved else 0), 0)]
     known, opened, first = max((is_plausible(opened), opened, first) for opened, first in times)
     return (
         known,

@@ -20,9 +20,11 @@ from rollwright.events.tables.files import PROGRESS, SUFFIXES, is_one_run, table
 from rollwright.gate.ages import age_order, is_past
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.names import DATED, declared_task, family
+from rollwright.gate.timers import has_saved_timers
 from rollwright.gate.trainers import TRAINERS
 from rollwright.results.experiment import RunResults, is_experiment, read_experiment
 from rollwright.results.folder import RunFolder
+from rollwright.timing.stored import FILE as TIMERS_FILE
 
 _WORKFLOWS = frozenset(trainer.name for trainer in TRAINERS)
 _CONTAINERS = ("logs", "log", "runs", "results", "outputs")  # names of no task
@@ -88,6 +90,7 @@ def discover(path: Path) -> Discovery:
     found = Discovery()
     jobs: dict[Path, LogJob] = {}
     dated: list[Path] = []
+    timed: list[Path] = []
     tabled: dict[Path, list[Path]] = {}
     logged: dict[Path, LogJob] = {}
     read_tags = functools.cache(lambda folder: read_run(folder, lambda tag: False))
@@ -109,6 +112,8 @@ def discover(path: Path) -> Discovery:
                 logged[folder].runs.append(folder)
         elif any(name.lower().endswith(SUFFIXES) for name in files) and (tables := table_files(folder)):
             tabled[folder] = tables
+        elif TIMERS_FILE in files and has_saved_timers(folder):
+            timed.append(folder)
         if DATED.match(folder.name) and folder != root and not own:
             dated.append(folder)
     # Beside other logs, a table is as likely an export or a summary as a run.
@@ -125,6 +130,11 @@ def discover(path: Path) -> Discovery:
         else:
             found.passed_over.append(folder)
     holding = {inside for folder in logged for inside in (folder, *folder.parents)}
+    for folder in timed:  # timers alone are a run only where no logs lie above or below
+        if folder not in holding and logged.keys().isdisjoint(folder.parents):
+            key, job = _job_of(folder, root, workflows)
+            jobs.setdefault(key, job).runs.append(folder)
+            holding.update((folder, *folder.parents))
     for folder in dated:
         key, job = _job_of(folder, root, workflows)
         if folder not in holding and (key in jobs or job.workflow in _WORKFLOWS):

@@ -23,7 +23,7 @@ def judge_logged(named: NamedRun, thresholds: TaskThresholds, duration: float | 
     source = shown_path(run.path)
     if not run.readable:
         return JobVerdict(named.workflow, named.task, faults=run.faults, source=source, finished=False)
-    if not run.log.tags or run.log.silent:
+    if not (run.log.tags or run.has_only_timers) or run.log.silent:
         return without_data(named.workflow, named.task, run.faults[0], source)
     checks = [_check(run, name, side, bound, duration) for name, side, bound in thresholds.bounds()]
     warnings, notes = (
@@ -99,7 +99,7 @@ def _check(run: LoggedRun, name: str, side: Side, bound: Bound, duration: float 
         return unmeasured(name, side, bound.value, "a mean over seeds or tasks needs Rollwright's own runs")
     if bound.confidence:
         return unmeasured(name, side, bound.value, "confidence needs the episodes of a Rollwright evaluation")
-    if name == "steps" and name not in run.log.tags:
+    if name == "steps" and run.log.tags and name not in run.log.tags:
         tag = run.tag("reward") or max(run.log.tags, key=run.log.tags.__getitem__)
         return compared(name, side, bound.value, run.log.tags[tag], f"last step of {tag}")
     if name not in ("duration", "training_time"):

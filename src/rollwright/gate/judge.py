@@ -115,7 +115,9 @@ def _judge_logged(
 
 def _stale(run: LoggedRun, job: JobVerdict, earliest: float | None) -> list[str]:
     """A fresh file that logs other tags does not make the judged curves fresh."""
-    faults = staleness(last_written(run.log), earliest)
+    faults = [] if run.has_only_timers else staleness(last_written(run.log), earliest)
+    if run.saved and (run.has_only_timers or any(check.name.startswith("timing/") for check in job.checks)):
+        faults = faults or staleness(run.saved.saved_at, earliest, "the timers")
     for name in ("reward", *(split_reducer(check.name)[0] for check in job.checks)):
         curve = run.curve(name)
         if not faults and curve and 0 < curve.wall_times[-1] < (run.log.resumed or 0):

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rollwright.errors import RollwrightError
+from rollwright.errors import RollwrightError, UsageError
+from rollwright.events.files import event_files
 from rollwright.events.reader import Log, Series, read_log
+from rollwright.events.tables.files import table_files
 from rollwright.gate.collapse import is_jagged
 from rollwright.gate.health import broken_endings
 from rollwright.gate.reducers import (
@@ -24,6 +26,7 @@ from rollwright.gate.reducers import (
     split_reducer,
 )
 from rollwright.gate.spec import CURVE_METRICS, METRICS, Bound
+from rollwright.gate.timers import SavedTimers, check_timer, has_saved_timers, read_saved_timers
 from rollwright.gate.trainers import (
     KnownTrainer,
     common_tag,
@@ -46,6 +49,13 @@ class LoggedRun:
     faults: list[str]
     """Why no bound can pass this run."""
     readable: bool = True
+    saved: SavedTimers | None = None
+    why_no_timers: str = ""
+    """Where there is a file of them that can't be used."""
+
+    @property
+    def has_only_timers(self) -> bool:
+        return self.saved is not None and not self.log.files
 
     @property
     def trainer_name(self) -> str | None:
@@ -64,6 +74,10 @@ class LoggedRun:
         """Apply a bound on `TAG` or `TAG:REDUCER` to the curve."""
         metric, reducer = (name, None) if name in self.log.scalars else split_reducer(name)
         tag = self.tag(metric)
+        if tag is None and name.startswith("timing/") and (self.saved or self.why_no_timers):
+            if self.saved is None:
+                return unmeasured(name, side, bound.value, self.why_no_timers)
+            return check_timer(self.saved.timers, name, side, bound.value)
         if tag is None:
             return unmeasured(name, side, bound.value, self._missing(metric))
         values = self.log.scalars[tag].values
@@ -109,6 +123,8 @@ class LoggedRun:
             return "no scalars were logged" if self.readable else "the log can't be read"
         expected = metric_tags(self.trainer, metric)
         nearest = ", ".join(map(repr, self._nearest(expected[0] if expected else metric, metric)))
+        if metric.startswith("timing/"):
+            return f"there is no such tag, and save_timers left no file here; the nearest tags are {nearest}"
         if metric not in CURVE_METRICS:
             return f"there is no such tag; the nearest are {nearest}"
         if self.trainer is None:
@@ -140,17 +156,25 @@ def _as_written(value: float, bound: float) -> float:
 def read_run(path: Path, wanted: Callable[[str], bool] = lambda tag: True) -> LoggedRun:
     """Read an event file or a run's folder. What is wrong with it goes into `faults`."""
     try:
-        log = read_log(path, wanted)
+        is_bare = path.is_dir() and has_saved_timers(path) and not (event_files(path) or table_files(path))
+        log = Log() if is_bare else read_log(path, wanted)
     except RollwrightError as error:
         return LoggedRun(path, Log(), None, [str(error)], readable=False)
     trainer = recognise(log.tags)
-    if not log.tags:
+    saved, why_no_timers = None, ""
+    try:
+        saved = read_saved_timers(path, log)
+    except UsageError as error:
+        why_no_timers = str(error)
+    if is_bare:
+        faults = [why_no_timers] if why_no_timers else []
+    elif not log.tags:
         faults = [f"no scalars were logged in {path}"]
     elif log.silent:
         faults = [f"a newer attempt logged nothing: {log.silent} was opened after the last scalar"]
     else:
         faults = broken_endings(log, trainer)
-    return LoggedRun(path, log, trainer, faults)
+    return LoggedRun(path, log, trainer, faults, saved=saved, why_no_timers=why_no_timers)
 
 
 def needed_for(names: Iterable[str]) -> Callable[[str], bool]:

@@ -16,9 +16,10 @@ from rollwright.gate.logged import LoggedRun, needed_for, read_run
 from rollwright.gate.looks import judge_after_looks, read_looks
 from rollwright.gate.reducers import Side, split_mean, split_reducer
 from rollwright.gate.spec import CONFIDENT_METRICS, Bound, GateSpec, Thresholds
+from rollwright.gate.timers import check_timer
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
 from rollwright.results.experiment import RunResults, without_copies
-from rollwright.timing.summary import FIELDS, TimerStats
+from rollwright.timing.summary import TimerStats
 
 _RESULT_KEYS = {
     "duration": "duration_s",
@@ -145,7 +146,7 @@ class OwnRun:
             if bound.consecutive_samples or split_reducer(name)[1]:
                 return self._check_curve(name, side, bound)
             if name.startswith("timing/"):
-                return self._check_timer(name, side, bound.value)
+                return check_timer(self._timers, name, side, bound.value)
             if name not in self._values and name not in _WHY_NULL:
                 return self._check_curve(name, side, bound)
             if (value := _number(self._values.get(name))) is None:
@@ -184,15 +185,6 @@ class OwnRun:
         if not self.logged.readable:
             return unmeasured(name, side, bound.value, self.logged.faults[0])
         return self.logged.check(name, side, bound)
-
-    def _check_timer(self, name: str, side: Side, bound: float) -> Check:
-        path, _, field = name.removeprefix("timing/").rpartition(".")
-        if field not in FIELDS:
-            return unmeasured(name, side, bound, f"it must end in a timer's field: {', '.join(FIELDS)}")
-        if path not in self._timers:
-            return unmeasured(name, side, bound, f"no timer {path!r} ran{did_you_mean(path, self._timers)}")
-        timer = self._timers[path]
-        return compared(name, side, bound, float(getattr(timer, field)), f"{timer.count:,} calls")
 
     def _check_confident(self, name: str, side: Side, bound: Bound, stop_early: bool) -> Check:
         value, confidence = bound.value, bound.confidence or 0
