@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 BIN := .venv/bin
-EXTRAS := train,fast,robot,web,sim,video,data,report,vlm,onnx,sb3,openpi,ray
+EXTRAS := train,fast,robot,web,sim,video,data,report,vlm,onnx,sb3,openpi,ray,wandb,mlflow
 PINS := pyproject.toml requirements/constraints.txt
 INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n auto --dist worksteal

@@ -150,5 +150,20 @@ def ray():
     assert executor
 
 
+def tracked(tracker):
+    Path("e.yaml").write_text(json.dumps({"trackers": tracker, "runs": {"one": {"env": PENDULUM, **RANDOM}}}))
+    command("run", "e.yaml", "--out", "out")
+    (sent,) = Path("out/trackers").glob("*/runs/one/seed-0.json")
+    assert json.loads(sent.read_text())["ending"]
+
+
+def wandb():
+    tracked({"type": "wandb", "offline": True})
+
+
+def mlflow():
+    tracked({"type": "mlflow", "uri": "sqlite:///mlflow.db"})
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

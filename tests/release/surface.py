@@ -19,6 +19,7 @@ import rollwright
 from rollwright.cli import app
 from rollwright.experiment.file.schema import experiment_schema
 from rollwright.experiment.file.spec import RunSpec
+from rollwright.experiment.trackers.spec import TrackerSpec
 from rollwright.gate.thresholds import TaskThresholds
 from rollwright.robot.client.slot import RemoteSlot
 from rollwright.robot.config.spec import RobotSpec
@@ -171,7 +172,12 @@ def file_keys():
     experiment = experiment_schema()
     yield from (f"experiment {key}" for key in experiment["properties"])
     yield from (f"experiment runs.*.{key}" for key in experiment["$defs"]["RunSpec"]["properties"])
-    for kind, model in {"run": RunSpec, "thresholds": TaskThresholds, "robot": RobotSpec}.items():
+    for kind, model in {
+        "run": RunSpec,
+        "thresholds": TaskThresholds,
+        "robot": RobotSpec,
+        "tracker": TrackerSpec,
+    }.items():
         schema = model.model_json_schema()
         yield from (f"{kind} {fact}" for fact in _keys("", schema, schema.get("$defs", {})))
     for name in ("prefetch", "reconnect_s"):  # beside RemoteEnv's arguments

@@ -107,6 +107,8 @@ def test_the_core_and_the_robot_work_on_the_newest_python(install, wheel):
         "sb3",
         "openpi",
         "ray",
+        "wandb",
+        "mlflow",
     ],
 )
 def test_each_extra_works_alone(extra, install, wheel):

@@ -11,7 +11,7 @@ from pathlib import Path
 from rollwright.errors import UsageError
 from rollwright.experiment.collect import conclude, load_ahead, withdraw_verdict
 from rollwright.experiment.executors.interface import Executor, Stop
-from rollwright.experiment.file.plan import Plan
+from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.experiment.output.folder import discard_output, take_output
@@ -19,6 +19,7 @@ from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.dispatch import Dispatch
 from rollwright.experiment.scheduler.trials import TrialDispatch, plays_trial, refuse_splitting
+from rollwright.experiment.trackers.tracking import Tracking
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,23 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
         jobs = min(options.jobs or (len(todo) if options.ray else 1), len(todo))
         kind = TrialDispatch if plays_trial(plan, todo) else Dispatch
         dispatch = kind(plan, output, todo, jobs, options.resume, options.trace, listener)
-        interrupted = _perform(dispatch, options, stop) if todo else False
-        if only or interrupted or not (output.is_new and dispatch.mistakes and _all_refused(dispatch)):
-            outcome = conclude(path, listener, set(map(str, only)) if only else None, options.report)
-            return replace(outcome, mistakes=dispatch.mistakes, interrupted=interrupted)
-        discard_output(path)  # or the corrected file would be turned away from it
+        with _tracking(plan, path, only, options, listener, stop) as tracking:
+            dispatch.poll_trackers = tracking.poll
+            interrupted = _perform(dispatch, options, stop) if todo else False
+            if only or interrupted or not (output.is_new and dispatch.mistakes and _all_refused(dispatch)):
+                outcome = conclude(path, listener, set(map(str, only)) if only else None, options.report)
+                return replace(outcome, mistakes=dispatch.mistakes, interrupted=interrupted)
+            discard_output(path)  # or the corrected file would be turned away from it
     with contextlib.suppress(OSError):
         path.rmdir()
     return Outcome(plan.name, path, mistakes=dispatch.mistakes)
+
+
+def _tracking(
+    plan: Plan, path: Path, only: Sequence[RunId] | None, options: Options, listener: Listener, stop: Stop
+) -> Tracking:
+    keys, folders = list(map(str, only)) if only else None, [str(plan.source_dir), *options.import_paths]
+    return Tracking(plan.trackers, path, keys, folders, listener.on_message, lambda: stop.level)
 
 
 def _perform(dispatch: Dispatch, options: Options, stop: Stop) -> bool:

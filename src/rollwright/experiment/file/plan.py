@@ -19,6 +19,7 @@ from rollwright.experiment.file.names import name_fault
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.file.sweeps import Sweep, read_sweep, split_keys
 from rollwright.experiment.file.trials import checked_trials
+from rollwright.experiment.trackers.spec import Trackers, TrackerSpec
 from rollwright.gate.reducers import split_mean
 from rollwright.learn.algorithms import data_of
 from rollwright.results.suites import SweepPoint, find_suites
@@ -38,6 +39,8 @@ class ExperimentFile(Schema):
     """The runs, by name."""
     trials: TrialsSpec | None = None
     """Runs to compare in shuffled blocks."""
+    trackers: Trackers = Field(default_factory=list)
+    """Where to send the runs as they go: `wandb`, `mlflow`, a mapping of keys, or a list of these."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Plan:
     notes: Sequence[str]
     """Things that are allowed but may surprise."""
     trials: TrialsSpec | None = None
+    trackers: Sequence[TrackerSpec] = ()
 
     def run_ids(self) -> list[RunId]:
         """In the file's order."""
@@ -170,7 +174,7 @@ def make_plan(written: Document, overrides: Sequence[str], default_name: str, so
             "env.kwargs.token is stored with the results and the report; set ROLLWRIGHT_TOKEN instead"
         )
     trials = outline.trials and checked_trials(outline.trials, runs, document)
-    plan = Plan(name, runs, source_dir, document, tuple(overrides), notes, trials)
+    plan = Plan(name, runs, source_dir, document, tuple(overrides), notes, trials, outline.trackers)
     return replace(plan, notes=[*notes, *dict.fromkeys(_demonstrated_evaluations(plan))])
 
 
@@ -214,6 +218,8 @@ def _expanded(document: Document, names: list[str], overrides: Sequence[str]) ->
             raise document.error(("runs", name), fault)
         merged = layered(document.at("runs", name), document.at("shared"))
         for key in merged.data.keys() - RunSpec.model_fields.keys() - {"sweep"}:
+            if "tracker" in key:
+                raise merged.error((key,), "`trackers` is a key of the whole file: put it beside `runs`")
             if "sweep" in did_you_mean(key, [*RunSpec.model_fields, "sweep"]):
                 raise merged.error((key,), "unknown key; did you mean 'sweep'?")
         sweep, fixed = read_sweep(merged.at("sweep")), merged.without("sweep")

@@ -13,6 +13,7 @@ from rollwright.experiment.file.names import NAME_PATTERN
 from rollwright.experiment.file.plan import ExperimentFile
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.file.starter import SCHEMA_FILE
+from rollwright.experiment.trackers.spec import TrackerSpec
 from rollwright.files import write_json
 from rollwright.trials.spec import TrialsSpec
 
@@ -25,6 +26,7 @@ _SWEEP = {
         {"type": "null"},
     ],
 }
+_TRACKER = [{"enum": ["wandb", "mlflow"]}, {"$ref": "#/$defs/TrackerSpec"}]
 
 
 class _Partial(GenerateJsonSchema):
@@ -56,7 +58,9 @@ def experiment_schema() -> dict[str, Any]:
             "additionalProperties": one_run,
         },
         "trials": {"anyOf": [{"$ref": "#/$defs/TrialsSpec"}, {"type": "null"}]},
+        "trackers": {"anyOf": [*_TRACKER, {"type": "array", "items": {"anyOf": _TRACKER}}, {"type": "null"}]},
     }
+    definitions["TrackerSpec"] = TrackerSpec.model_json_schema(schema_generator=_Partial)
     definitions["TrialsSpec"] = TrialsSpec.model_json_schema(schema_generator=_Partial)
     fields = ExperimentFile.model_fields
     return {

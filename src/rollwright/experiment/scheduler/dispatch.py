@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rollwright.errors import UsageError
@@ -34,6 +34,7 @@ class Dispatch:
     listener: Listener
     ended: dict[RunId, Ended] = field(default_factory=dict)
     mistakes: list[UsageError] = field(default_factory=list)
+    poll_trackers: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         sources = {run_id: self._needs(run_id) for run_id in self.run_ids}
@@ -79,6 +80,7 @@ class Dispatch:
                 else:
                     stop.moves_robot |= bool(event.on_hardware)
                     self.listener.on_update(event)
+            self.poll_trackers()
             self.listener.on_poll()
 
     def _start_ready(self, executor: Executor) -> None:
