@@ -19,6 +19,7 @@ from rollwright.policies.saved import BEST, LAST, Checkpoint
 
 RECENT_EPISODES = 100
 MOST_WEIGHTS_COPIED = 2**23  # 100 MB with Adam's moments
+_OF_EVALUATION = ("evaluated", "evaluation_episodes", "unreported")
 _STORED = "standing"  # the name that format 1 gives the train state
 
 
@@ -39,6 +40,8 @@ class TrainState:
     """The step of the last evaluation during training."""
     evaluation_episodes: int = 0
     """Of each such evaluation. It stays, so that their scores can be compared."""
+    unreported: dict[str, float] = field(default_factory=dict)
+    """The last policy's stats. They replace the final evaluation's points if the run gets more steps."""
     given_up: int | None = None
     """The steps that were planned, if the training was told to end before them."""
     pretrain_s: float = 0.0
@@ -131,7 +134,7 @@ class Checkpoints:
     def after_evaluation(self, train_state: TrainState, score: float | None) -> None:
         """`latest` has been evaluated."""
         train_state.evaluated = TrainState.of(self.last).steps
-        self._store(evaluated=train_state.evaluated, evaluation_episodes=train_state.evaluation_episodes)
+        self._store(**{name: getattr(train_state, name) for name in _OF_EVALUATION})
         self._offer(train_state, score)
         self._saved_at = -math.inf  # an evaluation costs more than a write
 
@@ -141,7 +144,7 @@ class Checkpoints:
             self._unsaved_best = replace(self.last, progress={"steps": step, "reward": score})
             self._store(best_reward=score)
 
-    def _store(self, **fields: float) -> None:
+    def _store(self, **fields: Any) -> None:
         self.last = replace(self.last, progress={_STORED: vars(TrainState.of(self.last)) | fields})
 
     def is_due(self) -> bool:

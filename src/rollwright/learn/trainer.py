@@ -69,7 +69,7 @@ class Trainer:
         """The step at which a resumed run is to be evaluated before it trains, if it trains at all; or 0."""
         if self._state.steps >= self._work.last_step:
             return self._state.steps
-        return self._checkpoints.step if self._is_due() else 0
+        return self._checkpoints.step if self._is_due() or self._state.unreported else 0
 
     def state(self) -> TrainState:
         """How far it has come by now."""
@@ -158,9 +158,12 @@ class Trainer:
             self._checkpoints.after_update(self._state, step, None if self._evaluator else reward)
 
     def _catch_up(self, stats: StatsReporter) -> None:
-        """With an evaluation that was interrupted, or has waited for the robot's episode to end."""
-        if values := self._evaluate_if_due():
-            _report(stats, self._state.evaluated, {**values, "Is Training": 0})
+        """With an evaluation that was interrupted, or that waited for an episode's end or more steps."""
+        state, values = self._state, self._evaluate_if_due()
+        if state.unreported and state.steps < self._work.last_step:
+            values, state.unreported = state.unreported, {}
+        if values:
+            _report(stats, state.evaluated, {**values, "Is Training": 0})
             self._write()
 
     def _evaluate_if_due(self) -> dict[str, float]:
@@ -179,6 +182,7 @@ class Trainer:
         checkpoint = self._checkpoints.latest()
         with self._off_the_clock():
             evaluation = evaluator.evaluate(checkpoint, state.evaluation_episodes)
+        state.unreported = evaluation.stats if last else {}
         self._checkpoints.after_evaluation(state, evaluation.score)
         return {} if last else evaluation.stats
 

@@ -17,7 +17,7 @@ from rollwright.gate.looks import Look, read_looks
 from rollwright.results import locks
 from rollwright.results.folder import RunFolder
 from tests.experiment.run.shaped import PPO, SHAPED, Shaped
-from tests.experiment.run.test_periodic import SAC, curve, fresh_envs  # noqa: F401
+from tests.experiment.run.test_periodic import CONTRARY, SAC, curve, fresh_envs  # noqa: F401
 from tests.learn.demonstrations import demonstrate
 from tests.tasks import by_index
 
@@ -89,6 +89,18 @@ def test_more_steps_give_one_curve_and_a_new_evaluation(algorithm, here):
     }
     assert said[algorithm] in "".join(here.said)
     here.refuses("was 160, is now 80")
+
+
+def test_the_best_checkpoints_final_evaluation_does_not_stay_in_the_middle_of_the_curve(
+    here, tmp_path_factory
+):
+    runs = {"a": {"train": PPO, "evaluate": CONTRARY}}
+    here.write(runs).run()
+    final = curve(here.folder())[200]
+    here.run("runs.a.train.steps=240")
+    (whole := Here(tmp_path_factory.mktemp("whole"))).write(runs).run("runs.a.train.steps=240")
+    assert curve(here.folder())[200] == curve(whole.folder())[200] < final
+    assert list(curve(here.folder(), "Steps/Executed")) == list(range(20, 241, 20))
 
 
 def test_more_episodes_seeds_and_runs_keep_what_is_stored_and_end_as_if_planned_so(here, tmp_path_factory):

@@ -83,7 +83,7 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
             "env": env,
             "connectors": one_camera,
             "train": train,
-            "evaluate": {"episodes": 1},
+            "evaluate": {"episodes": 1, "every": 40},
             "video": {},
             "record": {},
         },
@@ -93,7 +93,7 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
     for name, keys in (("c", imitate(data, updates=1, validation=0.5)), ("d", sac(steps=2))):
         run(tmp_path / name, keys)
         paths |= set(timing.snapshot())
-    assert set(BUILT_IN) == {path for path in paths if "_connectors/" not in path}
+    assert set(BUILT_IN) == {path for path in paths if "_connectors/" not in path and "evaluate/" not in path}
 
 
 def test_check_finds_it_in_any_run_and_run_warns_before_it_starts(tmp_path):

@@ -111,7 +111,7 @@ def _check(path: Path, plan: Plan, adds: bool, resume: bool) -> Changes | None:
     if changes.refused or (changes.allowed and not resume):
         shown = "".join(f"  {change}\n" for change in _first_few(changes.refused or changes.allowed))
         way_out = (
-            f"undo the change ({path / COPY_FILE} is what was started), or choose another --out. "
+            f"undo the change ({path / COPY_FILE} is what it holds), or choose another --out. "
             "--resume takes more steps, seeds, episodes or runs, and another gate"
             if changes.refused
             else "add --resume to go on with the change, or choose another --out"
