@@ -130,11 +130,11 @@ class Spy(Connector):
         return data
 
 
-def spied(folder, spec):
+def spied(folder, spec, resume=False):
     """The columns that each rollout's learner was given, after GAE."""
     Spy.seen.clear()
     training = [{"type": "gae"}, {"target": f"{__name__}:Spy"}]
-    run(folder, {**spec, "connectors": {**spec.get("connectors", {}), "training": training}})
+    run(folder, {**spec, "connectors": {**spec.get("connectors", {}), "training": training}}, resume=resume)
     return list(Spy.seen)
 
 

@@ -19,7 +19,7 @@ from rollwright.policies.networks.held_noise import HeldNoiseMlp
 from rollwright.policies.networks.mlp import require_critic_fits
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.spec import FlowSpec, MlpSpec
+from rollwright.policies.spec import FlowSpec, MlpSpec, has_memory
 
 if TYPE_CHECKING:
     import torch
@@ -44,6 +44,8 @@ def actor_critic(
             raise UsageError(f"a CUDA graph needs a CUDA device, and this run learns on {device or 'cpu'}")
         if cuda_graph and isinstance(network, FlowSpec | LeRobotSpec):
             raise UsageError("a flow policy can't be captured as a CUDA graph")
+        if cuda_graph and has_memory(network):
+            raise UsageError("a policy with memory can't be captured as a CUDA graph: its sequences vary")
     with blamed_on("train", "noise_hold_steps"):
         if noise_hold_steps and not isinstance(network, MlpSpec):
             raise UsageError(f"this needs the built-in mlp, and the policy is of type {network.type}")
@@ -60,14 +62,17 @@ def actor_critic(
             )
     if isinstance(network, MlpSpec):
         require_critic_fits(network, weights, critic_inputs)
-        if device is None and isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box):
+        vectors = isinstance(inputs, spaces.Box) and isinstance(critic_inputs, spaces.Box)
+        if device is None and vectors and not network.memory:
             if noise_hold_steps:
                 return HeldNoiseMlp(weights, network.activation, head, noise_hold_steps)
             return MlpActorCritic(weights, network.activation, head)
     actor, critic = start.module("actor", inputs, head.width), start.module("critic", critic_inputs, 1)
     from rollwright.policies.networks.torch_actor_critic import TorchActorCritic
+    from rollwright.policies.networks.torch_memory import RecurrentActorCritic
 
-    return TorchActorCritic(
+    kind = RecurrentActorCritic if has_memory(network) else TorchActorCritic
+    return kind(
         actor,
         critic,
         pipelines.actions,

@@ -27,7 +27,7 @@ from rollwright.policies.frozen import foreign_agent
 from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import MlpPolicy
-from rollwright.policies.spec import FlowSpec, MlpSpec
+from rollwright.policies.spec import FlowSpec, MlpSpec, has_memory
 
 if TYPE_CHECKING:
     from rollwright.policies.networks.flow.torch_network import Flow
@@ -114,8 +114,11 @@ class Checkpoint:
 
             return Agent(pipelines, TorchFlowPolicy(flow, head, device or "cpu"))
         actor = self.module("actor", pipelines.network_inputs, head.width)
+        from rollwright.policies.networks.torch_memory import RecurrentTorchPolicy
         from rollwright.policies.networks.torch_network import TorchPolicy
 
+        if has_memory(network):
+            return Agent(pipelines, RecurrentTorchPolicy(actor, head, device or "cpu"))
         return Agent(pipelines, TorchPolicy(actor, head, device or "cpu"))
 
     def _frozen(self, base: BaseConfig, device: str | None) -> Agent:
@@ -132,9 +135,12 @@ class Checkpoint:
         """The actor or the critic as a torch module."""
         require("torch", "train")
         from rollwright.policies.networks.own_network import make_module
+        from rollwright.policies.networks.torch_memory import RecurrentTower
         from rollwright.policies.networks.torch_network import BuiltIn
 
         network, weights = self.config.network, state_under("network", self.state)
+        if isinstance(network, MlpSpec) and network.memory:
+            return RecurrentTower(weights, tower, network.activation, network.memory)
         if isinstance(network, MlpSpec):
             return BuiltIn(weights, tower, network.activation)
         assert not isinstance(network, FlowSpec | LeRobotSpec)

@@ -31,6 +31,10 @@ class MlpSpec(Schema):
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     initialization: Literal["orthogonal", "uniform"] | None = None
     """Of the first weights. The default is `orthogonal`, but torch's `uniform` on a GPU simulator."""
+    memory: Literal["lstm", "gru"] | None = None
+    """A recurrent layer before the hidden ones, in the actor and in the critic. Only PPO trains it."""
+    memory_size: int = Field(64, ge=1, le=4096)
+    """Its width."""
     initial_std: float = Field(1.0, gt=0)
     """The deviation of the exploration noise on continuous actions, when training starts."""
     allow_untrained: bool = False
@@ -99,6 +103,10 @@ NetworkSpec = MlpSpec | TorchSpec | FlowSpec
 def is_own(network: NetworkSpec) -> bool:
     """Whether the network is a user's torch module."""
     return not isinstance(network, MlpSpec) and network.target is not None
+
+
+def has_memory(policy: Schema) -> bool:
+    return isinstance(policy, MlpSpec) and policy.memory is not None
 
 
 def has_weights(policy: Schema) -> bool:

@@ -38,6 +38,7 @@ from rollwright.policies.spec import (
     NetworkSpec,
     OperatorSpec,
     RandomSpec,
+    has_memory,
     has_weights,
 )
 from rollwright.policies.trainable import for_more_training, untrained
@@ -92,6 +93,12 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             built.policy.require_made_for(signature)
             if any(entry.type == "normalize" for entry in spec.connectors.observation):
                 _log.warning("the normalize connector has no statistics for this policy, so it only clips")
+        remembers = isinstance(built, Checkpoint) and has_memory(built.config.network)
+        if remembers and spec.train and not isinstance(spec.train, PpoSpec):
+            raise UsageError(
+                f"only PPO trains a policy with memory; for {spec.train.algorithm}, "
+                "use one without, and the frame_stack connector"
+            )
         brought = policy.type == "onnx" or has_weights(policy)
         if clip_actions and brought and not spec.connectors.action:
             _log.warning(

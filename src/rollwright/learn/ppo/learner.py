@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,7 +34,11 @@ from rollwright.policies.exploration import describe_noise
 from rollwright.policies.interface import ActorCritic
 from rollwright.policies.networks.mlp_actor_critic import MlpActorCritic
 from rollwright.policies.saved import Checkpoint
+from rollwright.policies.spec import has_memory
 from rollwright.timing import Timer
+
+if TYPE_CHECKING:  # it loads torch
+    from rollwright.learn.ppo.sequences import Recall
 
 _log = logging.getLogger(__name__)
 _BLOCK = 2**21  # numbers that a network takes at once; bounds the memory for cameras
@@ -59,6 +64,11 @@ class PpoLearner(Learner[Rollout]):
             cuda_graph=spec.cuda_graph,
         )
         network = network_of(start)
+        self._recall: Recall | None = None
+        if has_memory(start.config.network):
+            from rollwright.learn.ppo import sequences
+
+            self._recall = sequences.Recall(network, spec)
         self._reference_weights = _reference_weights(state) if spec.reference_kl_coef else {}
         self._reference: ActorCritic | None = None
         if self._reference_weights:
@@ -115,7 +125,8 @@ class PpoLearner(Learner[Rollout]):
                 return UpdateResult(masked, waiting=ticks)
             actor_rate = 0.0 if self._learned < self._warmup else self._actor_rate
             with Timer("update"):
-                losses = update(self._model, experience, self._spec, actor_rate, remaining, random)
+                items, spec = self._recall.sequences(experience) if self._recall else (experience, self._spec)
+                losses = update(self._model, items, spec, actor_rate, remaining, random)
             self._waiting, self._waiting_ticks = None, 0
             self._learned += ticks
             return UpdateResult(
@@ -146,10 +157,13 @@ class PpoLearner(Learner[Rollout]):
     def _columns(self, rollout: Rollout, outcomes: dict[str, Array], ticks: Array) -> dict[str, Tree]:
         """The data of the training connectors. Values are found here in one pass, not while acting."""
         truncated = outcomes["truncated"]
-        value = self._values(map_tree(_flat, rollout.critic_observation)).reshape(truncated.shape)
+        seen, following, memory = rollout.critic_observation, rollout.following, None
+        if self._recall:
+            seen, following, memory = self._recall.follow(rollout)
+        value = self._values(map_tree(_flat, seen)).reshape(truncated.shape)
         next_value = zeros(value.shape, value)
         next_value[:-1] = value[1:]
-        for step, slots, inputs in rollout.following:
+        for step, slots, inputs in following:
             next_value[step, slots] = self._values(inputs)
         if not self._has_final_observations:  # the last observation that is known stands in
             next_value = namespace(value).where(truncated, value, next_value)
@@ -158,7 +172,7 @@ class PpoLearner(Learner[Rollout]):
         columns |= {"value": value, "next_value": next_value}
         if rollout.critic_observation is not rollout.observation:
             columns["critic_observation"] = rollout.critic_observation
-        return columns
+        return columns if memory is None else {**columns, "memory": memory}
 
     def _values(self, inputs: Tree) -> Array:
         return _in_blocks(self._model.network.values, inputs)
@@ -207,5 +221,9 @@ def _flat(leaf: Array) -> Array:
 def _experience(columns: dict[str, Tree]) -> Experience:
     kept: dict[str, Tree]
     kept = {name: cast(columns[name], "float32") for name in ("log_prob", "advantage", "return")}
-    kept |= {key: columns[key] for key in ("observation", "critic_observation", "action") if key in columns}
+    kept |= {
+        key: columns[key]
+        for key in ("observation", "critic_observation", "action", "memory")
+        if key in columns
+    }
     return Experience(map_tree(_flat, kept), np.flatnonzero(to_host(columns["valid"])))

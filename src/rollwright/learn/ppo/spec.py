@@ -19,6 +19,8 @@ class PpoSpec(TrainerSpec):
     """Actions of each env between two updates."""
     batch_size: int = Field(64, ge=2)
     """Rows in a minibatch."""
+    sequence_length: int = Field(32, ge=1, le=1_000_000)
+    """With `policy.memory`: the most actions that a gradient reaches back through."""
     epochs: int = Field(10, ge=1, le=1000)
     """Passes over each rollout."""
     gamma: float = Field(0.99, ge=0, le=1)

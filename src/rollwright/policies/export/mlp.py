@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from rollwright.data.trees import Tree
 from rollwright.policies.export.graph import Graph, Value
+from rollwright.policies.export.memory import memory_step
 from rollwright.policies.export.pictures import as_planes, convolved
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import Layers, MlpPolicy
@@ -21,6 +22,8 @@ def mlp_network(graph: Graph, policy: MlpPolicy, x: Tree) -> Value:
     if policy.encoders:
         features = [_encoder(graph, encoder, x[camera]) for camera, encoder in policy.encoders.items()]
         x = graph.join([x["vector"], *features] if x["vector"] else features)
+    if policy.memory:
+        x = memory_step(graph, policy.memory, x)
     for depth, (weight, bias) in enumerate(policy.layers):
         if depth:
             x = graph.op(policy.activation.capitalize(), x)

@@ -19,13 +19,14 @@ from rollwright.errors import UsageError
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.encoder import FEATURES, encode, encoder_shapes
 from rollwright.policies.networks.head import ActionHead
+from rollwright.policies.networks.memory import Memory, memory_shapes
 from rollwright.policies.spec import MlpSpec
 
 Layers: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]
 """Each layer's weight (inputs, outputs) and bias (outputs,), in float32."""
 Weights: TypeAlias = dict[str, np.ndarray]
 """By name: `actor.0.weight`, `actor.0.bias`, ..., `actor.camera_0.0.weight`, ..., the same for `critic`,
-and `log_std`."""
+and `log_std`. With memory also `actor.memory.weight_ih_l0`, ..."""
 
 
 def _elu(x: np.ndarray) -> np.ndarray:
@@ -81,11 +82,20 @@ def forward(layers: Layers, activation: str, x: np.ndarray) -> np.ndarray:
 
 def layer_shapes(spec: MlpSpec, inputs: spaces.Space, outputs: int) -> dict[str, tuple[int, ...]]:
     """The shape of each weight of one tower, by the layer's name. The output layer is last."""
-    parts: Any = inputs.spaces if isinstance(inputs, spaces.Dict) else {"vector": inputs}
+    parts = _parts(inputs)
     cameras = [f"camera_{n}" for n in range(len(parts) - 1)]
     shapes = {f"{c}.{n}": shape for c in cameras for n, shape in enumerate(encoder_shapes(parts[c].shape))}
-    widths = [parts["vector"].shape[0] + FEATURES * len(cameras), *spec.hidden, outputs]
+    widths = [spec.memory_size if spec.memory else _encoded_width(inputs), *spec.hidden, outputs]
     return shapes | {str(n): shape for n, shape in enumerate(itertools.pairwise(widths))}
+
+
+def _parts(inputs: spaces.Space) -> Any:
+    return inputs.spaces if isinstance(inputs, spaces.Dict) else {"vector": inputs}
+
+
+def _encoded_width(inputs: spaces.Space) -> int:
+    parts = _parts(inputs)
+    return parts["vector"].shape[0] + FEATURES * (len(parts) - 1)
 
 
 def require_critic_fits(spec: MlpSpec, weights: Mapping[str, np.ndarray], inputs: spaces.Space) -> None:
@@ -94,9 +104,10 @@ def require_critic_fits(spec: MlpSpec, weights: Mapping[str, np.ndarray], inputs
         for name, weight in state_under("critic", weights).items()
         if name.endswith(".weight")
     }
-    if made != layer_shapes(spec, inputs, 1):
+    width = weights["critic.memory.weight_ih_l0"].shape[1] if spec.memory else made["0"][0]
+    if made != layer_shapes(spec, inputs, 1) or width != _encoded_width(inputs):
         raise UsageError(
-            f"the checkpoint's critic takes inputs of shape {made['0'][:1]}, "
+            f"the checkpoint's critic takes inputs of shape {(width,)}, "
             f"and this env gives it {describe(inputs)}"
         )
 
@@ -130,6 +141,10 @@ def _initial_tower(
         weight = gain * _orthogonal((shape[0], math.prod(shape[1:])), random).reshape(shape)
         weights[f"{tower}.{layer}.weight"] = weight.astype(np.float32, order="C")
         weights[f"{tower}.{layer}.bias"] = np.zeros(shape[1 if len(shape) == 2 else 0], np.float32)
+    if spec.memory:
+        for name, shape in memory_shapes(spec.memory, _encoded_width(inputs), spec.memory_size).items():
+            weight = _orthogonal((shape[0], shape[1]), random) if len(shape) == 2 else np.zeros(shape)
+            weights[f"{tower}.memory.{name}"] = weight.astype(np.float32, order="C")
     return weights
 
 
@@ -139,7 +154,10 @@ def redrawn_as_torch_does(weights: Weights, seed: int) -> Weights:
     for name in weights:
         if name != "log_std":
             layer = name.rpartition(".")[0]
-            bound = math.sqrt(weights[f"{layer}.bias"].size / weights[f"{layer}.weight"].size)
+            if layer.endswith(".memory"):  # whose bound follows from its own width
+                bound = weights[f"{layer}.weight_hh_l0"].shape[1] ** -0.5
+            else:
+                bound = math.sqrt(weights[f"{layer}.bias"].size / weights[f"{layer}.weight"].size)
             redrawn[name] = random.uniform(-bound, bound, weights[name].shape).astype(np.float32)
     return _centred_on_grey(redrawn)
 
@@ -168,11 +186,14 @@ class MlpPolicy(Policy):
     def __init__(self, spec: MlpSpec, weights: Mapping[str, np.ndarray], head: ActionHead) -> None:
         self.layers, self.activation, self.head = layers_of(weights, "actor"), spec.activation, head
         self.encoders = encoders_of(weights, "actor")
+        self.memory = Memory(spec.memory, weights) if spec.memory else None
 
     def act(self, observations: Tree, context: Context) -> Tree:
         observations = with_camera_features(observations, self.encoders, encode)
         # One product a row: BLAS rounds a matrix's rows differently at different batch sizes.
         rows = np.ascontiguousarray(observations)[:, None, :]  # and a row with gaps differently, too
+        if self.memory:
+            rows = self.memory.step(rows, context.starts)
         outputs = forward(self.layers, self.activation, rows)[:, 0]
         require_finite(outputs, "the network's output")
         return self.head.actions(outputs)

@@ -89,7 +89,7 @@ class TorchSampler(Sampler):
         if len(self._samples) % self._block == 0:
             shape = (self._block, len(self._place))
             self._noise = iter(noise(self._head, self._log_std, shape, self._generator))
-        outputs, added = self._actor(as_tensors(observations, self._log_std.device)), next(self._noise)
+        outputs, added = self._forward(observations, context), next(self._noise)
         if self._held:
             outputs, features = outputs[:, : self._head.width].clone(), outputs[:, self._head.width :]
             added[:, : self._head.continuous] = self._held.draw(features) * self._log_std.exp()
@@ -102,6 +102,9 @@ class TorchSampler(Sampler):
         log_prob, _ = likelihood(head, torch.cat(self._outputs), self._log_std, action)
         by_step = (len(self._samples), -1)
         return map_tree(lambda leaf: to_device(leaf.unflatten(0, by_step), self._place), (action, log_prob))
+
+    def _forward(self, observations: Tree, context: Context) -> torch.Tensor:
+        return self._actor(as_tensors(observations, self._log_std.device))
 
     def _normal(self, shape: tuple[int, ...]) -> torch.Tensor:
         return self._log_std.new_empty(shape).normal_(generator=self._generator)
@@ -131,13 +134,17 @@ class TorchActorCritic(TorchTowers):
         self._act = self.graphed(self._outputs)
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
-        self._acting.load_state_dict(self.module.actor.state_dict())
-        log_std, seed = self.module.log_std.detach().clone(), int(random.integers(2**63))
+        log_std, seed = self._begin_rollout(random)
         return TorchSampler(self._act, log_std, (self._head, self._env_head), steps, seed, self._hold_steps)
 
     def score(self, inputs: Tree, action: Tree) -> tuple[torch.Tensor, torch.Tensor]:
         outputs = self.module.actor(inputs).reshape(-1, self._head.width)
         return likelihood(self._head, outputs, self.module.log_std, action)
+
+    def _begin_rollout(self, random: np.random.Generator) -> tuple[torch.Tensor, int]:
+        """Bring the acting copy up to date, and return a sampler's `log_std` and seed."""
+        self._acting.load_state_dict(self.module.actor.state_dict())
+        return self.module.log_std.detach().clone(), int(random.integers(2**63))
 
     @torch.no_grad()
     def _outputs(self, observations: Tree) -> torch.Tensor:

@@ -75,22 +75,21 @@ class BuiltIn(nn.Module):
             self.add_module(str(name), module)
 
     def forward(self, x: Tree) -> torch.Tensor:
-        return self._layers[-1](self._hidden(self._encoded(x)))
+        return self._outputs(self._encoded(x), with_features=False)
 
     def outputs_and_features(self, x: Tree) -> torch.Tensor:
         """The outputs, with the last hidden layer behind them."""
-        features = self._hidden(self._encoded(x))
-        return torch.cat([self._layers[-1](features), features], 1)
+        return self._outputs(self._encoded(x), with_features=True)
 
     def _encoded(self, x: Tree) -> torch.Tensor:
         if not self._encoders:
             return x
         return torch.cat([x["vector"], *(encode(x[camera]) for camera, encode in self._encoders.items())], 1)
 
-    def _hidden(self, x: torch.Tensor) -> torch.Tensor:
+    def _outputs(self, x: torch.Tensor, with_features: bool) -> torch.Tensor:
         for layer in self._layers[:-1]:
             x = _ACTIVATIONS[self._activation](layer(x))
-        return x
+        return torch.cat([self._layers[-1](x), x], 1) if with_features else self._layers[-1](x)
 
 
 class TorchPolicy(Policy):
@@ -102,7 +101,10 @@ class TorchPolicy(Policy):
 
     def act(self, observations: Tree, context: Context) -> Tree:
         with torch.no_grad():
-            result = self._actor(as_tensors(observations, self._device))
+            result = self._forward(observations, context)
         outputs = to_host(result.float()).reshape(-1, self._head.width).copy()
         require_finite(outputs, "the network's output")
         return self._head.actions(outputs)
+
+    def _forward(self, observations: Tree, context: Context) -> torch.Tensor:
+        return self._actor(as_tensors(observations, self._device))
