@@ -51,3 +51,8 @@ def test_ordinary_settings_are_kept():
         "policy": {"url": "ws://lab:8000", "tokenizer": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"},
     }
     assert Redactor([spec], [], {}).value(spec) == spec
+
+
+def test_a_key_that_only_names_something_hides_no_metric():
+    redactor = Redactor([{"kwargs": {"reward_key": "reward"}}], [], {})
+    assert redactor.text("final/reward") == "final/reward"

@@ -68,7 +68,9 @@ class Redactor:
     def _secrets(self, value: Any, is_secret: bool) -> Iterator[str]:
         if isinstance(value, Mapping):
             for key, item in value.items():
-                yield from self._secrets(item, is_secret or self._is_secret(key))
+                # `reward_key: reward` is hidden in its own place, and must not hide every other `reward`.
+                is_a_name = key.endswith("_key") and re.fullmatch(r"[a-z_./]+", str(item))
+                yield from self._secrets(item, is_secret or (self._is_secret(key) and not is_a_name))
         elif isinstance(value, list):
             for item, follows_flag in self._items(value):
                 yield from self._secrets(item, is_secret or follows_flag)
