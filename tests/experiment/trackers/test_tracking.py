@@ -227,3 +227,21 @@ def test_more_episodes_and_another_gate_reach_the_same_mlflow_run(workspace):
     (run,) = mlflow.MlflowClient(uri).search_runs(["1"])
     assert (run.data.params["evaluate.episodes"], run.data.tags["resumed.evaluate.episodes"]) == ("5", "8")
     assert (run.data.metrics["final/episodes"], run.data.tags["verdict"]) == (8, "passed")
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_to_its_verdict_while_its_tracker_hangs_and_ctrl_c_ends_the_wait(workspace):
+    hanging = {"target": "writers:Hanging", "timeout_s": 1000}
+    write(workspace, hanging, TRAINED | {"gate": None}, ppo=trouble("wait", at=1000))
+    command = workspace.start("run", "night.yaml")
+    try:
+        workspace.wait_for("tracker_hung")
+        (workspace.marks / "go").touch()
+        assert any("waiting for writers:Hanging" in line for line in command.stderr)
+        assert json.loads((workspace.out / "kpi.json").read_text())["ppo:seed-7"]["success"]
+        command.send_signal(signal.SIGINT)
+        assert "was given up" in command.communicate(timeout=240)[1]
+    finally:
+        command.kill()
+    assert command.returncode == 0
+    assert workspace.processes() == []

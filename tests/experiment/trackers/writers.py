@@ -29,6 +29,7 @@ class Raising:
 
 class Hanging:
     def write_stats(self, category, stats, step):
+        Path(os.environ["MARKS"], "tracker_hung").touch()
         ctypes.PyDLL(None).sleep(1000)  # with the GIL held
 
 
