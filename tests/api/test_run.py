@@ -18,6 +18,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+import threadpoolctl  # noqa: F401  (its import sets KMP_DUPLICATE_LIB_OK)
 
 import rollwright
 from rollwright import UsageError, timing
@@ -312,7 +313,8 @@ def process_state():
         "signals": {number: signal.getsignal(number) for number in signal.Signals},
         "random": (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
         "torch": torch and (torch.get_rng_state().tolist(), torch.get_num_threads()),
-        "places": (sys.path[:], os.getcwd(), dict(os.environ)),
+        "places": (sys.path[:], os.getcwd()),
+        **{f"${name}": value for name, value in os.environ.items()},
     }
 
 

@@ -26,6 +26,8 @@ REMEMBERING = {
 KINDS = {
     "mlp": {},
     "connectors": {"connectors": REMEMBERING},
+    "lstm": {"network": MlpSpec(memory="lstm", memory_size=4)},
+    "gru": {"network": MlpSpec(memory="gru", memory_size=4)},
     "flow": {"network": FlowSpec(type="flow", width=8)},
 }
 
@@ -91,9 +93,11 @@ def test_a_nested_batch_gives_a_column_for_each_leaf(saved):
         policy({"cell": [0, 1], "arm": observations(3)})
 
 
-def test_a_policy_that_remembers_refuses_another_batch_in_mid_episode(saved):
-    policy = load_policy(saved(connectors=REMEMBERING))
+@pytest.mark.parametrize("kind", ["connectors", "lstm"])
+def test_a_policy_that_remembers_refuses_another_batch_in_mid_episode(saved, kind):
+    policy = load_policy(saved(**KINDS[kind]))
     first = policy(observations(2))
+    assert (policy(observations(2), [0, 0]) != first).all()
     with pytest.raises(UsageError, match="remembers the episodes of 2 rows"):
         policy(observations(3))
     with pytest.raises(UsageError, match="2 bools"):

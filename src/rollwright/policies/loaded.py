@@ -23,7 +23,7 @@ from rollwright.policies.config import PolicyConfig
 from rollwright.policies.networks.distribution import noise
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.saved import Checkpoint
-from rollwright.policies.spec import MlpSpec, TorchSpec
+from rollwright.policies.spec import MlpSpec, TorchSpec, has_memory
 
 _FORGETFUL = {"flatten", "select", "normalize", "resize", "clip", "rescale"}  # connectors
 _ONLY_FOR_TRAINING = ("optimizer.", "training.")
@@ -192,7 +192,7 @@ def _is_gaussian(config: PolicyConfig) -> bool:
 def _remembers(config: PolicyConfig) -> bool:
     """Whether an action may depend on earlier observations."""
     connectors = {entry.type for entry in (*config.connectors.observation, *config.connectors.action)}
-    return bool(connectors - _FORGETFUL or config.base or getattr(config.network, "memory", None))
+    return bool(connectors - _FORGETFUL or config.base or has_memory(config.network))
 
 
 def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
