@@ -79,6 +79,25 @@ def test_a_final_observation_that_a_worker_has_overwritten_is_warned_of(tmp_path
     assert "a final observation equals the next episode's first" in caplog.text
 
 
+class Curriculum(Counter):
+    def set_training_steps(self, steps):
+        self._longest = steps
+
+
+def curriculum(kind):
+    makers = [Curriculum, partial(Counter, longest=1)]
+    return SubprocVecEnv(makers, "fork") if kind == "subproc" else VecMonitor(DummyVecEnv(makers))
+
+
+@pytest.mark.parametrize("kind", ["monitor", "subproc"])
+def test_a_curriculum_inside_hears_the_step_count(kind):
+    with closing(make_envs(EnvSpec(target=f"{__name__}:curriculum", kwargs={"kind": kind}))) as envs:
+        envs.set_training_steps(100)
+        lengths = envs.reset(ALL, [0, 1])[:, 0]
+    assert lengths[0] > 6
+    assert lengths[1] == 1
+
+
 def test_vec_normalize_is_refused_since_it_would_scale_the_returns():
     with pytest.raises(UsageError, match=r"train\.normalize_rewards"):
         make_envs(EnvSpec(**keys("normalize")))

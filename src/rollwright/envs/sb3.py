@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from rollwright.envs.gym.curriculum import curricula
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.single import is_hardware, look_alike, refuse_hardware_in
 from rollwright.envs.gym.vector import HAS_WORKERS, adapt_vector_env
@@ -71,9 +74,12 @@ def _holds_hardware(inner: Any, is_local: bool) -> bool:
         return any(map(is_hardware, inner.envs))
     if not isinstance(inner, sys.modules[_MODULE].SubprocVecEnv):
         return False
-    # Asking for an attribute that an env lacks would end its worker.
-    having = np.flatnonzero(inner.env_method("has_wrapper_attr", "hardware")).tolist()
-    return any(value is True for value in inner.get_attr("hardware", having))
+    return any(value is True for value in inner.get_attr("hardware", _having(inner, "hardware")))
+
+
+def _having(workers: Any, name: str) -> list[int]:
+    """The slots whose env has this attribute. Asking another for it would end its worker."""
+    return np.flatnonzero(workers.env_method("has_wrapper_attr", name)).tolist()
 
 
 class _AsVectorEnv(VectorEnv):
@@ -113,6 +119,20 @@ class _AsVectorEnv(VectorEnv):
                 raise UsageError("a VecEnv must give info['terminal_observation'] at an ending")
             infos[slot]["final_obs"] = infos[slot].pop("terminal_observation")
         return observation, reward, done & ~truncated, truncated, infos
+
+    def set_training_steps(self, steps: int) -> None:
+        for tell in self._curricula:
+            tell(steps)
+
+    @cached_property
+    def _curricula(self) -> list[Callable[[int], object]]:
+        inner, method = self._env.unwrapped, "set_training_steps"
+        if self._pipes:
+            return [
+                *curricula([self._env]),
+                partial(inner.env_method, method, indices=_having(inner, method)),
+            ]
+        return curricula([self._env, *getattr(inner, "envs", ())])
 
     def render(self) -> Any:
         return self._env.get_images()
