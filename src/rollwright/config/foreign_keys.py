@@ -39,7 +39,12 @@ COUNTERPARTS = (
     Counterpart("norm_reward", "", "train.normalize_rewards"),
     Counterpart("use_sde sde_sample_freq", "", "train.noise_hold_steps", "sde_sample_freq, or else n_steps"),
     Counterpart("policy_kwargs", "", "policy"),
-    Counterpart("net_arch", "hidden_dims actor_hidden_dims critic_hidden_dims", "policy.hidden", "for both"),
+    Counterpart(
+        "net_arch",
+        "hidden_dims actor_hidden_dims critic_hidden_dims",
+        "policy.hidden",
+        "for actor and critic alike",
+    ),
     Counterpart("activation_fn", "activation", "policy.activation"),
     Counterpart(
         "log_std_init",
@@ -49,7 +54,7 @@ COUNTERPARTS = (
     ),
     Counterpart("", "init_std init_noise_std", "policy.initial_std"),
     Counterpart("ortho_init", "", "policy.initialization", "false is uniform, which rsl_rl always uses"),
-    Counterpart("", "rnn_type", "policy.memory", "lstm for MlpLstmPolicy"),
+    Counterpart("", "rnn_type", "policy.memory", "SB3's MlpLstmPolicy is lstm"),
     Counterpart("lstm_hidden_size", "rnn_hidden_dim", "policy.memory_size", "theirs is 256 by default"),
     Counterpart("n_lstm_layers", "rnn_num_layers", "", "memory is one layer"),
     Counterpart("", "obs_groups", "policy.groups"),
