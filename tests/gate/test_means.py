@@ -6,7 +6,7 @@ import pytest
 
 from rollwright.evidence.intervals import mean_interval, wilson_interval
 from rollwright.experiment.collect import judge
-from rollwright.gate.looks import Look, add_look
+from rollwright.gate.looks import Look, add_look, add_seed_look
 from rollwright.gate.scores import Sample, estimate, score_suites
 from rollwright.results.experiment import read_experiment
 from rollwright.results.folder import RunFolder
@@ -178,3 +178,15 @@ def test_after_episodes_were_added_only_a_range_gives_confidence(tmp_path, limit
     assert judge(tmp_path).passed
     add_look(RunFolder.of(tmp_path, "p", 0), Look(20, sequential=False))
     assert judge(tmp_path).passed == bool(limits)
+
+
+@pytest.mark.parametrize(
+    ("looks", "passes"), [([], True), ([1], True), ([2], False), ([1, 2, 6], False), ([6], True)]
+)
+def test_the_first_seeds_that_gave_a_verdict_must_have_passed_too(tmp_path, looks, passes):
+    spec = TRAINED | gated(**{"reward:mean_over_seeds": {"value": 90, "confidence": 0.95}})
+    seeds = [episodes(noisy(mean, seed=mean)) for mean in (92, 108, 100, 101, 99, 102, 98)]
+    write_folder(tmp_path, {"ppo": seeds}, {"ppo": spec})
+    for count in looks:
+        add_seed_look(RunFolder.of(tmp_path, "ppo", 0), range(count))
+    assert judge(tmp_path).passed == passes

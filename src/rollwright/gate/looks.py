@@ -1,4 +1,4 @@
-"""Bounds with a confidence on an evaluation that got more episodes after its verdict was seen.
+"""Bounds with a confidence on an evaluation that got more episodes or seeds after its verdict was seen.
 
 A fixed test that is repeated until it passes would in the end pass anything.
 """
@@ -42,9 +42,25 @@ def read_looks(folder: RunFolder) -> list[Look]:
         raise DamagedError(looks_file(folder), "it does not list looks with their episodes") from None
 
 
+def read_seed_looks(folder: RunFolder) -> list[tuple[int, ...]]:
+    """The run's seeds at each earlier verdict on their mean, the earliest first."""
+    try:
+        return [tuple(map(int, seeds)) for seeds in (read_record(looks_file(folder)) or {}).get("seeds", ())]
+    except (TypeError, ValueError):
+        raise DamagedError(looks_file(folder), "its seeds are no lists of numbers") from None
+
+
 def add_look(folder: RunFolder, look: Look) -> None:
-    looks = [one._asdict() for one in dict.fromkeys([*read_looks(folder), look])]
-    write_json(looks_file(folder), {"format_version": FORMAT_VERSION, "looks": looks})
+    _write(folder, [*read_looks(folder), look], read_seed_looks(folder))
+
+
+def add_seed_look(folder: RunFolder, seeds: Sequence[int]) -> None:
+    _write(folder, read_looks(folder), [*read_seed_looks(folder), tuple(seeds)])
+
+
+def _write(folder: RunFolder, looks: Sequence[Look], seeds: Sequence[tuple[int, ...]]) -> None:
+    record = {"looks": [look._asdict() for look in dict.fromkeys(looks)], "seeds": list(dict.fromkeys(seeds))}
+    write_json(looks_file(folder), {"format_version": FORMAT_VERSION, **record})
 
 
 def judge_after_looks(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from rollwright.errors import UsageError
+from rollwright.evidence.intervals import Interval
 from rollwright.evidence.sequential import mean_lower_bound
 from rollwright.evidence.stratified import independent_values
 from rollwright.gate.confidence import LEAST_FOR_A_MEAN
-from rollwright.gate.looks import read_looks
+from rollwright.gate.looks import read_looks, read_seed_looks
 from rollwright.gate.own import OwnRun, stored_gate
 from rollwright.gate.reducers import Side, split_mean
 from rollwright.gate.scores import (
@@ -83,9 +85,11 @@ def _check(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound: Bound)
             samples = board.samples(tasks, metric)
             value, how = estimate(samples, metric).value or 0.0, _extent(samples)
             if bound.confidence:
-                seen = any(read_looks(run.folder) for own in tasks.values() for run in board.completed(own))
-                shown = _shown(samples, metric, side, bound, bound.confidence, seen)
-                return _check_confident(samples, name, side, bound.value, bound.confidence, value, shown)
+                if _limits(samples, metric, bound) is None:
+                    _require_one_look(
+                        [board.completed(own) for own in tasks.values()], samples, name, side, bound
+                    )
+                return _check_confident(samples, name, side, bound, value)
         elif bound.confidence:
             raise Missing(f"confidence applies to {', '.join(METRICS)}")
         else:
@@ -129,43 +133,58 @@ def _value(run: RunResults, name: str, side: Side, bound: Bound) -> float:
     return check.value
 
 
-def _check_confident(
-    samples: Sequence[Sample],
-    name: str,
-    side: Side,
-    bound: float,
-    confidence: float,
-    mean: float,
-    shown: float,
-) -> Check:
-    over = "seeds" if is_over_seeds(samples) else "episodes"
+def _require_one_look(
+    runs: Sequence[Sequence[RunResults]], samples: Sequence[Sample], name: str, side: Side, bound: Bound
+) -> None:
+    """Student's bound would in the end pass anything, if data could be added after it failed."""
+    if any(read_looks(run.folder) for seeds in runs for run in seeds):
+        raise Missing(f"episodes were added after a verdict, and Student's bound allows one look; {_DECLARE}")
+    looks = [
+        sorted({look for run in seeds for look in read_seed_looks(run.folder)}, key=len) for seeds in runs
+    ]
+    for seeds_then in itertools.zip_longest(*looks):
+        then = [
+            sample.of_seeds(seeds) if seeds else sample
+            for sample, seeds in zip(samples, seeds_then, strict=True)
+        ]
+        if is_over_seeds(then) != is_over_seeds(samples):
+            continue
+        try:
+            shown = _shown(then, split_mean(name)[0], side, bound)
+        except Missing:  # too few for a verdict
+            continue
+        if compared(name, side, bound.value, shown).passed:
+            return
+        raise Missing(
+            f"seeds were added after {_extent(then)} had shown only {shown:.4g}, "
+            f"and Student's bound allows one look; {_DECLARE}"
+        )
+
+
+def _check_confident(samples: Sequence[Sample], name: str, side: Side, bound: Bound, mean: float) -> Check:
+    metric, confidence, value = split_mean(name)[0], bound.confidence or 0, bound.value
+    shown, over = _shown(samples, metric, side, bound), "seeds" if is_over_seeds(samples) else "episodes"
     at = f"at {confidence * 100:g}% confidence over {over}"
-    check = replace(compared(name, side, bound, shown, f"shown {at}"), confidence=confidence)
+    check = replace(compared(name, side, value, shown, f"shown {at}"), confidence=confidence)
     if check.passed:
         return check
     within = "at least" if side == "lower" else "at most"
-    advice = f"; more {over} may settle it" * compared(name, side, bound, mean).passed
+    when = "" if _limits(samples, metric, bound) else ", if they are planned from the start"
+    advice = f"; more {over} may settle it{when}" * compared(name, side, value, mean).passed
     data = f"{_extent(samples)} with a mean of {mean:.6g} show only {within} {shown:.4g}"
-    return replace(check, failure=f"{name} is not shown to be {within} {bound:g} {at}: {data}{advice}")
+    return replace(check, failure=f"{name} is not shown to be {within} {value:g} {at}: {data}{advice}")
 
 
-def _shown(
-    samples: Sequence[Sample], metric: str, side: Side, bound: Bound, confidence: float, seen: bool
-) -> float:
-    """The one-sided limit: a betting bound where the values have a range, else Student's.
+def _limits(samples: Sequence[Sample], metric: str, bound: Bound) -> Interval | None:
+    """Three seeds would show next to nothing by betting, so over seeds only a declared range counts."""
+    is_share = not is_over_seeds(samples) and (metric in SHARES or is_rate(samples, metric))
+    return bound.range or ((0, 1) if is_share else None)
 
-    Three seeds would show next to nothing by betting, so over seeds only a declared range asks for that.
-    `seen` says that episodes were added after a verdict.
-    """
-    over_seeds = is_over_seeds(samples)
-    limits = bound.range or (
-        (0, 1) if not over_seeds and (metric in SHARES or is_rate(samples, metric)) else None
-    )
-    if limits is None:
-        if seen:
-            raise Missing(
-                f"episodes were added after a verdict, and Student's bound allows one look; {_DECLARE}"
-            )
+
+def _shown(samples: Sequence[Sample], metric: str, side: Side, bound: Bound) -> float:
+    """The one-sided limit: a betting bound where the values have a range, else Student's."""
+    over_seeds, confidence = is_over_seeds(samples), bound.confidence or 0
+    if (limits := _limits(samples, metric, bound)) is None:
         least = min(len(sample.seeds if over_seeds else sample.episodes) for sample in samples)
         if least < (needed := 2 if over_seeds else LEAST_FOR_A_MEAN):
             units = "seeds" if over_seeds else "episodes"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from rollwright.errors import UsageError
 from rollwright.evidence.copies import find_copies
@@ -38,6 +38,12 @@ class Sample:
     seeds: Units
     """The mean of each. Seeds that played one checkpoint are one."""
     trained: bool
+
+    def of_seeds(self, seeds: Container[object]) -> Sample:
+        episodes = {key: value for key, value in self.episodes.items() if cast(tuple, key)[0] in seeds}
+        return Sample(
+            episodes, {seed: mean for seed, mean in self.seeds.items() if seed in seeds}, self.trained
+        )
 
 
 @dataclass(frozen=True)
