@@ -13,6 +13,7 @@ from PIL import Image
 
 from rollwright.errors import UsageError
 from rollwright.experiment.play import play_checkpoint
+from tests.experiment.run.shaped import PPO, Shaped
 from tests.tasks import by_index, run
 
 ENV = {"id": "Pendulum-v1", "num_envs": 2, "max_episode_steps": 9}
@@ -26,6 +27,14 @@ class Arm(gymnasium.Wrapper):
 
     def reset(self, **_):
         raise AssertionError("it moved")
+
+
+class Sloped(Shaped):
+    def __init__(self, sign=1, render_mode=None):
+        super().__init__(sign=sign)
+
+    def set_training_steps(self, steps):
+        self.bonus = steps / 100
 
 
 def blind():
@@ -107,3 +116,11 @@ def test_what_cannot_be_played_is_named(trained, tmp_path):
         played(lone, "env.id=CartPole-v1")
     with pytest.raises(UsageError, match="play takes overrides of env"):
         played(trained.path, "shared.env.num_envs=1")
+
+
+def test_it_plays_the_evaluated_checkpoint_at_the_end_of_its_curriculum(tmp_path):
+    evaluate = {"episodes": 2, "every": 40, "checkpoint": "best", "env": {"kwargs": {"sign": -1}}}
+    spec = {"env": {"target": f"{__name__}:Sloped"}, "train": PPO, "evaluate": evaluate}
+    _, folder = run(tmp_path, spec)
+    folder.write_result({"seed": 0, "status": "completed", "metrics": {}, "spec": spec})
+    assert played(folder.path) == by_index(folder)

@@ -20,7 +20,7 @@ from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.policy import build_policy
 from rollwright.imports import find_modules_in, import_target
-from rollwright.policies.saved import BEST, LAST
+from rollwright.policies.saved import LAST, checkpoint_file
 from rollwright.recording.video import VideoRecorder
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import EpisodeQueue, play
@@ -41,7 +41,8 @@ def play_checkpoint(
     """Yield each episode's line as it ends. With the run's own seed they are its evaluation's episodes."""
     if videos and any(videos.glob("episode-*.mp4")):
         raise UsageError(f"{videos} holds videos, which are never overwritten; choose another --video")
-    config = _config(path, overrides, episodes, seed, videos is not None)
+    checkpoint, result = _find(path)
+    config = _config(checkpoint, result, overrides, episodes, seed, videos is not None)
     with ExitStack() as stack:
         env = open_env(config)
         stack.callback(lambda: env.close())  # as it is wrapped by then
@@ -50,6 +51,8 @@ def play_checkpoint(
         env = wrap_env(env, config, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         env, agent = for_evaluation(config, env, build_policy(config, env))
         stack.callback(agent.policy.close)
+        if train := result.get("spec", {}).get("train"):  # a curriculum's end, as in the evaluation
+            env.set_training_steps(train.get("steps") or train["updates"])
         queue, recorders = EpisodeQueue(env, episodes, config.seed), []
         if videos and (video := config.spec.video):
             recorder = VideoRecorder.of_evaluation(env, video, videos, queue.playing.__getitem__)
@@ -58,11 +61,17 @@ def play_checkpoint(
         yield from play(RolloutLoop(env, agent, recorders, training=False, scoring=scoring), queue)
 
 
-def _config(path: Path, overrides: Sequence[str], episodes: int, seed: int | None, films: bool) -> RunConfig:
-    checkpoint, result = _find(path)
+def _config(
+    checkpoint: Path,
+    result: dict[str, Any],
+    overrides: Sequence[str],
+    episodes: int,
+    seed: int | None,
+    films: bool,
+) -> RunConfig:
     stored = result.get("spec", {})
     keys = {key: stored[key] for key in _KEPT if stored.get(key)}
-    base = Document(build(keys, f"the run of {path}", ()), "")
+    base = Document(build(keys, f"the run of {checkpoint}", ()), "")
     of_evaluation = {"env": (stored.get("evaluate") or {}).get("env") or {}}
     base = layered(Document(build(of_evaluation, base.root.origin, ()), ""), base)
     base = base.with_value(("env",), base.at("env").without("num_envs", "workers", "teleop"))
@@ -102,12 +111,9 @@ def _find(path: Path) -> tuple[Path, dict[str, Any]]:
         path = runs[0]
     folder = path.parent if path.is_file() else path
     run = RunFolder(folder.absolute().parent if folder.absolute().name == "checkpoint" else folder)
-    result = run.read_result() or {}
-    evaluated = BEST if (result.get("spec", {}).get("evaluate") or {}).get("checkpoint") == "best" else LAST
-    for file in (path, run.checkpoint / evaluated, run.checkpoint / LAST, path / LAST):
-        if file.is_file():
-            return file, result
-    raise UsageError(f"there is no checkpoint at {path}")
+    if not (file := checkpoint_file(path)).is_file():
+        raise UsageError(f"there is no checkpoint at {file}")
+    return file, run.read_result() or {}
 
 
 def _drawing(env: EnvSpec, films: bool) -> EnvSpec:

@@ -89,22 +89,12 @@ class Trainer:
         `should_stop` is asked after each report. What has been collected by then is still learned.
         """
         state, checkpoints, first_step = self._state, self._checkpoints, self._state.steps
-        self._began = time.monotonic() - state.duration_s
-        try:
-            with threadpool_limits(self._learner.threads, "blas"):
-                self._pretrain(on_pretraining)
-                self._catch_up(stats)
-                if isinstance(self._work, Rollouts) and self._evaluator and self._evaluator.shares_env:
-                    self._work.between_episodes = lambda: self._catch_up(stats)
-                for iteration in self._work.iterations(checkpoints.before_update):
-                    self._conclude(iteration, stats, should_stop)
-        finally:
-            self.state()
-            self._began = None
-            try:
-                self.close()
-            finally:
-                self._write()
+        if checkpoints.step < self._work.last_step or (
+            self._evaluator and state.evaluated < checkpoints.step
+        ):
+            self._train(stats, should_stop, on_pretraining)
+        else:  # nothing is left to do, and other runs may hold the digest of its checkpoint
+            self.close()
         if state.updates and self._watch and (reason := self._watch.complaint()):
             _log.warning(reason)
         if self._infos and state.steps > first_step:
@@ -122,6 +112,29 @@ class Trainer:
         """`run` does this itself."""
         self._learner.close()
 
+    def _train(
+        self,
+        stats: StatsReporter,
+        should_stop: Callable[[], bool],
+        on_pretraining: Callable[[int, int], None],
+    ) -> None:
+        self._began = time.monotonic() - self._state.duration_s
+        try:
+            with threadpool_limits(self._learner.threads, "blas"):
+                self._pretrain(on_pretraining)
+                self._catch_up(stats)
+                if isinstance(self._work, Rollouts) and self._evaluator and self._evaluator.shares_env:
+                    self._work.between_episodes = lambda: self._catch_up(stats)
+                for iteration in self._work.iterations(self._checkpoints.before_update):
+                    self._conclude(iteration, stats, should_stop)
+        finally:
+            self.state()
+            self._began = None
+            try:
+                self.close()
+            finally:
+                self._write()
+
     def _pretrain(self, tell: Callable[[int, int], None]) -> None:
         if isinstance(self._learner, Learner) and self._state.steps < self._work.last_step:
             began = time.monotonic()
@@ -135,12 +148,13 @@ class Trainer:
         work, values = self._work, self._count(iteration)
         try:
             self._keep(iteration)
-            values |= self._evaluate_if_due()
+            values |= (evaluation := self._evaluate_if_due())
         finally:
             _report(stats, iteration.step, values)
         if should_stop() and iteration.step < work.last_step:
             work.last_step = min(work.last_step, self._state.steps)
             if iteration.step >= work.last_step:
+                self._state.unreported = evaluation
                 self._keep(iteration)
                 self._evaluate_if_due()
         if iteration.result.write_now or self._checkpoints.is_due():

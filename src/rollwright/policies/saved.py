@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from safetensors import SafetensorError
 
 from rollwright.connectors.connector import State, state_under
 from rollwright.errors import UsageError
-from rollwright.files import FORMAT_VERSION, check_format_version, write_whole
+from rollwright.files import FORMAT_VERSION, check_format_version, write_json, write_whole
 from rollwright.imports import require
 from rollwright.policies.adapters.lerobot.spec import LeRobotSpec
 from rollwright.policies.adapters.lerobot.tuning import expert_policy
@@ -28,12 +29,31 @@ from rollwright.policies.networks.flow.player import FlowPolicy
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import MlpPolicy
 from rollwright.policies.spec import FlowSpec, MlpSpec, has_memory
+from rollwright.results.records import read_record
 
 if TYPE_CHECKING:
     from rollwright.policies.networks.flow.torch_network import Flow
 
 LAST, BEST = "last.safetensors", "best.safetensors"
+CHOSEN = "chosen.json"  # only where a folder stands for its best checkpoint
 _UNKNOWN = ("extra_forbidden", "union_tag_invalid")  # pydantic's words for an unknown key or type
+
+
+def choose_best(folder: Path) -> None:
+    """From now on this checkpoint folder stands for its best."""
+    write_json(folder / CHOSEN, {"format_version": FORMAT_VERSION, "checkpoint": "best"})
+
+
+def checkpoint_file(path: Path, which: str | None = None) -> Path:
+    """The file that a checkpoint folder or a run's folder stands for, or else `path`. It need not exist.
+
+    `which` is `last` or `best`, and by default the one that the run evaluates.
+    """
+    for folder in (path, path / "checkpoint"):
+        if any(os.path.isfile(folder / name) for name in (LAST, CHOSEN)):
+            which = which or (read_record(folder / CHOSEN) or {}).get("checkpoint")
+            return folder / (BEST if which == "best" else LAST)
+    return path
 
 
 @dataclass(frozen=True)
@@ -59,10 +79,9 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        """`path` is a checkpoint file, a checkpoint folder (its last is read) or the run's folder."""
-        file = next((p for p in (path / LAST, path / "checkpoint" / LAST, path) if p.is_file()), None)
-        if file is None:
-            raise UsageError(f"there is no checkpoint at {path}")
+        """`path` is a checkpoint file, or a folder that stands for one."""
+        if not (file := checkpoint_file(path)).is_file():
+            raise UsageError(f"there is no checkpoint at {file}")
         if file.suffix == ".onnx":
             raise UsageError(
                 f"{file} is an export, not a checkpoint: use `policy: {{type: onnx}}` or ONNX Runtime"

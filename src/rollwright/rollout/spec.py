@@ -23,8 +23,8 @@ class EvaluateSpec(Schema):
     """The mean by which they choose the best checkpoint."""
     allow_robot: bool = False
     """Let them move a robot."""
-    checkpoint: Literal["last", "best"] = "last"
-    """Which one the final evaluation plays."""
+    checkpoint: Literal["last", "best"] | None = None
+    """Which one the final evaluation plays. By default the last, or of another run the one that it played."""
 
 
 class SuccessSpec(Schema):

@@ -179,6 +179,24 @@ def test_a_run_that_names_a_checkpoint_by_its_path_depends_on_it_too(here):
         {"a": {"train": PPO}, "b": {"policy": {"type": "checkpoint", "path": "out/runs/a/seed-0"}}}
     ).run()
     here.refuses("b:seed-0 was made with the checkpoint of a:seed-0", "runs.a.train.steps=400")
+    before = here.folder().read_result()["metrics"]["steps_per_second"]
+    for episodes in (4, 5):  # which leave its checkpoint as it is
+        assert not here.run(f"runs.a.evaluate.episodes={episodes}").failures
+    assert here.folder().read_result()["metrics"]["steps_per_second"] == before
+
+
+def test_a_new_evaluation_may_not_choose_another_checkpoint_than_a_stored_run_has_played(here):
+    user = {"policy": {"type": "checkpoint", "run": "a"}, "evaluate": {"episodes": 2}}
+    here.write({"a": {"train": PPO}, "b": user}, shared={"env": SHAPED}).run()
+    here.refuses("b:seed-0 was made with the checkpoint of a:seed-0", "runs.a.evaluate.checkpoint=best")
+    assert not here.run("runs.a.evaluate.episodes=2").failures
+
+
+def test_seeds_that_are_added_do_not_undo_a_failure_of_students_bound(here):
+    gate = {"lower_thresholds": {"reward:mean_over_seeds": {"value": 3, "confidence": 0.95}}}
+    assert here.write({"a": {**RANDOM, "evaluate": {"episodes": 10}, "gate": gate}}).run().failures
+    (reason,) = here.run("runs.a.seeds=[0, 1]").failures["a:mean-over-seeds"]
+    assert "seeds were added after 10 episodes" in reason
 
 
 def test_a_trial_takes_more_blocks_but_no_more_steps_or_seeds(here):

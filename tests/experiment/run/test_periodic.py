@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rollwright import timing
+from rollwright import load_policy, timing
 from rollwright.config.document import ConfigError
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
@@ -17,7 +17,7 @@ from rollwright.experiment.listener import Listener
 from rollwright.experiment.run.checks import check_run
 from rollwright.experiment.runner import Options, run_experiment
 from rollwright.learn import trainer
-from rollwright.policies.saved import BEST, Checkpoint
+from rollwright.policies.saved import BEST, LAST, Checkpoint
 from rollwright.results.folder import RunFolder
 from tests.experiment.run.shaped import PPO, SHAPED, Shaped
 from tests.experiment.run.test_robot_runs import lab  # noqa: F401
@@ -96,6 +96,32 @@ def test_the_best_is_chosen_on_episodes_that_the_final_evaluation_does_not_play(
         tmp_path / "last", {"env": SHAPED, "policy": policy, "evaluate": CONTRARY | {"checkpoint": "last"}}
     )
     assert again.metrics["reward"] == tally.metrics["reward"] > last.metrics["reward"]
+
+
+@pytest.mark.parametrize(("choice", "gated", "other"), [("best", BEST, LAST), ("last", LAST, BEST)])
+def test_a_folder_stands_for_the_checkpoint_that_its_run_evaluated(choice, gated, other, tmp_path):
+    evaluate = CONTRARY | {"checkpoint": choice}
+    tally, folder = run(tmp_path / "a", {"env": SHAPED, "train": PPO, "evaluate": evaluate})
+
+    def action(path):
+        return load_policy(path)(np.ones(1, np.float32)).item()
+
+    assert action(folder.path) == action(folder.checkpoint) == action(folder.checkpoint / gated)
+    assert action(folder.path) != action(folder.checkpoint / other)
+    user = {"policy": {"type": "checkpoint", "path": str(folder.path)}, "evaluate": {"episodes": 3}}
+    played, _ = run(tmp_path / "b", {"env": SHAPED | CONTRARY["env"], **user})
+    assert played.metrics["reward"] == tally.metrics["reward"]
+    (folder.checkpoint / gated).unlink()
+    with pytest.raises(UsageError, match="no checkpoint"):
+        load_policy(folder.path)
+
+
+def test_a_training_that_was_ended_at_an_evaluation_keeps_that_point_when_it_goes_on(tmp_path):
+    spec = {"env": SHAPED, "train": PPO, "evaluate": CONTRARY}
+    _, folder = run(tmp_path / "a", spec, on_stats=lambda step, values: step < 120)
+    folder.episodes.unlink()
+    run(folder.path, spec | {"train": PPO | {"steps": 240}}, resume=True)
+    assert curve(folder)[120] == curve(run(tmp_path / "b", spec)[1])[120]
 
 
 def test_an_interrupted_evaluation_is_played_again_and_the_best_outlasts_the_resume(tmp_path):

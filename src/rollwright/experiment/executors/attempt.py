@@ -20,7 +20,8 @@ from rollwright.experiment.executors.result import Ending, ending_of
 from rollwright.experiment.executors.trial import perform_trial
 from rollwright.experiment.output import provenance
 from rollwright.experiment.run.checks import check_run
-from rollwright.experiment.run.perform import Progress, Tally, perform
+from rollwright.experiment.run.perform import perform
+from rollwright.experiment.run.tally import Progress, Tally
 from rollwright.files import WriteError
 from rollwright.timing.trace import tracing
 

@@ -10,7 +10,7 @@ from rollwright.experiment.executors.interface import RunRequest
 from rollwright.experiment.executors.result import UNFINISHED, Ending, PendingResult, ending_of
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.output import provenance
-from rollwright.experiment.run.perform import Progress, Tally
+from rollwright.experiment.run.tally import Progress, Tally
 from rollwright.experiment.run.trial.player import Player
 from rollwright.experiment.run.trial.session import Session, Unfinished
 from rollwright.results.folder import RunFolder

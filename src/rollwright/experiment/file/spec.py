@@ -202,6 +202,11 @@ class RunSpec(Schema):
         return _evaluation_env(self.env, self.evaluate)
 
     @property
+    def checkpoint_to_load(self) -> str | None:
+        """Of a folder that `policy` names. In a run that trains, `evaluate.checkpoint` means its own."""
+        return self.evaluate.checkpoint if self.evaluate and not self.train else None
+
+    @property
     def envs(self) -> list[EnvSpec]:
         """Those that the run opens."""
         return [self.env, self.evaluation_env] if self.train else [self.evaluation_env]

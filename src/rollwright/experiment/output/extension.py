@@ -20,15 +20,16 @@ from rollwright.experiment.file.spec import RunSpec
 from rollwright.experiment.output.annealing import describe_annealing
 from rollwright.experiment.output.inputs import has_work, policy_paths
 from rollwright.files import FORMAT_VERSION, write_json, writing
-from rollwright.gate.looks import Look, add_look, looks_file
+from rollwright.gate.looks import Look, add_look, add_seed_look, looks_file
 from rollwright.learn.algorithms import data_of
-from rollwright.policies.saved import BEST, LAST
+from rollwright.policies.saved import BEST, CHOSEN, LAST
+from rollwright.report.scores import CSV_FILE
 from rollwright.results.experiment import RunResults, read_experiment
 from rollwright.results.locks import is_claimed
 from rollwright.results.trials import TrialFolder
 
 EARLIER = "earlier"
-_MERGED = ("kpi.json", "junit.xml", "timings.json", "report.html")
+_MERGED = ("kpi.json", "junit.xml", "timings.json", "report.html", CSV_FILE)
 _REOPENED = {"status": "interrupted", "error": "it was given more to do, and has not done it yet"}
 
 
@@ -48,6 +49,12 @@ class _Run:
     @property
     def trains_on(self) -> bool:
         return bool(self.before.train and self.now.train and self.now.train.steps > self.before.train.steps)
+
+    @property
+    def changes_checkpoint(self) -> bool:
+        """Whether its folder will stand for another policy. Only a new `evaluate` can choose anew."""
+        chooses = self.now.train and self.now.evaluate and self.now.evaluate.checkpoint == "best"
+        return self.trains_on or bool(chooses and not self.before.evaluate)
 
     @property
     def plays_on(self) -> bool:
@@ -122,7 +129,7 @@ def _lost_sources(plan: Plan, run: _Run, by_id: Mapping[RunId, _Run], growing: l
         if grown.id in plan.data_sources_of(run.id) or any(p.is_relative_to(home) for p in datasets):
             yield f"{run.id} has learned from the recording of {grown.id}, which would grow; {way_out}"
         own = [p for p in checkpoints if p.is_relative_to(home) and not p.is_relative_to(home / EARLIER)]
-        if grown.trains_on and (own or grown.id == plan.source_of(run.id)):
+        if grown.changes_checkpoint and (own or grown.id == plan.source_of(run.id)):
             yield f"{run.id} was made with the checkpoint of {grown.id}, which would change; {way_out}"
 
 
@@ -156,7 +163,7 @@ def _amend(run: _Run) -> None:
     if run.trains_on and run.before.train and (run.stored.completed or folder.episodes.exists()):
         archive = folder.path / EARLIER / f"step-{run.before.train.steps}"
         (archive / "checkpoint").mkdir(parents=True, exist_ok=True)
-        for file in (folder.checkpoint / LAST, folder.checkpoint / BEST, folder.timings):
+        for file in (*(folder.checkpoint / name for name in (LAST, BEST, CHOSEN)), folder.timings):
             if file.exists():
                 shutil.copyfile(file, archive / file.relative_to(folder.path))
         if run.stored.result:
@@ -164,6 +171,8 @@ def _amend(run: _Run) -> None:
     elif (run.plays_on or _stops_early(run.now) != _stops_early(run.before)) and folder.episodes.exists():
         seen = result["episodes"] if result and result["status"] == "completed" else _episodes(run.before)
         add_look(folder, Look(seen, _stops_early(run.before)))
+    if len(run.now.seeds) > len(run.before.seeds) and run.stored.completed and not run.trains_on:
+        add_seed_look(folder, run.before.seeds)
     if result and result.get("spec_digest") != (digest := run.now.digest()):
         result |= {"spec": run.now.model_dump(mode="json"), "spec_digest": digest}
         if run.trains_on or run.plays_on:

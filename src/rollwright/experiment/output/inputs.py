@@ -14,7 +14,7 @@ from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.files import FORMAT_VERSION, WriteError, write_json
-from rollwright.policies.saved import LAST
+from rollwright.policies.saved import LAST, checkpoint_file
 from rollwright.results.experiment import read_experiment
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import read_record
@@ -88,7 +88,7 @@ def _digests(spec: RunSpec, source_dir: Path) -> dict[str, str]:
     places = {name: [source_dir / name] for stem in stems for name in (f"{stem}.py", f"{stem}/__init__.py")}
     for written in policy_paths(spec):
         path = source_dir / os.path.expanduser(written)
-        places[written] = [path, path / LAST, path / "checkpoint" / LAST, path / "model.safetensors"]
+        places[written] = [checkpoint_file(path, spec.checkpoint_to_load), path / "model.safetensors"]
     digests = {}
     for name, paths in places.items():
         for path in filter(os.path.isfile, paths):

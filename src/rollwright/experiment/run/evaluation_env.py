@@ -101,7 +101,7 @@ def chosen_checkpoint(
     run: RunConfig, folder: RunFolder, last: Checkpoint
 ) -> tuple[Checkpoint, dict[str, float | None]]:
     """That of `evaluate.checkpoint`, and the metric that says which it is."""
-    if not run.spec.evaluate or run.spec.evaluate.checkpoint == "last":
+    if not run.spec.evaluate or run.spec.evaluate.checkpoint != "best":
         return last, {}
     if TrainState.of(last).best_reward is None:
         _log.warning("no checkpoint got a score, so none is the best, and the last is evaluated")

@@ -28,7 +28,7 @@ from rollwright.policies.frozen import ForeignSpec, with_absolute_paths
 from rollwright.policies.groups import choose_groups
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.precision import allow_tf32
-from rollwright.policies.saved import BEST, Checkpoint
+from rollwright.policies.saved import Checkpoint, checkpoint_file
 from rollwright.policies.scripted import CallablePolicy, OperatorPolicy, RandomPolicy
 from rollwright.policies.smolvla import from_folder, is_smolvla
 from rollwright.policies.spec import (
@@ -191,9 +191,7 @@ def _loaded(
     run: RunConfig, policy: CheckpointSpec, spaces: EnvSpaces, signature: Mapping[str, Any]
 ) -> Checkpoint:
     path = Path(run.source_dir, run.checkpoint or Path(str(policy.path)).expanduser())
-    if not run.spec.train and run.spec.evaluate and run.spec.evaluate.checkpoint == "best" and path.is_dir():
-        path = (path / "checkpoint" if (path / "checkpoint").is_dir() else path) / BEST
-    stored = Checkpoint.read(path)
+    stored = Checkpoint.read(checkpoint_file(path, run.spec.checkpoint_to_load))
     config = stored.config
     listed = _without_new_normalizers(run.spec.connectors, config.connectors.observation)
     moved = replace(stored, config=config.moved_to(spaces, signature, listed))

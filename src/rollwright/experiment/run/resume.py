@@ -79,7 +79,7 @@ def read_earlier_work(folder: RunFolder, resume: bool, trains: bool) -> EarlierW
     # A run whose result was lost has no bookmark any more, but has its final timings.
     timers = bookmark.timers or (folder.read_timings() if episodes else {})
     if resume and trains and (folder.checkpoint / LAST).exists():
-        checkpoint = Checkpoint.read(folder.checkpoint)
+        checkpoint = Checkpoint.read(folder.checkpoint / LAST)
         trained = timers_from_json(checkpoint.progress["timers"], folder.checkpoint / LAST)
         timers = max(trained, timers, key=lambda stored: stored["step"].count if "step" in stored else 0)
     elif episodes and trains:

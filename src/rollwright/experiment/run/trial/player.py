@@ -18,11 +18,11 @@ from rollwright.experiment.run.assembly import for_evaluation, wrap_env
 from rollwright.experiment.run.checks import try_once
 from rollwright.experiment.run.evaluation_env import chosen_checkpoint, moved_to
 from rollwright.experiment.run.labels import LabelBook, with_voids
-from rollwright.experiment.run.perform import Tally
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.record import Recorders, restore_episodes
 from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.experiment.run.stats import open_stats, report_evaluation
+from rollwright.experiment.run.tally import Tally
 from rollwright.experiment.run.trial.seats import Seat, for_one_env
 from rollwright.learn.checkpoints import TrainState
 from rollwright.recording.video import VideoRecorder

@@ -16,7 +16,7 @@ from rollwright.errors import RollwrightError
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import device_timers
 from rollwright.experiment.run.evaluation_env import in_evaluation
-from rollwright.experiment.run.perform import Progress, Tally
+from rollwright.experiment.run.tally import Progress, Tally
 from rollwright.experiment.run.trial.blinding import noting_warnings, silenced, withholding_errors
 from rollwright.experiment.run.trial.player import Player
 from rollwright.experiment.run.trial.seats import blamed_on_run, open_seats
