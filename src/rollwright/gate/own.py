@@ -39,7 +39,7 @@ _WHY_NULL = {
 }
 _LEAST_RATE = 0.9  # of the intended control rate
 _WARNINGS, _WARNING_CHARACTERS = 20, 500
-_ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
+ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 
 
 def judge_run(run: RunResults) -> JobVerdict:
@@ -82,7 +82,7 @@ class OwnRun:
         )
         if not run.completed:
             error = f": {run.result['error']}" if run.result.get("error") else ""
-            return replace(job, faults=[f"the run {_ENDINGS[run.result['status']]}{error}"], finished=False)
+            return replace(job, faults=[f"the run {ENDINGS[run.result['status']]}{error}"], finished=False)
         try:
             gate = stored_gate(run)
         except ValidationError as error:

@@ -12,13 +12,13 @@ from rollwright.evidence.copies import find_copies
 from rollwright.evidence.intervals import Interval, is_binary
 from rollwright.evidence.stratified import Units, mean_of_means, rate_interval, student_interval
 from rollwright.gate.confidence import episode_value
+from rollwright.gate.own import ENDINGS
 from rollwright.results.experiment import RunResults, without_copies
 from rollwright.results.suites import Suite, find_suites
 
 CONFIDENCE = 0.95
 METRICS = ("success_rate", "score", "reward", "episode_length")  # the first that a suite has is its headline
 SHARES = ("success_rate", "score")
-_ENDINGS = {"failed": "failed", "timed_out": "timed out", "interrupted": "was interrupted"}
 _MOST_CAUSES = 3
 
 Tasks = Mapping[str, str | None]  # by task, the name of its run
@@ -110,7 +110,7 @@ def estimate(samples: Sequence[Sample], metric: str, confidence: float = CONFIDE
 def unfinished(run: RunResults) -> str | None:
     if run.result is None:
         return f"seed-{run.seed} has no result: {run.damage or 'it never started'}"
-    return None if run.completed else f"seed-{run.seed} {_ENDINGS[run.result['status']]}"
+    return None if run.completed else f"seed-{run.seed} {ENDINGS[run.result['status']]}"
 
 
 def lack_of_tasks(causes: Mapping[str, str], tasks: int) -> str:

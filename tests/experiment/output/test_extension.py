@@ -103,6 +103,13 @@ def test_the_best_checkpoints_final_evaluation_does_not_stay_in_the_middle_of_th
     assert list(curve(here.folder(), "Steps/Executed")) == list(range(20, 241, 20))
 
 
+def test_a_training_that_was_ended_early_is_kept_under_the_step_that_it_reached(here):
+    here.watches_stats, here.on_stats = True, lambda report: report.step != 60
+    here.write({"a": {"train": PPO}}).run()
+    assert not here.run("runs.a.train.steps=220").failures
+    assert RunFolder(here.folder().path / "earlier/step-60").read_result()["steps"] == 60
+
+
 def test_more_episodes_seeds_and_runs_keep_what_is_stored_and_end_as_if_planned_so(here, tmp_path_factory):
     runs = {"a": {"train": PPO, "evaluate": {"episodes": 7}, "seeds": [0, 1]}, "b": RANDOM}
     here.write({"a": {"train": PPO}}).run()

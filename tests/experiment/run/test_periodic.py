@@ -208,6 +208,7 @@ def test_an_env_that_does_not_fit_is_refused_before_the_training(tmp_path):
     ("keys", "fault"),
     [
         ({"evaluate": {"env": {"num_env": 2}}}, "evaluate.env.num_env: unknown key; did you mean 'num_envs'"),
+        ({"evaluate": {"checkpoint": "best", "best_by": "success_rate"}}, "best_by needs evaluate.every"),
         ({"evaluate": {"env": {"chunk": 2}}}, "one chunk"),
         ({"evaluate": {"every": 5, "env": {"remote": "lab:1"}}}, "allow_robot"),
         ({"evaluate": {"env": {"num_envs": 2}}, "record": {"training": True}}, "one env"),

@@ -188,6 +188,8 @@ class RunSpec(Schema):
             raise ValueError(MOVES_ROBOT)
         if evaluate.checkpoint == "best" and not (evaluate.every or acts_in_env(self.train)):
             raise ValueError("imitation plays no episodes, so evaluate.checkpoint: best needs evaluate.every")
+        if evaluate.checkpoint == "best" and evaluate.best_by != "reward" and not evaluate.every:
+            raise ValueError("evaluate.best_by needs evaluate.every, whose evaluations it chooses among")
         if env.chunk != self.env.chunk:
             raise ValueError("a policy is trained for one chunk, so evaluate.env can't set another")
         if env != self.env and self.record and self.record.training:

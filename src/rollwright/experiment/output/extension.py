@@ -21,7 +21,7 @@ from rollwright.experiment.output.annealing import describe_annealing
 from rollwright.experiment.output.inputs import has_work, policy_paths
 from rollwright.files import FORMAT_VERSION, write_json, writing
 from rollwright.gate.looks import Look, add_look, add_seed_look, looks_file
-from rollwright.learn.algorithms import data_of
+from rollwright.learn.algorithms import TrainSpec, data_of
 from rollwright.policies.saved import BEST, CHOSEN, LAST
 from rollwright.report.scores import CSV_FILE
 from rollwright.results.experiment import RunResults, read_experiment
@@ -150,9 +150,15 @@ def _notes(run: _Run) -> Iterator[str]:
     if run.trains_on and old and new and (done := (run.stored.result or {}).get("steps")):
         yield f"{name} trains on from step {done:,} to {new.steps:,}: {describe_annealing(old, new, done)}"
         if folder.episodes.exists():
-            yield f"{name} is then evaluated anew; its evaluation so far moves to {EARLIER}/step-{old.steps}/"
+            archive = _archive(old, run.stored.result)
+            yield f"{name} is then evaluated anew; its evaluation so far moves to {archive}/"
     elif run.plays_on and folder.episodes.exists() and any(bound.confidence for *_, bound in bounds):
         yield f"{name} plays more episodes; a bound with a confidence allows for the earlier verdict"
+
+
+def _archive(train: TrainSpec, result: Mapping[str, Any] | None) -> str:
+    """Where a run's folder keeps what it held before it got more steps."""
+    return f"{EARLIER}/step-{result['steps'] if result and result.get('training_stopped') else train.steps}"
 
 
 def _amend(run: _Run) -> None:
@@ -161,7 +167,7 @@ def _amend(run: _Run) -> None:
         result = folder.read_result()
     archive = None
     if run.trains_on and run.before.train and (run.stored.completed or folder.episodes.exists()):
-        archive = folder.path / EARLIER / f"step-{run.before.train.steps}"
+        archive = folder.path / _archive(run.before.train, result)
         (archive / "checkpoint").mkdir(parents=True, exist_ok=True)
         for file in (*(folder.checkpoint / name for name in (LAST, BEST, CHOSEN)), folder.timings):
             if file.exists():
