@@ -193,6 +193,23 @@ def test_a_simulators_policy_is_evaluated_on_a_robot_that_is_held_only_meanwhile
     assert tally.on_hardware
 
 
+class Arm(Shaped):
+    def __init__(self):
+        super().__init__()
+        self.hardware = True
+
+
+@pytest.mark.parametrize("keys", [{"train": PPO}, {"policy": {"type": "random", "allow_untrained": True}}])
+def test_a_robot_does_not_inherit_a_simulators_number_of_envs(keys, tmp_path):
+    spec, arm = {"env": SHAPED | {"num_envs": 2}, **keys}, {"target": f"{__name__}:Arm"}
+    with pytest.raises(UsageError, match="num_envs: 2 from `env`"):
+        run(tmp_path / "a", spec | {"evaluate": {"env": arm}})
+    assert all(env.closed and not env.seeds for env in Shaped.made)
+    Shaped.made.clear()
+    run(tmp_path / "b", spec | {"evaluate": {"episodes": 2, "env": arm | {"num_envs": 1}}})
+    assert [env.total for env in Shaped.made if env.hardware and env.total] == [8]
+
+
 def test_an_env_that_does_not_fit_is_refused_before_the_training(tmp_path):
     spec = {"env": SHAPED, "train": PPO, "evaluate": {"env": {"kwargs": {"inputs": 2}}}}
     config = RunConfig(experiment="a", name="a", seed=0, spec=spec, source_dir=".")

@@ -15,7 +15,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
 from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
-from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
+from rollwright.experiment.file.spec import NoEnvSpec, RunConfig, RunSpec
 from rollwright.experiment.run.data import open_data
 from rollwright.experiment.run.record import check_record
 from rollwright.experiment.run.replay import with_replay
@@ -67,6 +67,12 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
     if env.hardware and run.shares_env:
         with blamed_on("env"):
             raise UsageError("several runs would move this real machine at once; use --jobs 1")
+    if env.hardware and _inherits_many_envs(spec):
+        with blamed_on("evaluate", "env"):
+            raise UsageError(
+                f"it takes num_envs: {spec.env.num_envs} from `env`, so as many envs would move real "
+                "hardware at once; give it a `num_envs` of its own"
+            )
     if env.late_starts and spec.video:
         with blamed_on("env"):
             raise UsageError(
@@ -93,6 +99,12 @@ def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:
         reward = None
     with blamed_on("reward" if reward else "planner"):
         return with_vlm(env, reward, spec.planner, spec.task, folder, Path(run.source_dir))
+
+
+def _inherits_many_envs(spec: RunSpec) -> bool:
+    """Whether its env is that of `evaluate.env`, with a `num_envs` that was meant for another."""
+    own = spec.evaluate and spec.evaluate.env
+    return bool(own and "num_envs" not in own and spec.env.num_envs > 1 and spec.env == spec.evaluation_env)
 
 
 def for_evaluation(run: RunConfig, env: BatchedEnv, policy: Checkpoint | Agent) -> tuple[BatchedEnv, Agent]:
