@@ -22,7 +22,7 @@ from rollwright.gate.confidence import episode_value
 from rollwright.gate.discovery import LogJob, discover, lack_of_logs
 from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
-from rollwright.gate.looks import looks_file
+from rollwright.gate.looks import read_looks
 from rollwright.gate.names import family
 from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import (
@@ -100,7 +100,11 @@ def _our_seed(run: RunResults) -> Seed:
         failure = f"{status}: {result['error']}" if result.get("error") else status
     facts = {key: result.get(key) for key in ("versions", "git", "hardware")}
     try:
-        episodes, timers = run.folder.read_episodes(), run.folder.read_timings()
+        episodes, timers, looks = (
+            run.folder.read_episodes(),
+            run.folder.read_timings(),
+            read_looks(run.folder),
+        )
     except DamagedError as error:
         return seed(failure or f"is unreadable: {error}", facts=facts)
     episodes.sort(key=lambda episode: _number(episode.get("index")))
@@ -124,7 +128,7 @@ def _our_seed(run: RunResults) -> Seed:
         timers,
         steps,
         facts=facts,
-        stopped_early=bool(result.get("stopped_early")) or looks_file(run.folder).exists(),
+        stopped_early=bool(result.get("stopped_early") or looks),
         train_steps=train_steps,
         pace_us=max(0, _number(result.get("pace_us"))),
         train_episodes=_train_episodes(logged) if logged else 0,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from rollwright.compare.folders import read_folder
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.executors.interface import Stop
@@ -204,6 +205,16 @@ def test_seeds_that_are_added_do_not_undo_a_failure_of_students_bound(here):
     assert here.write({"a": {**RANDOM, "evaluate": {"episodes": 10}, "gate": gate}}).run().failures
     (reason,) = here.run("runs.a.seeds=[0, 1]").failures["a:mean-over-seeds"]
     assert "seeds were added after 10 episodes" in reason
+
+
+def test_compare_takes_only_added_episodes_for_an_evaluation_whose_length_was_chosen(here):
+    def chosen(*overrides):
+        here.run(*overrides)
+        return [seed.stopped_early for seed in read_folder(here.out).runs["a"].seeds]
+
+    here.write({"a": RANDOM}).run()
+    assert chosen("runs.a.seeds=[0, 1]") == [False, False]
+    assert chosen("runs.a.seeds=[0, 1]", "runs.a.evaluate.episodes=4") == [True, True]
 
 
 def test_a_trial_takes_more_blocks_but_no_more_steps_or_seeds(here):
