@@ -31,6 +31,7 @@ class MetaWorld(gymnasium.Env):
         env._partially_observable = env._freeze_rand_vec = False
         env._set_task_called = env.seeded_rand_vec = True
         vars(env).pop("sawyer_observation_space", None)  # it would clip the goal to zero
+        env.touching_object = lambda _: False  # a third of a step's time, for an `info` that is not read
         self._settle_hand_once()
         self.observation_space = spaces.Box(-np.inf, np.inf, (39,), np.float32)
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)
