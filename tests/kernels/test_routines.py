@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from rollwright.kernels import compiler
 from rollwright.kernels.dense import activate, activate_backward, dense, dense_backward
 from rollwright.kernels.functions import exp, log, tanh
-from rollwright.kernels.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
-from rollwright.kernels.optimizer import adam, average, sum_of_squares
+from rollwright.kernels.norms import rms_norm, rms_norm_backward
+from rollwright.kernels.optimizer import adam, sum_of_squares
 from rollwright.kernels.product import product
 from rollwright.kernels.program import Floats, Int, Kernel, Program, zeros
 
@@ -95,31 +95,6 @@ def test_a_dense_layer_goes_forward_and_backward(rows, inputs, outputs, activati
         check(array, right)
 
 
-@given(SIZES, SIZES.map(lambda size: size + 2), SEEDS)
-@settings(max_examples=20)
-def test_layer_norm_has_the_slopes_of_finite_differences(rows, columns, seed):
-    random = np.random.default_rng(seed)
-    shapes = (rows, columns), (rows, columns), (columns,), (columns,)
-    x, slopes, gain, bias = (fenced(random.standard_normal(shape) + 2) for shape in shapes)
-    out, _, of_gain, of_bias = (fenced(np.ones(shape)) for shape in shapes)
-    first, of_out, scales = x.astype(float), slopes.astype(float), zeros(rows)
-
-    def normal(x):
-        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
-
-    Program(
-        layer_norm(x, gain, bias, out, scales)
-        + layer_norm_backward(x, gain, scales, slopes, of_gain, of_bias)
-    )()
-    changes = [
-        (normal(first + step) - normal(first - step)) * gain * of_out for step in 1e-6 * np.eye(columns)
-    ]
-    check(out, normal(first) * gain + bias)
-    check(slopes, np.sum(changes, 2).T / 2e-6, 1e-3)
-    check(of_gain, (of_out * normal(first)).sum(0))
-    check(of_bias, of_out.sum(0))
-
-
 @given(SIZES, SIZES, SEEDS)
 @settings(max_examples=20)
 def test_rms_norm_has_the_slopes_of_finite_differences(rows, columns, seed):
@@ -137,18 +112,17 @@ def test_rms_norm_has_the_slopes_of_finite_differences(rows, columns, seed):
 
 @given(SIZES, st.sampled_from([1, 2, 77, 10**10]), st.sampled_from([0, 0.1]), SEEDS)
 @settings(max_examples=20)
-def test_adam_decays_weights_and_the_target_follows(size, step, decay, seed):
+def test_adam_decays_weights(size, step, decay, seed):
     random = np.random.default_rng(seed)
-    weights, gradient, mean, target = (fenced(random.standard_normal(size)) for _ in range(4))
+    weights, gradient, mean = (fenced(random.standard_normal(size)) for _ in range(3))
     square, total = fenced(random.random(size)), fenced(np.ones(1))
     new_mean, new_square = 0.8 * mean + 0.2 * gradient / 2, 0.99 * square + 0.01 * (gradient / 2) ** 2
     change = new_mean / (1 - 0.8**step) / (np.sqrt(new_square / (1 - 0.99**step)) + 1e-3)
     moved = weights * (1 - 0.01 * decay) - 0.01 * change
-    followed = 0.7 * target + 0.3 * moved
     settings = np.array([step]), np.float32([0.01]), np.float32([0.5]), (0.8, 0.99), 1e-3, decay
-    calls = adam(weights, gradient, mean, square, *settings) + average(target, weights, 0.3)
+    calls = adam(weights, gradient, mean, square, *settings)
     Program(calls + sum_of_squares(gradient, total))()
-    for array, right in ((weights, moved), (mean, new_mean), (square, new_square), (target, followed)):
+    for array, right in ((weights, moved), (mean, new_mean), (square, new_square)):
         check(array, right, 1e-6)
     check(total, gradient @ gradient)
 
@@ -184,8 +158,8 @@ def test_arrays_that_a_kernel_would_overrun_are_refused():
     with pytest.raises(ValueError, match=r"can't multiply \(2, 3\) by \(4, 5\)"):
         product(zeros(2, 3), zeros(4, 5), zeros(2, 5))
     with pytest.raises(ValueError, match=r"contiguous array of \(4,\), got \(3,\)"):
-        average(zeros(4), zeros(3), 0.5)
+        activate_backward(zeros(4), zeros(3), "relu")
     with pytest.raises(ValueError, match="contiguous"):
         activate(zeros(4, 4)[:, :2], "relu")
     with pytest.raises(TypeError, match="is float16"):
-        average(zeros(4), np.zeros(4, np.float16), 0.5)
+        activate_backward(zeros(4), np.zeros(4, np.float16), "relu")

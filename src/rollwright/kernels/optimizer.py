@@ -1,4 +1,4 @@
-"""Adam, a gradient's norm and target averaging, on flat arrays."""
+"""Adam and a gradient's norm, on flat arrays."""
 
 from __future__ import annotations
 
@@ -36,12 +36,6 @@ def sum_of_squares(x: np.ndarray, out: np.ndarray) -> list[Call]:
     require_shape(x.shape, x)
     require_shape((1,), out)
     return [_sum_of_squares(x, out, x.size)]
-
-
-def average(target: np.ndarray, online: np.ndarray, tau: float) -> list[Call]:
-    """target += tau * (online - target)"""
-    require_shape(target.shape, target, online)
-    return [_average(target, online, target.size, tau)]
 
 
 @Kernel
@@ -88,9 +82,3 @@ def _power(base: Value, exponent: Value) -> Value:
 @Kernel
 def _sum_of_squares(code: Code, x: Floats, out: Floats, count: Int) -> None:
     out[0] = code.sum(count, lambda span: x[span].square())
-
-
-@Kernel
-def _average(code: Code, target: Floats, online: Floats, count: Int, tau: Float) -> None:
-    for span in code.spans(count):
-        target[span] += (online[span] - target[span]) * tau
