@@ -144,7 +144,9 @@ def steady(observation):
 def test_a_correction_samples_within_its_limit_and_pickles_in_mid_episode(saved):
     start = Checkpoint.read(path := saved())
     sac = SacSpec(algorithm="sac", steps=1)
-    for_foreign(CallableSpec(type="callable", target=f"{__name__}:steady"), start.config, sac, 0).write(path)
+    for_foreign(
+        CallableSpec(type="callable", target=f"{__name__}:steady"), start.config, sac, 0, False
+    ).write(path)
     policy, limit = load_policy(path), Checkpoint.read(path).config.base.limit
     corrections = policy(observations(50), sample=True) - [1, -1]
     assert (corrections.std(0) > 0.01 * np.array(limit)).all() and (abs(corrections) <= limit).all()

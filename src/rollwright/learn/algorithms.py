@@ -56,9 +56,11 @@ def make_learner(
 
             return PpoLearner(spec, start, env)
         case SacSpec():
-            require("torch", "train")
+            from rollwright.learn.sac.actors import needs_torch
             from rollwright.learn.sac.learner import SacLearner
 
+            if needs_torch(start):
+                require("torch", "train")
             return SacLearner(spec, start, env, run)
         case ImitationSpec():
             require("torch", "train")

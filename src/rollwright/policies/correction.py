@@ -12,13 +12,13 @@ from gymnasium import spaces
 from rollwright.connectors.actions import NO_BOUND
 from rollwright.data.context import Context
 from rollwright.data.finite import require_finite
-from rollwright.data.layout import Layout
+from rollwright.data.layout import Layout, tree_space
 from rollwright.data.trees import Tree
 from rollwright.policies.agent import Agent
 from rollwright.policies.interface import Policy
 from rollwright.policies.networks.head import ActionHead
 
-_LIMITS_IN_HALF_A_RANGE = 5  # as the default limit has it
+_LIMITS_IN_HALF_A_RANGE = 5  # where the actions have no range
 
 
 def flat_bounds(actions: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
@@ -60,21 +60,26 @@ class BaseInput:
 
 
 class CorrectedPolicy(Policy):
-    """The sum passes the action connectors, so a clip or a smoothing holds for the correction too."""
+    """The sum passes the action connectors, so a clip or a smoothing holds for the correction too.
+
+    A correction stops at the action's bounds. A frozen action beyond them is not clipped, since it may be in
+    the wrong units: it is warned of, or refused by the robot, as it would be alone.
+    """
 
     def __init__(self, base: Agent, correction: Policy, limit: Sequence[float]) -> None:
         self.correction = correction
         """Gives flat rows within the limit."""
         self.base_actions: Tree = None
         """What the frozen policy gave last."""
-        self.base, self.head = base, ActionHead(base.pipelines.actions)
+        layout = Layout(base.pipelines.actions, "action")
+        unbounded = [spaces.Box(-np.inf, np.inf, leaf.shape, leaf.dtype) for leaf in layout.spaces]
+        self.base, self.head = base, ActionHead(tree_space(layout.unflatten(unbounded)))
         self.base_input = BaseInput(base.pipelines.actions, limit)
 
     def act(self, observations: Tree, context: Context) -> Tree:
-        base = self.ask_base(context)
-        return self.head.actions(
-            base + self.correction.act(self.base_input.added_to(observations, base), context)
-        )
+        base, (low, high) = self.ask_base(context), self.base_input.bounds
+        corrected = base + self.correction.act(self.base_input.added_to(observations, base), context)
+        return self.head.actions(corrected.clip(np.minimum(low, base), np.maximum(high, base)))
 
     def ask_base(self, context: Context) -> np.ndarray:
         frozen = replace(context, training=False)
@@ -82,7 +87,7 @@ class CorrectedPolicy(Policy):
         self.base_actions = self.base.policy.act(inputs, frozen)
         leaves = [leaf.reshape(len(leaf), -1) for leaf in self.head.layout.flatten(self.base_actions)]
         flat = np.concatenate(leaves, 1, dtype=np.float32)
-        require_finite(flat, "the frozen policy's action")  # or an infinity would be clipped to a bound
+        require_finite(flat, "the frozen policy's action")
         return flat
 
     def close(self) -> None:

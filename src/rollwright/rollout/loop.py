@@ -13,6 +13,7 @@ from rollwright.data.trees import Array, Tree, named_leaves
 from rollwright.envs.gpu.host import InfoColumns
 from rollwright.envs.interface import BatchedEnv, Step, intervened_slots
 from rollwright.policies.agent import Agent
+from rollwright.policies.correction import CorrectedPolicy
 from rollwright.policies.scripted import OperatorPolicy
 from rollwright.rollout.action_check import ActionCheck
 from rollwright.rollout.episodes import EpisodeResult, EpisodeTracker
@@ -67,8 +68,10 @@ class RolloutLoop:
         self._nan_check = None if env.device is None else NanCheck(env, agent.pipelines)
         self._check_observation = finite_check(env.observation_space, "observation", allow_infinite=True)
         self._check_action = finite_check(env.action_space, "action")
-        # A network that trains clips its own actions to the space.
-        in_bounds = training and not agent.pipelines.action.pieces
+        # A network that trains clips its own actions to the space. A frozen policy under it does not.
+        in_bounds = training and not (
+            agent.pipelines.action.pieces or isinstance(agent.policy, CorrectedPolicy)
+        )
         self._check_bounds = None if in_bounds or env.device else ActionCheck(env.action_space)
         self._timers = Timer("step"), Timer("policy_inference"), Timer("env_step")
         self._reset_timer = Timer("reset")

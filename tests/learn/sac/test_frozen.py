@@ -73,7 +73,16 @@ def test_weights_that_lie_beside_an_onnx_file_are_part_of_it(tmp_path):
 
 def test_the_replay_has_each_ticks_own_frozen_row_where_a_bound_makes_the_actions_equal(tmp_path):
     frozen = {"type": "callable", "target": f"{__name__}:beyond"}
-    _, folder = run(tmp_path, sac({**POINT, "chunk": 2}, frozen, steps=2, max_correction=0.01))
+    _, folder = run(
+        tmp_path,
+        sac(
+            {**POINT, "chunk": 2},
+            frozen,
+            connectors={"action": [{"type": "clip"}]},
+            steps=2,
+            max_correction=0.01,
+        ),
+    )
     (segment,) = replay_of(folder)
     assert (segment.base.tolist(), np.ptp(segment.actions)) == ([[1, 1], [2, 2]], 0)
 

@@ -46,8 +46,8 @@ def drawn(replay):
     [
         (True, VOID, ([50], [], [], [0])),
         (True, {"success": False, "reward": 0.0}, ([50, 0, 1, 2], [1], [], [0, 0, 0, 0])),
-        (False, {"success": True, "reward": 1.0}, ([50, 0, 1, 2], [1], [0, 2], [0, 0.25, 0.5, 1])),
-        (False, {"success": True}, ([50, 0, 1, 2], [1], [0, 2], [0, 0, 0, 0])),
+        (False, {"success": True, "reward": 1.0}, ([50, 0, 1, 2], [1], [2], [0, 0.25, 0.5, 1])),
+        (False, {"success": True}, ([50, 0, 1, 2], [1], [2], [0, 0, 0, 0])),
     ],
 )
 def test_a_corrected_episode_teaches_as_its_new_label_says_also_from_the_files(

@@ -1,5 +1,6 @@
 import math
 from concurrent.futures import Future
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -39,6 +40,7 @@ def segment(rewards, ending=Ending.OPEN, starts=True, slot=0, first=0, success=F
         ticks[:count, :0],
         np.array(rewards, float),
         hand,
+        np.ones(count, bool),
     )
 
 
@@ -86,8 +88,43 @@ def test_a_hands_ticks_are_in_both_buffers_and_a_failed_policys_are_not_imitated
     replay = filled(segment([0] * 4, Ending.TRUNCATED, human=[1, 2]), chunk=3)
     assert replay.online.rows.tolist() == [0, 1, 2, 3]
     assert replay.taught.rows.tolist() == [1, 2]
-    assert replay.imitated(replay.chunks(np.array([1]))).tolist() == [[True, True, False]]
+    assert replay.imitated(replay.chunks(np.array([1])))[0] == pytest.approx([0.2, 0.2, 0])
     assert not len(replay.successful.rows)
+
+
+@pytest.mark.parametrize(("hold", "imitated"), [(11, 0), (0, 0), (50, 1)], ids=["target", "no move", "push"])
+def test_a_hand_that_holds_still_as_it_takes_over_is_not_imitated_until_it_moves(tmp_path, hold, imitated):
+    env = EnvSpaces(LINE, spaces.Box(-50, 50, (1,), np.float32), None)
+    config = PolicyConfig.for_env(env, {}, MlpSpec(), ConnectorsSpec(), False)
+    batches = Batches(config, config.pipelines(), 0.9, False, tmp_path)
+    first = segment([0] * 3, human=[1, 2], first=10)
+    rest = segment([0, 0, 0, 1], Ending.TERMINATED, starts=False, success=True, human=range(4), first=13)
+    batches.add(replace(first, actions=np.float32([[0], [hold], [hold]])), False)
+    batches.add(replace(rest, actions=np.float32([[hold], [15], [15], [17]])), False)
+    assert batches.replay.imitated(np.arange(7)[:, None])[:, 0].tolist() == [0, *[imitated] * 3, 1, 1, 1]
+
+
+def test_a_correction_is_never_shown_what_the_frozen_policy_said_later():
+    ticks, replay = segment([0] * 6), Replay(1, 1, 3, gamma=0.5)
+    replay.add(replace(ticks, base=ticks.actions, asked=np.isin(range(6), [0, 3, 5])), False)
+    assert replay.base(replay.chunks(np.arange(4)))[..., 0].tolist() == [
+        [0, 1, 2],
+        [1, 2, 2],
+        [2, 2, 2],
+        [3, 4, 4],
+    ]
+    assert replay.askings(np.arange(6)).tolist() == [0, 0, 0, 3, 3, 5]
+
+
+def test_a_success_is_imitated_but_for_what_led_to_a_take_over():
+    replay = filled(segment([0] * 29 + [1], Ending.TERMINATED, success=True, human=range(20, 25)))
+    assert replay.successful.rows.tolist() == [*range(5), *range(25, 30)]
+    assert replay.imitated(np.arange(30)[:, None])[:, 0].tolist() == [1] * 5 + [0] * 15 + [1] * 10
+
+
+@pytest.mark.parametrize(("ending", "greatest"), [(Ending.TRUNCATED, 2), (Ending.TERMINATED, 1.5)])
+def test_the_returns_seen_reach_as_far_as_a_value_can(ending, greatest):
+    assert filled(*[segment([1, 1], ending)] * 10).greatest_return == pytest.approx(greatest, abs=1e-4)
 
 
 def test_nothing_of_a_void_episode_is_drawn():
@@ -125,7 +162,13 @@ def test_a_minibatch_holds_what_the_policy_saw_and_said_through_its_connectors(t
     seen, executed = map(np.array, zip(*rows, strict=True))
     batches = Batches(config, config.pipelines(), 0.9, False, tmp_path)
     for part in np.array_split(np.arange(len(rows)), 4):
-        columns = executed[part], executed[part, :0], np.ones(len(part)), np.zeros(len(part), bool)
+        columns = (
+            executed[part],
+            executed[part, :0],
+            np.ones(len(part)),
+            np.zeros(len(part), bool),
+            part % (chunk or 1) == 0,
+        )
         batches.add(Segment(0, part[0] == 0, Ending.OPEN, False, [seen[part]], *columns), False)
 
     batch = batches.transitions(300, random)

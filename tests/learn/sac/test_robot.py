@@ -74,9 +74,8 @@ def test_the_learners_process_goes_on_between_calls_up_to_its_limit_and_its_deat
     spaces = EnvSpaces(Point.observation_space, Point.action_space)
     start = untrained(PolicyConfig.for_env(spaces, {}, MlpSpec(), ConnectorsSpec(), True), 0)
     ticks = np.float32(np.random.default_rng(0).uniform(-0.2, 0.2, (7, 2)))
-    episode = Segment(
-        0, True, Ending.TRUNCATED, False, [ticks], ticks[1:], ticks[1:, :0], np.ones(6), np.zeros(6, bool)
-    )
+    columns = ticks[1:], ticks[1:, :0], np.ones(6), np.zeros(6, bool), np.ones(6, bool)
+    episode = Segment(0, True, Ending.TRUNCATED, False, [ticks], *columns)
     before = set(psutil.Process().children())
     with closing(OwnProcess(spec, start, 0, tmp_path, "cpu")) as learner:
         first = learner.load([], print).state

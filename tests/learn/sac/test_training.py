@@ -1,13 +1,27 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium import spaces
 from torch import nn
 
 from rollwright import load_policy
+from rollwright.connectors import EnvSpaces
+from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.run.perform import Tally
 from rollwright.learn.sac.learner import SacLearner
+from rollwright.learn.sac.optimization import Optimization
+from rollwright.learn.sac.segments import Ending, Segment
+from rollwright.learn.sac.spec import SacSpec
+from rollwright.policies.config import PolicyConfig
 from rollwright.policies.export.exporter import export_policy
+from rollwright.policies.spec import MlpSpec
+from rollwright.policies.trainable import untrained
 from tests.learn.demonstrations import Spot, demonstrate, imitate
 from tests.learn.sac.goals import HAND, POINT, Point, askew, home, last, replay_of, sac, state_of
 from tests.tasks import run
@@ -99,6 +113,16 @@ def test_a_correction_mends_a_frozen_policy_within_its_bound_and_plays_as_one(tm
         run(tmp_path / "ppo", {**again, "train": {"steps": 10}})
 
 
+def degrees(observation):
+    return np.degrees(home(observation))
+
+
+def test_a_frozen_action_in_the_wrong_units_is_not_hidden_by_a_clip(tmp_path, caplog):
+    _, folder = run(tmp_path, sac(policy={"type": "callable", "target": f"{__name__}:degrees"}, steps=5))
+    assert "outside the env's Box" in caplog.text
+    np.testing.assert_allclose(load_policy(folder.checkpoint)(AT), degrees(AT))
+
+
 def test_a_correction_to_a_flow_starts_at_zero_and_leaves_the_flow_as_it_was(tmp_path, shown):
     env = {**SPARSE, "chunk": 2}
     _, flow = run(
@@ -113,7 +137,7 @@ def test_a_correction_to_a_flow_starts_at_zero_and_leaves_the_flow_as_it_was(tmp
         playing.reset(seed=3)
         chunks.append(playing(AT))
     np.testing.assert_array_equal(chunks[0], chunks[1])
-    assert 0 < np.abs(chunks[2] - chunks[0]).max() <= 0.04 + 1e-6
+    assert 0 < np.abs(chunks[2] - chunks[0]).max() <= 0.2 + 1e-6
     for name, weight in state_of(flow).items():
         if name.startswith("network."):
             np.testing.assert_array_equal(state_of(moved)[f"base.{name}"], weight)
@@ -165,7 +189,35 @@ def test_a_resume_keeps_the_policy_and_every_tick_and_spends_only_the_rest(tmp_p
     assert tally.steps == sum(map(len, replay_of(folder))) == last(folder, "Steps/Learned") == 160
     starts = [tuple(segment.observations[0][0]) for segment in replay_of(folder) if segment.starts]
     assert len(set(starts)) == len(starts)
-    assert state_of(folder)["optimizer.critics.0.step"] == last(folder, "Policy/Updates") == 160 - 16 - 1
+    assert state_of(folder)["optimizer.critics.adam.steps"] == last(folder, "Policy/Updates") == 160 - 16 - 1
+
+
+def test_a_learner_that_is_built_anew_from_its_state_plays_the_same_before_any_update(tmp_path):
+    random, spec = np.random.default_rng(0), SacSpec(algorithm="sac", steps=60, batch_size=16)
+    env = EnvSpaces(spaces.Box(-1, 1, (6,), np.float32), spaces.Box(-1, 1, (3,), np.float32), None)
+    start = untrained(PolicyConfig.for_env(env, {}, MlpSpec(), ConnectorsSpec(), True), 0)
+    seen, hand = np.float32(random.uniform(-1, 1, (61, 6))), np.ones(60, bool)
+    columns = seen[:60, :3] - seen[:60, 3:], seen[:60, :0], np.ones(60), hand, hand
+    states = []
+    for updates in (30, 0):
+        optimization = Optimization(spec, start, 0, tmp_path, "cpu")
+        optimization.add(Segment(0, True, Ending.TRUNCATED, False, [seen], *columns), False)
+        if updates:
+            optimization.learn(updates)
+        states.append(optimization.get_state())
+        start = replace(start, state=start.state | states[-1], trained=True)
+    assert len(states[0]["optimizer.actor.selection.offsets.scale"]) == 3
+    np.testing.assert_equal(states[1], states[0])
+
+
+def test_it_needs_no_torch_on_a_vector(tmp_path):
+    code = """
+import sys, rollwright
+from tests.learn.sac.goals import sac
+assert rollwright.run({"runs": {"a": sac()}}, out=sys.argv[1], in_process=True, report=False).passed
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "out"], check=True, cwd=Path(__file__).parents[3])
 
 
 def test_on_hardware_the_exploration_is_small_bounded_and_told_first(tmp_path, caplog):

@@ -41,7 +41,7 @@ def trained(start, folder):
 
 def corrected(folder, policy, env=ARM, **connectors):
     config = PolicyConfig.for_env(env, {}, MlpSpec(), ConnectorsSpec(**connectors), False)
-    return trained(for_foreign(policy, config, SAC, 0), folder)
+    return trained(for_foreign(policy, config, SAC, 0, False), folder)
 
 
 def export(checkpoint):
@@ -134,7 +134,7 @@ def test_a_frozen_flow_keeps_its_noise_input(tmp_path, observation):
     config = PolicyConfig.for_env(
         EnvSpaces(observation, CHUNK, 4), {}, FlowSpec(type="flow", width=16, blocks=1), connectors, True
     )
-    start = for_sac(replace(untrained(config, 0), trained=True), SAC, 0, False)
+    start = for_sac(replace(untrained(config, 0), trained=True), SAC, 0, False, False)
     exported, _ = export(trained(start, tmp_path))
     assert "noise: float32(N, 12)" in exported.inputs
 

@@ -86,7 +86,7 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             _ready_policy(run, pipelines, env).close()  # it is held to the env as if it played alone
             config = PolicyConfig.for_env(spaces, signature, MlpSpec(), spec.connectors, False)
             built = for_foreign(
-                with_absolute_paths(policy, Path(run.source_dir)), config, spec.train, run.seed
+                with_absolute_paths(policy, Path(run.source_dir)), config, spec.train, run.seed, env.hardware
             )
         else:
             built = Agent(pipelines, _ready_policy(run, pipelines, env))
@@ -110,7 +110,9 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
         sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
         if isinstance(spec.train, SacSpec) and isinstance(built, Checkpoint) and not resumed:
             built = (
-                built if isinstance(policy, ForeignSpec) else for_sac(built, spec.train, run.seed, sets_noise)
+                built
+                if isinstance(policy, ForeignSpec)
+                else for_sac(built, spec.train, run.seed, sets_noise, env.hardware)
             )
             sets_noise |= spec.train.exploration is not None
         if not env.hardware:

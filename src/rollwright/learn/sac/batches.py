@@ -17,18 +17,23 @@ from rollwright.learn.data.connectors import ActionInverse
 from rollwright.learn.data.store import RowStore
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.inputs import ReplayInputs
+from rollwright.learn.sac.points import MOST_ENTRIES
 from rollwright.learn.sac.replay import Replay
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.start import output_range
 from rollwright.policies.agent import Pipelines
 from rollwright.policies.config import PolicyConfig
-from rollwright.policies.correction import BaseInput
+from rollwright.policies.correction import BaseInput, are_bounds, flat_bounds
 
-RETURN_TICKS = 3
+RETURN_TICKS = (
+    3  # bring news of an ending back sooner. Without endings they only add an older policy's errors.
+)
 WINDOW = 1_000_000  # the latest ticks that are drawn from
 SUCCESS_WINDOW = 5000
 SUCCESS_WEIGHT = 0.5  # of the policy's tick in a success, where a hand's has 1
 IMAGE_SHIFT = 2
+_STILL_SHARE = 0.04  # of a joint's range
+SHIFTED_SHARE = 0.7  # of a correction's examples
 
 
 class Batches:
@@ -54,19 +59,25 @@ class Batches:
         with blamed_on("connectors", "action"):
             self._inverse = ActionInverse(pipelines.action.pieces) if pipelines.action.pieces else None
         self._smooths = any(isinstance(piece, Smooth) for piece in pipelines.action.pieces)
+        low, high = flat_bounds(env.action)
+        bounded = are_bounds(low, high)
+        self._tolerance = _STILL_SHARE * np.median((high - low)[bounded]) if bounded.any() else 0.0
         self._raw = RowStore(folder)  # what the action connectors may read: all but the cameras
         self._kept = [n for n, leaf in enumerate(self._layout.spaces) if not known_picture(leaf)]
 
     def add(self, segment: Segment, demonstration: bool) -> None:
-        self._inputs.add(segment, self.replay.add(segment, demonstration))
+        self._inputs.add(segment, self.replay.add(segment, demonstration, self._holds_still(segment)))
         if self._inverse and self._kept:
             self._raw.add([segment.observations[n] for n in self._kept])
 
     def transitions(self, size: int, random: np.random.Generator) -> Tree:
-        """Half are from the second buffer, if it has any."""
-        pools = [pool for pool in (self.replay.online.rows[-WINDOW:], self.replay.taught.rows) if len(pool)]
-        rows = np.concatenate([pool[random.integers(len(pool), size=size // len(pools))] for pool in pools])
-        outcome = self.replay.outcome(rows, RETURN_TICKS)
+        """Half are from the second buffer, if it has any. In the first, later ticks are likelier."""
+        online, taught = self.replay.online.rows[-WINDOW:], self.replay.taught.rows
+        count = size if not len(taught) else size // 2 * bool(len(online))
+        recent = random.integers(len(online) or 1, size=(2, count)).max(0)
+        rows = np.concatenate([online[recent], random.choice(taught, size - count)])
+        rows = self._half_aligned(rows, random)
+        outcome = self.replay.outcome(rows, RETURN_TICKS if self.replay.has_endings else 1)
         return {
             "now": self._states(rows, random),
             "action": self._actions(self.replay.chunks(rows)),
@@ -79,23 +90,61 @@ class Batches:
         taught, own = self.replay.taught.rows, self.replay.successful.rows[-SUCCESS_WINDOW:]
         count = random.binomial(size, len(taught) / (len(taught) + SUCCESS_WEIGHT * len(own)))
         rows = np.concatenate([random.choice(taught, count), random.choice(own, size - count)])
+        rows = self._half_aligned(rows, random)
         chunks = self.replay.chunks(rows)
-        mask = np.repeat(self.replay.imitated(chunks)[..., None], self._rows.width, 2)
-        return {
-            "now": self._states(rows, random),
-            "action": self._actions(chunks),
-            "mask": self._rows.flat(mask),
-        }
+        weights = np.repeat(self.replay.imitated(chunks)[..., None], self._rows.width, 2)
+        weights, actions = self._rows.flat(weights), self._actions(chunks)
+        errors = np.zeros_like(actions)
+        if self._base_input:  # what was right stays right had the frozen policy erred as it did elsewhere
+            errors = random.permutation(actions * (weights > 0)) * (random.random((size, 1)) < SHIFTED_SHARE)
+        return {"now": self._states(rows, random, errors), "action": actions + errors, "weight": weights}
 
-    def _states(self, rows: np.ndarray, random: np.random.Generator) -> Tree:
-        """The `inputs`, and the `low` and `high` between which the action can lie."""
+    def unscaled(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        """A vector of inputs in their own units, and how many of its last entries are a frozen action."""
+        mean, deviation = self._inputs.scale()
+        states = self._inputs.take(rows) * deviation + mean
+        base = (
+            self._rows.flat(self.replay.base(self.replay.chunks(rows))) if self._base_input else states[:, :0]
+        )
+        return np.concatenate([states, base], 1), base.shape[1]
+
+    def deviation(self) -> np.ndarray:
+        """By which each of those is divided for the network."""
+        return np.concatenate([self._inputs.scale()[1], self._base_input.half if self._base_input else []])
+
+    def _holds_still(self, segment: Segment) -> np.ndarray | bool:
+        """For each tick, whether every entry of the action is a move of zero, or a target that is reached."""
+        if not segment.human.any():
+            return False
+        count = len(segment)
+        leaves = [segment.observations[n][:count].reshape(count, -1) for n in self._kept]
+        apart = (
+            np.concatenate([np.zeros((count, 1)), *leaves], 1)[:, :MOST_ENTRIES, None]
+            - segment.actions[:, None]
+        )
+        return (np.abs(apart).min(1) <= self._tolerance).all(1)
+
+    def _half_aligned(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Only at a chunk's start is a frozen policy's action what a correction will see."""
+        if not self._base_input:
+            return rows
+        return np.where(random.random(len(rows)) < 0.5, self.replay.askings(rows), rows)
+
+    def _states(
+        self, rows: np.ndarray, random: np.random.Generator, errors: np.ndarray | float = 0.0
+    ) -> Tree:
+        """The `inputs`, and the `low` and `high` between which the action can lie.
+
+        A frozen policy's action is shown as if it needed `errors` more of a correction.
+        """
         inputs = self._inputs.take(rows)
         inputs = self._augment(inputs, random) if self.has_pictures else inputs
         if self._base_input is None:
             one = np.ones((len(rows), len(self._half)), np.float32)
             return {"inputs": inputs, "low": -one, "high": one}
-        base = self._rows.flat(self.replay.base(self.replay.chunks(rows)))
-        low, high = (np.clip((bound - base) / self._half, -1, 1) for bound in self._base_input.bounds)
+        base = self._rows.flat(self.replay.base(self.replay.chunks(rows))) - errors * self._half
+        low, high = ((bound - base) / self._half for bound in self._base_input.bounds)
+        low, high = low.clip(-1, 0), high.clip(0, 1)
         return {"inputs": self._base_input.added_to(inputs, base), "low": low, "high": high}
 
     def _actions(self, chunks: np.ndarray) -> np.ndarray:

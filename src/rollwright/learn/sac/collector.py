@@ -145,4 +145,5 @@ class Collector(Observer):
         observations = [np.concatenate(leaf) for leaf in zip(*parts, strict=True)]
         starts, episode.starts, episode.blocks = episode.starts, False, episode.blocks[count:]
         facts = episode.slot, starts, episode.ending, episode.success
-        return Segment(*facts, observations, actions, base, rewards, human, episode.key)
+        asked = np.concatenate([np.arange(len(block.rewards)) == 0 for block in blocks])
+        return Segment(*facts, observations, actions, base, rewards, human, asked, episode.key)

@@ -35,7 +35,9 @@ def demonstrations(
                 assert isinstance(agent.policy, CorrectedPolicy)
                 own = ActionRows(agent.pipelines.actions, made_for.chunk)
                 base = _base_rows(episode, number, env.tasks[0], agent.policy, own, made_for.chunk)
-            yield from _segments(episode, layout, rows.of_ticks(episode.actions()), base, env.reward_source)
+            yield from _segments(
+                episode, layout, rows.of_ticks(episode.actions()), base, env.reward_source, rows.chunk
+            )
     finally:
         if agent:
             agent.policy.close()
@@ -86,7 +88,7 @@ def _base_rows(
 
 
 def _segments(
-    episode: RecordedEpisode, layout: Layout, actions: np.ndarray, base: np.ndarray, source: str
+    episode: RecordedEpisode, layout: Layout, actions: np.ndarray, base: np.ndarray, source: str, chunk: int
 ) -> Iterator[Segment]:
     rewards, final = _rewards(episode, source), episode.final_observation()
     ends = episode.terminated() or (source == "verdict" and episode.success())
@@ -94,7 +96,7 @@ def _segments(
     if final is None and ending == Ending.TRUNCATED:
         rewards[-1] = np.nan  # nobody knows what the last tick led to
     success = bool(episode.success())
-    hand = to_imitate(episode)
+    hand, asked = to_imitate(episode), np.arange(len(episode)) % chunk == 0
     for number, observations in enumerate(episode.observations(_BLOCK)):
         ticks, leaves = slice(number * _BLOCK, (number + 1) * _BLOCK), layout.flatten(observations)
         if last := ticks.stop >= len(episode):
@@ -103,4 +105,4 @@ def _segments(
                 np.concatenate([leaf, end], dtype=leaf.dtype) for leaf, end in zip(leaves, after, strict=True)
             ]
         facts = SLOT, number == 0, ending if last else Ending.OPEN, last and success
-        yield Segment(*facts, leaves, actions[ticks], base[ticks], rewards[ticks], hand[ticks])
+        yield Segment(*facts, leaves, actions[ticks], base[ticks], rewards[ticks], hand[ticks], asked[ticks])

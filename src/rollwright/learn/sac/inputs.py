@@ -27,7 +27,7 @@ from rollwright.policies.agent import Pipelines
 from rollwright.policies.groups import LoneGroup
 
 _CHEAP = Flatten | Normalize | EncoderInput | LoneGroup
-LEAST_SHARE = 0.2  # of the median deviation
+LEAST_SHARE = 0.5  # of the median deviation
 
 
 class ReplayInputs:
@@ -52,6 +52,7 @@ class ReplayInputs:
             self._once, self._frames = self._once[:-1], stack.frames
         places = [n for n, piece in enumerate(self._each_batch) if isinstance(piece, Normalize)]
         self._normalizer_at = places[-1] if learns and places else None
+        self._shape = pipelines.network_inputs.shape or ()
         self._moments: dict[int, Moments] = {}
         self._players: dict[int, _Player] = {}
 
@@ -73,6 +74,12 @@ class ReplayInputs:
 
     def take(self, rows: np.ndarray) -> Tree:
         return self._through(self._each_batch, rows)
+
+    def scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation by which a vector of inputs is normalised."""
+        if isinstance(last := self._each_batch[-1], Normalize):
+            return last.scales[0].shift[0], 1 / last.scales[0].factor[0]
+        return np.zeros(self._shape, np.float32), np.ones(self._shape, np.float32)
 
     def _through(self, pieces: Sequence[Connector], rows: np.ndarray) -> Tree:
         if self._frames:

@@ -50,7 +50,7 @@ class SacLearner(Learner[None]):
         self.ends_with_episodes = self.beside_env or run.on_robot
         place = OwnProcess if self.beside_env else InProcess
         self._place = place(spec, start, run.seed, run.folder, spec.device or "cpu")
-        self.agent = self._explorer = Explorer(start)
+        self.agent = self._explorer = Explorer(start, correlated=bool(spec.data))
         chunk = start.config.chunk
         self._rows = ActionRows(self.agent.pipelines.actions, chunk)
         base_rows = self._base_rows if start.config.base else None

@@ -1,32 +1,35 @@
-"""All of SAC that needs no env: the replay in memory, the networks, and when to update. It loads torch."""
+"""All of SAC that needs no env: the replay in memory, the networks, and when to update."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.connectors.normalize import Normalize
 from rollwright.data.finite import NumberError
-from rollwright.errors import blamed_on
+from rollwright.data.trees import Tree, map_tree
+from rollwright.learn.sac.actors import MlpActor
 from rollwright.learn.sac.batches import Batches
-from rollwright.learn.sac.networks import Actor, Critics
+from rollwright.learn.sac.critics import support
+from rollwright.learn.sac.networks import make_update, seeded
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
-from rollwright.learn.sac.update import SacUpdate
-from rollwright.learn.torch_state import adam_state, copied, load_adam_state, tensors
-from rollwright.policies.correction import BaseInput
-from rollwright.policies.networks.torch_network import as_tensors, usable_device
+from rollwright.learn.sac.start import output_range
 from rollwright.policies.saved import Checkpoint
 
 _FIRST_WEIGHTS, _UPDATES = 7, 8  # streams of random numbers
-_LEARNS_SCALE, _COUNT = "optimizer.learns_scale", "optimizer.updates"
 CRITIC_LEAD = 500  # updates of the critics before a trained actor listens to them
+ACTOR_DELAY = 2  # updates of the critics for each of the actor, where nothing is imitated
+LEAST_TAUGHT = 50  # ticks, before inputs are selected by them
+TRUST_TICKS, MOST_TRUST = 1500, 10  # the critics count for more with each so many ticks of own successes
+_DRAWN_AT_ONCE = 16  # minibatches without pictures
+_SAMPLE = 1024  # rows, in which points are looked for
 
 
 class Optimization:
@@ -34,25 +37,24 @@ class Optimization:
         self._spec, self._start, self._seed = spec, start, seed
         self._pipelines = pipelines = start.config.pipelines()
         pipelines.set_state(start.state)
-        unset = [p for p in pipelines.observation.pieces if isinstance(p, Normalize) and p.is_empty()]
-        self._learns_scale = bool(start.state.get(_LEARNS_SCALE, bool(unset)))
-        self._batches = Batches(start.config, pipelines, spec.discount, self._learns_scale, folder)
+        stored, config = state_under("optimizer", start.state), start.config
+        facts = {  # of the run's first start, which a resume can no longer tell
+            "learns_scale": any(
+                isinstance(p, Normalize) and p.is_empty() for p in pipelines.observation.pieces
+            ),
+            "patient": start.trained,
+            "selects": bool(config.base) or not start.trained,  # a trained network relies on all its inputs
+        }
+        self._facts = {name: bool(stored.get(name, first)) for name, first in facts.items()}
+        self._batches = Batches(config, pipelines, spec.discount, self._facts["learns_scale"], folder)
         self._batch_size = spec.batch_size or (32 if self._batches.has_pictures else 128)
-        self.updates = int(start.state.get(_COUNT, 0))
-        with blamed_on("train", "device"):
-            self._device = usable_device(device)
-        inputs = pipelines.network_inputs
-        if base := start.config.base:
-            inputs = BaseInput(pipelines.actions, base.limit).space(inputs)
-        with self._torch(_FIRST_WEIGHTS):
-            actor = Actor(start, inputs)
-            critics = Critics(start, inputs, len(actor.log_std), spec.critic_width)
-        self._sac = SacUpdate(actor.to(self._device), critics.to(self._device), spec)
-        self._patient = bool(start.state.get("optimizer.patient", start.trained))
-        if _COUNT in start.state:
-            self._sac.load_state_dict(tensors(state_under("optimizer.networks", start.state)))
-            for name, optimizer in self._sac.optimizers.items():
-                load_adam_state(optimizer, state_under(f"optimizer.{name}", start.state))
+        self._critic_weight = spec.critic_weight / (config.chunk or 1)  # imitation's loss is that of one tick
+        self._log_half = np.log(output_range(config)[1])
+        self._sac = make_update(spec, start, device, np.random.default_rng([seed, _FIRST_WEIGHTS]))
+        self._mlp = actor if isinstance(actor := self._sac.actor, MlpActor) else None
+        self.updates = int(stored.get("updates", 0))
+        if "updates" in stored:
+            self._sac.set_state(stored)
 
     def add(self, segment: Segment, demonstration: bool) -> None:
         self._batches.add(segment, demonstration)
@@ -63,56 +65,65 @@ class Optimization:
         return max(due - self.updates, 0)
 
     def learn(self, count: int) -> dict[str, float]:
-        """Make so many updates, and return their mean stats."""
-        stats: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        with self._torch(_UPDATES) as random:
-            for _ in range(count):
-                for name, value in self._update(random).items():
-                    stats[name].append(value)
-                self.updates += 1
-        means = {name: float(torch.stack(values).mean()) for name, values in stats.items()}
-        if not np.isfinite(list(means.values())).all():
-            raise NumberError("SAC's losses are no longer finite; lower train.learning_rate")
+        """Make so many updates, and return their mean stats. Draws follow from the seed and `updates`."""
+        stats: defaultdict[str, list[float]] = defaultdict(list)
+        random, end = np.random.default_rng([self._seed, _UPDATES, self.updates]), self.updates + count
+        with seeded(self._start, random), np.errstate(all="ignore"):
+            self._select_inputs(random)
+            while self.updates < end:
+                for batch, examples in self._minibatches(end - self.updates, random):
+                    for name, value in self._update(batch, examples, random).items():
+                        if not math.isfinite(value):
+                            raise NumberError("SAC's losses are no longer finite; lower train.learning_rate")
+                        stats[name].append(value)
+                    self.updates += 1
+        means = {name: float(np.mean(values)) for name, values in stats.items()}
         if count:
-            means["Policy/Noise"] = float(self._sac.average.log_std.exp().mean())
+            means["Policy/Noise"] = float(np.exp(self._sac.noise.log_std).mean())
             means["Policy/Updates"] = self.updates
         return means
 
     def get_state(self) -> State:
         """All that has changed since the start."""
-        optimizers = {name: adam_state(optimizer) for name, optimizer in self._sac.optimizers.items()}
-        facts = {"updates": self.updates, "learns_scale": self._learns_scale, "patient": self._patient}
-        own = join_states(networks=copied(self._sac), **optimizers) | {
-            k: np.array(v) for k, v in facts.items()
-        }
-        return self._pipelines.get_state() | join_states(network=self._sac.average.weights(), optimizer=own)
+        self._follow_normalizer()
+        sac, facts = self._sac, {**self._facts, "updates": self.updates}
+        own = sac.get_state() | {name: np.array(value) for name, value in facts.items()}
+        network = {**join_states(actor=sac.actor.weights()), "log_std": sac.noise.log_std + self._log_half}
+        return self._pipelines.get_state() | join_states(network=network, optimizer=own)
 
-    def _update(self, random: np.random.Generator) -> dict[str, torch.Tensor]:
-        batches, replay, size = self._batches, self._batches.replay, self._batch_size
-        returns = replay.least_return, replay.greatest_return
-        imitates = len(replay.taught.rows) > 0
-        examples = as_tensors(batches.examples(size, random), self._device) if imitates else None
-        stats, states = {}, None
-        learnable = returns[0] < returns[1] and (imitates or len(replay.online.rows) > 0)
-        if learnable and (self._spec.critic_weight or not imitates):  # else it knows nothing
-            batch = as_tensors(batches.transitions(size, random), self._device)
-            stats = self._sac.improve_critics(batch, returns)
-            if self.updates >= max(self._spec.pretraining, CRITIC_LEAD if self._patient else 0):
-                states = batch["now"]
-        if states is None and examples is None:
-            return stats
-        return stats | self._sac.improve_actor(states, examples, self.updates)
+    def _select_inputs(self, random: np.random.Generator) -> None:
+        taught = self._batches.replay.taught.rows
+        if self._mlp and self._facts["selects"] and not self._mlp.selection and len(taught) >= LEAST_TAUGHT:
+            self._mlp.select_inputs(*self._batches.unscaled(random.choice(taught, _SAMPLE)))
+        self._follow_normalizer()
 
-    @contextmanager
-    def _torch(self, stream: int) -> Iterator[np.random.Generator]:
-        """Draws follow from the seed and the count of updates. Small products are fastest on one thread."""
-        random, threads = np.random.default_rng([self._seed, stream, self.updates]), torch.get_num_threads()
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(int(random.integers(2**63)))
-            torch.set_num_threads(threads if self._batches.has_pictures else 1)
-            torch.set_flush_denormal(True)  # weights that are pushed to zero would slow every product
-            try:
-                yield random
-            finally:
-                torch.set_flush_denormal(False)
-                torch.set_num_threads(threads)
+    def _follow_normalizer(self) -> None:
+        if self._mlp and self._mlp.selection:
+            self._mlp.selection.rescale(self._batches.deviation())
+
+    def _minibatches(self, most: int, random: np.random.Generator) -> Iterator[tuple[Tree, Tree]]:
+        """Transitions if there is a reward to learn, and examples if a hand has acted. Else each is None."""
+        batches, replay = self._batches, self._batches.replay
+        count = 1 if batches.has_pictures else min(most, _DRAWN_AT_ONCE)
+        imitates, rewarded = len(replay.taught.rows) > 0, replay.least_return < replay.greatest_return
+        learns = rewarded and (self._critic_weight if imitates else len(replay.online.rows)) > 0
+        transitions = batches.transitions(count * self._batch_size, random) if learns else None
+        examples = batches.examples(count * self._batch_size, random) if imitates else None
+        if transitions and self._mlp and self._mlp.selection:
+            self._sac.features.focus(self._mlp.selection.weight(averaged=True), transitions["now"]["inputs"])
+        for number in range(count):
+            every = itemgetter(slice(number, None, count))  # so each has its share of both buffers
+            yield transitions and map_tree(every, transitions), examples and map_tree(every, examples)
+
+    def _update(self, batch: Tree, examples: Tree, random: np.random.Generator) -> dict[str, float]:
+        stats, states, replay = {}, None, self._batches.replay
+        if batch:
+            stats = self._sac.improve_critics(
+                batch, support(replay.least_return, replay.greatest_return), random
+            )
+            if self.updates >= max(self._spec.pretraining, CRITIC_LEAD if self._facts["patient"] else 0):
+                states = map_tree(lambda leaf: leaf[::2], batch["now"]) if examples else batch["now"]
+        if examples or (states and self.updates % ACTOR_DELAY == 0):
+            weight = self._critic_weight * min(max(len(replay.successful.rows) / TRUST_TICKS, 1), MOST_TRUST)
+            stats |= self._sac.improve_actor(states, examples, weight, self.updates, random)
+        return stats

@@ -8,6 +8,10 @@ import numpy as np
 
 from rollwright.learn.sac.segments import CORRECTED, Ending, Segment
 
+UNPROVEN_WEIGHT = 0.2  # of a hand's tick until its episode succeeds: it may have come too late
+REACTION_TICKS = 15  # the most for which a hand holds still as it takes over. Imitating that teaches a stall.
+DOUBTED_TICKS = 15  # the policy's before a take-over, which are never imitated
+
 _ROW = np.dtype(
     [
         ("reward", "f4"),
@@ -16,7 +20,10 @@ _ROW = np.dtype(
         ("previous", "i8"),  # its own number at an episode's start
         ("acted", "?"),  # false for a final observation
         ("terminal", "?"),  # a final observation that is worth nothing
-        ("imitated", "?"),
+        ("asked", "?"),  # a chunk began with it
+        ("hand", "?"),
+        ("idle", "i1"),  # for how many ticks a hand has held still since it took over; 0 once it has moved
+        ("imitated", "f4"),  # its weight as an example
     ]
 )
 
@@ -67,31 +74,38 @@ class Replay:
         """Row numbers: the first buffer, the second, and the policy's ticks in successes."""
         self.ticks = 0
         """The run's own."""
+        self.has_endings = False
+        """Whether the task has ended any episode."""
         self.least_return = self.greatest_return = 0.0
-        """Of the discounted sums of rewards that episodes have seen."""
-        self._open: dict[int, tuple[list[int], float]] = {}  # by slot: its episode's rows, and their sum
+        """Of the discounted sums of the rewards seen. Like a value, a sum goes on past a time limit."""
+        self._open: dict[int, tuple[list[int], float]] = {}  # by slot: its episode's rows, and its sum
         self._labelled: dict[str, list[int]] = {}  # the rows of each episode that has a key
 
     def __len__(self) -> int:
         return len(self._table.rows)
 
-    def add(self, segment: Segment, demonstration: bool) -> np.ndarray:
-        """Returns the numbers of its observations."""
+    def add(self, segment: Segment, demonstration: bool, still: np.ndarray | bool = False) -> np.ndarray:
+        """Returns the numbers of its observations. `still` marks the ticks whose action asks for no move."""
         count, ended = len(segment), segment.ending != Ending.OPEN
         numbers = len(self) + np.arange(count + ended)
-        earlier, total = ([], 0.0) if segment.starts else self._open.get(segment.slot, ([], 0.0))
+        earlier, total = self._open.get(segment.slot, ([], 0.0))
+        earlier = [] if segment.starts else earlier
         taught = segment.human
         rows = np.zeros(len(numbers), _ROW)
         rows["reward"][:count], rows["floor"], rows["acted"][:count] = segment.rewards, -np.inf, True
         rows["next"] = np.minimum(numbers + 1, numbers[-1])
         rows["previous"] = [earlier[-1] if earlier else numbers[0], *numbers[:-1]]
-        rows["terminal"][-1], rows["imitated"][:count] = segment.ending == Ending.TERMINATED, taught
+        rows["terminal"][-1] = segment.ending == Ending.TERMINATED
+        self.has_endings |= segment.ending == Ending.TERMINATED
+        rows["hand"][:count], rows["asked"][:count] = taught, segment.asked
+        rows["imitated"][:count] = taught * (1.0 if demonstration else UNPROVEN_WEIGHT)
         self._table.add(rows)
         padded = np.minimum(np.arange(len(numbers)), count - 1)
         self._actions.add(segment.actions[padded])
         self._base.add(segment.base[padded])
         if earlier:
             self._table.rows["next"][earlier[-1]] = numbers[0]
+        self._note_reactions(numbers[:count][taught & still])
         self.taught.add(numbers[:count][taught])
         self.online.add(numbers[:count][~taught] if demonstration else numbers[:count])
         self.ticks += 0 if demonstration or segment.slot == CORRECTED else count
@@ -102,7 +116,7 @@ class Replay:
                 max(self.greatest_return, total),
             )
         earlier += numbers[:count].tolist()
-        self._open[segment.slot] = ([], 0.0) if ended else (earlier, total)
+        self._open[segment.slot] = [] if ended else earlier, total * (segment.ending != Ending.TERMINATED)
         if segment.slot == CORRECTED:
             self._strike(self._labelled[segment.key])
         if segment.key:
@@ -127,16 +141,27 @@ class Replay:
             rows = previous[rows]
         return rows
 
-    def actions(self, rows: np.ndarray) -> np.ndarray:
+    def actions(self, rows: np.ndarray | int) -> np.ndarray:
         return self._actions.rows[rows]
 
-    def base(self, rows: np.ndarray) -> np.ndarray:
-        return self._base.rows[rows]
+    def base(self, chunks: np.ndarray) -> np.ndarray:
+        """(B, H, width): the frozen policy's rows, as far as it had given them at each chunk's first tick.
+
+        The last is then repeated. It gave the rest in a later state, so they would give away the answer.
+        """
+        later = np.logical_or.accumulate(self._table.rows["asked"][chunks] & (chunks != chunks[:, :1]), 1)
+        return self._base.rows[np.maximum.accumulate(chunks * ~later, 1)]
+
+    def askings(self, rows: np.ndarray) -> np.ndarray:
+        """For each, the row before which the policy was last asked."""
+        for _ in range(self._chunk - 1):
+            rows = np.where(self._table.rows["asked"][rows], rows, self._table.rows["previous"][rows])
+        return rows
 
     def imitated(self, chunks: np.ndarray) -> np.ndarray:
-        """(B, H) bools: the rows of each chunk up to the first that is not to be imitated."""
+        """(B, H): each row's weight as an example. It is 0 from the first that is not to be imitated."""
         fresh = np.diff(chunks, prepend=-1) != 0
-        return np.logical_and.accumulate(self._table.rows["imitated"][chunks] & fresh, 1)
+        return np.minimum.accumulate(self._table.rows["imitated"][chunks] * fresh, 1)
 
     def outcome(self, rows: np.ndarray, ticks: int) -> Outcome:
         """Within `ticks`, and at least a chunk. It stops short at a missing reward, and at the newest row."""
@@ -158,10 +183,21 @@ class Replay:
         for pool in (self.online, self.taught, self.successful):
             pool.remove(rows)
 
+    def _note_reactions(self, holds: np.ndarray) -> None:
+        previous, hand, idle, imitated = (
+            self._table.rows[name] for name in ("previous", "hand", "idle", "imitated")
+        )
+        for row, before in zip(holds.tolist(), previous[holds].tolist(), strict=True):
+            if before == row or not hand[before]:
+                idle[row] = 1
+            elif 0 < idle[before] < REACTION_TICKS and (self.actions(row) == self.actions(before)).all():
+                idle[row], imitated[[before, row]] = idle[before] + 1, 0
+
     def _note_success(self, rows: np.ndarray, ending: Ending) -> None:
         table = self._table.rows
-        self.successful.add(rows[~table["imitated"][rows]])
-        table["imitated"][rows] = True
+        doubted = np.convolve(table["hand"][rows], np.ones(DOUBTED_TICKS + 1))[DOUBTED_TICKS:] > 0
+        self.successful.add(rows[~doubted])
+        table["imitated"][rows] = (table["imitated"][rows] > 0) | ~doubted
         if ending == Ending.TERMINATED:
             total = 0.0
             for row in rows[::-1].tolist():

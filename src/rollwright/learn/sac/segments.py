@@ -13,7 +13,7 @@ from rollwright.connectors.connector import State, join_states, state_under
 
 CORRECTED = -2
 """The slot of a whole episode that comes again with another label, in place of the one with its key."""
-_COLUMNS = ("actions", "base", "rewards", "human")
+_COLUMNS = ("actions", "base", "rewards", "human", "asked")
 
 
 class Ending(IntEnum):
@@ -47,6 +47,8 @@ class Segment:
     """(n,), NaN where one never came."""
     human: np.ndarray
     """(n,) bools."""
+    asked: np.ndarray
+    """(n,) bools: the policy was asked before this tick, so a chunk begins with it."""
     key: str = ""
     """Of the episode that it ends, if an operator can correct its label."""
 

@@ -28,9 +28,9 @@ class SacSpec(ActingSpec):
     exploration: _Positive | None = None
     """The largest deviation of the noise, as a share of half the action's range, or of `max_correction`."""
     max_correction: _Positive | Annotated[list[_Positive], Field(min_length=1)] | None = None
-    """How far a frozen policy's action may be changed, in its units. The default is 10% of its range."""
+    """How far a frozen policy's action may be changed, in its units: half its range, or 10% on hardware."""
     critic_weight: float = Field(0.1, ge=0)
-    """How much the critic counts beside imitation, once a hand has acted. 0 only imitates."""
+    """How much the critics count at first beside imitation, once a hand has acted. 0 only imitates."""
     pretrain_updates: int = Field(1500, ge=0)
     """Updates on `data` before the first move."""
     updates_per_step: float = Field(1.0, gt=0, le=100)

@@ -18,8 +18,9 @@ from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import FlowSpec, MlpSpec
 
-_DEFAULT_LIMIT = 0.1  # of the action's range
-_GUIDED_NOISE, _BLIND_NOISE, _CORRECTION_NOISE = 0.1, 1.0, 0.3
+_DEFAULT_LIMIT, _HARDWARE_LIMIT = 0.5, 0.1  # of the action's range
+_GUIDED_NOISE, _BLIND_NOISE = 0.1, 1.0
+_GUIDED_CORRECTION_NOISE, _BLIND_CORRECTION_NOISE = 0.02, 0.08
 
 
 def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +35,7 @@ def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1).astype(np.float32)
 
 
-def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool) -> Checkpoint:
+def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool, hardware: bool) -> Checkpoint:
     """A flow stays frozen and gets a correction. Any other network is trained itself."""
     if isinstance(network := start.config.network, FlowSpec):
         if not start.trained:
@@ -42,7 +43,7 @@ def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool) -> Ch
                 "SAC learns a correction to a flow policy, so train the flow first, by imitation"
             )
         base = {"network": network, "normalize_observations": start.config.normalize_observations}
-        return _corrected(start, base, spec, seed, network.encoder)
+        return _corrected(start, base, spec, seed, hardware, network.encoder)
     if spec.max_correction is not None:
         with blamed_on("train", "max_correction"):
             raise UsageError(
@@ -53,19 +54,21 @@ def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool) -> Ch
     return start if sets_noise and spec.exploration is None else _with_noise(start, spec)
 
 
-def for_foreign(policy: ForeignSpec, config: PolicyConfig, spec: SacSpec, seed: int) -> Checkpoint:
+def for_foreign(
+    policy: ForeignSpec, config: PolicyConfig, spec: SacSpec, seed: int, hardware: bool
+) -> Checkpoint:
     """`config` has the policy's env and connectors."""
     start = Checkpoint(config, {}, trained=True, progress={})
-    return _corrected(start, {"network": policy, "sha256": digest(policy)}, spec, seed)
+    return _corrected(start, {"network": policy, "sha256": digest(policy)}, spec, seed, hardware)
 
 
 def _corrected(
-    frozen: Checkpoint, base: dict, spec: SacSpec, seed: int, encoder: str | None = None
+    frozen: Checkpoint, base: dict, spec: SacSpec, seed: int, hardware: bool, encoder: str | None = None
 ) -> Checkpoint:
     """The correction starts at zero. It shares the frozen policy's connectors, with their statistics."""
     theirs, network = frozen.config.pipelines(), MlpSpec(**NETWORK, encoder=encoder)
     theirs.set_state(frozen.state)
-    limit = _limit(frozen.config, spec)
+    limit = _limit(frozen.config, spec, _HARDWARE_LIMIT if hardware else _DEFAULT_LIMIT)
     changes = {"network": network, "normalize_observations": True, "imitated": False}
     config = frozen.config.model_copy(update={**changes, "base": BaseConfig(**base, limit=limit.tolist())})
     ours = config.pipelines()
@@ -83,14 +86,14 @@ def _corrected(
     return _with_noise(Checkpoint(config, state, trained=True, progress={}), spec)
 
 
-def _limit(config: PolicyConfig, spec: SacSpec) -> np.ndarray:
+def _limit(config: PolicyConfig, spec: SacSpec, default_share: float) -> np.ndarray:
     actions = config.pipelines().actions
     rows, (low, high) = ActionRows(actions, config.chunk), flat_bounds(actions)
     with blamed_on("train", "max_correction"):
         if spec.max_correction is None:
             if not (are_bounds(low, high) & (low < high)).all():
                 raise UsageError("the actions have no range to take a default from; set this, in their units")
-            return _DEFAULT_LIMIT * (high - low)
+            return default_share * (high - low)
         given = np.array(spec.max_correction, np.float32)
         if given.shape not in ((), (rows.width,)):
             raise UsageError(f"expected one number, or one for each of the {rows.width} entries of an action")
@@ -98,12 +101,9 @@ def _limit(config: PolicyConfig, spec: SacSpec) -> np.ndarray:
 
 
 def _with_noise(start: Checkpoint, spec: SacSpec) -> Checkpoint:
-    usual = (
-        _CORRECTION_NOISE
-        if start.config.base
-        else _GUIDED_NOISE
-        if start.trained or spec.data
-        else _BLIND_NOISE
-    )
+    if start.config.base:
+        usual = _GUIDED_CORRECTION_NOISE if spec.data else _BLIND_CORRECTION_NOISE
+    else:
+        usual = _GUIDED_NOISE if start.trained or spec.data else _BLIND_NOISE
     log_std = np.log((spec.exploration or usual) * output_range(start.config)[1], dtype=np.float32)
     return replace(start, state={**start.state, "network.log_std": log_std})

@@ -48,9 +48,10 @@ def corrected_actions(
     assert isinstance(correction, MlpPolicy)
     translation.watch(frozen)
     outputs = mlp_network(graph, correction, _with_base(graph, policy.base_input, inputs, frozen))
-    return head_actions(
-        graph, policy.head, graph.op("Add", frozen, head_actions(graph, correction.head, outputs))
-    )
+    corrected = graph.op("Add", frozen, head_actions(graph, correction.head, outputs))
+    low, high = policy.base_input.bounds
+    corrected = graph.op("Max", corrected, graph.op("Min", frozen, low))
+    return head_actions(graph, policy.head, graph.op("Min", corrected, graph.op("Max", frozen, high)))
 
 
 def _frozen_actions(
