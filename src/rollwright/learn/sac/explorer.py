@@ -23,7 +23,7 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 
 MOST_DEVIATIONS = 3.0
-CORRELATION = 0.9  # from tick to tick, with demonstrations: a sparse reward tells only of a change that lasts
+CORRELATION = 0.8  # from tick to tick, with demonstrations: a sparse reward tells only of a change that lasts
 _UNTIMED = nullcontext()
 
 

@@ -24,7 +24,7 @@ class SacSpec(ActingSpec):
     data: list[DataSpec] = Field(default_factory=list, max_length=1000)
     """Demonstrations."""
     gamma: float | None = Field(None, ge=0, lt=1)
-    """The discount for each tick. The default is 0.97 with `data`, else 0.99."""
+    """The discount for each tick. The default is 0.985 with `data`, else 0.99."""
     exploration: _Positive | None = None
     """The largest deviation of the noise, as a share of half the action's range, or of `max_correction`."""
     max_correction: _Positive | Annotated[list[_Positive], Field(min_length=1)] | None = None
@@ -49,7 +49,7 @@ class SacSpec(ActingSpec):
 
     @property
     def discount(self) -> float:
-        return self.gamma if self.gamma is not None else 0.97 if self.data else 0.99
+        return self.gamma if self.gamma is not None else 0.985 if self.data else 0.99
 
     @property
     def pretraining(self) -> int:
