@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rollwright.data.arrays import to_host
+from rollwright.data.finite import NumberError
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.envs.interface import BatchedEnv
@@ -45,14 +47,14 @@ class _Episode:
 
 
 class Collector(Observer):
-    """`base_rows` gives the frozen policy's latest chunks, (N, H, B), if there is such a policy."""
+    """`base_rows` gives the frozen policy's latest chunks, (N, H, B), if there is such a policy.
+
+    It sees a step before the loop has checked it. A broken number in the replay would fail every resume.
+    """
 
     def __init__(self, env: BatchedEnv, rows: ActionRows, base_rows: Callable[[], np.ndarray] | None) -> None:
-        self._layout, self._rows, self._base_rows = (
-            Layout(env.observation_space, "observation"),
-            rows,
-            base_rows,
-        )
+        self._layout = Layout(env.observation_space, "observation")
+        self._rows, self._base_rows = rows, base_rows
         self._has_final_observations, self._has_operator = env.has_final_observations, env.has_operator
         self._playing = [_Episode(slot) for slot in range(env.num_envs)]
         self._ended: list[_Episode] = []
@@ -67,9 +69,8 @@ class Collector(Observer):
             self._add(episode, transition)
             if step.ended is not None and step.ended[slot]:
                 episode.ending = Ending.TERMINATED if step.terminated[slot] else Ending.TRUNCATED
-                episode.final_observation = self._leaves(step.observation, slice(slot, slot + 1))
-                if not self._has_final_observations and episode.blocks:  # the last that is known stands in
-                    episode.final_observation = [leaf[-1:] for leaf in episode.blocks[-1].observations]
+                if episode.blocks:
+                    episode.final_observation = self._final_observation(episode, step.observation)
                 self._ended.append(episode)
                 self._playing[slot] = _Episode(slot)
 
@@ -104,6 +105,8 @@ class Collector(Observer):
     def _add(self, episode: _Episode, transition: Transition) -> None:
         step, slot = transition.step, episode.slot
         reward, future = slot_reward(step, slot)
+        if math.isinf(reward):
+            raise NumberError(f"reward of env {slot} is infinite")
         late = [future] if future else []
         if not step.ticks[slot]:  # a robot can succeed while it waits. The last row that ran earned that.
             if episode.blocks and not np.isnan(reward):
@@ -113,11 +116,20 @@ class Collector(Observer):
         ticks = transition.ticks(slot)
         rewards = tick_rewards(ticks.rewards, step, slot)
         base = self._base(slot, len(ticks))
-        observations, actions = (
-            self._leaves(ticks.observations, slice(None)),
-            self._rows.of_ticks(ticks.executed),
-        )
+        observations = self._leaves(ticks.observations, slice(None))
+        for name, leaf in zip(self._layout.names, observations, strict=True) if len(ticks) > 1 else ():
+            if leaf.dtype.kind == "f" and np.isnan(leaf).any():
+                raise NumberError(f"{name} of env {slot} is NaN within a chunk")
+        actions = self._rows.of_ticks(ticks.executed)
         episode.blocks.append(_Block(observations, actions, base, rewards, ticks.intervention, late))
+
+    def _final_observation(self, episode: _Episode, observations: Tree) -> list[np.ndarray]:
+        """The last that is known stands in where there is none, and for entries that have blown up."""
+        known = [leaf[-1:] for leaf in episode.blocks[-1].observations]
+        if not self._has_final_observations:
+            return known
+        final = self._leaves(observations, slice(episode.slot, episode.slot + 1))
+        return [np.where(np.isfinite(leaf), leaf, last) for leaf, last in zip(final, known, strict=True)]
 
     def _base(self, slot: int, ticks: int) -> np.ndarray:
         """The frozen policy's row for each tick. A hand may have had more ticks than the chunk has rows."""
