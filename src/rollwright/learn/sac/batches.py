@@ -25,9 +25,7 @@ from rollwright.policies.agent import Pipelines
 from rollwright.policies.config import PolicyConfig
 from rollwright.policies.correction import BaseInput, are_bounds, flat_bounds
 
-RETURN_TICKS = (
-    3  # bring news of an ending back sooner. Without endings they only add an older policy's errors.
-)
+RETURN_TICKS = 3  # bring news of an ending back sooner. With no endings they only add an old policy's errors.
 WINDOW = 1_000_000  # the latest ticks that are drawn from
 SUCCESS_WINDOW = 5000
 SUCCESS_WEIGHT = 0.5  # of the policy's tick in a success, where a hand's has 1
@@ -43,10 +41,8 @@ class Batches:
         self, config: PolicyConfig, pipelines: Pipelines, gamma: float, learns_scale: bool, folder: Path
     ) -> None:
         env, self._layout = config.env_spaces(), Layout(config.env_spaces().observation, "observation")
-        self._env_rows, self._rows = (
-            ActionRows(env.action, env.chunk),
-            ActionRows(pipelines.actions, env.chunk),
-        )
+        self._env_rows = ActionRows(env.action, env.chunk)
+        self._rows = ActionRows(pipelines.actions, env.chunk)
         self._centre, self._half = output_range(config)
         self._base_input = BaseInput(pipelines.actions, config.base.limit) if config.base else None
         base_width = self._rows.width if config.base else 0
@@ -85,14 +81,20 @@ class Batches:
             **{name: getattr(outcome, name) for name in ("reward", "discount", "floor", "known")},
         }
 
-    def examples(self, size: int, random: np.random.Generator) -> Tree:
-        """What to imitate: a hand's ticks, and the policy's own in its latest successes."""
+    def examples(self, size: int, random: np.random.Generator, anchored: bool) -> Tree:
+        """What to imitate: a hand's ticks, and the policy's own in its latest successes.
+
+        Until there is a success, an `anchored` policy has all its latest ticks in their place. On a few
+        ticks of a hand alone, it would forget what it knew.
+        """
         taught, own = self.replay.taught.rows, self.replay.successful.rows[-SUCCESS_WINDOW:]
+        if all_own := anchored and not len(own):
+            own = self.replay.without_hand(self.replay.online.rows[-SUCCESS_WINDOW:])
         count = random.binomial(size, len(taught) / (len(taught) + SUCCESS_WEIGHT * len(own)))
         rows = np.concatenate([random.choice(taught, count), random.choice(own, size - count)])
         rows = self._half_aligned(rows, random)
         chunks = self.replay.chunks(rows)
-        weights = np.repeat(self.replay.imitated(chunks)[..., None], self._rows.width, 2)
+        weights = np.repeat(self.replay.imitated(chunks, all_own)[..., None], self._rows.width, 2)
         weights, actions = self._rows.flat(weights), self._actions(chunks)
         errors = np.zeros_like(actions)
         if self._base_input:  # what was right stays right had the frozen policy erred as it did elsewhere
@@ -103,9 +105,7 @@ class Batches:
         """A vector of inputs in their own units, and how many of its last entries are a frozen action."""
         mean, deviation = self._inputs.scale()
         states = self._inputs.take(rows) * deviation + mean
-        base = (
-            self._rows.flat(self.replay.base(self.replay.chunks(rows))) if self._base_input else states[:, :0]
-        )
+        base = self._base(rows) if self._base_input else states[:, :0]
         return np.concatenate([states, base], 1), base.shape[1]
 
     def deviation(self) -> np.ndarray:
@@ -142,10 +142,13 @@ class Batches:
         if self._base_input is None:
             one = np.ones((len(rows), len(self._half)), np.float32)
             return {"inputs": inputs, "low": -one, "high": one}
-        base = self._rows.flat(self.replay.base(self.replay.chunks(rows))) - errors * self._half
+        base = self._base(rows) - errors * self._half
         low, high = ((bound - base) / self._half for bound in self._base_input.bounds)
         low, high = low.clip(-1, 0), high.clip(0, 1)
         return {"inputs": self._base_input.added_to(inputs, base), "low": low, "high": high}
+
+    def _base(self, rows: np.ndarray) -> np.ndarray:
+        return self._rows.flat(self.replay.base(self.replay.chunks(rows)))
 
     def _actions(self, chunks: np.ndarray) -> np.ndarray:
         executed = self.replay.actions(chunks)

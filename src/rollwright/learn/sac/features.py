@@ -50,7 +50,6 @@ class CriticFeatures:
         A hand's actions tell far more of what matters than a reward at the end does.
         """
         directions, uses, _ = np.linalg.svd(weight, full_matrices=False)
-        focus = (directions * uses) @ directions.T + UNUSED_SHARE * uses[0] * np.eye(
-            len(weight), dtype=np.float32
-        )
+        focus = (directions * uses) @ directions.T
+        focus[np.diag_indices_from(focus)] += UNUSED_SHARE * uses[0]
         self._focus = focus * (_LENGTH / (np.sqrt(((inputs @ focus) ** 2).sum(1).mean()) + 1e-6))

@@ -55,10 +55,8 @@ class SacLearner(Learner[None]):
         self._rows = ActionRows(self.agent.pipelines.actions, chunk)
         base_rows = self._base_rows if start.config.base else None
         self.observer = self._collector = Collector(env, ActionRows(env.action_space, chunk), base_rows)
-        self._files, self._best = (
-            ReplayFiles(run.folder / "replay"),
-            BestPolicy(state_under(_BEST, start.state)),
-        )
+        self._files = ReplayFiles(run.folder / "replay")
+        self._best = BestPolicy(state_under(_BEST, start.state))
         self._state = dict(start.state)
         self._progress: Progress | None = None
         self._relabelling, self.stored = Relabelling(env), self._files.steps()
@@ -112,6 +110,8 @@ class SacLearner(Learner[None]):
                 f"the env outran the learner, which made {made:,} of {due:,.0f} updates; "
                 "to let the env wait for them, set `own_process: false`"
             )
+        elif made > 0 and self._spec.critic_weight and not self._state["optimizer.critics.adam.steps"]:
+            _log.warning("every reward was 0 or missing, so SAC's critics learned nothing")
 
     def get_state(self) -> State:
         return self._state | join_states(**{_BEST: self._best.get_state()})

@@ -20,7 +20,7 @@ from rollwright.learn.sac.critics import support
 from rollwright.learn.sac.networks import make_update, seeded
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
-from rollwright.learn.sac.start import output_range
+from rollwright.learn.sac.start import has_learned, output_range
 from rollwright.policies.saved import Checkpoint
 
 _FIRST_WEIGHTS, _UPDATES = 7, 8  # streams of random numbers
@@ -38,14 +38,14 @@ class Optimization:
         self._pipelines = pipelines = start.config.pipelines()
         pipelines.set_state(start.state)
         stored, config = state_under("optimizer", start.state), start.config
+        normalizers = [piece for piece in pipelines.observation.pieces if isinstance(piece, Normalize)]
         facts = {  # of the run's first start, which a resume can no longer tell
-            "learns_scale": any(
-                isinstance(p, Normalize) and p.is_empty() for p in pipelines.observation.pieces
-            ),
+            "learns_scale": config.normalize_observations and normalizers[-1].is_empty(),
             "patient": start.trained,
-            "selects": bool(config.base) or not start.trained,  # a trained network relies on all its inputs
+            "selects": not has_learned(start),  # a trained network relies on all its inputs
         }
         self._facts = {name: bool(stored.get(name, first)) for name, first in facts.items()}
+        self._anchored = not (self._facts["selects"] or spec.data)
         self._batches = Batches(config, pipelines, spec.discount, self._facts["learns_scale"], folder)
         self._batch_size = spec.batch_size or (32 if self._batches.has_pictures else 128)
         self._critic_weight = spec.critic_weight / (config.chunk or 1)  # imitation's loss is that of one tick
@@ -65,7 +65,10 @@ class Optimization:
         return max(due - self.updates, 0)
 
     def learn(self, count: int) -> dict[str, float]:
-        """Make so many updates, and return their mean stats. Draws follow from the seed and `updates`."""
+        """Make so many updates, and return their mean stats: none, if there was nothing to learn from.
+
+        Draws follow from the seed and `updates`.
+        """
         stats: defaultdict[str, list[float]] = defaultdict(list)
         random, end = np.random.default_rng([self._seed, _UPDATES, self.updates]), self.updates + count
         with seeded(self._start, random), np.errstate(all="ignore"):
@@ -78,7 +81,7 @@ class Optimization:
                         stats[name].append(value)
                     self.updates += 1
         means = {name: float(np.mean(values)) for name, values in stats.items()}
-        if count:
+        if means:
             means["Policy/Noise"] = float(np.exp(self._sac.noise.log_std).mean())
             means["Policy/Updates"] = self.updates
         return means
@@ -105,10 +108,11 @@ class Optimization:
         """Transitions if there is a reward to learn, and examples if a hand has acted. Else each is None."""
         batches, replay = self._batches, self._batches.replay
         count = 1 if batches.has_pictures else min(most, _DRAWN_AT_ONCE)
-        imitates, rewarded = len(replay.taught.rows) > 0, replay.least_return < replay.greatest_return
-        learns = rewarded and (self._critic_weight if imitates else len(replay.online.rows)) > 0
-        transitions = batches.transitions(count * self._batch_size, random) if learns else None
-        examples = batches.examples(count * self._batch_size, random) if imitates else None
+        size, taught = count * self._batch_size, len(replay.taught.rows) > 0
+        learns = replay.is_rewarded and (self._critic_weight > 0 if taught else len(replay.online.rows) > 0)
+        waits = self._anchored and self.updates < CRITIC_LEAD  # for ticks of its own to hold on to
+        transitions = batches.transitions(size, random) if learns else None
+        examples = batches.examples(size, random, self._anchored) if taught and not waits else None
         if transitions and self._mlp and self._mlp.selection:
             self._sac.features.focus(self._mlp.selection.weight(averaged=True), transitions["now"]["inputs"])
         for number in range(count):
@@ -121,7 +125,8 @@ class Optimization:
             stats = self._sac.improve_critics(
                 batch, support(replay.least_return, replay.greatest_return), random
             )
-            if self.updates >= max(self._spec.pretraining, CRITIC_LEAD if self._facts["patient"] else 0):
+            lead = CRITIC_LEAD if self._facts["patient"] else 0
+            if self.updates >= self._spec.pretraining and self._sac.critics.parameters.steps > lead:
                 states = map_tree(lambda leaf: leaf[::2], batch["now"]) if examples else batch["now"]
         if examples or (states and self.updates % ACTOR_DELAY == 0):
             weight = self._critic_weight * min(max(len(replay.successful.rows) / TRUST_TICKS, 1), MOST_TRUST)

@@ -28,6 +28,10 @@ class Parameters:
             self.weights[name][...] = self.averages[name][...] = array
         self._adam, self._rate, self._decay = Adam(size), learning_rate, decay
 
+    @property
+    def steps(self) -> int:
+        return int(self._adam.steps[0])
+
     def descend(self, follow: float) -> None:
         """A step of AdamW. The averages go `follow` of the way to the weights."""
         if self._compiled:

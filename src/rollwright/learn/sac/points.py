@@ -28,8 +28,10 @@ class Offsets:
 
     def matrix(self, deviation: np.ndarray) -> np.ndarray:
         """(entries, offsets), for inputs that were divided by `deviation`."""
-        entries = np.diag(deviation)
-        return ((entries[:, self.first] - entries[:, self.second]) / self.scale).astype(np.float32)
+        matrix, offsets = np.zeros((len(deviation), len(self.scale)), np.float32), np.arange(len(self.scale))
+        matrix[self.first, offsets] = deviation[self.first] / self.scale
+        matrix[self.second, offsets] = -deviation[self.second] / self.scale
+        return matrix
 
 
 def repeated_entries(states: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from rollwright.learn.sac.segments import CORRECTED, Ending, Segment
 UNPROVEN_WEIGHT = 0.2  # of a hand's tick until its episode succeeds: it may have come too late
 REACTION_TICKS = 15  # the most for which a hand holds still as it takes over. Imitating that teaches a stall.
 DOUBTED_TICKS = 15  # the policy's before a take-over, which are never imitated
+_LEAST_SPAN = 1e-30  # of the returns: float32 can't divide a smaller one into the critics' values
 
 _ROW = np.dtype(
     [
@@ -84,6 +85,10 @@ class Replay:
     def __len__(self) -> int:
         return len(self._table.rows)
 
+    @property
+    def is_rewarded(self) -> bool:
+        return self.greatest_return - self.least_return > _LEAST_SPAN
+
     def add(self, segment: Segment, demonstration: bool, still: np.ndarray | bool = False) -> np.ndarray:
         """Returns the numbers of its observations. `still` marks the ticks whose action asks for no move."""
         count, ended = len(segment), segment.ending != Ending.OPEN
@@ -111,10 +116,8 @@ class Replay:
         self.ticks += 0 if demonstration or segment.slot == CORRECTED else count
         for reward in np.nan_to_num(segment.rewards).tolist():
             total = self._gamma * total + reward
-            self.least_return, self.greatest_return = (
-                min(self.least_return, total),
-                max(self.greatest_return, total),
-            )
+            self.least_return = min(self.least_return, total)
+            self.greatest_return = max(self.greatest_return, total)
         earlier += numbers[:count].tolist()
         self._open[segment.slot] = [] if ended else earlier, total * (segment.ending != Ending.TERMINATED)
         if segment.slot == CORRECTED:
@@ -158,10 +161,19 @@ class Replay:
             rows = np.where(self._table.rows["asked"][rows], rows, self._table.rows["previous"][rows])
         return rows
 
-    def imitated(self, chunks: np.ndarray) -> np.ndarray:
-        """(B, H): each row's weight as an example. It is 0 from the first that is not to be imitated."""
-        fresh = np.diff(chunks, prepend=-1) != 0
-        return np.minimum.accumulate(self._table.rows["imitated"][chunks] * fresh, 1)
+    def without_hand(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~self._table.rows["hand"][rows]]
+
+    def imitated(self, chunks: np.ndarray, all_own: bool = False) -> np.ndarray:
+        """(B, H): each row's weight as an example. It is 0 from the first that is not to be imitated.
+
+        With `all_own`, each of the policy's ticks counts as if it had led to a success.
+        """
+        table, fresh = self._table.rows, np.diff(chunks, prepend=-1) != 0
+        weights = table["imitated"][chunks]
+        if all_own:
+            weights = np.where(table["hand"][chunks], weights, table["acted"][chunks])
+        return np.minimum.accumulate(weights * fresh, 1)
 
     def outcome(self, rows: np.ndarray, ticks: int) -> Outcome:
         """Within `ticks`, and at least a chunk. It stops short at a missing reward, and at the newest row."""

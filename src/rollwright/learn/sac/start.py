@@ -35,6 +35,13 @@ def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1).astype(np.float32)
 
 
+def has_learned(start: Checkpoint) -> bool:
+    """Whether the network that SAC trains knows anything yet. A new correction does not."""
+    if start.config.base and isinstance(network := start.config.network, MlpSpec):
+        return bool(start.state[f"network.actor.{len(network.hidden)}.weight"].any())
+    return start.trained
+
+
 def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool, hardware: bool) -> Checkpoint:
     """A flow stays frozen and gets a correction. Any other network is trained itself."""
     if isinstance(network := start.config.network, FlowSpec):
