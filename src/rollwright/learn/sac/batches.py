@@ -67,10 +67,13 @@ class Batches:
             self._raw.add([segment.observations[n] for n in self._kept])
 
     def transitions(self, size: int, random: np.random.Generator) -> Tree:
-        """Half are from the second buffer, if it has any. In the first, later ticks are likelier."""
+        """Half are from the second buffer, if it has any.
+
+        In the first, later ticks are likelier if the task ends episodes. Otherwise all are alike.
+        """
         online, taught = self.replay.online.rows[-WINDOW:], self.replay.taught.rows
         count = size if not len(taught) else size // 2 * bool(len(online))
-        recent = random.integers(len(online) or 1, size=(2, count)).max(0)
+        recent = random.integers(len(online) or 1, size=(1 + self.replay.has_endings, count)).max(0)
         rows = np.concatenate([online[recent], random.choice(taught, size - count)])
         rows = self._half_aligned(rows, random)
         outcome = self.replay.outcome(rows, RETURN_TICKS if self.replay.has_endings else 1)
