@@ -127,6 +127,15 @@ def test_the_returns_seen_reach_as_far_as_a_value_can(ending, greatest):
     assert filled(*[segment([1, 1], ending)] * 10).greatest_return == pytest.approx(greatest, abs=1e-4)
 
 
+@pytest.mark.parametrize(("ending", "mean"), [(Ending.TRUNCATED, 50), (Ending.TERMINATED, 66)])
+def test_later_ticks_are_likelier_only_where_the_task_ends_episodes(tmp_path, ending, mean):
+    config = PolicyConfig.for_env(EnvSpaces(LINE, LINE, None), {}, MlpSpec(), ConnectorsSpec(), False)
+    batches = Batches(config, config.pipelines(), 0.9, False, tmp_path)
+    batches.add(segment([1] * 100, ending), False)
+    ticks = batches.transitions(2000, np.random.default_rng(0))["now"]["inputs"]
+    assert ticks.mean() == pytest.approx(mean, abs=3)
+
+
 def test_nothing_of_a_void_episode_is_drawn():
     kept, struck = segment([0], Ending.TRUNCATED, human=[0]), segment([0, 0], human=[1])
     replay = filled(kept, struck, segment([math.nan], Ending.VOID, starts=False, human=[0]))

@@ -46,7 +46,7 @@ def test_each_entry_of_a_nested_action_learns_its_own_example(tmp_path, policy, 
     chunk = None if policy else 2
     env = {"target": f"{__name__}:Nested", "kwargs": {"camera": camera}, "chunk": chunk}
     stack = {"observation": [{"type": "frame_stack", "frames": 2}]}
-    keys = {"steps": 70, "batch_size": 7, "updates_per_step": 2, "learning_rate": 3e-3}
+    keys = {"steps": 70, "batch_size": 7, "updates_per_step": 2 if camera else 6, "learning_rate": 3e-3}
     _, folder = run(
         tmp_path, sac({**env, "teleop": {"target": f"{__name__}:Hand"}}, policy, 0, stack, **keys)
     )

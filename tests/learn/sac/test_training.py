@@ -141,6 +141,29 @@ def test_a_correction_to_a_flow_starts_at_zero_and_leaves_the_flow_as_it_was(tmp
     for name, weight in state_of(flow).items():
         if name.startswith("network."):
             np.testing.assert_array_equal(state_of(moved)[f"base.{name}"], weight)
+    with pytest.raises(UsageError, match=r"train\.exploration"):
+        run(tmp_path / "noisy", sac(env, {**policy, "initial_std": 0.001}))
+
+
+def test_a_policy_that_gives_poses_is_not_made_to_give_moves(learned, tmp_path):
+    policy = {"type": "checkpoint", "path": str(learned[1].path)}
+    moves = {"action": [{"type": "delta_to_absolute", "position": "", "scale": 0.2}]}
+    with pytest.raises(UsageError, match="misread as moves"):
+        run(tmp_path, sac(policy=policy, connectors=moves))
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        ({"policy": ASKEW, "max_correction": 0.4}, None),
+        ({"policy": ASKEW, "max_correction": 0.001, "own_process": True}, "raise train.max_correction"),
+        ({"connectors": {"action": [{"type": "delta_to_absolute", "position": "", "scale": 0.01}]}}, "scale"),
+    ],
+)
+def test_demonstrations_that_are_out_of_the_policys_reach_are_told(tmp_path, shown, caplog, keys, advice):
+    run(tmp_path, sac(SPARSE, data=shown, steps=1, pretrain_updates=1, **keys))
+    told = [message for message in caplog.messages if "can't imitate them" in message]
+    assert [advice in message for message in told] == [True] * bool(advice)
 
 
 def test_a_correction_refuses_a_frozen_file_that_has_changed(learned, tmp_path):

@@ -210,6 +210,12 @@ def _loaded(
                 "the checkpoint was trained without normalize_observations, so it can't be turned on now"
             )
         _warn_left_out("train.normalize_observations")  # as in the run that made it, which may share the key
+    added = moved.config.connectors.action[len(config.connectors.action) :]
+    if isinstance(train, SacSpec) and any(entry.type == "delta_to_absolute" for entry in added):
+        raise UsageError(
+            "the checkpoint was trained without delta_to_absolute, so its actions would be misread as moves; "
+            "leave the connector out, or train the checkpoint with it"
+        )
     if isinstance(train, SacSpec) and isinstance(config.network, MlpSpec) and not moved.trained:
         moved = untrained(moved.config, run.seed)  # SAC scales a new network's outputs, and must not twice
     return for_more_training(moved, policy.initial_std)

@@ -17,7 +17,7 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import MlpSpec
 
 
-class Network(Protocol):
+class Actor(Protocol):
     """Takes a minibatch's inputs, and gives (B, outputs). A moving average follows its weights."""
 
     def __call__(self, inputs: Tree) -> np.ndarray: ...
@@ -29,8 +29,6 @@ class Network(Protocol):
 
     def set_state(self, state: State) -> None: ...
 
-
-class Actor(Network, Protocol):
     def weights(self) -> State:
         """Copies of the average, as a checkpoint holds them under `network.actor`."""
 

@@ -31,6 +31,7 @@ SUCCESS_WINDOW = 5000
 SUCCESS_WEIGHT = 0.5  # of the policy's tick in a success, where a hand's has 1
 IMAGE_SHIFT = 2
 _STILL_SHARE = 0.04  # of a joint's range
+_REACH, _REACH_SAMPLE = 1.05, 1000  # of the network's bounds; rows
 SHIFTED_SHARE = 0.7  # of a correction's examples
 
 
@@ -103,6 +104,17 @@ class Batches:
         if self._base_input:  # what was right stays right had the frozen policy erred as it did elsewhere
             errors = random.permutation(actions * (weights > 0)) * (random.random((size, 1)) < SHIFTED_SHARE)
         return {"now": self._states(rows, random, errors), "action": actions + errors, "weight": weights}
+
+    def out_of_reach(self) -> float:
+        """The share of the second buffer that a connector or a correction's limit keeps the actor from.
+
+        It is that of the action's worst entry.
+        """
+        taught = self.replay.taught.rows
+        if not (len(taught) and (self._inverse or self._base_input)):
+            return 0.0
+        chunks = self.replay.chunks(self.replay.askings(taught[:: len(taught) // _REACH_SAMPLE + 1]))
+        return float((np.abs(self._actions(chunks)) > _REACH).mean(0).max())
 
     def unscaled(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """A vector of inputs in their own units, and how many of its last entries are a frozen action."""

@@ -34,6 +34,7 @@ from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
 _BEST = "optimizer.best"
+_MOST_OUT_OF_REACH = 0.25
 
 
 class SacLearner(Learner[None]):
@@ -76,7 +77,13 @@ class SacLearner(Learner[None]):
         with Timer("pretrain"):
             shown = demonstrations(self._episodes, self._start, self._env)
             taught = zip(shown, itertools.repeat(True))
-            self._note(self._place.load(itertools.chain(taught, self._stored()), tell_updates))
+            progress = self._note(self._place.load(itertools.chain(taught, self._stored()), tell_updates))
+        if progress.out_of_reach > _MOST_OUT_OF_REACH:
+            limit = "train.max_correction" if self._start.config.base else "the action connectors' scale"
+            _log.warning(
+                f"{progress.out_of_reach:.0%} of the demonstrated actions are out of the policy's reach, "
+                f"so it can't imitate them; raise {limit}"
+            )
         if self._warning:
             self._env.push_status({}, self._warning)
 
@@ -108,7 +115,7 @@ class SacLearner(Learner[None]):
         if self.beside_env and made < due / 2:
             _log.warning(
                 f"the env outran the learner, which made {made:,} of {due:,.0f} updates; "
-                "to let the env wait for them, set `own_process: false`"
+                "to let the env wait for them, start anew with `own_process: false`"
             )
         elif made > 0 and self._spec.critic_weight and not self._state["optimizer.critics.adam.steps"]:
             _log.warning("every reward was 0 or missing, so SAC's critics learned nothing")

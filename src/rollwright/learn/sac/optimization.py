@@ -59,6 +59,9 @@ class Optimization:
     def add(self, segment: Segment, demonstration: bool) -> None:
         self._batches.add(segment, demonstration)
 
+    def out_of_reach(self) -> float:
+        return self._batches.out_of_reach()
+
     def due(self, haste: float = 1.0) -> int:
         """The updates that are owed, at `haste` times the spec's rate."""
         due = self._spec.pretraining + int(haste * self._spec.updates_for(self._batches.replay.ticks))

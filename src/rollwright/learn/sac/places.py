@@ -36,6 +36,8 @@ class Progress:
     """All of a checkpoint that has changed since the start."""
     losses: dict[str, float] = field(default_factory=dict)
     """Of the updates since the last progress."""
+    out_of_reach: float = 0.0
+    """After `load`: the share of the hand's ticks that the policy can't repeat."""
 
 
 def catch_up(optimization: Optimization, haste: float, tell: Callable[[int], None]) -> dict[str, float]:
@@ -58,7 +60,7 @@ class InProcess:
         for segment, demonstration in segments:
             self._optimization.add(segment, demonstration)
         losses = catch_up(self._optimization, 1, tell)
-        return Progress(self._optimization.get_state(), losses)
+        return Progress(self._optimization.get_state(), losses, self._optimization.out_of_reach())
 
     def advance(self, segments: Iterable[Segment]) -> Progress:
         optimization = self._optimization

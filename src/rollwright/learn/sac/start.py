@@ -49,6 +49,9 @@ def for_sac(start: Checkpoint, spec: SacSpec, seed: int, sets_noise: bool, hardw
             raise UsageError(
                 "SAC learns a correction to a flow policy, so train the flow first, by imitation"
             )
+        if sets_noise:
+            with blamed_on("policy", "initial_std"):
+                raise UsageError("the flow stays frozen; set its correction's noise with train.exploration")
         base = {"network": network, "normalize_observations": start.config.normalize_observations}
         return _corrected(start, base, spec, seed, hardware, network.encoder)
     if spec.max_correction is not None:
@@ -103,7 +106,10 @@ def _limit(config: PolicyConfig, spec: SacSpec, default_share: float) -> np.ndar
             return default_share * (high - low)
         given = np.array(spec.max_correction, np.float32)
         if given.shape not in ((), (rows.width,)):
-            raise UsageError(f"expected one number, or one for each of the {rows.width} entries of an action")
+            raise UsageError(
+                f"expected one number, or one for each of the {rows.width} entries of an action; "
+                f"got {given.size}"
+            )
     return rows.flat(np.broadcast_to(given, (1, rows.chunk, rows.width)))[0]
 
 

@@ -38,9 +38,10 @@ def _learn(link: Link) -> None:
     while take():
         pass
     losses, published = catch_up(optimization, 0, lambda updates: link.send({"updates": updates})), 0.0
+    out_of_reach = optimization.out_of_reach()
     while True:
         if not published or time.monotonic() - published >= _PUBLISH_S or not optimization.due(HASTE):
-            link.send({"state": optimization.get_state(), "losses": losses})
+            link.send({"state": optimization.get_state(), "losses": losses, "out_of_reach": out_of_reach})
             published = time.monotonic()
         while not optimization.due(HASTE) or select.select([link.socket], [], [], 0)[0]:
             take()
