@@ -136,6 +136,12 @@ def test_later_ticks_are_likelier_only_where_the_task_ends_episodes(tmp_path, en
     assert ticks.mean() == pytest.approx(mean, abs=3)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_returns_seen_reach_a_prize_that_follows_costs(sign):
+    replay = filled(segment(sign * np.array([-4, -4, 2]), Ending.TERMINATED))
+    assert [replay.least_return, replay.greatest_return] == sorted([-6 * sign, 2 * sign])
+
+
 def test_nothing_of_a_void_episode_is_drawn():
     kept, struck = segment([0], Ending.TRUNCATED, human=[0]), segment([0, 0], human=[1])
     replay = filled(kept, struck, segment([math.nan], Ending.VOID, starts=False, human=[0]))

@@ -78,8 +78,9 @@ class Replay:
         self.has_endings = False
         """Whether the task has ended any episode."""
         self.least_return = self.greatest_return = 0.0
-        """Of the discounted sums of the rewards seen. Like a value, a sum goes on past a time limit."""
-        self._open: dict[int, tuple[list[int], float]] = {}  # by slot: its episode's rows, and its sum
+        """Of the discounted sums of any run of rewards. Like a value, a sum goes on past a time limit."""
+        self._open: dict[int, list[int]] = {}  # by slot: its episode's rows
+        self._sums: dict[int, tuple[float, float]] = {}  # by slot: the least and greatest that end here
         self._labelled: dict[str, list[int]] = {}  # the rows of each episode that has a key
 
     def __len__(self) -> int:
@@ -93,8 +94,7 @@ class Replay:
         """Returns the numbers of its observations. `still` marks the ticks whose action asks for no move."""
         count, ended = len(segment), segment.ending != Ending.OPEN
         numbers = len(self) + np.arange(count + ended)
-        earlier, total = self._open.get(segment.slot, ([], 0.0))
-        earlier = [] if segment.starts else earlier
+        earlier = [] if segment.starts else self._open.get(segment.slot, [])
         taught = segment.human
         rows = np.zeros(len(numbers), _ROW)
         rows["reward"][:count], rows["floor"], rows["acted"][:count] = segment.rewards, -np.inf, True
@@ -114,12 +114,9 @@ class Replay:
         self.taught.add(numbers[:count][taught])
         self.online.add(numbers[:count][~taught] if demonstration else numbers[:count])
         self.ticks += 0 if demonstration or segment.slot == CORRECTED else count
-        for reward in np.nan_to_num(segment.rewards).tolist():
-            total = self._gamma * total + reward
-            self.least_return = min(self.least_return, total)
-            self.greatest_return = max(self.greatest_return, total)
+        self._note_returns(segment)
         earlier += numbers[:count].tolist()
-        self._open[segment.slot] = [] if ended else earlier, total * (segment.ending != Ending.TERMINATED)
+        self._open[segment.slot] = [] if ended else earlier
         if segment.slot == CORRECTED:
             self._strike(self._labelled[segment.key])
         if segment.key:
@@ -194,6 +191,15 @@ class Replay:
         """None of these is drawn again."""
         for pool in (self.online, self.taught, self.successful):
             pool.remove(rows)
+
+    def _note_returns(self, segment: Segment) -> None:
+        """A sum may begin at any tick, or the costs before a prize would hide it."""
+        low, high = self._sums.get(segment.slot, (0.0, 0.0))
+        for reward in np.nan_to_num(segment.rewards).tolist():
+            low, high = self._gamma * min(low, 0) + reward, self._gamma * max(high, 0) + reward
+            self.least_return = min(self.least_return, low)
+            self.greatest_return = max(self.greatest_return, high)
+        self._sums[segment.slot] = (0.0, 0.0) if segment.ending == Ending.TERMINATED else (low, high)
 
     def _note_reactions(self, holds: np.ndarray) -> None:
         previous, hand, idle, imitated = (
