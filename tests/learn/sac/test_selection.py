@@ -40,3 +40,10 @@ def test_a_frozen_policys_target_is_set_against_its_joints_position():
     actions = [joints[:, ::-1] + random.normal(0, 0.1, (200, 2)), random.normal(size=(200, 1))]
     offsets = find_offsets(np.concatenate([joints, *actions], 1), 3)
     assert (offsets.first.tolist(), offsets.second.tolist()) == ([2, 3], [1, 0])
+
+
+def test_an_offset_is_scaled_down_once_it_varies_more_than_in_the_demonstrations():
+    states = np.random.default_rng(0).normal(size=(500, 6))
+    offsets, toppled = find_offsets(states, 0), states * [1, 1, 1, 1, 1, 30]
+    assert (offsets.widened(0.1 * states).scale == offsets.scale).all()
+    np.testing.assert_allclose((toppled @ offsets.widened(toppled).matrix(np.ones(6))).std(0), 1, rtol=1e-5)

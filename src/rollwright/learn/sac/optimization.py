@@ -101,6 +101,9 @@ class Optimization:
         taught = self._batches.replay.taught.rows
         if self._mlp and self._facts["selects"] and not self._mlp.selection and len(taught) >= LEAST_TAUGHT:
             self._mlp.select_inputs(*self._batches.unscaled(random.choice(taught, _SAMPLE)))
+        if self._mlp and self._mlp.selection and (count := len(self._batches.replay)):
+            rows = np.linspace(0, count - 1, _SAMPLE, dtype=np.int64)
+            self._mlp.selection.widen(self._batches.unscaled(rows)[0])
         self._follow_normalizer()
 
     def _follow_normalizer(self) -> None:

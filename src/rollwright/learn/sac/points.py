@@ -6,7 +6,7 @@ to find that out, so it is offered them as inputs.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Offsets:
     second: np.ndarray
     scale: np.ndarray
     group: np.ndarray
+
+    def widened(self, inputs: np.ndarray) -> Offsets:
+        """With no scale below its offset's deviation in these rows."""
+        deviation = (inputs[:, self.first] - inputs[:, self.second]).std(0)
+        return replace(self, scale=np.maximum(self.scale, deviation))
 
     def matrix(self, deviation: np.ndarray) -> np.ndarray:
         """(entries, offsets), for inputs that were divided by `deviation`."""

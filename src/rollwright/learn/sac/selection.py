@@ -43,6 +43,10 @@ class Selection:
         parts = join_states(offsets=vars(self._offsets), parameters=self._parameters.get_state())
         return {"costs": self._costs, **parts}
 
+    def widen(self, inputs: np.ndarray) -> None:
+        """An offset that has come to vary more, as when a thing topples, would outweigh all the others."""
+        self._offsets = self._offsets.widened(inputs)
+
     def rescale(self, deviation: np.ndarray) -> None:
         """The inputs now reach the layer divided by this."""
         self._matrix = self._offsets.matrix(deviation)
