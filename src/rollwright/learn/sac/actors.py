@@ -84,8 +84,8 @@ class MlpActor:
             self.selection.descend(self._gradients[0][0], follow)
             self._layers[0][0][:] = self.selection.weight(averaged=False)
 
-    def select_inputs(self, inputs: np.ndarray, actions: int) -> None:
-        self.selection = Selection.of_inputs(inputs, actions, self._layers[0][0], self._rate)
+    def select_inputs(self, inputs: np.ndarray, actions: int, repeated: np.ndarray) -> None:
+        self.selection = Selection.of_inputs(inputs, actions, repeated, self._layers[0][0], self._rate)
 
     def weights(self) -> State:
         averages = {

@@ -18,6 +18,7 @@ from rollwright.learn.sac.actors import MlpActor
 from rollwright.learn.sac.batches import Batches
 from rollwright.learn.sac.critics import support
 from rollwright.learn.sac.networks import make_update, seeded
+from rollwright.learn.sac.points import repeated_entries
 from rollwright.learn.sac.segments import Segment
 from rollwright.learn.sac.spec import SacSpec
 from rollwright.learn.sac.start import has_learned, output_range
@@ -100,7 +101,11 @@ class Optimization:
     def _select_inputs(self, random: np.random.Generator) -> None:
         taught = self._batches.replay.taught.rows
         if self._mlp and self._facts["selects"] and not self._mlp.selection and len(taught) >= LEAST_TAUGHT:
-            self._mlp.select_inputs(*self._batches.unscaled(random.choice(taught, _SAMPLE)))
+            rows, batches = random.choice(taught, _SAMPLE), self._batches
+            lags = {1, self._start.config.chunk or 1}  # an env's own last frame, and a frame stack's
+            earlier = [batches.unscaled(batches.replay.back(rows, lag))[0] for lag in lags]
+            inputs, actions = batches.unscaled(rows)
+            self._mlp.select_inputs(inputs, actions, repeated_entries(inputs, earlier))
         if self._mlp and self._mlp.selection and (count := len(self._batches.replay)):
             rows = np.linspace(0, count - 1, _SAMPLE, dtype=np.int64)
             self._mlp.selection.widen(self._batches.unscaled(rows)[0])

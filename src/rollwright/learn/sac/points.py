@@ -6,6 +6,7 @@ to find that out, so it is offered them as inputs.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 MOST_PAIRS = 64
 MOST_ENTRIES = 128  # a longer state is an encoder's features
 _NEAREST = 0.1  # the share of the rows in which two points should be close
-_ALIKE = 0.25  # of its deviation, within which an entry only repeats another, as an earlier frame's does
+_SAME = 1e-3  # of its deviation, within which an entry only repeats another
 _LEAST_SCALE, _LEAST_MOVE = 0.5, 0.2  # an offset's, of the median deviation; and a move's, of that
 
 
@@ -39,22 +40,29 @@ class Offsets:
         return matrix
 
 
-def repeated_entries(states: np.ndarray) -> np.ndarray:
-    """Bools for the entries of (rows, entries) that are all but equal to an earlier one."""
-    if states.shape[1] > MOST_ENTRIES:
-        return np.zeros(states.shape[1], bool)
-    apart = [
-        ((states[:, :n] - entry[:, None]) ** 2).mean(0).min(initial=np.inf)
-        for n, entry in enumerate(states.T)
-    ]
-    return np.sqrt(apart) < _ALIKE * states.std(0)
+def repeated_entries(inputs: np.ndarray, earlier: Sequence[np.ndarray]) -> np.ndarray:
+    """Bools for the entries of (rows, entries) that copy another, of the same row or of an `earlier` tick's.
+
+    Being close is not enough: a thing that is carried stays close to the hand.
+    """
+    if inputs.shape[1] > MOST_ENTRIES:
+        return np.zeros(inputs.shape[1], bool)
+    spread = inputs.std(0)
+
+    def equals(others: np.ndarray) -> np.ndarray:
+        apart = np.array([np.abs(others - entry[:, None]).mean(0) for entry in inputs.T])
+        return apart < (_SAME * spread + 1e-7)[:, None]
+
+    now = equals(inputs)
+    copies = [np.tril(now, -1), *(equals(before) & ~now for before in earlier)]
+    return np.any(copies, axis=(0, 2)) & (spread > 1e-6)
 
 
-def find_offsets(inputs: np.ndarray, actions: int) -> Offsets:
+def find_offsets(inputs: np.ndarray, actions: int, repeated: np.ndarray) -> Offsets:
     """Of (rows, entries) in their own units: a state, then so many entries of a frozen policy's action."""
     inputs = inputs.astype(np.float64)
     states, spread = inputs[:, : inputs.shape[1] - actions], inputs.std(0)
-    points, moves = _point_pairs(states), _moves(states, inputs[:, states.shape[1] :])
+    points, moves = _point_pairs(states, repeated), _moves(states, inputs[:, states.shape[1] :])
     first, second = np.array([*points, *moves], np.int64).reshape(-1, 2).T
     least = _LEAST_SCALE * np.median(spread[spread > 1e-6]) if len(first) else 0.0
     least *= np.repeat([1, _LEAST_MOVE], [len(points), len(moves)])
@@ -72,9 +80,9 @@ def _moves(states: np.ndarray, actions: np.ndarray) -> list[tuple[int, int]]:
     return moves
 
 
-def _point_pairs(states: np.ndarray) -> list[tuple[int, int]]:
+def _point_pairs(states: np.ndarray, repeated: np.ndarray) -> list[tuple[int, int]]:
     """Any three entries in a row may be a point. Of too many pairs, those that come closest are kept."""
-    variance, repeated = states.var(0), repeated_entries(states)
+    variance = states.var(0)
     moves = variance > 1e-12
     starts = range(states.shape[1] - 2 if states.shape[1] <= MOST_ENTRIES else 0)
     points = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from rollwright.connectors.connector import State, join_states, state_under
 from rollwright.learn.sac.parameters import Parameters
-from rollwright.learn.sac.points import Offsets, find_offsets, repeated_entries
+from rollwright.learn.sac.points import Offsets, find_offsets
 
 SPARSITY = 2e-3
 REPEAT_COST = 5.0  # beside other entries: an earlier frame shows the last action, which is too easy to copy
@@ -26,12 +26,12 @@ class Selection:
 
     @classmethod
     def of_inputs(
-        cls, inputs: np.ndarray, actions: int, weight: np.ndarray, learning_rate: float
+        cls, inputs: np.ndarray, actions: int, repeated: np.ndarray, weight: np.ndarray, learning_rate: float
     ) -> Selection:
         """The arguments are those of `find_offsets`, and the layer's first weight."""
-        costs = np.where(repeated_entries(inputs), REPEAT_COST, 1).astype(np.float32)
+        costs = np.where(repeated, REPEAT_COST, 1).astype(np.float32)
         costs[len(costs) - actions :] = 1
-        return cls(find_offsets(inputs, actions), costs, weight, learning_rate)
+        return cls(find_offsets(inputs, actions, repeated), costs, weight, learning_rate)
 
     @classmethod
     def from_state(cls, state: State, weight: np.ndarray, learning_rate: float) -> Selection:
