@@ -1,14 +1,17 @@
 import inspect
+import re
 from pathlib import Path
 from typing import get_args
 
 import pytest
 from pydantic import BaseModel, ValidationError
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 
 from rollwright.config.foreign_keys import COUNTERPARTS, HINTS
 from rollwright.experiment.file.spec import RunSpec
+from rollwright.learn.imitation.spec import ImitationSpec
 from rollwright.learn.ppo.spec import PpoSpec
+from rollwright.learn.sac.spec import SacSpec
 from rollwright.policies.spec import MlpSpec
 
 
@@ -48,10 +51,17 @@ def test_the_table_names_only_keys_that_we_have():
         assert not key or key in model.model_fields, path
 
 
-def test_the_table_has_each_setting_of_sb3s_ppo():
+@pytest.mark.parametrize("spec", [PpoSpec, SacSpec, ImitationSpec])
+def test_no_hint_advises_a_key_that_the_algorithm_lacks(spec):
+    advised = re.findall(r"(?:is|and|counts) train\.(\w+)", " ".join(spec.foreign_keys.values()))
+    assert advised and set(advised) <= spec.model_fields.keys()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, SAC])
+def test_each_setting_of_sb3_has_a_hint(algorithm):
     plumbing = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "stats_window_size"}
     plumbing |= {"rollout_buffer_class", "rollout_buffer_kwargs", "_init_setup_model"}
-    assert set(inspect.signature(PPO).parameters) - plumbing <= HINTS.keys()
+    assert set(inspect.signature(algorithm).parameters) - plumbing <= HINTS.keys()
 
 
 def table():

@@ -101,6 +101,8 @@ def _explain(fault: ErrorDetails) -> str:
         return message if message.startswith("unknown key") else "unknown key"
     if kind == "union_tag_invalid":
         choices, tag = context["expected_tags"], context["tag"]
+        if isinstance(value, dict):  # pydantic has made text of it
+            tag = value.get(context["discriminator"].strip("'"), tag)
         return f"expected one of {choices}, got {_show(tag)}{_nearest(tag, choices)}"
     if kind == "union_tag_not_found":
         return f"needs the key {context['discriminator']}"
@@ -110,5 +112,7 @@ def _explain(fault: ErrorDetails) -> str:
     if found := re.match(r"(?:Input|String|Value) should (be |have )?(.*)", message):
         wanted = found[2] if found[1] else f"text to {found[2]}"
         number = "a number " if kind.startswith(("greater_than", "less_than")) else ""
+        if number and isinstance(value, bool):
+            return f"expected a number, got {_show(value)}"
         return f"expected {number}{wanted}, got {_show(value)}"
     return re.sub(r"^(Value error|Assertion failed), ", "", message)

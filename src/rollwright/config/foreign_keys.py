@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 
@@ -70,16 +71,52 @@ COUNTERPARTS = (
     ),
 )
 
+_OF_SAC = (
+    Counterpart("gradient_steps train_freq", "", "train.updates_per_step", "gradient_steps / train_freq"),
+    Counterpart("action_noise", "", "train.exploration"),
+    Counterpart("target_entropy", "", "", "sac's noise is limited by train.exploration"),
+    Counterpart("learning_starts", "", "", "sac waits for 1,000 ticks at most, and for none with train.data"),
+    Counterpart("tau target_update_interval", "", "", "sac's target critics follow at a fixed rate"),
+    Counterpart("use_sde_at_warmup", "", "", "sac has no gSDE"),
+    Counterpart(
+        "buffer_size replay_buffer_class replay_buffer_kwargs optimize_memory_usage",
+        "",
+        "",
+        "sac keeps every tick, and draws from the latest million",
+    ),
+)
+_BUDGETS = ("steps", "updates")
+
 
 def _hint(library: str, name: str, row: Counterpart) -> str:
     ours = f"is {' and '.join(row.ours.split())} here" if row.ours else "has no counterpart here"
     return f"; {library}'s {name!r} {ours}" + (f" ({row.note})" if row.note else "")
 
 
-HINTS = {
-    name: _hint(library, name, row)
-    for row in COUNTERPARTS
+_ROWS = {
+    name: (library, row)
+    for row in (*COUNTERPARTS, *_OF_SAC)
     for library, names in (("rsl_rl", row.rsl_rl), ("Stable-Baselines3", row.sb3))
     for name in names.split()
 }
+HINTS = {name: _hint(library, name, row) for name, (library, row) in _ROWS.items()}
 """By foreign name, the end of an error's sentence."""
+
+
+def hints_under(algorithm: str, keys: Mapping[str, Collection[str]]) -> dict[str, str]:
+    """`HINTS` for one algorithm's `train`, which never advise a key that it lacks. `keys` are each one's."""
+    own, lacks = keys[algorithm], {}
+    for key in {key for known in keys.values() for key in known if key not in own}:
+        owners = " and ".join(name for name, known in keys.items() if key in known)
+        lacks[key] = f"a key of {owners}, not of {algorithm}"
+        if key in _BUDGETS:
+            lacks[key] += f", which counts train.{next(name for name in _BUDGETS if name in own)}"
+    hints = {}
+    for name, (library, row) in _ROWS.items():
+        usable = [path for path in row.ours.split() if path.removeprefix("train.") not in lacks]
+        if usable or not row.ours:
+            hints[name] = _hint(library, name, row._replace(ours=" ".join(usable)))
+        else:
+            key = row.ours.split()[0].removeprefix("train.")
+            hints[name] = f"; {library}'s {name!r} is our {key!r}, {lacks[key]}"
+    return hints | {key: f"; {key!r} is {text}" for key, text in lacks.items()}

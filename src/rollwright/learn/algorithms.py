@@ -7,24 +7,30 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
+from rollwright.config.foreign_keys import hints_under
 from rollwright.imports import require
 from rollwright.learn.data.spec import DataSpec
 from rollwright.learn.imitation.spec import ImitationSpec
 from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.learn.sac.spec import SacSpec
+from rollwright.learn.spec import LearnerSpec
 
 if TYPE_CHECKING:  # reading an experiment file loads no learner
     from rollwright.envs.interface import BatchedEnv
     from rollwright.learn.interface import Learner, OfflineLearner, RunFacts
     from rollwright.policies.saved import Checkpoint
 
+_SPECS: dict[str, type[LearnerSpec]] = {"ppo": PpoSpec, "imitation": ImitationSpec, "sac": SacSpec}
+_KEYS = {name: spec.model_fields.keys() for name, spec in _SPECS.items()}
+for _name, _spec in _SPECS.items():  # here, since no algorithm knows the others
+    _spec.foreign_keys = hints_under(_name, _KEYS)
+
 
 def _ppo_by_default(keys: Any) -> Any:
     if not isinstance(keys, dict) or "algorithm" in keys:
         return keys
-    others = {"imitation": ImitationSpec.model_fields.keys(), "sac": SacSpec.model_fields.keys()}
-    foreign = keys.keys() - PpoSpec.model_fields.keys()
-    if foreign and (meant := [name for name, known in others.items() if keys.keys() <= known]):
+    foreign = keys.keys() - _KEYS["ppo"]
+    if foreign and (meant := [name for name, known in _KEYS.items() if keys.keys() <= known]):
         choices = " or ".join(f"`algorithm: {name}`" for name in meant)
         raise ValueError(f"the default algorithm, ppo, has no key {min(foreign)!r}; add {choices}")
     return {"algorithm": "ppo", **keys}

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Any
 
-from rollwright.config.foreign_keys import HINTS
+from pydantic import Field, field_validator
+
 from rollwright.config.schema import Schema
 
 
 class LearnerSpec(Schema):
     # Every algorithm's.
-
-    foreign_keys = HINTS
 
     normalize_observations: bool = False
     """Scale the network's input by its running mean and deviation."""
@@ -21,6 +20,13 @@ class LearnerSpec(Schema):
     """The torch device of the network, such as `cuda`. The default is a GPU simulator's own, else the CPU."""
     tf32: bool = False
     """Let a GPU multiply matrices in TF32, as Isaac Lab's and mjlab's trainers do: faster, and less exact."""
+
+    @field_validator("data", mode="before", check_fields=False)
+    @classmethod
+    def _lists_datasets(cls, data: Any) -> Any:
+        if isinstance(data, str | dict) or (isinstance(data, list) and any(isinstance(d, str) for d in data)):
+            raise ValueError("expected a list of datasets, such as [{run: demos}] or [{path: data/demos}]")
+        return data
 
 
 class ActingSpec(LearnerSpec):
