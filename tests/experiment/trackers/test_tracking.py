@@ -245,3 +245,14 @@ def test_a_run_goes_on_to_its_verdict_while_its_tracker_hangs_and_ctrl_c_ends_th
         command.kill()
     assert command.returncode == 0
     assert workspace.processes() == []
+
+
+def test_a_tracker_is_listed_once_for_each_place(tmp_path):
+    def read(trackers):
+        (file := tmp_path / "a.yaml").write_text(json.dumps({"trackers": trackers, "runs": {"a": WALK}}))
+        return read_experiment_file(file).trackers
+
+    assert len(read(["wandb", {"type": "wandb", "project": "other"}])) == 2
+    for twin in ("wandb", {"type": "wandb", "offline": True}):
+        with pytest.raises(UsageError, match="trackers: wandb is listed twice"):
+            read(["wandb", twin])

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rollwright.config.schema import Schema
 
@@ -71,4 +71,13 @@ def _in_full(written: Any) -> Any:
     return [{"type": one} if isinstance(one, str) else one for one in listed]
 
 
-Trackers = Annotated[list[TrackerSpec], BeforeValidator(_in_full), Field(max_length=8)]
+def _each_once(trackers: list[TrackerSpec]) -> list[TrackerSpec]:
+    for number, tracker in enumerate(trackers):
+        if any(tracker.folder_name == earlier.folder_name for earlier in trackers[:number]):
+            raise ValueError(f"{tracker.label} is listed twice for the same place; leave one out")
+    return trackers
+
+
+Trackers = Annotated[
+    list[TrackerSpec], BeforeValidator(_in_full), Field(max_length=8), AfterValidator(_each_once)
+]
