@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from pydantic import ValidationError
 
 from rollwright.classifier.held_out import HeldOut
@@ -121,7 +122,9 @@ def test_a_classifier_that_was_never_tested_says_so_and_has_no_bound(tmp_path, c
 
 def test_what_does_not_fit_is_refused(tmp_path, reward):
     (torn := tmp_path / "torn").write_bytes(Path(reward["path"]).read_bytes()[:-9])
+    safetensors.numpy.save_file({}, other := tmp_path / "other")
     refusals = {
+        "`rollwright classifier` did not write it": {**reward, "path": str(other)},
         "there is no classifier at": {**reward, "path": "nowhere"},
         "is damaged, or is not a success classifier": {**reward, "path": str(torn)},
         r"frames of \(32, 16, 3\), and the camera's are \(16, 16, 3\)": red_detector(

@@ -55,13 +55,16 @@ class Classifier:
             raise UsageError(f"there is no classifier at {path}; `rollwright classifier` makes one")
         try:
             with safetensors.safe_open(path, "np") as stored:
-                header = json.loads((stored.metadata() or {})[_HEADER])
+                if (written := (stored.metadata() or {}).get(_HEADER)) is None:
+                    raise ValueError("`rollwright classifier` did not write it")
+                header = json.loads(written)
                 check_format_version(header, path)
                 arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
             classifier = cls(layers_of(arrays, "network"), Facts.model_validate(header["facts"]))
             classifier.sees_success(np.zeros(classifier.facts.frame_shape, np.uint8))
         except (SafetensorError, OSError, LookupError, ValueError) as error:
-            raise UsageError(f"{path} is damaged, or is not a success classifier: {error!r:.200}") from error
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise UsageError(f"{path} is damaged, or is not a success classifier: {cause:.200}") from error
         return classifier
 
 
