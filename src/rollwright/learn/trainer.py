@@ -122,6 +122,7 @@ class Trainer:
         try:
             with threadpool_limits(self._learner.threads, "blas"):
                 self._pretrain(on_pretraining)
+                self._finish_if_spent()
                 self._catch_up(stats)
                 if isinstance(self._work, Rollouts) and self._evaluator and self._evaluator.shares_env:
                     self._work.between_episodes = lambda: self._catch_up(stats)
@@ -142,6 +143,13 @@ class Trainer:
                 self._learner.pretrain(tell)
             finally:
                 self._state.pretrain_s += time.monotonic() - began
+
+    def _finish_if_spent(self) -> None:
+        """An attempt may have stored its last tick, and been stopped before it finished."""
+        state, checkpoints = self._state, self._checkpoints
+        if isinstance(self._learner, Learner) and checkpoints.step < self._work.last_step <= state.steps:
+            self._learner.finish()
+            checkpoints.after_update(state, state.steps, None)
 
     def _conclude(self, iteration: Iteration, stats: StatsReporter, should_stop: Callable[[], bool]) -> None:
         """Keep, evaluate, report and write. A kill between a write and a later report would leave a gap."""

@@ -7,7 +7,9 @@ from gymnasium import spaces
 from rollwright import load_policy
 from rollwright.data.finite import NumberError
 from rollwright.errors import UsageError
-from tests.learn.sac.goals import POINT, Point, replay_of, sac
+from rollwright.learn.sac.best import BestPolicy
+from rollwright.learn.sac.learner import SacLearner
+from tests.learn.sac.goals import POINT, Point, replay_of, sac, state_of
 from tests.tasks import run
 
 BROKEN = {}
@@ -26,6 +28,18 @@ class Breaking(Point):
         return observation, reward, *rest
 
 
+class Ranging(Point):
+    observation_space = spaces.Dict(at=Point.observation_space, far=spaces.Box(0, np.inf, (1,), np.float32))
+
+    def reset(self, **keys):
+        at, info = super().reset(**keys)
+        return {"at": at, "far": np.float32([np.inf])}, info
+
+    def step(self, action):
+        at, *rest = super().step(action)
+        return {"at": at, "far": np.float32([np.inf])}, *rest
+
+
 class OffCentre(Point):
     action_space = spaces.Box(10, 30, (2,), np.float32)
 
@@ -36,6 +50,8 @@ class OffCentre(Point):
         ({"tick": 5, "reward": np.inf}, None),
         ({"tick": 12, "observation": np.nan}, None),
         ({"tick": 5, "observation": np.nan}, 3),
+        ({"tick": 5, "observation": np.inf}, 3),
+        ({"tick": 5, "observation": -np.inf}, None),
     ],
 )
 def test_a_broken_number_stops_the_run_and_never_its_resume(tmp_path, monkeypatch, fault, chunk):
@@ -63,3 +79,31 @@ def test_a_network_that_had_nothing_to_learn_from_stays_untrained(tmp_path, capl
         run(tmp_path / "arm", sac({**env, "kwargs": {"hardware": True}}, policy))
     _, again = run(tmp_path / "again", sac(env, policy))
     np.testing.assert_allclose(load_policy(again.checkpoint)(np.float32([1, 1])), 20, atol=1)
+
+
+def test_an_infinity_that_a_connector_drops_does_no_harm(tmp_path):
+    connectors = {"observation": [{"type": "select", "keys": ["at"]}]}
+    tally, _ = run(tmp_path, sac({"target": f"{__name__}:Ranging", "chunk": 2}, connectors=connectors))
+    assert tally.steps == 60
+
+
+@pytest.mark.parametrize("steps", [16, 32])
+def test_a_resume_after_the_last_tick_still_ends_on_the_best_policy_and_once(tmp_path, monkeypatch, steps):
+    update, asked = SacLearner.update, []
+
+    def interrupted(learner, data, remaining, *rest):
+        if remaining * steps <= 16:
+            raise KeyboardInterrupt
+        return update(learner, data, remaining, *rest)
+
+    def to_end_on(best):
+        asked.append(best)
+        return {"network.log_std": np.float32([-7, -7])}
+
+    monkeypatch.setattr(BestPolicy, "to_end_on", to_end_on)
+    monkeypatch.setattr(SacLearner, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, sac(steps=steps))
+    for _ in range(2):
+        tally, folder = run(tmp_path, sac(steps=steps), resume=True)
+        assert (tally.steps, len(asked), state_of(folder)["network.log_std"].tolist()) == (steps, 1, [-7, -7])

@@ -202,7 +202,7 @@ class Steps:
         env = SimpleNamespace(
             observation_space=LINE, has_final_observations=True, has_operator=False, num_envs=1
         )
-        self.collector = Collector(env, ActionRows(LINE, None), None)
+        self.collector = Collector(env, ActionRows(LINE, None), None, probe=None)
 
     def __call__(self, reward=0.0, ticks=1, terminated=False, missing=False, late=None):
         one, flag = np.zeros((1, 1), np.float32), np.array([terminated])

@@ -69,6 +69,8 @@ def _grown(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
         old, new = ((keys[section] or {}).get(key) for keys in (before, now))
         if old and new and new > old:
             grown[section] = before[section] | {key: new}
+    if all("own_process" in (keys["train"] or {}) for keys in (before, now)):
+        grown["train"] = grown["train"] | {"own_process": now["train"]["own_process"]}
     return grown
 
 

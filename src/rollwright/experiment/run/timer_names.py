@@ -17,6 +17,7 @@ _TRAINING = (
     "learn/training_connectors",
     "learn/update",
     "pretrain",
+    "load_replay",
     "evaluate",
     *("learn/read_data", "learn/read_data/observation_connectors", "learn/validation"),
     *("bootstrap", "bootstrap/observation_connectors", "bootstrap/critic_connectors"),

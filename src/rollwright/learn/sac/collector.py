@@ -15,6 +15,7 @@ from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.infinities import InfinityProbe
 from rollwright.learn.sac.segments import Ending, Segment
 from rollwright.rollout.episodes import EpisodeResult, late_or_nan
 from rollwright.rollout.observer import Observer, Transition
@@ -52,9 +53,15 @@ class Collector(Observer):
     It sees a step before the loop has checked it. A broken number in the replay would fail every resume.
     """
 
-    def __init__(self, env: BatchedEnv, rows: ActionRows, base_rows: Callable[[], np.ndarray] | None) -> None:
+    def __init__(
+        self,
+        env: BatchedEnv,
+        rows: ActionRows,
+        base_rows: Callable[[], np.ndarray] | None,
+        probe: InfinityProbe,
+    ) -> None:
         self._layout = Layout(env.observation_space, "observation")
-        self._rows, self._base_rows = rows, base_rows
+        self._rows, self._base_rows, self._probe = rows, base_rows, probe
         self._has_final_observations, self._has_operator = env.has_final_observations, env.has_operator
         self._playing = [_Episode(slot) for slot in range(env.num_envs)]
         self._ended: list[_Episode] = []
@@ -117,11 +124,23 @@ class Collector(Observer):
         rewards = tick_rewards(ticks.rewards, step, slot)
         base = self._base(slot, len(ticks))
         observations = self._leaves(ticks.observations, slice(None))
-        for name, leaf in zip(self._layout.names, observations, strict=True) if len(ticks) > 1 else ():
-            if leaf.dtype.kind == "f" and np.isnan(leaf).any():
-                raise NumberError(f"{name} of env {slot} is NaN within a chunk")
+        self._require_learnable(observations, slot)
         actions = self._rows.of_ticks(ticks.executed)
         episode.blocks.append(_Block(observations, actions, base, rewards, ticks.intervention, late))
+
+    def _require_learnable(self, observations: list[np.ndarray], slot: int) -> None:
+        infinite = []
+        for name, leaf in zip(self._layout.names, observations, strict=True):
+            if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+                if np.isnan(leaf).any():
+                    raise NumberError(f"{name} of env {slot} is NaN within a chunk")
+                infinite.append(name)
+        for tick in range(len(observations[0])) if infinite else ():
+            if self._probe.survives(self._layout.unflatten([leaf[tick : tick + 1] for leaf in observations])):
+                raise NumberError(
+                    f"{' or '.join(infinite)} of env {slot} is infinite, which SAC can't learn from; "
+                    "bound it, or drop it with an observation connector"
+                )
 
     def _final_observation(self, episode: _Episode, observations: Tree) -> list[np.ndarray]:
         """The last that is known stands in where there is none, and for entries that have blown up."""

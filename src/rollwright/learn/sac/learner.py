@@ -22,6 +22,7 @@ from rollwright.learn.sac.best import BestPolicy
 from rollwright.learn.sac.collector import Collector
 from rollwright.learn.sac.demonstrations import demonstrations, has_other_rewards, to_imitate
 from rollwright.learn.sac.explorer import MOST_DEVIATIONS, Explorer
+from rollwright.learn.sac.infinities import InfinityProbe
 from rollwright.learn.sac.places import InProcess, OwnProcess, Progress
 from rollwright.learn.sac.relabelling import Relabelling
 from rollwright.learn.sac.replay_files import ReplayFiles
@@ -55,7 +56,9 @@ class SacLearner(Learner[None]):
         chunk = start.config.chunk
         self._rows = ActionRows(self.agent.pipelines.actions, chunk)
         base_rows = self._base_rows if start.config.base else None
-        self.observer = self._collector = Collector(env, ActionRows(env.action_space, chunk), base_rows)
+        self.observer = self._collector = Collector(
+            env, ActionRows(env.action_space, chunk), base_rows, InfinityProbe(start)
+        )
         self._files = ReplayFiles(run.folder / "replay")
         self._best = BestPolicy(state_under(_BEST, start.state))
         self._state = dict(start.state)
@@ -74,7 +77,7 @@ class SacLearner(Learner[None]):
         if (done := int(self._state.get("optimizer.updates", 0))) < (total := self._spec.pretraining):
             self._env.push_status({}, "learning from the demonstrations, before the first move")
             tell(done, total)
-        with Timer("pretrain"):
+        with Timer("pretrain" if done < total else "load_replay"):
             shown = demonstrations(self._episodes, self._start, self._env)
             taught = zip(shown, itertools.repeat(True))
             progress = self._note(self._place.load(itertools.chain(taught, self._stored()), tell_updates))
@@ -110,12 +113,13 @@ class SacLearner(Learner[None]):
 
     def finish(self) -> None:
         self._state |= self._best.to_end_on()
-        due = self._spec.updates_for(self.stored.all + self._collector.ticks)
-        made = int(self._state["optimizer.updates"]) - self._spec.pretraining
+        due = self._spec.updates_for(ticks := self.stored.all + self._collector.ticks)
+        made = max(int(self._state.get("optimizer.updates", 0)) - self._spec.pretraining, 0)
         if self.beside_env and made < due / 2:
             _log.warning(
-                f"the env outran the learner, which made {made:,} of {due:,.0f} updates; "
-                "to let the env wait for them, start anew with `own_process: false`"
+                f"the env outran the learner, which by step {ticks:,} had made {made:,} of {due:,.0f} "
+                "updates; to let the env wait for them, set `own_process: false`, "
+                "and start anew or resume with more steps"
             )
         elif made > 0 and self._spec.critic_weight and not self._state["optimizer.critics.adam.steps"]:
             _log.warning("every reward was 0 or missing, so SAC's critics learned nothing")
