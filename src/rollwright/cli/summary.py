@@ -36,6 +36,8 @@ _RIG = {
     "idle_share": "idle {:.1%}",
     "clamped_share": "clamped {:.1%}",
 }
+_RECENT_EFFORT = {"unaided_success": "unaided success {:.0%}", "human_share": "a hand's share {:.0%}"}
+_MINUTES = {"robot_minutes": "{:,.1f} robot minutes", "human_minutes": "{:,.1f} of them by hand"}
 _MOST_SLOTS = 50
 
 
@@ -44,6 +46,11 @@ def print_merged_timers(outcome: Outcome) -> None:
     with contextlib.suppress(UsageError):  # the merge reports a damaged file
         if timers := merge_timers(run.folder.read_timings() for run in completed):
             which = f"{len(completed):,} runs together" if len(completed) > 1 else completed[0].key
+            which += (
+                f", without {left:,} that did not complete"
+                if (left := len(outcome.runs) - len(completed))
+                else ""
+            )
             say(f"{which}; each run's own timers are in its log.txt\n{format_tree(timers)}\n", sys.stdout)
 
 
@@ -71,7 +78,8 @@ def print_summary(outcome: Outcome, verbose: bool = False) -> None:
 
 def table_of_runs(outcome: Outcome) -> list[list[str]]:
     """The headings, then a row for each run and seed. Columns that hold nothing are left out."""
-    rows = [_cells(run, _word(outcome, run.key)) for run in outcome.runs]
+    cut = _interrupted(outcome)
+    rows = [_cells(run, "not judged" if run.key in cut else _word(outcome, run.key)) for run in outcome.runs]
     used = [n for n in range(len(_HEADINGS)) if any(row[n] != "-" for row in rows)]
     return [[row[n] for n in used] for row in (_HEADINGS, *rows)]
 
@@ -100,7 +108,12 @@ def headline(outcome: Outcome) -> str:
     runs, failures = outcome.runs, outcome.failures
     judged = len(runs) + len(outcome.means)
     verdict = f"FAILED: {len(failures)} of {judged} did not pass"
-    if len(outcome.ungated) == len(runs):
+    if (cut := _interrupted(outcome)) and any(run.key in failures for run in runs if run.key not in cut):
+        verdict += f", {len(cut)} of them unfinished"
+    elif cut:
+        verdict = f"interrupted: {len(cut)} of {len(runs)} did not pass yet"
+        verdict += f", and {means} of the means did not pass" if (means := len(failures.keys() - cut)) else ""
+    elif len(outcome.ungated) == len(runs):
         verdict = f"completed: {len(runs)} of {len(runs)}; with no gate, nothing was judged"
     elif outcome.passed:
         verdict = f"passed: {judged} of {judged}"
@@ -122,6 +135,13 @@ def status_of(run: RunResults) -> str:
     if run.result is None:
         return "damaged" if run.damage and not run.sealed else "not finished"
     return str(run.result["status"])
+
+
+def _interrupted(outcome: Outcome) -> set[str]:
+    """The keys of the runs that were interrupted, and in that case of those whose turn never came."""
+    statuses = {run.key: status_of(run) for run in outcome.runs}
+    cut = ("interrupted", "not finished") if "interrupted" in statuses.values() else ()
+    return {key for key, status in statuses.items() if status in cut}
 
 
 def _word(outcome: Outcome, key: str) -> str:
@@ -178,8 +198,17 @@ def _explanations(run: RunResults, reasons: Sequence[str]) -> list[str]:
 def _findings(result: dict[str, Any]) -> Iterator[str]:
     """What a reader must know beside the row: the rig's part in it, each task's score, and the warnings."""
     metrics = result.get("metrics", {})
-    if rig := [form.format(metrics[name]) for name, form in _RIG.items() if metrics.get(name) is not None]:
-        yield f"the robot: {', '.join(rig)}"
+    if correction := result.get("correction"):
+        yield f"SAC learns {correction}"
+    for lead, forms in (
+        ("the robot:", _RIG),
+        ("the last ten episodes of training:", _RECENT_EFFORT),
+        ("training took", _MINUTES),
+    ):
+        if known := [
+            form.format(metrics[name]) for name, form in forms.items() if metrics.get(name) is not None
+        ]:
+            yield f"{lead} {', '.join(known)}"
     if hand := list(_hands_part(result)):
         yield f"a hand {'; it '.join(hand)}"
     slots = result.get("slots", ())

@@ -17,6 +17,7 @@ from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.trials import trial_forecast
 from rollwright.learn.algorithms import data_of
+from rollwright.learn.sac.spec import SacSpec
 from rollwright.results.records import read_stored
 
 _BUILD_NOTHING = {"seeds", "gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources"}
@@ -37,6 +38,8 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
             # A sweep of learning rates builds its simulator once, not once for each.
             built = run.spec.model_dump_json(exclude={*_BUILD_NOTHING, "train"}) + str(run.spec.train is None)
             built += "".join(timer_faults(run.spec)) + repr(data_of(run.spec.train))
+            if isinstance(run.spec.train, SacSpec):  # which may build a correction
+                built += f"sac {run.spec.train.max_correction}"
             if built not in errors:
                 errors[built] = error = _check(plan, run, executor, Path(scratch, run.name), listener)
                 if error:
@@ -52,7 +55,11 @@ def _describe(plan: Plan, run: PlannedRun) -> str:
     if run.source is None:
         return line
     sources = (plan.source_of(RunId(run.name, seed)) for seed in seeds)
-    return f"{line}; uses the checkpoint of {', '.join(map(str, sources))}"
+    line += f"; uses the checkpoint of {', '.join(map(str, sources))}"
+    if isinstance(train := run.spec.train, SacSpec) and plan.runs[run.source].spec.policy.type == "flow":
+        limit = train.max_correction or "half the action's range, or 10% on hardware"
+        line += f"; SAC learns a correction to that frozen flow, of at most {limit} (train.max_correction)"
+    return line
 
 
 def _check(

@@ -69,6 +69,16 @@ def describe_noise(
     return f"{lead} {describe_sizes(start, std, signature, _order(start))}"
 
 
+def describe_correction(start: Checkpoint, signature: Mapping[str, Any]) -> str | None:
+    """What SAC learns, if the policy itself stays frozen."""
+    if (base := start.config.base) is None:
+        return None
+    limit = describe_sizes(start, np.array(base.limit), signature, order=1)
+    return (
+        f"a correction to the frozen {base.network.type} policy; train.max_correction lets it reach {limit}"
+    )
+
+
 def describe_sizes(start: Checkpoint, outputs: np.ndarray, signature: Mapping[str, Any], order: int) -> str:
     """What changes of this size at the outputs come to at the joints, where they add up by that norm."""
     if (gains := _gains(start)) is None:

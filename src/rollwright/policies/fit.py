@@ -39,7 +39,18 @@ def radians_for_degrees(span: np.ndarray, signature: Mapping[str, Any]) -> np.nd
 
 def require_same_form(name: str, made_for: spaces.Space, given: spaces.Space) -> None:
     if form(made_for) != form(given):
-        raise UsageError(_side_by_side(name, describe(made_for), describe(given)))
+        advice = chunk_advice(made_for, given) if name == "action" else ""
+        raise UsageError(_side_by_side(name + advice, describe(made_for), describe(given)))
+
+
+def chunk_advice(gives: spaces.Space | np.ndarray, takes: spaces.Space) -> str:
+    """The end of a refusal, where a policy's actions and an env's differ in their rows alone."""
+    ours, theirs = (tuple(next(named_leaves(side))[1].shape or ()) for side in (gives, takes))
+    if ours != theirs and ours and ours == theirs[1:]:
+        return "; it gives one action at a time, so leave out env.chunk"
+    if ours != theirs and ours[1:] and ours[1:] in (theirs, theirs[1:]):
+        return f"; for its chunks of {ours[0]} actions, set env.chunk to {ours[0]}"
+    return ""
 
 
 def require_same_pictures(made_for: spaces.Space, given: spaces.Space) -> None:

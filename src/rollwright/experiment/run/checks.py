@@ -26,6 +26,7 @@ from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.learn.algorithms import make_learner
 from rollwright.learn.interface import RunFacts
 from rollwright.policies.agent import Agent
+from rollwright.policies.exploration import describe_correction
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import CheckpointSpec
 from rollwright.recording.video import try_render
@@ -72,6 +73,9 @@ def _build(run: RunConfig, evaluation: BatchedEnv | None = None) -> list[str]:
             policy = build_policy(run, wrapped)
             if evaluation and isinstance(policy, Checkpoint):
                 moved_to(run, evaluation, policy)
+            corrected = isinstance(policy, Checkpoint) and describe_correction(policy, wrapped.signature)
+            if spec.train and corrected:
+                lines.append(f"SAC learns {corrected}")
             if spec.train and not (awaited or isinstance(policy, Agent)):
                 with blamed_on("train"):
                     make_learner(
@@ -96,4 +100,7 @@ def try_once(agent: Agent, env: BatchedEnv, may_move: bool, task: str | None) ->
     try:
         Layout(env.action_space, "action").conform(agent.act(context)[1], count)
     except ValueError as error:
-        raise UsageError(f"on a {'first' if may_move else 'made-up'} observation: {error}") from error
+        fault = f"on a {'first' if may_move else 'made-up'} observation: {error}"
+        if "action has shape" in fault:
+            fault += f" (env.chunk is {agent.pipelines.chunk or 'not set'})"
+        raise UsageError(fault) from error

@@ -16,6 +16,7 @@ from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.effort import effort_metrics
 from rollwright.learn.interface import RunFacts
 from rollwright.learn.trainer import Trainer
+from rollwright.policies.exploration import describe_correction
 from rollwright.policies.saved import Checkpoint
 from rollwright.recording.video import VideoRecorder
 from rollwright.rollout.observer import Observer
@@ -57,6 +58,7 @@ def open_trainer(run: RunState, start: Checkpoint, spec: TrainSpec, stack: ExitS
             run.spec.env.info_keys,
         )
     stack.callback(trainer.close)
+    run.tally.correction = describe_correction(start, env.signature)
     warn_of_seen_episodes(run.config, facts.data)
     _note_training(run, trainer)
     return trainer

@@ -85,7 +85,8 @@ def signature_misfits(
         signature.get("control_hz", fps),
     )
     if env_rate and not is_same_rate(rate, env_rate):
-        yield Misfit("the rate", f"{rate:g} Hz", f"{env_rate:g} Hz")
+        origin = "" if "control_hz" in signature else " (its render_fps, as it has no control_hz)"
+        yield Misfit("the rate", f"{rate:g} Hz", f"{env_rate:g} Hz{origin}")
 
 
 def range_misfits(source: DataSource, space: spaces.Space, signature: Mapping[str, Any]) -> Iterator[Misfit]:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rollwright.data.layout import Layout, describe
 from rollwright.data.trees import Tree
-from rollwright.errors import UsageError
+from rollwright.errors import UsageError, blamed_on
 
 
 class ActionRows:
@@ -19,7 +19,8 @@ class ActionRows:
         self._layout, self.chunk = Layout(space, "action"), chunk or 1
         leaves = self._layout.spaces
         if not all(isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" for leaf in leaves):
-            raise UsageError(f"SAC needs continuous actions, and these are {describe(space)}; use PPO")
+            with blamed_on("train", "algorithm"):
+                raise UsageError(f"SAC needs continuous actions, and these are {describe(space)}; use PPO")
         sizes = [math.prod(leaf.shape) // self.chunk for leaf in leaves]
         self.width, self._splits = sum(sizes), np.cumsum(sizes)[:-1]
         places = np.arange(self.chunk * self.width).reshape(self.chunk, self.width)

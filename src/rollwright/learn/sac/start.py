@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,13 @@ from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.spec import NETWORK, SacSpec
 from rollwright.policies.config import BaseConfig, PolicyConfig
 from rollwright.policies.correction import BaseInput, are_bounds, flat_bounds, flat_head
+from rollwright.policies.fit import RECORDED_BOUNDS
 from rollwright.policies.frozen import ForeignSpec, digest
 from rollwright.policies.networks.mlp import initial_weights
 from rollwright.policies.saved import Checkpoint
 from rollwright.policies.spec import FlowSpec, MlpSpec
 
+_log = logging.getLogger(__name__)
 _DEFAULT_LIMIT, _HARDWARE_LIMIT = 0.5, 0.1  # of the action's range
 _GUIDED_NOISE, _BLIND_NOISE = 0.1, 1.0
 _GUIDED_CORRECTION_NOISE, _BLIND_CORRECTION_NOISE = 0.02, 0.08
@@ -31,7 +34,8 @@ def output_range(config: PolicyConfig) -> tuple[np.ndarray, np.ndarray]:
     ActionRows(actions, config.chunk)
     low, high = flat_bounds(actions)
     if not are_bounds(low, high).all():
-        raise UsageError(f"SAC needs actions with bounds, and these are {describe(actions)} with none")
+        with blamed_on("train", "algorithm"):
+            raise UsageError(f"SAC needs actions with bounds, and these are {describe(actions)} with none")
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1).astype(np.float32)
 
 
@@ -106,11 +110,28 @@ def _limit(config: PolicyConfig, spec: SacSpec, default_share: float) -> np.ndar
             return default_share * (high - low)
         given = np.array(spec.max_correction, np.float32)
         if given.shape not in ((), (rows.width,)):
+            joints = config.signature.get("joint_names", ())
+            names = f" ({', '.join(joints)})" if len(joints) == rows.width else ""
             raise UsageError(
-                f"expected one number, or one for each of the {rows.width} entries of an action; "
+                f"expected one number, or one for each of the {rows.width} entries of an action{names}; "
                 f"got {given.size}"
             )
-    return rows.flat(np.broadcast_to(given, (1, rows.chunk, rows.width)))[0]
+        limit = rows.flat(np.broadcast_to(given, (1, rows.chunk, rows.width)))[0]
+        ranges = np.where(are_bounds(low, high), high.astype(float) - low, np.inf)
+        # One number for all may well exceed a gripper's range.
+        _require_within(limit, ranges if given.shape else np.full_like(ranges, ranges.max()), config)
+    return limit
+
+
+def _require_within(limit: np.ndarray, ranges: np.ndarray, config: PolicyConfig) -> None:
+    if (beyond := np.flatnonzero((ranges > 0) & (limit > 1.001 * ranges))).size:
+        fault = (
+            f"{limit[beyond[0]]:g} is more than the action's whole range of {ranges[beyond[0]]:.4g}; "
+            "give it in the frozen policy's units"
+        )
+        if RECORDED_BOUNDS not in config.signature:
+            raise UsageError(fault)
+        _log.warning(f"train.max_correction: {fault}. That range is only its dataset's")
 
 
 def _with_noise(start: Checkpoint, spec: SacSpec) -> Checkpoint:

@@ -53,8 +53,8 @@ class _Supervisor:
         result = self._result
         while True:
             ending, crashed = self._attempt()
-            if ending.error or ending.warning:
-                result.note(f"{ending.status}: {ending.error or ending.warning}")
+            if cause := ending.error or ending.warning:
+                result.note(cause if cause.startswith(ending.status) else f"{ending.status}: {cause}")
             spent = len(result.retried) >= self._request.config.spec.retries
             if not crashed or spent or result.may_have_moved or self._interrupted:
                 break

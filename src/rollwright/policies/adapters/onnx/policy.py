@@ -32,6 +32,7 @@ from rollwright.policies.adapters.onnx.outputs import action_outputs, decoder
 from rollwright.policies.adapters.onnx.spec import OnnxSpec
 from rollwright.policies.fit import (
     RECORDED_BOUNDS,
+    chunk_advice,
     require_same_form,
     require_same_signature,
     require_similar_bounds,
@@ -90,7 +91,8 @@ class OnnxPolicy(HostPolicy):
                 gives = ", ".join(
                     f"{name}: {rows[name].dtype}{rows[name].shape}" for name in self._action_names
                 )
-                raise misfit(f"{model.name} does not fit the env: the actions differ", gives, action_space)
+                problem = f"the actions differ{chunk_advice(rows[name], leaf)}"
+                raise misfit(f"{model.name} does not fit the env: {problem}", gives, action_space)
             self._decoders.append(decode)
         if spec.actions is None and (stored := self._exported("action_space")):
             made_for = space_from_json(stored)

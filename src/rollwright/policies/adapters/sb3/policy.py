@@ -18,6 +18,7 @@ from rollwright.imports import find_modules_in, require
 from rollwright.policies.adapters.host import HostPolicy, actor_group, find_file, misfit
 from rollwright.policies.adapters.sb3.files import load_model, load_vec_normalize
 from rollwright.policies.adapters.sb3.spec import Sb3Spec
+from rollwright.policies.fit import chunk_advice
 
 _log = logging.getLogger(__name__)
 
@@ -150,7 +151,8 @@ def _check_observations(name: str, trained: Space, space: Space) -> None:
 
 def _check_actions(name: str, trained: Space, space: Space) -> None:
     if not _same_form(trained, space):
-        raise misfit(f"{name} does not fit the env: the actions differ", describe(trained), space)
+        problem = f"the actions differ{chunk_advice(trained, space)}"
+        raise misfit(f"{name} does not fit the env: {problem}", describe(trained), space)
     if isinstance(trained, spaces.Box) and isinstance(space, spaces.Box):
         # Isaac Lab gives an unbounded action made-up bounds, because Stable-Baselines3 needs some.
         bounded = space.bounded_below & space.bounded_above
