@@ -138,15 +138,22 @@ def operator_length(case: Case, episodes: int, out: Path) -> float | None:
     return successful_length(run({"runs": {"alone": alone}}, folder, "alone")[0])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=CASES)
+def parsed(description: str, cases: Sequence[str] = ()) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    if cases:
+        parser.add_argument("case", choices=cases)
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--out", type=Path, default=Path("results/sac"))
+    parser.add_argument("--out", type=lambda path: Path(path).absolute(), default="results/sac")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--episodes", type=int, default=100)
     options = parser.parse_intermixed_args()
-    (out := options.out.absolute()).mkdir(parents=True, exist_ok=True)
+    options.out.mkdir(parents=True, exist_ok=True)
+    return options
+
+
+def main() -> None:
+    options = parsed(__doc__, list(CASES))
+    out = options.out
     print(f"{options.case}: the target is {CASES[options.case].target}")
     if options.case == "clumsy":
         print(

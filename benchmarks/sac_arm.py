@@ -8,7 +8,6 @@ Before and after are played on a second server, unpaced and with no operator.
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from typing import Any
 
 from benchmarks.imitation import DEMONSTRATION_SEEDS, run
 from benchmarks.robot import served
-from benchmarks.sac import DEMONSTRATIONS, keep, metrics_of
+from benchmarks.sac import DEMONSTRATIONS, keep, metrics_of, parsed
 
 ARM = {
     "driver": "sim-arm",
@@ -83,15 +82,9 @@ def measure(seed: int, episodes: int, out: Path, overrides: Sequence[str]) -> di
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--out", type=Path, default=Path("results/sac"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--episodes", type=int, default=100)
-    options = parser.parse_intermixed_args()
-    (out := options.out.absolute()).mkdir(parents=True, exist_ok=True)
+    options = parsed(__doc__)
     for seed in options.seeds:
-        keep(measure(seed, options.episodes, out, options.overrides), out)
+        keep(measure(seed, options.episodes, options.out, options.overrides), options.out)
 
 
 if __name__ == "__main__":
