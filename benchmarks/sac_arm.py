@@ -2,7 +2,8 @@
 
 python -m benchmarks.sac_arm --out FOLDER [--seeds 1 2 3] [--episodes 100] [KEY=VALUE ...]
 
-The target is 90% within 15 minutes, from under 60%. A seed takes about 17 minutes, and most of a core.
+The target is 90% within 15 minutes, from under 60%. A seed takes about 18 minutes, and a quarter of a core.
+On an overloaded machine the server faults, as it should.
 Before and after are played on a second server, unpaced and with no operator.
 """
 
@@ -27,6 +28,8 @@ ARM = {
     "control_hz": 10,
     "max_speed": 2.0,
     "home": [0, 0, 0, None],
+    "park_path": [[None, 0, None, None]],
+    "park_speed": 1.5,
     "max_tracking_error": 2.5,
 }
 OPERATOR = {"target": "rollwright.robot:ScriptedOperator"}
