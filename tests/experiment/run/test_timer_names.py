@@ -90,7 +90,10 @@ def test_the_built_in_timers_are_those_that_runs_have(tmp_path):
     )
     paths |= set(timing.snapshot())
     data = demonstrate(tmp_path / "data", Arm(), reach, episodes=2)
-    for name, keys in (("c", imitate(data, updates=1, validation=0.5)), ("d", sac(steps=2))):
+    shown = sac(
+        {"target": "tests.learn.demonstrations:Arm"}, steps=2, data=[{"path": data}], pretrain_updates=1
+    )
+    for name, keys in (("c", imitate(data, updates=1, validation=0.5)), ("d", sac(steps=2)), ("e", shown)):
         run(tmp_path / name, keys)
         paths |= set(timing.snapshot())
     assert set(BUILT_IN) == {path for path in paths if "_connectors/" not in path and "evaluate/" not in path}
