@@ -1,5 +1,5 @@
 # RL Zoo's PPO settings. The gate is 90% of its 88.343.
-# Updates from 8 rows never settle, so the last policy often misses the gate: see docs/porting.md.
+# Updates from 8 rows never settle, so the last policy often misses the gate: see docs/reference/porting.md.
 name: zoo-mountain-car-continuous
 runs:
   ppo:

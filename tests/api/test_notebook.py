@@ -12,7 +12,7 @@ from tests.experiment.run.test_robot_runs import lab, reaching  # noqa: F401
 from tests.release.test_manual import BLOCK
 
 pytestmark = pytest.mark.slow
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
 
 
 def examples(heading):

@@ -72,5 +72,5 @@ def table():
 
 
 def test_the_manual_has_the_same_table():
-    page = (Path(__file__).parents[2] / "docs/porting.md").read_text()
-    assert f"|---|\n{table()}\n\n" in page, f"docs/porting.md should have:\n{table()}"
+    page = (Path(__file__).parents[2] / "docs/reference/porting.md").read_text()
+    assert f"|---|\n{table()}\n\n" in page, f"docs/reference/porting.md should have:\n{table()}"

@@ -36,7 +36,7 @@ def test_every_addition_is_recorded(facts):
 
 
 def test_the_api_page_names_every_export():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     sections = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
     missing = [
         f"{package}.{name}"
@@ -51,7 +51,7 @@ def test_the_manual_and_the_examples_name_only_what_is_exported():
     public |= {name.rpartition(".")[0] for name in public}
     public |= {"rollwright.__version__", "rollwright.stats_writers"}  # the second is an entry-point group
     public |= {"rollwright.robot.v1", "rollwright.robot.v1.Robot"}  # protobuf's names
-    files = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     files += [file for suffix in ("md", "py", "yaml") for file in ROOT.glob(f"examples/**/*.{suffix}")]
     private = []
     for file in files:

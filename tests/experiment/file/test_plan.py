@@ -174,7 +174,7 @@ def test_the_starters_commented_run_is_valid(tmp_path):
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/experiment-file.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/experiment-file.md").read_text()
     named = {word for code in re.findall(r"`([^`\n]+)`", manual) for word in code.split(".")}
     named |= set(re.findall(r"\w+", "".join(re.findall("^###.*", manual, re.MULTILINE))))
     definitions = experiment_schema()["$defs"]

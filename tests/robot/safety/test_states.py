@@ -10,7 +10,7 @@ from tests.robot.servers import ROOT
 def drawn_rows():
     """An arrow from a box of states stands for one from each state in the box."""
     (drawing,) = re.findall(
-        r"```mermaid\nstateDiagram-v2\n(.*?)```", (ROOT / "docs/robot.md").read_text(), re.S
+        r"```mermaid\nstateDiagram-v2\n(.*?)```", (ROOT / "docs/reference/robot.md").read_text(), re.S
     )
     members, open_boxes, arrows = {}, [], []
     for line in map(str.strip, drawing.splitlines()):

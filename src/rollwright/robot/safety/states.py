@@ -1,4 +1,4 @@
-"""The robot's states, and the one table of the ways between them. docs/robot.md draws it."""
+"""The robot's states, and the one table of the ways between them. docs/reference/robot.md draws it."""
 
 from __future__ import annotations
 
