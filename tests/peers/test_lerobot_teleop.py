@@ -203,7 +203,7 @@ def test_the_manual_names_every_type_that_lerobot_registers():
     for module in pkgutil.iter_modules(package.__path__):
         with suppress(ImportError):
             importlib.import_module(f"{package.__name__}.{module.name}")
-    named = set(re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/reference/teleop.md").read_text()))
+    named = set(re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/reference/operator.md").read_text()))
     known = package.TeleoperatorConfig.get_known_choices()
     assert known.keys() >= SERVO_TYPES.keys()
     assert [kind for kind in known if kind not in named and kind.removeprefix("bi_") not in named] == []
