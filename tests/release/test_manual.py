@@ -1,6 +1,7 @@
 """The manual's commands and the example files really work.
 
 A `console` block holds commands, and a `python` block a script; a page's blocks share one folder.
+A block of any language whose first line is `# file: NAME` is written to NAME there, and is not run.
 `sh` and `py` blocks are for what needs hardware, a cluster or the reader's own files.
 """
 
@@ -17,16 +18,21 @@ import yaml
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILE = re.compile(r"# file: (\S+)\n")
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+def commands(language, text):
+    if FILE.match(text):
+        return []
+    if language == "python":
+        return [[sys.executable, "-c", text]]
+    lines = text.replace("\\\n", " ").splitlines() if language == "console" else []
+    return [["bash", "-o", "pipefail", "-c", line[2:]] for line in lines if line.startswith("$ ")]
+
+
 def runnable(page):
-    for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
-            yield [sys.executable, "-c", text]
-        elif language == "console":
-            lines = text.replace("\\\n", " ").splitlines()
-            yield from (["bash", "-o", "pipefail", "-c", line[2:]] for line in lines if line.startswith("$ "))
+    return any(commands(*block) for block in BLOCK.findall(page.read_text()))
 
 
 def succeed(command, folder):
@@ -34,12 +40,35 @@ def succeed(command, folder):
     assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
 
 
+def follow(page, folder):
+    """Does what a reader of the page would, from top to bottom."""
+    for language, text in BLOCK.findall(page.read_text()):
+        if named := FILE.match(text):
+            (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / named[1]).write_text(text)
+        for command in commands(language, text):
+            succeed(command, folder)
+
+
+def test_a_pages_files_are_written_in_their_turn_and_not_run(tmp_path):
+    blocks = [
+        ("python", "# file: code/a.py\nraise SystemExit(1)"),
+        ("yaml", "# file: a.yaml\nsteps: 1"),
+        ("console", "$ cp a.yaml first.yaml"),
+        ("yaml", "# file: a.yaml\nsteps: 2"),
+    ]
+    (page := tmp_path / "page.md").write_text("".join(f"```{kind}\n{text}\n```\n" for kind, text in blocks))
+    follow(page, tmp_path)
+    assert "SystemExit" in (tmp_path / "code/a.py").read_text()
+    assert yaml.safe_load((tmp_path / "first.yaml").read_text()) == {"steps": 1}
+    assert yaml.safe_load((tmp_path / "a.yaml").read_text()) == {"steps": 2}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if any(runnable(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_every_command_and_script_of_a_page_succeeds(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    for command in runnable(page):
-        succeed(command, tmp_path)
+    follow(page, tmp_path)
 
 
 @pytest.mark.slow

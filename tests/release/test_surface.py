@@ -36,7 +36,7 @@ def test_every_addition_is_recorded(facts):
 
 
 def test_the_api_page_names_every_export():
-    page = (ROOT / "docs/reference/api.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text()
     sections = dict(re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
     missing = [
         f"{package}.{name}"
