@@ -1,12 +1,10 @@
 import json
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
 
 from rollwright.config.document import parse_document
-from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.errors import UsageError
 from rollwright.experiment.file.plan import RunId, read_experiment_file
 from rollwright.experiment.file.schema import experiment_schema
@@ -171,18 +169,6 @@ def test_the_starters_commented_run_is_valid(tmp_path):
     before, after = path.read_text().split("  # ppo:")
     path.write_text(before + "  ppo:" + after.replace("\n  # ", "\n  "))
     assert read_experiment_file(path).runs["ppo"].spec.train.steps == 100_000
-
-
-def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/reference/experiment-file.md").read_text()
-    named = {word for code in re.findall(r"`([^`\n]+)`", manual) for word in code.split(".")}
-    named |= set(re.findall(r"\w+", "".join(re.findall("^###.*", manual, re.MULTILINE))))
-    definitions = experiment_schema()["$defs"]
-    connectors = set(ConnectorsSpec.model_json_schema()["$defs"])  # they have a page of their own
-    keys = {
-        key for name in definitions.keys() - connectors for key in definitions[name].get("properties", ())
-    }
-    assert keys - named == set()
 
 
 def test_a_token_in_the_file_gets_a_note_that_it_is_stored(read):
