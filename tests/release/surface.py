@@ -49,8 +49,21 @@ RECEIVED = {
     "gate_logs().jobs[i]": ("gate.verdict:JobVerdict", ["name", "passed", "reasons", "warnings", "checks"]),
     "gate_logs().jobs[i].checks[i]": ("gate.verdict:Check", ["name", "passed", "value", "bound", "margin"]),
 }
-# Members of exported classes that only we use.
-INTERNAL_MEMBERS = {"UsageError": {"keys"}, "Connector": {"keeps_cameras"}, "Step": {"known_rewards"}}
+# Members and arguments of exported classes that only we use.
+INTERNAL_MEMBERS = {
+    "UsageError": {"keys"},
+    "Connector": {"keeps_cameras"},
+    "Context": {"infos", "rows_left", "taken_over"},
+    "Step": {"intervened", "known_rewards", "rows_left"},
+    "BatchedEnv": {
+        *("has_operator", "hand_over", "use_teleop", "name_episode", "push_progress", "set_scene"),
+        *("rubric", "set_label_key", "corrections", "review_labels", "interruptions"),
+        *("reward_source", "can_conclude", "conclude", "request_info", "request_ticks"),
+    },
+    "RemoteEnv": {"request_ticks"},
+    "SimArmEnv": {"executed_action"},
+}
+INTERNAL_VARIABLES = {"ROLLWRIGHT_SHIPPED_ROOT"}  # a Ray task tells its own run
 
 
 def facts():
@@ -87,14 +100,14 @@ def _class(where, cls):
     if issubclass(cls, enum.Enum):
         yield from (f"{where}.{member.name} = {member.value!r}" for member in cls)
         return
-    is_protocol = getattr(cls, "_is_protocol", False)
+    is_protocol, internal = getattr(cls, "_is_protocol", False), INTERNAL_MEMBERS.get(cls.__name__, set())
     if not (is_protocol or issubclass(cls, Exception)) and inspect.isfunction(cls.__init__):
-        yield from _function(where, cls.__init__)
+        yield from _function(where, cls.__init__, internal)
     names = {name for name in _names_in(cls) if not name.startswith("_") or name in SPECIAL_METHODS}
     if is_protocol or inspect.isabstract(cls):  # one more would break every user's class
         required = names if is_protocol else cls.__abstractmethods__
         yield f"{where} must implement: {', '.join(sorted(required))}"
-    yield from _members(where, cls, names - INTERNAL_MEMBERS.get(cls.__name__, set()))
+    yield from _members(where, cls, names - internal)
 
 
 def _names_in(cls):
@@ -113,9 +126,11 @@ def _members(where, cls, names):
             yield from _function(f"{where}.{name}", member)
 
 
-def _function(where, function):
+def _function(where, function, internal=()):
     yield where
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    parameters = [
+        p for p in inspect.signature(function).parameters.values() if p.name not in ("self", *internal)
+    ]
     needed = []
     for position, p in enumerate(parameters):
         stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
@@ -137,9 +152,8 @@ def installation():
     yield from (f"extra {name}" for name in project["optional-dependencies"])
     yield f"entry-point group {GROUP}"
     for file in PACKAGE.rglob("*.py"):
-        yield from (
-            f"variable {name}" for name in re.findall(r'"(ROLLWRIGHT_\w+|OPENPI_\w+)"', file.read_text())
-        )
+        names = set(re.findall(r'"(ROLLWRIGHT_\w+|OPENPI_\w+)"', file.read_text()))
+        yield from (f"variable {name}" for name in names - INTERNAL_VARIABLES)
 
 
 def commands():
