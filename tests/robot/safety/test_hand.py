@@ -199,6 +199,17 @@ def test_an_arm_in_use_holds_when_its_last_console_is_lost(harness):
     assert h.snapshot.fault == "the only console, page 3, is lost: it closed" and h.stands_still(1)
 
 
+@pytest.mark.parametrize(
+    ("rules", "holds"),
+    [({"paced": False}, False), ({"paced": True}, True), ({"paced": False, "ask_success": True}, True)],
+)
+def test_only_an_unpaced_simulator_that_asks_nothing_goes_on_without_its_console(harness, rules, holds):
+    h = harness(hardware=False, **rules).start()
+    h.machine.add_console(h.now, "page")
+    h.machine.lose_console(h.now, "page", "it closed")
+    assert bool(h.snapshot.fault) == holds
+
+
 def test_a_shutdown_parks_though_its_console_goes(harness):
     h = harness().start()
     h.machine.add_console(h.now, "page")

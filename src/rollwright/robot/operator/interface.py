@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rollwright.envs.teleop import Teleop
 
 _WHO = "the operator"
+_VIEW = "scene"  # the name of a simulator's picture that no policy sees
 
 
 class Frame(NamedTuple):
@@ -38,7 +40,7 @@ class Loop(Protocol):
 
 
 class Operator:
-    """Any thread may call these. None of them waits for the driver or the disk."""
+    """Any thread may call these. None of them waits for a device or the disk."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
@@ -55,11 +57,15 @@ class Operator:
 
     @property
     def cameras(self) -> list[str]:
+        if self._loop.backend.view:
+            return [_VIEW]
         codec = self._loop.backend.codec
         return [codec.layout.paths[index] for index in codec.cameras]
 
     def frames(self) -> dict[str, Frame]:
         """Each camera's newest frame, or none yet. A newer one is then on its way, so ask again."""
+        if view := self._loop.backend.view:
+            return {_VIEW: Frame(view(), time.time())}
         codec, sample = self._loop.backend.codec, self._loop.look()
         cameras = codec.cameras if sample else ()
         return {codec.layout.paths[at]: Frame(sample.leaves[at], sample.taken_at[at]) for at in cameras}

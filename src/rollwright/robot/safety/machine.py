@@ -367,10 +367,14 @@ class Machine:
         self._consoles.add(name)
 
     def lose_console(self, now: float, name: str, why: str) -> None:
-        """Once nobody beside the arm can stop it, it holds. A shutdown closes consoles, and still parks."""
+        """Once nobody beside the arm can stop it, it holds. A shutdown closes consoles, and still parks.
+
+        An unpaced simulator that asks no questions has only onlookers, who may come and go.
+        """
         self._labels.write(name, False)
         in_use = self._lease is not None or self._state in PARKS
-        if self._consoles.lose(name, why) and self._arm and in_use and not self._closing:
+        attended = self._rules.paced or self._rules.needs_operator
+        if self._consoles.lose(name, why) and self._arm and in_use and attended and not self._closing:
             self.report_fault(now, f"the only console, {name}, is lost: {why}")
 
     def shut_down(self, now: float) -> None:

@@ -44,6 +44,8 @@ class DriverBackend:
         self.simulated = file.advances(driver)
         self.seedable = self.simulated and hasattr(driver, "reset")
         self.rewards = hasattr(driver, "outcome")
+        self.view = driver.render if spec.driver == "sim-arm" and not self.codec.cameras else None
+        """Draws the scene for a console, where the observation has no picture. Any thread may call it."""
         self.ticker = Ticker(spec.control_hz)
         self._limits = limits
         self._dt = 1 / spec.control_hz
@@ -150,7 +152,7 @@ def _wait_for(leaves: Future[list[np.ndarray]]) -> list[np.ndarray]:
 class EnvBackend:
     simulated = False  # in the sense that time passes in it between actions
     seedable = rewards = True
-    teleop = None
+    teleop = view = None
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.device = env

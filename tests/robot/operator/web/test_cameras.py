@@ -14,8 +14,8 @@ from PIL import Image
 from websockets.exceptions import ConnectionClosed
 
 from tests.robot.logged_arm import LoggedArm
-from tests.robot.operator.web.served import open_socket, serve_console
-from tests.robot.servers import wait_until
+from tests.robot.operator.web.served import Tab, open_socket, serve_console
+from tests.robot.servers import serve, wait_until
 
 SHAPE = (600, 800, 3)
 
@@ -92,3 +92,14 @@ def test_no_page_has_the_driver_observe_once_it_is_being_closed(rig, url):
             next_picture(cameras)
     assert rig.server.wait() == 130
     assert np.loadtxt(rig.folder / "looks").max() < rig.arm.events("close")[0]["time"]
+
+
+def test_a_simulated_arm_that_observes_no_picture_is_shown_all_the_same(tmp_path):
+    arm = {"driver": "sim-arm", "options": {"task": "pick", "camera": False, "image_size": [48, 64]}}
+    with serve(tmp_path, {**arm, "max_speed": 2, "home": [0, 0, 0, None]}, "--web", "0") as server:
+        url = server.process.stdout.readline().split()[-1]
+        with contextlib.closing(Tab(url)) as tab, open_socket(url, "cameras") as cameras:
+            assert [camera["name"] for camera in tab.hello["cameras"]] == ["scene"]
+            picture = next_picture(cameras).astype(int)
+    assert picture.shape == (48, 64, 3)
+    assert (picture[..., 2] - picture[..., 0] > 100).any()  # the blue bowl

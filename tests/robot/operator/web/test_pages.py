@@ -129,7 +129,7 @@ class SlowLink:
     def __init__(self):
         self.h, self._sent = Harness().start(), []
         loop = SimpleNamespace(
-            backend=SimpleNamespace(teleop=None, codec=SimpleNamespace(cameras=[])),
+            backend=SimpleNamespace(teleop=None, view=None, codec=SimpleNamespace(cameras=[])),
             snapshot=lambda: self.h.snapshot,
             send=lambda event, *arguments: event(self.h.machine, self.h.now, *arguments),
             note=lambda event, **details: None,
