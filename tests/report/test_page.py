@@ -217,3 +217,8 @@ def test_iterations_and_env_steps_get_a_chart_each(tmp_path):
         ("iterations", 1),
         ("env steps", 1),
     ]
+
+
+def test_a_run_that_corrects_a_frozen_policy_says_so(tmp_path):
+    folder = write_folder(tmp_path, {"a": [{"correction": "a correction to the frozen flow policy"}]})
+    assert "SAC learns a correction to the frozen flow policy" in words(write_report(folder))

@@ -99,7 +99,10 @@ def _row(run: str, seed: Seed, side: str) -> VerdictRow:
         word, reasons = ("failed", [("failed", seed.failure)]) if seed.failure else ("not gated", [])
         reasons += [("inconclusive", warning) for warning in seed.warnings]
         return VerdictRow(f"{run} / {seed.label}" if run != seed.label else run, side, word, reasons)
-    return _job_row(judge_run(seed.stored), side, seed.failure)
+    row = _job_row(judge_run(seed.stored), side, seed.failure)
+    if correction := seed.result.get("correction"):
+        return replace(row, reasons=[*row.reasons, ("", f"SAC learns {correction}")])
+    return row
 
 
 def _job_row(job: JobVerdict, side: str, failure: str | None) -> VerdictRow:

@@ -137,6 +137,7 @@ def test_a_frozen_flow_keeps_its_noise_input(tmp_path, observation):
     start = for_sac(replace(untrained(config, 0), trained=True), SAC, 0, False, False)
     exported, _ = export(trained(start, tmp_path))
     assert "noise: float32(N, 12)" in exported.inputs
+    assert "with the frozen flow policy and SAC's correction" in exported.summary(tmp_path)
 
 
 def test_any_other_frozen_policy_is_refused_with_the_reason(tmp_path):

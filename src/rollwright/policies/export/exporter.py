@@ -43,11 +43,14 @@ class Exported:
     """Each as `name: dtype(shape)`."""
     difference: float
     """The largest between the file's actions and the checkpoint's, on the trial."""
+    frozen: str | None
+    """The type of the policy that SAC corrects, if the model holds both."""
 
     def summary(self, path: Path) -> str:
         ports = [f"  in   {port}" for port in self.inputs] + [f"  out  {port}" for port in self.outputs]
         trial = f"On random observations its actions are within {self.difference:.1e} of the checkpoint's."
-        return "\n".join([f"Wrote {path}", *ports, trial])
+        both = f", with the frozen {self.frozen} policy and SAC's correction to it" if self.frozen else ""
+        return "\n".join([f"Wrote {path}{both}", *ports, trial])
 
 
 def export_policy(source: Path, path: Path) -> Exported:
@@ -78,7 +81,8 @@ def export_policy(source: Path, path: Path) -> Exported:
     content = model.SerializeToString()
     difference = _compare(content, agent, env)
     write_whole(path, content)
-    return Exported(graph.describe(model.graph.input), graph.describe(model.graph.output), difference)
+    frozen = config.base.network.type if config.base else None
+    return Exported(graph.describe(model.graph.input), graph.describe(model.graph.output), difference, frozen)
 
 
 def _require_replaceable(path: Path) -> None:
