@@ -15,15 +15,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import yaml
 
 from rollwright.errors import RollwrightError, UsageError
+from rollwright.experiment.file.starter import write_starter
 from rollwright.robot.client.slot import RemoteSlot
 from rollwright.robot.drivers.lerobot.config import make_teleoperator
 from rollwright.robot.drivers.lerobot.teleop import LeRobotTeleop
 from tests.peers.servo_bus import FALLEN, MOTORS, PRESENT, RANGE, DynamixelBus, FeetechBus
 from tests.peers.test_lerobot import RAISED, config, lerobot, make_bus, robot_file  # noqa: F401
 from tests.peers.test_lerobot_types import MODELS
-from tests.robot.servers import serve, wait_until
+from tests.robot.servers import rollwright, serve, wait_until, write_robot_file
 
 pytestmark = pytest.mark.peers
 
@@ -203,7 +205,9 @@ def test_the_manual_names_every_type_that_lerobot_registers():
     for module in pkgutil.iter_modules(package.__path__):
         with suppress(ImportError):
             importlib.import_module(f"{package.__name__}.{module.name}")
-    named = set(re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/reference/operator.md").read_text()))
+    named = set(
+        re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/reference/operator.md").read_text())
+    )
     known = package.TeleoperatorConfig.get_known_choices()
     assert known.keys() >= SERVO_TYPES.keys()
     assert [kind for kind in known if kind not in named and kind.removeprefix("bi_") not in named] == []
@@ -293,3 +297,19 @@ def test_a_served_arm_follows_its_leader_without_a_sweep_and_holds_when_it_is_lo
         assert arm.torque == [1] * 6
         env.close()
         server.process.kill()  # it would hold the arm until the fault is released
+
+
+def test_the_starter_is_checked_with_no_write_and_is_not_served_without_a_home(
+    make_bus, bus, config, tmp_path
+):
+    write_starter(tmp_path / "starter", "lerobot")
+    file, arm = yaml.safe_load((tmp_path / "starter/robot.yaml").read_text()), make_bus()
+    here = {"id": config["id"], "calibration_dir": config["calibration_dir"]}
+    file["driver"] = robot_file(arm, config)["driver"]
+    file["options"]["robot"] |= {**here, "port": arm.port, "cameras": {}}
+    file["teleop"]["kwargs"]["device"] |= {**here, "port": bus.port}
+    checked = rollwright(tmp_path, "check", path := write_robot_file(tmp_path, file))
+    assert checked.returncode == 0, checked.stderr
+    assert "teleop: lerobot" in checked.stdout and "warning" not in checked.stdout
+    assert "home: required" in rollwright(tmp_path, "serve", path, "--port", 0).stderr
+    assert arm.writes == bus.writes == []

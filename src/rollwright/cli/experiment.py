@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,6 @@ import typer
 
 from rollwright.cli.printing import format_number, say
 from rollwright.errors import UsageError
-from rollwright.text import printable
 
 Overrides = Annotated[
     list[str] | None,
@@ -20,16 +19,36 @@ Overrides = Annotated[
 ]
 
 
+class Starter(StrEnum):
+    experiment = "experiment"
+    teach = "teach"
+    lerobot = "lerobot"
+    gate = "gate"
+
+
 def init(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The file to write.")] = Path(
-        "experiment.yaml"
-    ),
+    context: typer.Context,
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="[PATH]",
+            help="The file to write; for teach and lerobot, the folder. Each starter has its own default.",
+            show_default=False,
+        ),
+    ] = Path("experiment.yaml"),
+    starter: Annotated[
+        Starter,
+        typer.Option(
+            help="experiment: CartPole, as experiment.yaml. teach: a simulated arm that learns from a hand. "
+            "lerobot: a LeRobot arm with a leader. gate: bounds for your trainer's logs."
+        ),
+    ] = Starter.experiment,
 ) -> None:
-    """Write a commented starter experiment."""
+    """Write commented files to start from. Overwrites nothing."""
     from rollwright.experiment.file.starter import write_starter
 
-    write_starter(file)
-    print(printable(f"wrote {file}; next: rollwright run {shlex.quote(str(file))}"))
+    source = context.get_parameter_source("file")
+    say(write_starter(None if source and source.name == "DEFAULT" else file, starter.value), sys.stdout)
 
 
 def check(
