@@ -8,34 +8,12 @@ and report.
 
 import argparse
 import json
-import shlex
-import signal
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
+from commands import exit_on_signals, new_folder, rollwright, served
+
 HERE = Path(__file__).parent
-
-
-@contextmanager
-def started(*arguments, **options):
-    """A `rollwright` command, which is asked to end, and waited for, when the block is left."""
-    words = [str(argument) for argument in arguments]
-    print(f"\n$ rollwright {shlex.join(words)}", flush=True)
-    with subprocess.Popen([sys.executable, "-m", "rollwright", *words], **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()  # never kill: a robot server parks its arm before it exits
-            process.wait()
-
-
-def rollwright(*arguments):
-    with started(*arguments) as process:
-        return process.wait()
 
 
 def main(out):
@@ -43,18 +21,10 @@ def main(out):
     if code := rollwright("run", HERE / "train.yaml", "--out", simulator):
         return code
 
-    log, pipes = out / "server.log", {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-    with (
-        log.open("w") as stderr,
-        started("serve", HERE / "robot.yaml", "--port", 0, stderr=stderr, **pipes) as server,
-    ):
-        ready = server.stdout.readline()
-        print(ready or log.read_text(), end="", flush=True)
-        if not ready.startswith("listening on "):
-            return 1
+    with served(HERE / "robot.yaml", out / "server.log") as address:
         checkpoint = simulator.resolve() / "runs/reach/seed-0/checkpoint"
         overrides = [
-            f"runs.reach.env.remote={ready.split()[-1]}",
+            f"runs.reach.env.remote={address}",
             f"runs.reach.policy.path={json.dumps(str(checkpoint), ensure_ascii=False)}",
         ]
         gate_code = rollwright("run", HERE / "evaluate.yaml", *overrides, "--out", robot)
@@ -66,8 +36,5 @@ def main(out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dir", nargs="?", type=Path, default=Path("results/demo-robot"))
-    parent = parser.parse_args().dir
-    parent.mkdir(parents=True, exist_ok=True)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        signal.signal(getattr(signal, name), lambda *_: sys.exit(130))
-    sys.exit(main(Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))))
+    exit_on_signals()
+    sys.exit(main(new_folder(parser.parse_args().dir)))
