@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo demo-robot test test-slow test-all test-lerobot test-lerobot-datasets test-peers test-install lint bench bench-datasets bench-against bench-long constraints
+.PHONY: demo demo-robot test test-slow test-all test-lerobot test-lerobot-datasets test-envpool test-peers test-install lint bench bench-datasets bench-against bench-long constraints
 .SECONDARY:
 
 # Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
@@ -34,7 +34,10 @@ test-lerobot: .venvs/lerobot/ready
 test-lerobot-datasets: .venvs/lerobot-datasets/ready
 	.venvs/lerobot-datasets/bin/pytest -m peers tests/peers/test_lerobot_datasets.py tests/peers/lerobot_policies
 
-test-peers: test-lerobot .venvs/openpi/ready .venvs/qwen/ready
+test-envpool: .venvs/envpool/ready
+	.venvs/envpool/bin/pytest -m peers tests/peers/test_envpool.py
+
+test-peers: test-lerobot test-envpool .venvs/openpi/ready .venvs/qwen/ready
 	for peer in openpi qwen; do .venvs/$$peer/bin/pytest -m peers tests/peers/test_$$peer.py || exit 1; done
 
 # Clean environments from the wheel and from git. NEWEST_PYTHON names a second interpreter to try.

@@ -110,7 +110,9 @@ class PoolEnvs(BatchedEnv):
         try:
             described = self._envpool.make_spec(self._task, **self._keys)
         except (TypeError, ValueError, AssertionError) as error:
-            reason = str(error).splitlines()[0] if "incompatible" not in str(error) else "one has a wrong type"
+            reason = (
+                str(error).splitlines()[0] if "incompatible" not in str(error) else "one has a wrong type"
+            )
             with blamed_on("env", "kwargs"):
                 raise UsageError(f"the kwargs don't fit EnvPool's {self._task!r}: {reason}") from None
         if described.config.max_num_players > 1:

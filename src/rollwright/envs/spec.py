@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -52,6 +52,8 @@ class EnvSpec(Schema):
     """Put around each env, the first innermost. They see single ticks, also under `chunk`."""
     num_envs: int = Field(1, ge=1, le=65_536)
     """How many copies step together. A vector env brings its own number."""
+    vector: Literal["envpool", "native"] | None = None
+    """Step all copies of `id` in one call: in EnvPool, or in the vector env that the id has registered."""
     chunk: int | None = Field(None, ge=1, le=10_000)
     """Ticks in one action. The reward is their sum, and the observation the last one."""
     workers: int = Field(0, ge=0, le=1024)
@@ -96,4 +98,18 @@ class EnvSpec(Schema):
             raise ValueError(f"kwargs fixes {self.seed_kwarg!r}, which seed_kwarg is to set; leave it out")
         if self.workers > self.num_envs:
             raise ValueError(f"{self.workers} workers are more than the {self.num_envs} envs of num_envs")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_vector(self) -> Self:
+        if self.vector and not self.id:
+            raise ValueError("vector needs an id; a target that returns a vector env needs no such key")
+        for key in ("wrappers", "chunk", "teleop", "workers") if self.vector else ():
+            if getattr(self, key) and getattr(self, key) != "auto":
+                raise ValueError(f"{key} needs single envs, and `vector` steps all as one; leave one out")
+        if self.vector == "envpool" and (self.seed_kwarg or self.episode_statistics):
+            raise ValueError(
+                "EnvPool is seeded from the run, and keeps no statistics; "
+                "leave out seed_kwarg and episode_statistics"
+            )
         return self

@@ -68,7 +68,9 @@ class InfoMeans(Observer):
 
     def _add_columns(self, columns: Mapping[str, Array], ran: Array) -> None:
         for key in columns.keys() & self._keys:
-            values = cast(columns[key] if is_tensor(ran) else to_host(columns[key]), "float64")
+            if columns[key].ndim > 1:  # refused, unless each row is one number
+                numbers_in({key: columns[key][0]}, [key])
+            values = cast(columns[key] if is_tensor(ran) else to_host(columns[key]), "float64").reshape(-1)
             total, count = self._columns.get(key, (0.0, 0))
             self._columns[key] = total + namespace(values).where(ran, values, 0.0), count + ran * 1
         if self._unseen:

@@ -16,7 +16,9 @@ def make_native(spec: EnvSpec) -> BatchedEnv:
             raise UsageError("leave out num_envs with `vector: native`: that is env.num_envs")
     limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
     try:
-        env = gymnasium.make_vec(str(spec.id), spec.num_envs, "vector_entry_point", **{**spec.kwargs, **limit})
+        env = gymnasium.make_vec(
+            str(spec.id), spec.num_envs, "vector_entry_point", **{**spec.kwargs, **limit}
+        )
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         if "have a vector entry point" in str(error):
             with blamed_on("env", "vector"):
@@ -26,7 +28,9 @@ def make_native(spec: EnvSpec) -> BatchedEnv:
     except TypeError as error:
         if "keyword argument" not in str(error):
             raise
-        with blamed_on("env", "max_episode_steps" if limit and "max_episode_steps" in str(error) else "kwargs"):
+        with blamed_on(
+            "env", "max_episode_steps" if limit and "max_episode_steps" in str(error) else "kwargs"
+        ):
             raise UsageError(f"the keys don't fit the vector env of {spec.id!r}: {error}") from None
     adapted = adapt_vector_env(env, None, spec.worker_timeout_s)
     adapted.alike = None  # one id made them all

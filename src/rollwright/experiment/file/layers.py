@@ -7,7 +7,7 @@ from rollwright.policies.spec import MlpSpec
 
 # Keys of which a section holds only one, and the keys that belong to that choice.
 _CHOICES = {
-    "env": (("id", "target", "remote"), ("kwargs", "seed_kwarg")),
+    "env": (("id", "target", "remote"), ("kwargs", "seed_kwarg", "vector")),
     "policy": (("path", "run"), ()),
     "reward": (("model", "url", "scorer", "path"), ()),
     "success": (("info", "min_reward"), ("when",)),
