@@ -38,7 +38,10 @@ class Feature:
 
     @property
     def is_raw_picture(self) -> bool:
-        """A depth map or a stack among the cameras. It has one statistic for all its values."""
+        """A depth map or a stack among the cameras. It has one statistic for all its values.
+
+        LeRobot 0.7.1 loads such a column, but its `delete_episodes` fails on it.
+        """
         return self.is_number and self.is_named_as_camera and len(self.shape) > 1
 
     @property

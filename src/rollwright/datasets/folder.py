@@ -29,7 +29,7 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 class DatasetError(RollwrightError):
-    """A fault in a dataset. `kind` is its name in the manual."""
+    """A fault in a dataset. `rollwright dataset` groups faults by their `kind`."""
 
     def __init__(self, kind: str, detail: str) -> None:
         super().__init__(kind, detail)

@@ -60,7 +60,10 @@ class Dataset:
 
 
 class DatasetEpisode:
-    """`episode[name]` is a column, with a row for each tick. Each call reads it into a new array."""
+    """`episode[name]` is a column, with a row for each tick. Each call reads it into a new array.
+
+    A feature of shape [1] gives (T,), but (T, 1) if its name starts with `action` or `observation`.
+    """
 
     def __init__(self, source: Source, entry: EpisodeEntry) -> None:
         self._source, self._entry = source, entry
@@ -110,7 +113,11 @@ class DatasetEpisode:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What `finish` was given. Empty in a dataset that Rollwright didn't write."""
+        """What `finish` was given. Empty in a dataset that Rollwright didn't write.
+
+        A run's recording has `phase` (training or evaluation), `line` as in episodes.jsonl, the small leaves
+        of the `final_observation`, and in training `step` and `slot`.
+        """
         return dict(self._source.own_line(self._entry).get("facts", {}))
 
 

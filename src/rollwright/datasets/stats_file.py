@@ -1,4 +1,7 @@
-"""meta/stats.json: the statistics of all stored rows, kept up as episodes come."""
+"""meta/stats.json: the statistics of all stored rows, kept up as episodes come.
+
+Its quantiles are those of all rows, where LeRobot's writer combines each episode's.
+"""
 
 from __future__ import annotations
 

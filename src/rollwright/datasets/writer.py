@@ -26,6 +26,10 @@ class DatasetWriter:
 
     `features` describe LeRobot's columns as info.json does: `{"dtype": ..., "shape": ..., "names": ...}`.
     `extras` are more columns, and `facts` any JSON about the dataset. Both are kept beside LeRobot's files.
+    A `dtype` is a numpy name, `string`, or `video` for a uint8 RGB camera. `codec` is `h264` or `av1`; both
+    are lossy. `timestamp` is always `frame_index / fps`, as LeRobot needs, so keep clock times in an extra.
+
+    A kill or a full disk costs no stored episode. After either, a new writer goes on from `len(writer)`.
     """
 
     def __init__(

@@ -48,7 +48,7 @@ class RecordSpec(Schema):
     episodes: int | Literal["all", "successful", "failed"] = "all"
     """`all`, those whose task was `successful`, those that `failed`, or how many from the first."""
     training: bool = False
-    """Record the training's episodes too."""
+    """Record the training's episodes too. A count of `episodes` then holds for each of the two."""
 
     @field_validator("episodes", mode="before")
     @classmethod

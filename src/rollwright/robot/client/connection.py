@@ -32,7 +32,8 @@ from rollwright.robot.server.state_folder import TOKEN_VARIABLE, given_token, st
 CALL_TIMEOUT_S = 10.0
 HEARTBEAT_S = 0.2
 
-# gRPC's own resolver bypasses the system's, so it knows no `robot.local`. Read when gRPC is first used.
+# gRPC's own resolver bypasses the system's, so it knows no `robot.local`. Read when gRPC is first used,
+# so a program that uses gRPC before it imports this must set the variable itself.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 _OPTIONS = [

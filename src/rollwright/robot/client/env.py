@@ -26,7 +26,8 @@ class RemoteEnv(gymnasium.Env):
         timeout_s: Each call's deadline, beyond motion, cooldowns and waiting for the operator.
 
     Every call raises `RobotError` if the robot refuses it or can't be reached. After a lost
-    connection, `reset` connects again.
+    connection, `reset` connects again. Ctrl+C during a call drops its rows, and the arm holds until `reset`
+    or `close`. A thread keeps the lease, so an extension that holds Python's global lock for 1.8 s loses it.
     """
 
     def __init__(
@@ -65,7 +66,18 @@ class RemoteEnv(gymnasium.Env):
         return self._run(action, single=True)
 
     def step_chunk(self, actions: Any) -> StepResult:
-        """Run (H, A) actions, one a tick. Rewards are summed; `info["executed"]` has the rows that ran."""
+        """Run (H, A) actions, one a tick. Rewards are summed; `info["executed"]` has the rows that ran.
+
+        After a take-over those may be more than were sent, or none. The info may also have:
+
+        - `clamped`: how many rows a limit changed.
+        - `intervention`: for each row, whether a hand acted. If one did, drop any actions that are queued.
+        - `reward_missing`: the driver gives no reward, so the 0.0 is none.
+        - `observation_age_s`: the observation was begun so long before, and may not show the last rows.
+        - At the end, `end_reason`, and `is_success` where that is known. `cut_short` marks an ending that
+          was the rig's or the operator's doing, and `fault` gives a fault's cause.
+        - `operator_label`: the operator's `success`, `score`, `stage`, `note`, or `void` and `void_reason`.
+        """
         return self._run(actions, single=False)
 
     def observe(self) -> Any:

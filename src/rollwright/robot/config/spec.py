@@ -67,7 +67,7 @@ class RobotSpec(Schema):
     driver: str | None = None
     """`sim-arm`, `lerobot`, or `module:Class`."""
     env: ServedEnvSpec | None = None
-    """A Gymnasium env, in place of `driver`."""
+    """A simulated Gymnasium env, in place of `driver`. Its actions pass unchanged and unpaced."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The driver's keyword arguments."""
     hardware: bool | None = None

@@ -20,7 +20,11 @@ from rollwright.recording.frame_folders import append_line, next_episode, png
 
 
 class FrameArchive:
-    """A new folder for each episode, beside the earlier ones. A failure to write warns, and stops nothing."""
+    """A new folder for each episode, beside the earlier ones. A failure to write warns, and stops nothing.
+
+    `episode-00001/` holds `chunk-0001-frame-000.png` and the like, and a `log.jsonl` with each chunk's task
+    and files, and each status that the client pushed.
+    """
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         try:

@@ -1,4 +1,7 @@
-"""The audit log: one JSON line for each command, approval and change of state."""
+"""The audit log: one JSON line for each command, approval and change of state.
+
+A line has `format_version`, `time` in UTC, the `event`, and that event's details.
+"""
 
 from __future__ import annotations
 

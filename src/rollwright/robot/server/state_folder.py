@@ -1,4 +1,7 @@
-"""What outlives a server, in the user's state folder: the token and the stop latch."""
+"""What outlives a server, in the user's state folder: the token and the stop latch.
+
+That folder is `$XDG_STATE_HOME/rollwright`, by default `~/.local/state/rollwright`.
+"""
 
 from __future__ import annotations
 

@@ -25,6 +25,9 @@ class LeRobotDriver:
     Feetech and Dynamixel arms are opened without a write to their servos. Any other robot has only its
     own `connect()` and `disconnect()`, and needs `safe_to_connect`: the user's word that it neither
     moves nor drops when it connects, holds its last target, and raises when its link is lost.
+    Its pose is read with `get_observation()`, cameras included, so ticks wait for every such call.
+
+    `robot` may also be a `module:function` that returns a `Robot` that is not yet connected.
     """
 
     def __init__(

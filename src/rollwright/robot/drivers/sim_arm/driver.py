@@ -26,6 +26,9 @@ class SimArm:
     """Starts folded at its home, which is all zeros, with torque off.
 
     `image_size` is the camera's (height, width). Any thread may call any method.
+
+    Beside `position` and `image`, `reach` observes `distance` and `to_target`, from tip to ball in metres.
+    With `object_positions`, `pick` observes `objects`: x, y and z of the cube, and then of the bowl.
     """
 
     def __init__(

@@ -24,6 +24,7 @@ class SimArmEnv(gymnasium.Env):
     """One step is one control tick, and success ends the episode, as on the server.
 
     The arguments are named as in a robot file and in `RemoteEnv`. An episode of `pick` lasts 20 s by default.
+    It clips any target to the joint limits, where the server refuses one that is far outside them.
     """
 
     def __init__(
