@@ -21,7 +21,8 @@ _PLAYED = ("network.", "observation.")
 class BestPolicy:
     """An episode's score is its success, where the task has one, else its return.
 
-    One that needed a hand is a failure, or counts as the worst so far.
+    One that needed a hand is a failure, or counts as the worst so far. A label's later correction
+    changes no score.
     """
 
     def __init__(self, state: State) -> None:

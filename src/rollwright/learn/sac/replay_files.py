@@ -1,4 +1,8 @@
-"""The replay on disk: numbered safetensors files, each written whole and never changed."""
+"""The replay on disk: numbered safetensors files, each written whole and never changed.
+
+Each has segments, which are runs of ticks: raw observations, the actions as executed, rewards and who acted.
+A reward that never came is NaN. An episode whose label is corrected is stored again.
+"""
 
 from __future__ import annotations
 
