@@ -19,7 +19,7 @@ class ClassifierSpec(Schema):
     camera: str | None = None
     """The camera's path in the observation. The default is the one that it learned from."""
     hold_s: float = Field(1.0, ge=0, le=60)
-    """How long it must go on seeing success before it ends the episode. The default is its margin's."""
+    """How long it must go on seeing success before it ends the episode. Keep it at least `--margin-s`."""
 
 
 def _progress_by_default(keys: Any) -> Any:

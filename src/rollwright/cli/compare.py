@@ -23,7 +23,10 @@ def compare(
     ] = 0.05,
     strict: Annotated[bool, typer.Option("--strict", help="Also fail when it is inconclusive.")] = False,
 ) -> None:
-    """Say whether it got better, worse or slower, and where."""
+    """Say whether it got better, worse or slower, and where.
+
+    Exits 1 if a run is worse or a timer is slower. An inconclusive comparison exits 0, unless --strict.
+    """
     from rollwright.compare.comparison import compare_paths
     from rollwright.compare.display import as_markdown, as_text
     from rollwright.files import write_json, write_whole

@@ -25,7 +25,7 @@ def gate(
     ] = None,
     lower: Annotated[
         list[str] | None,
-        Option("--min", metavar="NAME=X", help="A lower bound on a metric, TAG or TAG:REDUCER. Repeatable."),
+        Option("--min", metavar="NAME=X", help="A lower bound, such as reward:last20=90. Repeatable."),
     ] = None,
     upper: Annotated[list[str] | None, Option("--max", metavar="NAME=X", help="An upper bound.")] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="The task, where no folder names it.")] = None,
@@ -53,7 +53,10 @@ def gate(
         bool, Option("--suggest", help="Print a thresholds file from these known-good runs; judge nothing.")
     ] = False,
 ) -> None:
-    """Judge any trainer's TensorBoard, CSV or JSON-lines logs against thresholds."""
+    """Judge any trainer's TensorBoard, CSV or JSON-lines logs against thresholds.
+
+    Exits 0 if all passed, 1 if anything failed or was not measured, and 2 if the call or a file is wrong.
+    """
     if suggest:
         from rollwright.gate.suggest import suggest_thresholds
 

@@ -32,7 +32,11 @@ def score(
     ] = 16,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the curves here.")] = None,
 ) -> None:
-    """Show a video's progress curve beside three controls: frozen, reversed and a wrong instruction."""
+    """Show a video's progress curve beside three controls: frozen, reversed and a wrong instruction.
+
+    It raises a doubt unless the video's score rises with time and gains twice what each control does. A doubt
+    still exits 0.
+    """
     from pydantic import ValidationError
 
     from rollwright.files import write_json

@@ -1,4 +1,10 @@
-"""Two folders in, one verdict out."""
+"""Two folders in, one verdict out.
+
+The JSON form has the whole's `verdict`, the timer paths that are `slower`, the `baseline` and `candidate`
+folders, the `margin`, and the `confidence` of each interval. `added` names the new runs, and `differences`
+has a `SettingChange` for each changed key. Each of `runs` has its `name`, its `warnings`, the fields of
+`QualityComparison`, and its `timers` as `TimerChange`s.
+"""
 
 from __future__ import annotations
 

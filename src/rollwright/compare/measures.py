@@ -1,4 +1,9 @@
-"""The verdict on one metric: its difference, an interval, and how much more data would settle it."""
+"""The verdict on one metric: its difference, an interval, and how much more data would settle it.
+
+Fixed policies are compared by episodes. Pairs with equal seeds get Student's interval for a return, and
+Bonett and Price's for a rate. Without pairs those are Welch's and Newcombe's. Trained policies are compared
+by seeds, with Welch's interval around the interquartile mean. Returns that are all 0 or 1 count as a rate.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Which timers slowed down, by self time per step, so that a parent is not blamed for its child."""
+"""Which timers slowed down, by self time per step, so that a parent is not blamed for its child.
+
+A timer is slower when all of these hold:
+
+- It takes 2% of the candidate's run or more.
+- Its median over the seeds rose by over 10%, and by 10 ms in the whole run.
+- The rise exceeds the two sides' standard deviations between seeds, added up.
+- A busy machine does not explain it. Either its quick calls (p10) slowed by 10% too, and with one seed by 10%
+  more than the other timers' did; or its total rose by three standard errors, and by 10% more than the
+  others' totals.
+
+Where the machine's own speed is known to have changed (`drift.py`), times are first scaled to one speed. A
+timer must then rise by 5%, by 10% more than the others, by the spread, and by 2% of the run.
+"""
 
 from __future__ import annotations
 

@@ -70,6 +70,11 @@ def read_scalars(path: str | os.PathLike[str], tags: Iterable[str] | None = None
     """Read every point of `tags` (default: all) from an event file, a table or a run's folder.
 
     A tag that was not logged is left out. Damage before a file's end raises `DamagedLogError`.
+
+    A last record that is cut off is left out. Repeated steps are kept, and memory follows the tags asked for.
+
+    In a folder, a later file that starts over replaces the earlier ones. One that resumes at a step replaces
+    their points from that step on, as a START event does. Files that were written side by side are merged.
     """
     wanted = (
         (lambda tag: True) if tags is None else ({tags} if isinstance(tags, str) else set(tags)).__contains__

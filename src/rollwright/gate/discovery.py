@@ -1,4 +1,11 @@
-"""Find the jobs under a path, and the runs of each."""
+"""Find the jobs under a path, and the runs of each.
+
+A job is what gets one verdict. A file or a run's folder is the job `<trainer>:<folder>`. A folder of runs is
+one job, and a tree `<workflow>/<task>/<run>` has a job `<workflow>:<task>` for each task. An output folder of
+ours has a job `<run>:seed-<n>` for each planned run.
+
+Isaac Lab 3.0.0's layout and its run.json are taken from its source, and tested on made-up logs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,23 @@
-"""kpi.json, in the form of Isaac Lab's benchmark gate."""
+"""kpi.json, in the form of Isaac Lab's benchmark gate.
+
+It maps each job's name to these keys, with numbers rounded to 4 places:
+
+- `success`, `msg`: the verdict and its causes. For a job with no data, `msg` is `DID_NOT_FINISH`.
+- `reasons`, `warnings`: lists, where there are any.
+- `run_warnings`: what a Rollwright run warned of while it ran. These don't fail `--strict`.
+- `not_judged`: the paths of the task's other runs.
+- `interruptions`: a robot's faults, stops and rejections, each with its `cause`, `text` and `count`.
+- `<name>`, `<name>_threshold`: the value, null if not measured, and the bound. With both bounds, the upper
+  one is under `<name>_upper` and `<name>_upper_threshold`. A tag that is named like another key is under
+  `metric:<name>`.
+- `<name>_shown`: with a confidence, the limit that the episodes show, which is what the bound is held to.
+- `reward_normalized`: 1 + margin / |bound|, which is 1 or more exactly when the bound is met.
+- `max_iterations`: from the thresholds file.
+
+`overall` counts `totals`, `successes`, `failures_did_not_finish` and `failures_did_not_pass_thresholds` by
+workflow. It has the `timestamp`, the `tag` of --tag, the `skipped` jobs, which have no entry, and under
+`not_judged` every run and folder of tables that was left out.
+"""
 
 from __future__ import annotations
 

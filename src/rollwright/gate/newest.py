@@ -1,4 +1,9 @@
-"""Which of a task's runs is judged, and what is said about the others."""
+"""Which of a task's runs is judged, and what is said about the others.
+
+The newest run is the one that last opened a log. It replaces earlier attempts, such as `PPO_1` before
+`PPO_2`, but not the other seeds or trials of its batch. Those are held to the same bounds, and each that
+would fail gives a warning.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The thresholds file, in Isaac Lab's form: mode -> key -> bounds."""
+"""The thresholds file, in Isaac Lab's form: mode -> key -> bounds.
+
+A job takes the first key that fits: exactly `workflow:task`, exactly `task`, a pattern on `workflow:task`, a
+pattern on `task`. A pattern is a key with a metacharacter. It must match the start of the name, and patterns
+are tried in the file's order. For our own runs a key is `<run>`, `<run>:seed-<n>` or a sweep's name.
+"""
 
 from __future__ import annotations
 

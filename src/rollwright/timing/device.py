@@ -2,6 +2,10 @@
 
 A kernel launch returns at once, so a host clock charges the GPU's work to whichever block waits next.
 Synchronising in each timer would mend that and stall the loop; an event in the stream does neither.
+
+A block's device time runs from when the stream reaches its start to when it reaches its end. So it includes
+the stream's waits for the host, and leaves out other streams. The host waits for the device only in
+`snapshot` and `reset`, on leaving `device_timing`, and past `MAX_UNREAD` blocks.
 """
 
 from __future__ import annotations

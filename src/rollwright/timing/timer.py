@@ -85,7 +85,11 @@ class _OnePerName(type):
 
 
 class Timer(metaclass=_OnePerName):
-    """Times a `with` block under the path of the blocks around it. Reusable, re-entrant and thread-safe."""
+    """Times a `with` block under the path of the blocks around it. Reusable, re-entrant and thread-safe.
+
+    A block counts when it ends, also by an exception. Each thread starts at the top level. An asyncio task
+    starts under the block that created it, for as long as that block is open.
+    """
 
     __slots__ = ()
     name: str

@@ -1,4 +1,9 @@
-"""What a stored trial has shown."""
+"""What a stored trial has shown.
+
+The verdict is on the mean difference over the blocks played, by the test in `evidence/paired.py`. Only one
+metric decides, so that a policy does not get two chances. A score saves blocks where the policies fail at
+different stages or seldom succeed, and may otherwise cost a few.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""What the model saw, on disk: a folder for each episode."""
+"""What the model saw, on disk: a folder for each episode.
+
+It holds:
+
+- baseline-<n>.png and chunk-<n>/<n>.png: the frames.
+- scores.jsonl: each score's `chunk`, `tick`, `score`, `delta`, `baseline`, `error`, `task` and `prompt`, and
+  its `clip` as a list of files.
+- clip-<n>.mkv: each instruction's last clip, as a lossless video that `rollwright score` can read.
+- plans.jsonl and plan-<n>.png: each plan's `reason`, `prompt`, `frame` and `reply`.
+
+A local model's `prompt` has the chat template around it. A server adds its own.
+"""
 
 from __future__ import annotations
 

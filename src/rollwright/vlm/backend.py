@@ -57,7 +57,12 @@ class Backend(ABC):
 
 
 class FunctionBackend(Backend):
-    """A user's `score(frames, instruction)` or `plan(frame, goal)`."""
+    """A user's `score(frames, instruction)` or `plan(frame, goal)`.
+
+    Frames come oldest first. A function that can't tell should raise. Calls come one at a time, off the main
+    thread. One that times out can't be stopped, so the next may start while it still runs; its late value is
+    never used.
+    """
 
     def __init__(self, function: Callable[[Any, str], Any]) -> None:
         self._function = function

@@ -1,4 +1,8 @@
-"""Scores through an OpenAI-style chat endpoint that can leave a turn open, such as vLLM's."""
+"""Scores through an OpenAI-style chat endpoint that can leave a turn open, such as vLLM's.
+
+It is tested against a stand-in, and checked against the source of vLLM 0.36.0. Let the server take enough
+images, as with `--limit-mm-per-prompt '{"image": 256}'`, or clips are thinned to its limit.
+"""
 
 from __future__ import annotations
 

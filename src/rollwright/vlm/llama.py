@@ -1,4 +1,8 @@
-"""Scores through llama.cpp's own routes. Its chat endpoint can't leave a user's turn open."""
+"""Scores through llama.cpp's own routes. Its chat endpoint can't leave a user's turn open.
+
+So a proxy must pass on /apply-template, /tokenize and /completion, and llama.cpp's own list of models. Builds
+b8646 and b9222 were run.
+"""
 
 from __future__ import annotations
 

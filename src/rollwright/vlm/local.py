@@ -1,4 +1,8 @@
-"""A model run in this process with transformers."""
+"""A model run in this process with transformers.
+
+Code that comes with a model is never run. Weights are float32 on a CPU, and of the model's own type
+elsewhere. Each env has its own cache, so memory grows with their number.
+"""
 
 from __future__ import annotations
 

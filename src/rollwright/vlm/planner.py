@@ -1,4 +1,12 @@
-"""Breaks the goal into steps, each of which becomes the instruction."""
+"""Breaks the goal into steps, each of which becomes the instruction.
+
+Each env has one request in flight. A reply that is empty, too long, late or meant for an ended episode is
+dropped, and the current step stays. Until an episode's first step is planned, the goal is the instruction.
+Without a reward, only the interval triggers a plan.
+
+With `new_tasks`, a reply that starts `NEW TASK:` replaces the goal without a reset. The next episode starts
+from `task` again.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""TOPReward: a chunk's reward is the change in a model's progress score."""
+"""TOPReward: a chunk's reward is the change in a model's progress score.
+
+The clip starts again at each reset and each new instruction, and its first frame's score is the baseline.
+Without `env.chunk`, each tick is a chunk. On a robot the episode's clock runs while a chunk is scored in
+step, and a long wait makes the next chunk stale.
+"""
 
 from __future__ import annotations
 

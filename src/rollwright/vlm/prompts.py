@@ -7,6 +7,7 @@ import re
 ANSWER = " True"
 
 # TOPReward's form: a claim that the task is done, then a request to judge it, left open before the answer.
+# The words are not the paper's, so scores may differ from those that it reports.
 CLAIM = (
     "The frames above show a robot that completes this task: {task}\n"
     "Judge whether that statement is True or False. The answer is:"
