@@ -2,7 +2,7 @@
 
 This is format 1, which every later release must open. docs/reference/output-folder.md draws the main files.
 
-Each .json file is strict JSON and appears whole or not at all. All but kpi.json and trace.json have a
+Each .json file is strict JSON and appears whole or not at all. All but kpi.json have a
 `format_version`. What was not measured is null. An older folder may lack a field.
 
 DIR holds:
