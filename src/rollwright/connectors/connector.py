@@ -30,7 +30,15 @@ class EnvSpaces:
 
 
 class Connector(ABC):
-    """A transform of N slots' data. It returns new arrays and never writes to those that it is given."""
+    """A transform of N slots' data. It returns new arrays and never writes to those that it is given.
+
+    Learn statistics only where `context.training` is set and `context.peek` is not, and skip the slots in
+    `context.idle`. A checkpoint stores the class's name, so its module is needed wherever that is loaded.
+
+    A training connector gets a dict of a rollout's columns, each of shape (steps, slots, ...): `observation`,
+    `action`, `log_prob`, `reward`, `terminated`, `truncated`, `value`, `next_value` and `valid`, and after
+    `gae` also `advantage` and `return`. A step that is not `valid` is not learned from.
+    """
 
     keeps_cameras: bool = False
     """Whether camera leaves pass with their pixels unchanged. A frame stack before it is then stored once."""

@@ -1,4 +1,9 @@
-"""Videos of an env's episodes."""
+"""Videos of an env's episodes.
+
+A video has the first observation, and then a frame for each action, timed by its tick. An env that resets
+inside its step can't render an episode's last state, so its videos are a frame shorter. Frames are encoded as
+they come and the outcome is known only at the end, so `episodes: failed` costs as much as `all`.
+"""
 
 from __future__ import annotations
 

@@ -16,7 +16,11 @@ from rollwright.stats.summary import StatsSummary
 
 
 class JsonLinesWriter:
-    """Appends to `path`. `purge_from`, for a resume, first drops the category's lines from that step on."""
+    """Appends to `path`. `purge_from`, for a resume, first drops the category's lines from that step on.
+
+    A line has `format_version`, `category`, `wall_time`, and either `step` with `stats` or `property` with
+    `value`. A stat that is NaN or infinite is null.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, purge_from: int | None = None) -> None:
         self._path = Path(path).absolute()

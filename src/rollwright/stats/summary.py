@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 
 class Aggregation(enum.Enum):
+    """How a key's values become one. HISTOGRAM is the mean, and in TensorBoard also `<key>_hist`."""
+
     AVERAGE = "average"
     MOST_RECENT = "most_recent"
     SUM = "sum"

@@ -1,4 +1,10 @@
-"""A simulator with the interface of Isaac Lab and mjlab. Importing this loads torch."""
+"""A simulator with the interface of Isaac Lab and mjlab. Importing this loads torch.
+
+The interface is `num_envs`, `device`, `single_observation_space`, `single_action_space`, and a `step` that
+takes a tensor, restarts the envs that ended, and gives (observations, reward, terminated, time_outs, extras).
+Shapes and dtypes are read from a first reset. With `is_finite_horizon` a time-out is a termination.
+The simulator is seeded as a whole, so no episode has a seed. Multi-agent tasks are unsupported.
+"""
 
 from __future__ import annotations
 

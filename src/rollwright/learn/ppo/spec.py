@@ -1,4 +1,9 @@
-"""The keys of `train` with `algorithm: ppo`."""
+"""The keys of `train` with `algorithm: ppo`.
+
+Training stops at the first action that reaches `steps`. Minibatches are of nearly equal size, and advantages
+are normalised in each. The env gets a Gaussian's draw clipped, and PPO learns from the unclipped one.
+Unlike rsl_rl, it has no adaptive learning rate, clipped value loss or random first episode lengths.
+"""
 
 from __future__ import annotations
 

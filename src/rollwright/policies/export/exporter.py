@@ -1,4 +1,9 @@
-"""A checkpoint as one ONNX file, from the env's observation to the env's action. Needs no torch."""
+"""A checkpoint as one ONNX file, from the env's observation to the env's action. Needs no torch.
+
+Its inputs are `obs` or `obs/PATH`, and where needed `last_reward`, `noise` and each `NAME_in`. Its outputs
+are `actions` or `actions/PATH`, and each `NAME_out`. Floats are float32, uint8 stays, and other integers are
+int64. The metadata holds the spaces, the chunk, and a robot's joints, units and rate, as JSON.
+"""
 
 from __future__ import annotations
 

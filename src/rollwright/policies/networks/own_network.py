@@ -1,4 +1,8 @@
-"""A user's own torch module as an actor or a critic. Importing this loads torch."""
+"""A user's own torch module as an actor or a critic. Importing this loads torch.
+
+It gets the observation after the listed connectors, nested as it is: floats as float32, and cameras in their
+own dtype and layout. Its outputs are those of `ActionHead`, where each bit of a MultiBinary has two logits.
+"""
 
 from __future__ import annotations
 

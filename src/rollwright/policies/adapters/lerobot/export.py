@@ -23,6 +23,7 @@ def write_folder(model: Model, expert: State, rows: int, origin: Origin, path: P
 
     LeRobot builds the expert in the dtype that the backbone's config names. That is bfloat16 in the
     published one, which would round the fine-tuning away. So the folder has a copy that says float32.
+    `config.json` names it by its full path, as `vlm_model_name`: LeRobot needs a new one if the folder moves.
     """
     path = path.resolve()
     draft, source = path.with_name(f".{path.name}.draft"), model.folder

@@ -1,4 +1,8 @@
-"""Plays the chunks of actions that an openpi server sends."""
+"""Plays the chunks of actions that an openpi server sends.
+
+A blank request goes out before the first episode, so that wrong keys show, and the server compiles, before
+anything moves. Its actions are not played. Each slot has its own requests, one after another.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Reads the files of Stable-Baselines3, without the algorithm that wrote them."""
+"""Reads the files of Stable-Baselines3, without the algorithm that wrote them.
+
+Tested with PPO, A2C, SAC, TD3, DQN, TQC and RecurrentPPO. Files of SB3 1.x load without `gym`.
+Only an on-policy model records that it had a VecNormalize. For the others, a file beside it is the only sign.
+"""
 
 from __future__ import annotations
 
