@@ -8,12 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 from rollwright.errors import RollwrightError
+from rollwright.experiment.cores import usable_cores
 from rollwright.experiment.executors.interface import Ended, Executor, RunRequest
 from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.result import NOTE_PREFIX
 from rollwright.experiment.file.plan import Plan, PlannedRun, RunId
 from rollwright.experiment.listener import Listener
-from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.trials import trial_forecast
 from rollwright.learn.algorithms import data_of

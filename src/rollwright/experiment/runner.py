@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rollwright.errors import UsageError
 from rollwright.experiment.collect import conclude, load_ahead, withdraw_verdict
+from rollwright.experiment.cores import usable_cores
 from rollwright.experiment.executors.interface import Executor, Stop
 from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.experiment.output.folder import discard_output, take_output
-from rollwright.experiment.output.provenance import usable_cores
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.dispatch import Dispatch
 from rollwright.experiment.scheduler.trials import TrialDispatch, plays_trial, refuse_splitting

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
 import os
 import platform
 import re
@@ -14,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from rollwright.experiment.cores import usable_cores
 
 _LIBRARIES = (
     *("rollwright", "numpy", "gymnasium", "torch", "mujoco", "grpc", "av", "transformers"),
@@ -39,15 +39,6 @@ def git_state(folder: Path) -> dict[str, Any] | None:
     commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", status, re.MULTILINE)
     dirty = any(not line.startswith(b"#") for line in status.splitlines())
     return {"commit": commit[1].decode(), "dirty": dirty} if commit else None
-
-
-def usable_cores() -> int:
-    """The cores that affinity and a container's quota leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(ValueError):  # no quota
-        quota, period = map(int, _text(Path("/sys/fs/cgroup/cpu.max")).split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 @functools.cache

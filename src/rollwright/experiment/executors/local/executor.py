@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollwright.experiment.cores import SHARE_VARIABLE
 from rollwright.experiment.executors import descendants
 from rollwright.experiment.executors.interface import Ended, Event, Report, RunRequest
 from rollwright.experiment.executors.local.channel import Channel, wait_for_any
@@ -36,7 +37,11 @@ class LocalExecutor:
     ) -> None:
         """`threads` is each run's share, unless the user has set one. Runs hold `locks` until they die."""
         share = os.environ.get("OMP_NUM_THREADS", str(threads))
-        self._environment = {**dict.fromkeys(_THREAD_VARIABLES, share), **os.environ}
+        self._environment = {
+            **dict.fromkeys(_THREAD_VARIABLES, share),
+            **os.environ,
+            SHARE_VARIABLE: str(threads),
+        }
         self._locks, self._cwd, self._import_paths = locks, cwd, import_paths
         self._runs: dict[str, _Supervised] = {}
         self._forkserver, self._requests = self._start_forkserver()
