@@ -21,7 +21,8 @@ from rollwright.envs.gym.vector import adapt_vector_env
 from rollwright.envs.interface import EnvWrapper
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess.workers import WorkerEnvs, WorkerError
+from rollwright.envs.subprocess.pool import WorkerError
+from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import RollwrightError, UsageError
 from rollwright.events import read_scalars
 from rollwright.policies.saved import Checkpoint
@@ -235,7 +236,6 @@ class Wordy(Counter):
 def test_a_worker_follows_the_runs_seed_and_closes_its_env_in_the_middle_of_a_reply(tmp_path):
     rewards = []
     for closed in (tmp_path / "a", tmp_path / "b"):
-        random.seed(0)
         with closing(
             WorkerEnvs(EnvSpec(target=f"{__name__}:Wordy", kwargs={"closed": str(closed)}, workers=1))
         ) as envs:

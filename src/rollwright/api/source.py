@@ -46,7 +46,9 @@ def plan_of(experiment: Experiment, overrides: Overrides, in_process: bool) -> t
     for run in plan.runs.values():
         for env in run.spec.envs:
             texts = (node.value for _, node in build(env.model_dump(), "", ()).walk())
-            if env.workers and any(isinstance(text, str) and text in values.callables for text in texts):
+            if env.fixed_workers and any(
+                isinstance(text, str) and text in values.callables for text in texts
+            ):
                 raise run.document.error(
                     ("env",), "workers are other processes, and need a module's function"
                 )

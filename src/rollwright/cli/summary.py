@@ -200,6 +200,8 @@ def _findings(result: dict[str, Any]) -> Iterator[str]:
     metrics = result.get("metrics", {})
     if correction := result.get("correction"):
         yield f"SAC learns {correction}"
+    if result.get("spec", {}).get("env", {}).get("workers") == "auto" and result.get("workers") is not None:
+        yield f"workers: auto chose {result['workers']}; log.txt says why"
     for lead, forms in (
         ("the robot:", _RIG),
         ("the last ten episodes of training:", _RECENT_EFFORT),

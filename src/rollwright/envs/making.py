@@ -46,7 +46,7 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
         return LocalEnvs(
             lambda: wrapped(_limited(next(envs), spec), spec.wrappers), spec.num_envs, spec.chunk, spec.teleop
         )
-    if spec.num_envs not in (1, first.num_envs) or spec.workers or spec.max_episode_steps:
+    if spec.num_envs not in (1, first.num_envs) or spec.fixed_workers or spec.max_episode_steps:
         first.close()
         raise UsageError(
             f"the target gives a batched env of {first.num_envs}; "

@@ -56,8 +56,13 @@ class EnvSpec(Schema):
     """Step all copies of `id` in one call: in EnvPool, or in the vector env that the id has registered."""
     chunk: int | None = Field(None, ge=1, le=10_000)
     """Ticks in one action. The reward is their sum, and the observation the last one."""
-    workers: int = Field(0, ge=0, le=1024)
-    """Processes that share the envs, for slow envs and cameras. 0 steps them in the run's own process."""
+    workers: Annotated[int, Field(ge=0, le=1024)] | Literal["auto"] = 0
+    """Processes that hold all the envs, so that a crash stays there. 0 steps them in the run's own process.
+
+    `auto` is for speed, and isolates nothing. The run makes every env itself and times its steps. If more
+    cores would help, workers make copies of some envs, repeat their steps so far, and take them over if all
+    came out the same. Results don't depend on a number, unless envs share state such as `np.random`.
+    """
     worker_timeout_s: float = Field(300, gt=0)
     """A worker that is silent for this long counts as hung."""
     max_episode_steps: int | None = Field(None, ge=1)
@@ -80,13 +85,18 @@ class EnvSpec(Schema):
     teleop: TeleopSpec | None = None
     """A hand, read just before each tick. A run that trains evaluates without it."""
 
+    @property
+    def fixed_workers(self) -> int:
+        """The workers that must be used. Under `auto` none must."""
+        return 0 if self.workers == "auto" else self.workers
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if [self.id, self.target, self.remote].count(None) != 2:
             raise ValueError("expected exactly one of id, target and remote")
         if self.remote and self.num_envs > 1:
             raise ValueError("a remote robot is one env; num_envs must be 1")
-        if self.remote and (self.workers or self.max_episode_steps):
+        if self.remote and (self.fixed_workers or self.max_episode_steps):
             raise ValueError("workers and max_episode_steps don't apply to a remote robot")
         if self.remote and (self.seed_kwarg or self.episode_statistics):
             raise ValueError("seed_kwarg and episode_statistics don't apply to a remote robot")
@@ -96,7 +106,7 @@ class EnvSpec(Schema):
             raise ValueError("a remote robot's teleop is read beside the arm; name it in the robot file")
         if self.seed_kwarg in self.kwargs:
             raise ValueError(f"kwargs fixes {self.seed_kwarg!r}, which seed_kwarg is to set; leave it out")
-        if self.workers > self.num_envs:
+        if self.fixed_workers > self.num_envs:
             raise ValueError(f"{self.workers} workers are more than the {self.num_envs} envs of num_envs")
         return self
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import zip_longest
 from typing import Any
 
@@ -72,7 +72,7 @@ class LocalEnvs(BatchedEnv):
         self._idle = set(range(num_envs))
         self._sent: list[Tree] = []
         self._stepped = False
-        self._sim_step = Timer("sim_step")
+        self._sim_step: AbstractContextManager[object] = Timer("sim_step")
         self._none_ended = read_only(np.zeros(num_envs, bool))
         self._one_tick = read_only(np.ones(num_envs, np.int64))
 
@@ -125,6 +125,18 @@ class LocalEnvs(BatchedEnv):
 
     def close(self) -> None:
         self._opened.close()
+
+    def traits(self, public: bool) -> set[str]:
+        """A text for each kind of env that it holds."""
+        return {single.traits(env, public) for env in self._bare}
+
+    def keep_first(self, count: int) -> None:
+        """Go on as the first slots of a larger batch, which times the steps. `close` still closes all."""
+        self.num_envs, self._sim_step = count, nullcontext()
+        self._bare, self._chunked, self._envs = self._bare[:count], self._chunked[:count], self._envs[:count]
+        self._rows, self._idle = self._rows[:count], {slot for slot in self._idle if slot < count}
+        self._none_ended, self._one_tick = self._none_ended[:count], self._one_tick[:count]
+        self.curricula = curricula(self._bare)
 
     def request_frames(self, camera: str, interval: int) -> None:
         if self._has_chunks:

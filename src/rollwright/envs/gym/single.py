@@ -6,7 +6,7 @@ import functools
 import gc
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -134,17 +134,19 @@ def _outline(result: Any) -> str:
 
 def look_alike(envs: Sequence[Any]) -> bool:
     """Whether new envs have the same classes, time limits and public attributes. Others can be handles."""
-
-    def all_same(attributes: Callable[[Any], Any]) -> bool:
-        traits = {repr([(type(x), _plain_data(attributes(x))) for x in layers(env)]) for env in envs}
-        return len(traits) == 1
-
-    def public(layer: Any) -> dict[str, Any]:
-        named = getattr(layer, "__dict__", {})
-        return {key: named[key] for key in named if key[:1] != "_" or key == "_max_episode_steps"}
-
     # Reading `__dict__` makes an env's steps slower for good, so first compare all values without it.
-    return all_same(gc.get_referents) or all_same(public)
+    return any(len({traits(env, public) for env in envs}) == 1 for public in (False, True))
+
+
+def traits(env: Any, public: bool) -> str:
+    """Its layers' classes, with the plain data of all their attributes or of the public ones."""
+    attributes = _public_attributes if public else gc.get_referents
+    return repr([(type(layer), _plain_data(attributes(layer))) for layer in layers(env)])
+
+
+def _public_attributes(layer: Any) -> dict[str, Any]:
+    named = getattr(layer, "__dict__", {})
+    return {key: named[key] for key in named if key[:1] != "_" or key == "_max_episode_steps"}
 
 
 def _plain_data(value: Any, depth: int = 4) -> Any:

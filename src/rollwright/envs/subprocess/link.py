@@ -1,10 +1,9 @@
-"""What a run and its env workers share: a socket for messages, and memory for arrays."""
+"""The socket between a run and a process that works for it."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import mmap
 import os
 import signal
 import socket
@@ -16,21 +15,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from rollwright.data.arrays import is_tensor
-from rollwright.data.layout import Layout
-from rollwright.envs.interface import human_ticks
-from rollwright.envs.ticks import Ticks
 from rollwright.errors import UsageError
 
 _LENGTHS = struct.Struct("<QQ")
-_ALIGNMENT = 64
-_ARRAY, _EXECUTED, _TICKS = "__array__", "__executed__", "__ticks__"
+_ARRAY = "__array__"
+_SIGNALS = [bytes([number]) for number in range(256)]
 
 
 class Link:
-    """JSON messages, with the bytes of their numpy arrays behind them. Other objects arrive as their repr."""
+    """JSON messages, with the bytes of their numpy arrays behind them. Other objects arrive as their repr.
+
+    Between messages there may be signals: numbers from 1 to 255, one byte each. Whoever gets one also sees
+    all that its sender wrote to shared memory before, on any CPU, since both pass the socket's lock.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
@@ -50,10 +49,24 @@ class Link:
             return dict(value) if isinstance(value, Mapping) else repr(value)
 
         text = json.dumps(message, default=encode, skipkeys=True).encode()
-        self.socket.sendall(_LENGTHS.pack(len(text), len(blob)) + text + blob)
+        self.socket.sendall(_SIGNALS[0] + _LENGTHS.pack(len(text), len(blob)) + text + blob)
+
+    def signal(self, number: int) -> None:
+        os.write(self.socket.fileno(), _SIGNALS[number])  # the socket's own methods would poll first
+
+    def take(self) -> int | dict[str, Any]:
+        """The signal or message that has begun to arrive."""
+        if not (first := os.read(self.socket.fileno(), 1)):
+            raise EOFError
+        return first[0] or self._message()
 
     def receive(self) -> dict[str, Any]:
-        """Raises EOFError when the other end is gone, and TimeoutError after the socket's timeout."""
+        """The next message. Raises EOFError when the other end is gone, or the socket's TimeoutError."""
+        while self._read(1)[0]:
+            pass
+        return self._message()
+
+    def _message(self) -> dict[str, Any]:
         text_length, blob_length = _LENGTHS.unpack(self._read(_LENGTHS.size))
         data = self._read(text_length + blob_length)
 
@@ -99,52 +112,3 @@ def _exit_with_parent() -> None:
     """Standard input is a pipe that only the run holds open. This ends even a child that hangs."""
     os.read(0, 1)
     os._exit(1)
-
-
-class SharedArrays:
-    """The leaves of all slots' observations and actions, in one nameless file that both sides map."""
-
-    def __init__(self, descriptor: int, observation: spaces.Space, action: spaces.Space, count: int) -> None:
-        self.observation_layout, self.action_layout = (
-            Layout(observation, "observation"),
-            Layout(action, "action"),
-        )
-        leaves = [*self.observation_layout.spaces, *self.action_layout.spaces]
-        sizes = [count * int(np.prod(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves]
-        places = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
-        os.ftruncate(descriptor, places[-1] + 1)
-        memory = mmap.mmap(descriptor, 0)
-        arrays = [
-            np.ndarray((count, *leaf.shape), leaf.dtype, memory, place)
-            for leaf, place in zip(leaves, places, strict=False)
-        ]
-        split = len(self.observation_layout.spaces)
-        self.observations, self.actions = arrays[:split], arrays[split:]
-
-
-def pack_info(info: Mapping[str, Any], shared: SharedArrays) -> Mapping[str, Any]:
-    """JSON has no tuples and no `Ticks`, so the trees that a chunk or a hand adds travel as their leaves."""
-    if human_ticks(info) is None:
-        return info
-    flat_action = shared.action_layout.flatten
-    packed = {**info, _EXECUTED: flat_action(info["executed"]), "executed": None}
-    if isinstance(ticks := info.get("ticks"), Ticks):
-        observations = shared.observation_layout.flatten(ticks.observations)
-        packed |= {
-            _TICKS: [observations, flat_action(ticks.proposed), ticks.rewards, ticks.times],
-            "ticks": None,
-        }
-    return packed
-
-
-def unpack_info(info: dict[str, Any], shared: SharedArrays) -> dict[str, Any]:
-    action = shared.action_layout.unflatten
-    if _EXECUTED in info:
-        info["executed"] = action(info.pop(_EXECUTED))
-    if _TICKS in info:
-        observations, proposed, rewards, times = info.pop(_TICKS)
-        observations = shared.observation_layout.unflatten(observations)
-        info["ticks"] = Ticks(
-            observations, action(proposed), info["executed"], rewards, info["intervention"], times
-        )
-    return info

@@ -2,221 +2,201 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import random
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rollwright.data.space_json import space_from_json
+from rollwright.data.arrays import read_only
 from rollwright.data.trees import Array, Tree
-from rollwright.envs.interface import BatchedEnv, Step, missing_rewards
+from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess.link import Link, SharedArrays, unpack_info
-from rollwright.errors import RollwrightError, UsageError
+from rollwright.envs.subprocess.infos import InfoReader
+from rollwright.envs.subprocess.memory import HAS_COLUMNS, HAS_INFOS, RESET, REST, STEP
+from rollwright.envs.subprocess.pool import Pool, Worker
 from rollwright.timing import Timer
 
-_CLOSE_S = 5.0
-_LEAST_START_S = 120.0  # a short limit on steps says nothing about imports
 
+class PooledEnvs(BatchedEnv):
+    """The envs of a connected pool, which step between send and receive.
 
-class WorkerError(RollwrightError):
-    """A worker raised, died or hung."""
+    `own` holds the first slots, and is stepped here meanwhile. With it, every slot has had an episode.
+    """
 
-
-class Worker:
-    """One process, and the slots that it steps."""
-
-    def __init__(self, number: int, rows: slice, spec: EnvSpec, memory: int, kwarg_seed: int) -> None:
-        self.rows = rows
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "rollwright.envs.subprocess.worker",
-                    str(theirs.fileno()),
-                    str(memory),
-                ],
-                stdin=subprocess.PIPE,
-                pass_fds=(theirs.fileno(), memory),
-            )
-        self._name = f"env worker {number} (pid {self._process.pid}, envs {rows.start} to {rows.stop - 1})"
-        self._link = Link(ours)
-        self.set_timeout(max(spec.worker_timeout_s, _LEAST_START_S))
-        share = spec.model_copy(update={"num_envs": rows.stop - rows.start, "workers": 0})
-        self.ask(
-            spec=share.model_dump(mode="json"),
-            path=sys.path,
-            first=rows.start,
-            total=spec.num_envs,
-            kwarg_seed=kwarg_seed + rows.start,
-            seed=random.getrandbits(32),  # the run has seeded this generator
+    def __init__(self, pool: Pool, own: BatchedEnv | None = None) -> None:
+        self._pool, self._own, self._shared = pool, own, pool.shared
+        self.num_envs = count = pool.workers[-1].rows.stop
+        self.tasks = [None] * count
+        self.observation_space, self.action_space = pool.spaces
+        self.signature, self.fps = pool.signature, pool.fps
+        self._readers = [InfoReader() for _ in pool.workers]
+        self._own_rows = slice(split := pool.workers[0].rows.start)
+        self._observations = [leaf[split:] for leaf in self._shared.observations]
+        self._rewards = self._shared.rewards[split:]
+        self._started = pool.workers if own else []
+        self._never_started: np.ndarray | None = None if own else np.ones(count, bool)
+        self._stand_in: list[np.ndarray] = []
+        self._none_ended, self._one_tick = (
+            read_only(np.zeros(count, bool)),
+            read_only(np.ones(count, np.int64)),
         )
-
-    def set_timeout(self, seconds: float) -> None:
-        self._link.socket.settimeout(seconds)
-
-    def ask(self, **request: Any) -> None:
-        with contextlib.suppress(OSError):  # `answer` says what became of it
-            self._link.send(request)
-
-    def answer(self) -> dict[str, Any]:
-        try:
-            reply = self._link.receive()
-        except TimeoutError:
-            self._process.kill()
-            waited = self._link.socket.gettimeout()
-            raise WorkerError(
-                f"{self._name} hangs: no answer in {waited:g} s (env.worker_timeout_s)"
-            ) from None
-        except (EOFError, ConnectionError):
-            code = self.end(_CLOSE_S)
-            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            raise WorkerError(f"{self._name} died: {cause}") from None
-        if "fault" in reply:
-            fault = UsageError(reply["fault"])
-            fault.keys = reply["keys"] and tuple(reply["keys"])
-            raise fault
-        if "error" in reply:
-            raise WorkerError(f"{self._name} raised {reply['error']}")
-        return reply
-
-    def hang_up(self) -> None:
-        """The worker then closes its envs, even if it was in the middle of a reply."""
-        with contextlib.suppress(OSError):  # already closed
-            self._link.socket.shutdown(socket.SHUT_RDWR)
-
-    def end(self, patience_s: float) -> int:
-        """Wait a little for the process to end by itself, then kill it."""
-        try:
-            self._process.wait(patience_s)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-        self._link.socket.close()
-        if self._process.stdin:
-            self._process.stdin.close()
-        return self._process.wait()
-
-
-class WorkerEnvs(BatchedEnv):
-    """`spec.num_envs` envs, shared out among `spec.workers` processes. They step between send and receive."""
-
-    def __init__(self, spec: EnvSpec, kwarg_seed: int = 0) -> None:
-        self.num_envs, self.tasks = spec.num_envs, [None] * spec.num_envs
-        self._workers: list[Worker] = []
-        self._has_teleop = spec.teleop is not None
+        self._own_tick = self._one_tick[:split].tobytes()
         self._sim_step = Timer("sim_step")
-        edges = [spec.num_envs * n // spec.workers for n in range(spec.workers + 1)]
-        try:
-            with _nameless_file() as memory:
-                for number in range(spec.workers):
-                    self._workers.append(
-                        Worker(number, slice(*edges[number : number + 2]), spec, memory.fileno(), kwarg_seed)
-                    )
-                first, *others = [worker.answer() for worker in self._workers]
-                if any(other["spaces"] != first["spaces"] for other in others):
-                    raise UsageError("the workers' envs have different spaces")
-                self.observation_space, self.action_space = map(space_from_json, first["spaces"])
-                self.signature, self.fps = first["signature"], first["fps"]
-                self._has_curriculum = any(reply["curriculum"] for reply in (first, *others))
-                self.alike = None if all(reply["alike"] is None for reply in (first, *others)) else False
-                self._shared = SharedArrays(
-                    memory.fileno(), self.observation_space, self.action_space, spec.num_envs
-                )
-        except BaseException:
-            self.close()
-            raise
-        for worker in self._workers:
-            worker.set_timeout(spec.worker_timeout_s)
-        self._started: set[Worker] = set()
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
-        asked = [worker for worker in self._workers if slots[worker.rows].any()]
+        self._shared.slots[...] = slots
+        asked = [worker for worker in self._pool.workers if slots[worker.rows].any()]
         for worker in asked:
-            worker.ask(
-                method="reset", slots=slots[worker.rows].tolist(), seeds=seeds and list(seeds[worker.rows])
-            )
+            if seeds is None:
+                worker.signal(RESET)
+            else:
+                worker.ask(method="reset", seeds=list(seeds))
+        own = self._own and self._own.reset(slots[self._own_rows], seeds and seeds[self._own_rows])
         for worker in asked:
             worker.answer()
-        self._started.update(asked)
-        return self._observations()
+        if self._never_started is not None:
+            self._note_started(self._never_started, slots)
+        return self._observation(own)
 
     def send(self, actions: Tree) -> None:
-        for shared, leaf in zip(
-            self._shared.actions, self._shared.action_layout.flatten(actions), strict=True
-        ):
+        layout, fits = self._shared.action_layout, True
+        leaves = layout.flatten(actions)
+        for shared, leaf in zip(self._shared.actions, leaves):  # noqa: B905
             shared[...] = leaf
+            fits = fits and leaf.dtype == shared.dtype
         for worker in self._started:
-            worker.ask(method="step")
+            if fits:
+                worker.signal(STEP)
+            else:  # an env in this process would get them uncast, too
+                worker.ask(method="step", actions=leaves)
+        if self._own:
+            self._own.send(layout.unflatten([leaf[self._own_rows] for leaf in leaves]))
 
     def receive(self) -> Step:
-        count = self.num_envs
-        columns = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.int64)
-        infos: list[Any] = [{}] * count
         with self._sim_step:
-            replies = [(worker.rows, worker.answer()) for worker in self._workers if worker in self._started]
-        for rows, reply in replies:
-            infos[rows] = [unpack_info(info, self._shared) for info in reply["infos"]]
-            for column, values in zip(columns, reply["columns"], strict=True):
-                column[rows] = values
-        ended = columns[1] | columns[2]
-        return Step(
-            self._observations(), *columns, infos, ended if ended.any() else None, missing_rewards(infos)
-        )
+            own = self._own.receive() if self._own else None
+            replies = [(worker, worker.answer()) for worker in self._started]
+        infos: list[Mapping[str, Any]] = [{}] * self.num_envs
+        unusual = []
+        for worker, reply in replies:
+            bits, data = self._unpacked(worker, reply)
+            if bits & HAS_INFOS:
+                infos[worker.rows] = self._readers[worker.number].decode(
+                    data, worker.rows.stop - worker.rows.start
+                )
+            if bits & HAS_COLUMNS:
+                unusual.append(worker.rows)
+        if own:
+            infos[self._own_rows] = own.infos
+            observation, rewards = (
+                self._observation(own.observation),
+                np.concatenate([own.reward, self._rewards]),
+            )
+        else:
+            observation, rewards = self._observation(None), self._rewards.copy()
+        step = Step(observation, rewards, self._none_ended, self._none_ended, self._one_tick, infos, None)
+        if unusual or self._never_started is not None or (own and self._is_unusual(own)):
+            self._fill_columns(step, unusual, own)
+        return step
 
     def close(self) -> None:
-        workers, self._workers = self._workers, []
-        for worker in workers:
-            worker.hang_up()
-        deadline = time.monotonic() + _CLOSE_S
-        for worker in workers:
-            worker.end(max(deadline - time.monotonic(), 0))
+        self._pool.close()
 
     def request_frames(self, camera: str, interval: int) -> None:
-        self._tell_all(method="request_frames", camera=camera, interval=interval)
+        self._tell("request_frames", camera, interval)
 
     def request_ticks(self) -> None:
-        self._tell_all(method="request_ticks")
+        self._tell("request_ticks")
 
     def request_info(self, keys: Sequence[str]) -> None:
-        self._tell_all(method="request_info", keys=list(keys))
+        self._tell("request_info", list(keys))
 
     def set_training_steps(self, steps: int) -> None:
-        if self._has_curriculum:
-            self._tell_all(method="set_training_steps", steps=steps)
+        if self._pool.has_curriculum:
+            self._tell("set_training_steps", steps)
 
     def hand_over(self) -> None:
-        self._tell_all(method="hand_over")
+        self._tell("hand_over")
 
     def use_teleop(self, used: bool) -> None:
-        if self._has_teleop:
-            self._tell_all(method="use_teleop", used=used)
+        self._tell("use_teleop", used)
+
+    def set_learning(self, learning: bool) -> None:
+        for worker in self._started if learning else ():  # the update looks for a core with nothing to do
+            worker.signal(REST)
 
     def render(self, slot: int) -> np.ndarray:
-        worker = next(worker for worker in self._workers if slot < worker.rows.stop)
-        worker.ask(method="render", slot=slot - worker.rows.start)
+        if self._own and slot < self._own_rows.stop:
+            return self._own.render(slot)
+        worker = next(worker for worker in self._pool.workers if slot < worker.rows.stop)
+        worker.ask(method="render", slot=slot)
         return worker.answer()["frame"]
 
-    def _tell_all(self, **request: Any) -> None:
-        for worker in self._workers:
-            worker.ask(**request)
-            worker.answer()
+    def _tell(self, name: str, *arguments: Any) -> None:
+        self._pool.ask_all(method="tell", name=name, arguments=arguments)
+        self._pool.answers()
+        if self._own:
+            getattr(self._own, name)(*arguments)
 
-    def _observations(self) -> Tree:
-        return self._shared.observation_layout.unflatten([leaf.copy() for leaf in self._shared.observations])
+    def _unpacked(self, worker: Worker, reply: Any) -> tuple[int, memoryview]:
+        if type(reply) is int:
+            return reply, self._shared.infos[worker.number]
+        return reply["bits"], reply["infos"].data
+
+    def _note_started(self, never: np.ndarray, slots: np.ndarray) -> None:
+        """As in one process, a slot that has had no episode shows the first real observation."""
+        self._stand_in = self._stand_in or [leaf[slots.argmax()].copy() for leaf in self._observations]
+        never &= ~slots
+        self._started = [worker for worker in self._pool.workers if not never[worker.rows].all()]
+        self._never_started = never if never.any() else None
+
+    def _observation(self, own: Tree) -> Tree:
+        layout = self._shared.observation_layout
+        if own is not None:
+            return layout.unflatten(list(map(np.concatenate, zip(layout.flatten(own), self._observations))))  # noqa: B905
+        leaves = [leaf.copy() for leaf in self._observations]
+        if self._never_started is not None:
+            for leaf, row in zip(leaves, self._stand_in, strict=True):
+                leaf[self._never_started] = row
+        return layout.unflatten(leaves)
+
+    def _is_unusual(self, own: Step) -> bool:
+        return own.ended is not None or own.missing is not None or own.ticks.tobytes() != self._own_tick
+
+    def _fill_columns(self, step: Step, unusual: list[slice], own: Step | None) -> None:
+        shared = self._shared
+        terminated, truncated, missing = np.zeros((3, self.num_envs), bool)
+        ticks = self._one_tick.copy()
+        for rows in unusual:
+            terminated[rows], truncated[rows] = shared.terminated[rows], shared.truncated[rows]
+            ticks[rows], missing[rows] = shared.ticks[rows], shared.missing[rows]
+        if own:
+            rows = self._own_rows
+            terminated[rows], truncated[rows] = own.terminated, own.truncated
+            ticks[rows], missing[rows] = own.ticks, False if own.missing is None else own.missing
+        if self._never_started is not None:
+            ticks[self._never_started] = 0
+        ended = terminated | truncated
+        step.terminated, step.truncated, step.ticks = terminated, truncated, ticks
+        step.ended, step.missing = (flags if np.count_nonzero(flags) else None for flags in (ended, missing))
 
 
-def _nameless_file() -> Any:
-    """Memory that the kernel frees with its last user, even after `kill -9`."""
-    return open(os.memfd_create("envs"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+class WorkerEnvs(PooledEnvs):
+    """`spec.num_envs` envs, shared out among `spec.workers` processes. None is made in this one."""
+
+    def __init__(self, spec: EnvSpec, kwarg_seed: int = 0, cores: int = 1) -> None:
+        count = spec.fixed_workers
+        pool = Pool(spec, [spec.num_envs * n // count for n in range(count + 1)], kwarg_seed, cores)
+        try:
+            pool.connect()
+            self.alike = None if _all_same(pool, public=False) or _all_same(pool, public=True) else False
+        except BaseException:
+            pool.close()
+            raise
+        super().__init__(pool)
+
+
+def _all_same(pool: Pool, public: bool) -> bool:
+    """As `look_alike` judges envs in one process."""
+    pool.ask_all(method="traits", public=public)
+    return len({trait for reply in pool.answers() for trait in reply["traits"]}) == 1

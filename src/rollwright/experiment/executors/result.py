@@ -117,6 +117,7 @@ class PendingResult:
                 "duration_s": earlier_s + time.monotonic() - self._start,
                 "train_duration_s": tally.get("train_duration_s"),
                 "update_path": tally.get("update_path"),
+                "workers": tally.get("workers"),
                 "correction": tally.get("correction"),
                 "metrics": {**dict.fromkeys(_METRICS), **tally.get("metrics", {})},
                 "intervals": {"reward": None, "success_rate": None, **tally.get("intervals", {})},

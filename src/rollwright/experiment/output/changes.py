@@ -15,6 +15,7 @@ from rollwright.trials.spec import TrialsSpec
 
 # No stored number depends on these.
 _FREE = ("gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources")
+_WORKER_KEYS = ("workers", "worker_timeout_s")  # of an env; nor on these
 _MAY_GROW = (("train", "steps"), ("train", "updates"), ("evaluate", "episodes"))
 
 
@@ -71,7 +72,16 @@ def _grown(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
             grown[section] = before[section] | {key: new}
     if all("own_process" in (keys["train"] or {}) for keys in (before, now)):
         grown["train"] = grown["train"] | {"own_process": now["train"]["own_process"]}
+    grown["env"] = _with_workers(before["env"], now["env"])
+    old, new = ((keys["evaluate"] or {}).get("env") for keys in (before, now))
+    if old and new:
+        grown["evaluate"] = grown["evaluate"] | {"env": _with_workers(old, new)}
     return grown
+
+
+def _with_workers(env: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in env.items() if key not in _WORKER_KEYS}
+    return kept | {key: now[key] for key in _WORKER_KEYS if key in now}
 
 
 def _differences(before: Any, now: Any, key: str) -> Iterator[str]:

@@ -13,8 +13,11 @@ from rollwright.classifier.spec import ClassifierSpec
 from rollwright.envs.gpu.host import on_host
 from rollwright.envs.interface import BatchedEnv
 from rollwright.envs.making import make_envs
+from rollwright.envs.spec import EnvSpec
+from rollwright.envs.subprocess.auto import with_auto_workers
 from rollwright.envs.subprocess.workers import WorkerEnvs
 from rollwright.errors import UsageError, blamed_on
+from rollwright.experiment.cores import run_cores
 from rollwright.experiment.file.spec import NoEnvSpec, RunConfig, RunSpec
 from rollwright.experiment.run.data import open_data
 from rollwright.experiment.run.record import check_record
@@ -55,10 +58,17 @@ def open_env(run: RunConfig, episodes_done: int = 0, use: int = 0) -> BatchedEnv
         else:
             if video and not video.cameras and spec.id:
                 spec = spec.model_copy(update={"kwargs": {"render_mode": "rgb_array", **spec.kwargs}})
-            env = WorkerEnvs(spec, kwarg_seed) if spec.workers else make_envs(spec, seed, kwarg_seed)
+            env = _local_env(spec, seed, kwarg_seed)
     env.seedable = env.seedable and spec.seedable
     env.alike = env.alike if spec.alike is None else spec.alike
     return env
+
+
+def _local_env(spec: EnvSpec, seed: int, kwarg_seed: int) -> BatchedEnv:
+    if spec.fixed_workers:
+        return WorkerEnvs(spec, kwarg_seed, run_cores())
+    env = make_envs(spec, seed, kwarg_seed)
+    return with_auto_workers(env, spec, kwarg_seed, run_cores()) if spec.workers == "auto" else env
 
 
 def wrap_env(env: BatchedEnv, run: RunConfig, folder: Path) -> BatchedEnv:

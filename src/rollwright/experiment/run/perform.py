@@ -48,6 +48,7 @@ def perform(
     finally:
         try:
             tally.metrics = {**run.env.metrics(), **tally.metrics}
+            run.note_workers()
             run.note_interruptions()
             progress(Progress("closing"))
         finally:

@@ -21,7 +21,7 @@ def with_replay(env: BatchedEnv, run: RunConfig) -> BatchedEnv:
         return env
     refused = {
         "env.num_envs above 1": env.num_envs > 1,
-        "env.workers": spec.env.workers,
+        "env.workers": spec.env.fixed_workers,
         "env.episode_statistics": spec.env.episode_statistics,
         "prefetch": spec.env.remote and spec.env.kwargs.get("prefetch"),
         "action connectors": spec.connectors.action,

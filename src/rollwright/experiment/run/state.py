@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 
+from rollwright.envs.subprocess.auto import AutoEnvs
 from rollwright.experiment.file.spec import RunConfig, RunSpec
 from rollwright.experiment.run.assembly import open_env
 from rollwright.experiment.run.evaluation_env import (
@@ -50,6 +51,7 @@ class RunState:
         self.other_env = preview(config, folder.path) if changes_env(config) else None
         with nullcontext() if self.other_env else blamed_on_evaluation(config):
             self.env = open_env(self.config, len(self.earlier.episodes))
+        self._first_env, self._fixed_workers = self.env, self.spec.env.fixed_workers
 
     @property
     def spec(self) -> RunSpec:
@@ -66,6 +68,10 @@ class RunState:
         )
         if self.book and self.book.voids:
             self.tally.metrics["voids"] = len(self.book.voids)
+
+    def note_workers(self) -> None:
+        env = self._first_env
+        self.tally.workers = env.workers if isinstance(env, AutoEnvs) else self._fixed_workers
 
     def note_motion(self) -> None:
         self.tally.moved = True

@@ -28,6 +28,8 @@ class Tally:
     stopped_early: bool = False
     pace_us: float | None = None
     update_path: str | None = None
+    workers: int | None = None
+    """The processes beside its own that stepped its first env."""
     correction: str | None = None
     """In words, if the training leaves the policy frozen."""
     training_stopped: bool = False
