@@ -28,11 +28,15 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, plus: np.ndarray | No
 
 
 def copy(source: np.ndarray, out: np.ndarray) -> list[Call]:
-    """out[:, :] = source, one number at a time, with any strides."""
+    """out[:, :] = source, with any strides."""
+    if source.dtype != np.float32:
+        raise TypeError(f"the source of a copy is {source.dtype}, not Floats")
     source = np.broadcast_to(source, out.shape)
     if out.shape[0] > out.shape[1]:
         source, out = source.T, out.T
-    return [_copy(source, *_strides(source), out, *_strides(out), *out.shape)]
+    address, in_order = np.array([source.ctypes.data]), (np.arange(len(out)), np.zeros(1, np.int64))
+    call = _take(address, *_strides(source), *in_order, out, *_strides(out), *out.shape)
+    return [Call(call.function, call.arguments, (call, source))]
 
 
 def take(source: np.ndarray, order: np.ndarray, position: np.ndarray, out: np.ndarray) -> list[Call]:
@@ -41,7 +45,7 @@ def take(source: np.ndarray, order: np.ndarray, position: np.ndarray, out: np.nd
     `source` and `position` are (1,) int64s that are read at each run. The first holds the table's address.
     """
     require_shape((1,), source, position)
-    return [_take(source, order, position, out, *_strides(out), *out.shape)]
+    return [_take(source, out.shape[1], 1, order, position, out, *_strides(out), *out.shape)]
 
 
 def _by_rows(a: np.ndarray, b: np.ndarray, out: np.ndarray, plus: np.ndarray | None) -> list[Call]:
@@ -147,26 +151,11 @@ def _transposed(fours: list[Value]) -> list[Value]:
 
 
 @Kernel
-def _copy(
-    code: Code,
-    source: Floats,
-    source_row: Int,
-    source_column: Int,
-    out: Floats,
-    out_row: Int,
-    out_column: Int,
-    rows: Int,
-    columns: Int,
-) -> None:
-    for row in code.range(rows):
-        for column in code.range(columns):
-            out[row * out_row + column * out_column] = source[row * source_row + column * source_column]
-
-
-@Kernel
 def _take(
     code: Code,
     source: Ints,
+    source_row: Int,
+    source_column: Int,
     order: Ints,
     position: Ints,
     out: Floats,
@@ -177,9 +166,9 @@ def _take(
 ) -> None:
     table, order = Pointer(Pointer(source.address, "ptr")[0], "float"), order + position[0]
     for row in code.range(rows):
-        taken, into, done = table + order[row] * columns, out + row * out_row, code.counter()
-        with code.when(out_column.equals(1)):
+        taken, into, done = table + order[row] * source_row, out + row * out_row, code.counter()
+        with code.when(source_column.equals(1) & out_column.equals(1)):
             for start in code.blocks(done, columns, 4):
                 into[Span(start, 4)] = taken[Span(start, 4)]
         for column in code.blocks(done, columns, 1):
-            into[column * out_column] = taken[column]
+            into[column * out_column] = taken[column * source_column]
