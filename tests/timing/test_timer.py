@@ -25,6 +25,20 @@ def run_python(code):
     return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
 
 
+def test_a_lazy_snapshot_is_that_of_its_moment(clock):
+    def steps(count):
+        for n in range(count):
+            with Timer("step"), Timer(f"part {n % 2}"):
+                clock.pass_ms(n % 7)
+
+    steps(paths.FOLD_AT + 5)
+    lazy, then = paths.lazy_snapshot(), snapshot()
+    steps(paths.FOLD_AT)
+    with Timer("step"), Timer("later"):
+        reset()
+    assert lazy() == then == lazy()
+
+
 def test_a_nested_timer_records_under_its_parent_and_leaves_it_the_rest(clock):
     for inner_ms in (2, 4):
         with Timer("step"):

@@ -19,6 +19,11 @@ class NumberError(RollwrightError):
     """A NaN or an infinity where the run can't go on with one."""
 
 
+def is_finite(array: np.ndarray) -> bool:
+    """The sum of squares answers in one call, unless it overflows."""
+    return math.isfinite(_vdot(array, array)) or bool(np.isfinite(array).all())
+
+
 def require_finite(array: np.ndarray, name: str, *, allow_infinite: bool = False) -> None:
     """Raise a NumberError that names the first bad row of an (N, ...) array."""
     if math.isfinite(_vdot(array, array)):  # one call, and no temporary array

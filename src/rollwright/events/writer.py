@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -41,15 +42,24 @@ def nested(field: int, content: bytes) -> bytes:
 
 
 def record(payload: bytes) -> bytes:
-    length = struct.pack("<Q", len(payload))
-    return length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
+    return _header(len(payload)) + payload + struct.pack("<I", masked_crc(payload))
+
+
+@functools.lru_cache(1024)
+def _header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + struct.pack("<I", masked_crc(length))
 
 
 def event(wall_time: float, step: int, body: bytes) -> bytes:
     """One whole record: an Event that holds `body`."""
+    return record(_stamp(wall_time, step) + body)
+
+
+def _stamp(wall_time: float, step: int) -> bytes:
     if not -(1 << 63) <= step < 1 << 63:
         raise ValueError(f"step {step} does not fit in 64 bits")
-    return record(b"\x09" + struct.pack("<d", wall_time) + (b"\x10" + varint(step) if step else b"") + body)
+    return b"\x09" + struct.pack("<d", wall_time) + (b"\x10" + varint(step) if step else b"")
 
 
 def summary(tag: str, content: bytes) -> bytes:
@@ -63,6 +73,12 @@ def simple_value(value: float) -> bytes:
         return b"\x15" + struct.pack("<f", float(value))
     except OverflowError:
         return b"\x15" + struct.pack("<f", math.inf if value > 0 else -math.inf)
+
+
+@functools.lru_cache(1024)
+def _before_value(tag: str) -> bytes:
+    """All of a scalar's body but its `simple_value`, whose size is fixed."""
+    return summary(tag, simple_value(0)).removesuffix(simple_value(0))
 
 
 VERSION = nested(3, b"brain.Event:2")
@@ -86,7 +102,7 @@ class EventWriter:
         self.flush()
 
     def add_scalars(self, values: Mapping[str, float], step: int) -> None:
-        self._add(step, *(summary(tag, simple_value(value)) for tag, value in values.items()))
+        self._add(step, *(_before_value(tag) + simple_value(value) for tag, value in values.items()))
 
     def add_histogram(self, tag: str, values: ArrayLike, step: int) -> None:
         """Write the distribution of the finite values; nothing when there are none."""
@@ -126,8 +142,8 @@ class EventWriter:
         self.close()
 
     def _add(self, step: int, *bodies: bytes) -> None:
-        now = time.time()
-        records = b"".join(event(now, operator.index(step), body) for body in bodies)
+        stamp = _stamp(time.time(), operator.index(step))
+        records = b"".join([record(stamp + body) for body in bodies])
         with self._lock:
             if self._file.closed:
                 raise ValueError(f"{self.path} is closed")

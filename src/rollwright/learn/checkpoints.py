@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from rollwright import timing
 from rollwright.connectors.connector import State, state_under
-from rollwright.data.finite import NumberError
+from rollwright.data.finite import NumberError, is_finite
 from rollwright.learn.spec import LearnerSpec, overlaps
 from rollwright.policies.saved import BEST, LAST, Checkpoint
+from rollwright.timing.paths import lazy_snapshot
 
 RECENT_EPISODES = 100
 MOST_WEIGHTS_COPIED = 2**23  # 100 MB with Adam's moments
@@ -98,7 +98,7 @@ class Checkpoints:
         self._small = overlaps(spec) or weights <= MOST_WEIGHTS_COPIED
         self._uncopied: Callable[[], None] | None = None
         self._unsaved_best: Checkpoint | None = None
-        self._timers = timing.snapshot()  # as of `last`, or a resume would time its first rollout twice
+        self._timers = lazy_snapshot()  # as of `last`, or a resume would time its first rollout twice
         self._saved_at = time.monotonic()
 
     def before_update(self) -> None:
@@ -110,11 +110,11 @@ class Checkpoints:
         The best checkpoint is the one with the highest `reward`.
         """
         self.step = step
-        stored, timers = {**vars(train_state), "steps": step}, timing.snapshot()
+        stored, timers = {**vars(train_state), "steps": step}, lazy_snapshot()
 
         def copy() -> None:
             self._uncopied, state = None, self._get_state()
-            if broken := [name for name, array in state.items() if not np.isfinite(array).all()]:
+            if broken := [name for name, array in state.items() if not is_finite(array)]:
                 raise NumberError(f"in the update after step {step}: {broken[0]!r} is no longer finite")
             trained = self.last.trained or stored["updates"] > 0
             self.last = replace(self.last, state=state, trained=trained, progress={_STORED: stored})
@@ -156,6 +156,6 @@ class Checkpoints:
             self._unsaved_best.write(self._folder / BEST)
             self._unsaved_best = None
         stored = {**vars(TrainState.of(self.last)), "duration_s": duration_s}
-        timers = {path: stats.to_json() for path, stats in self._timers.items()}
+        timers = {path: stats.to_json() for path, stats in self._timers().items()}
         replace(self.last, progress={_STORED: stored, "timers": timers}).write(self._folder / LAST)
         self._saved_at = time.monotonic()

@@ -107,6 +107,8 @@ class StatsReporter:
 def _numbers(key: str, value: Any) -> list[float]:
     if not isinstance(key, str) or not key:
         raise TypeError(f"a stat's key must be text that is not empty, got {key!r}")
+    if type(value) is float:
+        return [value]
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):

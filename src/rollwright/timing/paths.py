@@ -9,7 +9,7 @@ from rollwright.timing.summary import TimerStats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, Protocol
 
     class Observer(Protocol):
@@ -53,6 +53,11 @@ class Durations:
                     self.folded = after
             return self.folded
 
+    def copy(self) -> Durations:
+        other = Durations()
+        other.recent, other.folded = self.recent[:], self.folded
+        return other
+
     def clear(self) -> None:
         self.recent.clear()
         self.folded = None
@@ -92,10 +97,23 @@ def snapshot() -> dict[str, TimerStats]:
     """The statistics so far by path, from all threads. A block counts once it has ended."""
     for observer in observers[:]:
         observer.flush()
+    return _by_path([(node, node, node.device) for node in _nodes[:]])
+
+
+def lazy_snapshot() -> Callable[[], dict[str, TimerStats]]:
+    """The `snapshot` of this moment, worked out only if it is asked for. That is most of its cost."""
+    for observer in observers[:]:
+        observer.flush()
     with _lock:
-        nodes = _nodes[:]
-        host = {node: stats for node in nodes if (stats := node.fold())}
-        device = {node: stats for node in nodes if (stats := node.device.fold())}
+        kept = [(node, node.copy(), node.device.copy()) for node in _nodes[:] if node.recent or node.folded]
+    return lambda: _by_path(kept)
+
+
+def _by_path(durations: Sequence[tuple[TimerNode, Durations, Durations]]) -> dict[str, TimerStats]:
+    """From each node with its durations on the host and on a device."""
+    with _lock:
+        host = {node: stats for node, own, _ in durations if (stats := own.fold())}
+        device = {node: stats for node, _, own in durations if (stats := own.fold())}
         timers = {}
         for node in sorted(host, key=lambda node: node.path.split("/")):
             timers[node.path] = stats = _with_self_time(node, host)
