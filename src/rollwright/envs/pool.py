@@ -75,6 +75,7 @@ class PoolEnvs(BatchedEnv):
         if len(self._live):
             with self._sim_step:
                 self._pool._send(self._sent)
+                os.sched_yield()  # `_recv` spins before it sleeps, perhaps on the core that the pool needs
                 rows = self._pool._recv()
             self._take(rows, self._live)
         state, at, never, ticks = self._state, self._at, self._never, self._one_tick
@@ -157,8 +158,12 @@ class PoolEnvs(BatchedEnv):
         self._idle, self._live = idle, self._all[~idle] if np.count_nonzero(idle) else self._all
 
     def _observation(self) -> Tree:
-        leaves = [self._state[index].astype(dtype, copy=False) for index, dtype in self._observation_forms]
-        return leaves[0] if self._observations.is_leaf else self._observations.unflatten(leaves)
+        state, forms = self._state, self._observation_forms
+        if self._observations.is_leaf:
+            return state[forms[0][0]].astype(forms[0][1], copy=False)
+        return self._observations.unflatten(
+            [state[index].astype(dtype, copy=False) for index, dtype in forms]
+        )
 
 
 def _pool_keys(spec: EnvSpec) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The compiled update, held to the numpy one, which `test_gradients.py` holds to autograd."""
+"""Compiled acting and updates, held to numpy, which `test_gradients.py` holds to autograd."""
 
 import logging
 
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rollwright.connectors.connector import state_under
 from rollwright.data.context import Context
 from rollwright.data.finite import NumberError
-from rollwright.data.trees import map_tree
+from rollwright.data.trees import map_tree, named_leaves
 from rollwright.kernels import second_core
 from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
@@ -122,6 +122,39 @@ def test_updates_give_the_losses_weights_and_moments_of_numpy(
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
         np.testing.assert_allclose(compiled.gradient, reference.gradient, rtol=1e-3, atol=1e-4)
         assert_close(compiled.get_state(), reference.get_state())
+
+
+@settings(max_examples=60)
+@given(
+    actions=LEAVES | st.lists(LEAVES, min_size=1, max_size=3).map(spaces.Tuple),
+    network=NETWORKS,
+    inputs=st.integers(1, 20),
+    slots=st.integers(1, 20),
+    steps=st.integers(1, 5),
+    seed=st.integers(0, 1000),
+)
+@example(MIXED, MlpSpec(), 5, 2, 300, 0)
+@example(spaces.Box(-0.1, 0.1, (2,), np.float64), MlpSpec(hidden=[300]), 270, 300, 2, 0)
+def test_acting_gives_the_actions_log_probabilities_and_values_of_numpy(
+    actions, network, inputs, slots, steps, seed
+):
+    """Two rollouts are drawn before either is read, as with `overlap`, and the weights move meanwhile."""
+    case, results = Case(actions, network, inputs, seed=seed), []
+    seen = case.normal(2, steps, inputs, slots).swapaxes(2, 3)
+    for path in ("compiled", "numpy"):
+        learning, random = case.model(path).network, np.random.default_rng(seed)
+        samplers, found = [], []
+        for rollout, planned in zip(seen, (steps, steps + 1), strict=True):  # the second ends early
+            samplers.append(learning.sampler(planned, random))
+            learning.flat *= 0.9
+            found += [samplers[-1].act(batch, Context(None, [], [])) for batch in rollout]
+            found.append(learning.values(rollout.reshape(-1, inputs)))
+        found += [sampler.drawn(np.ones((steps, slots), int)) for sampler in samplers]
+        results.append(dict(named_leaves(tuple(found))))
+    ours, theirs = results
+    assert ours.keys() == theirs.keys()
+    for name, expected in theirs.items():
+        np.testing.assert_allclose(ours[name], expected, rtol=1e-4, atol=1e-4, strict=True, err_msg=name)
 
 
 @pytest.mark.parametrize(("first", "second"), [("numpy", "compiled"), ("compiled", "numpy")])

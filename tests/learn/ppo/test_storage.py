@@ -8,6 +8,7 @@ from rollwright.connectors.connector import Pipeline
 from rollwright.connectors.history import FrameStack
 from rollwright.connectors.resize import Resize
 from rollwright.connectors.structure import Flatten
+from rollwright.data.layout import Layout
 from rollwright.learn.ppo.storage import ObservationColumns, StackedFrames, stacks_frames
 
 CAMERA = spaces.Box(0, 255, (5, 5, 3), np.uint8)
@@ -16,7 +17,9 @@ CAMERA = spaces.Box(0, 255, (5, 5, 3), np.uint8)
 @given(st.integers(1, 4), st.integers(0, 5), st.integers(1, 12), st.integers(0, 1000))
 def test_frames_stored_once_read_back_as_the_stacks_that_the_policy_saw(depth, before, steps, seed):
     random, piece, seen = np.random.default_rng(seed), FrameStack(depth), []
-    columns = ObservationColumns(piece.connect(CAMERA, EnvSpaces(CAMERA, CAMERA)), steps, frames_stacked=True)
+    columns = ObservationColumns(
+        Layout(piece.connect(CAMERA, EnvSpaces(CAMERA, CAMERA)), "observation"), steps, frames_stacked=True
+    )
     for t in range(-before, steps):
         starts = random.random(3) < 0.3
         stack = piece(random.integers(256, size=(3, 5, 5, 3), dtype=np.uint8), Context(starts, [], []))

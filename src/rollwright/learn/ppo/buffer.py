@@ -11,6 +11,7 @@ import numpy as np
 from rollwright.connectors.connector import Pipeline
 from rollwright.data.arrays import cast, namespace, stack
 from rollwright.data.context import Context
+from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.interface import BatchedEnv
 from rollwright.learn.ppo.storage import ObservationColumns, stacks_frames
@@ -49,7 +50,7 @@ class Rollout:
             missing[at], reward[at] = arrived is None, np.nan if arrived is None else arrived
         for step, slots in self.intervened.items():  # what a hand earned is not the policy's reward
             missing[step] |= slots
-        if isinstance(ticks, np.ndarray):
+        if isinstance(ticks, np.ndarray) and not ticks.all():
             # A robot can succeed while it waits for the next action. The last row that ran earned that.
             moved = terminated[1:] & (ticks[1:] == 0) & ~(missing[1:] | terminated[:-1] | truncated[:-1])
             reward[:-1][moved] += reward[1:][moved]
@@ -65,15 +66,16 @@ class RolloutBuffer(Observer):
 
     def __init__(self, env: BatchedEnv, pipelines: Pipelines, critic: Pipeline | None) -> None:
         self._env, self._pipelines, self._critic = env, pipelines, critic
+        self._layouts = [
+            (Layout(pipelines.network_inputs, "observation"), stacks_frames(pipelines.observation))
+        ]
+        if critic:
+            self._layouts.append((Layout(critic.space, "observation"), False))
         self._bootstrap = Timer("bootstrap")
 
     def begin(self, sampler: Sampler, steps: int) -> None:
-        pipelines, self._rollout = self._pipelines, Rollout(sampler)
-        self._columns = [
-            ObservationColumns(pipelines.network_inputs, steps, stacks_frames(pipelines.observation))
-        ]
-        if self._critic:
-            self._columns.append(ObservationColumns(self._critic.space, steps, frames_stacked=False))
+        self._rollout = Rollout(sampler)
+        self._columns = [ObservationColumns(layout, steps, stacked) for layout, stacked in self._layouts]
 
     def before_step(self, inputs: Tree, context: Context) -> None:
         t = len(self._rollout.steps)

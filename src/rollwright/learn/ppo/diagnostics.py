@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,9 +17,15 @@ def explained_variance(columns: Mapping[str, Array]) -> dict[str, float]:
     """1 for a critic that foresaw the rollout's returns, and 0 for one that only knew their mean."""
     stacked = to_host(stack([cast(columns[name], "float32") for name in ("return", "value", "valid")]))
     returns, values = stacked[:2, stacked[2] > 0].astype(np.float64)
-    if not (len(returns) and np.isfinite([returns, values]).all() and np.ptp(returns) > 0):
+    if not (len(returns) and math.isfinite(returns @ returns + values @ values)):
         return {}
-    return {"Policy/Explained Variance": float(1 - np.var(returns - values) / np.var(returns))}
+    total = _squared_deviations(returns)
+    return {"Policy/Explained Variance": 1 - _squared_deviations(returns - values) / total} if total else {}
+
+
+def _squared_deviations(numbers: np.ndarray) -> float:
+    deviations = numbers - numbers.sum() / len(numbers)
+    return float(deviations @ deviations)
 
 
 def deviation(network: ActorCritic) -> dict[str, float]:

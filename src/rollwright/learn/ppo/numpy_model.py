@@ -42,6 +42,7 @@ class NumpyModel:
             return "numpy"
         from rollwright.learn.ppo.compiled_epochs import CompiledEpochs
 
+        self.network.compile()
         self.compiled = CompiledEpochs(self.network, self.adam)
         _log.info("the update is compiled, with vectors of %d floats", compiler.host().lanes)
         return "compiled"

@@ -65,14 +65,19 @@ def stacks_frames(pipeline: Pipeline) -> bool:
 class ObservationColumns:
     """(T, N, ...) leaves for the batches that leave one pipeline."""
 
-    def __init__(self, space: spaces.Space, steps: int, frames_stacked: bool) -> None:
-        self._layout, self._steps, self._frames_stacked = Layout(space, "observation"), steps, frames_stacked
+    def __init__(self, layout: Layout, steps: int, frames_stacked: bool) -> None:
+        self._layout, self._steps, self._frames_stacked = layout, steps, frames_stacked
         self._columns: list[Array] = []
+        self._only: Array | None = None  # the column of a plain vector, which needs no walk
 
     def write(self, step: int, batch: Tree, starts: Array | None) -> None:
+        if self._only is not None:
+            self._only[step] = batch
+            return
         leaves = (batch,) if self._layout.is_leaf else self._layout.flatten(batch)
         if not self._columns:
             self._columns = list(map(self._allocate, self._layout.spaces, leaves))
+            self._only = self._columns[0] if self._layout.is_leaf and not self._frames_stacked else None
         for column, leaf in zip(self._columns, leaves):  # noqa: B905
             if type(column) is StackedFrames:
                 column.write(step, leaf, starts)

@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 from rollwright.data.arrays import read_only
-from rollwright.data.trees import Tree
+from rollwright.data.trees import Tree, map_tree
 from rollwright.policies.networks.head import ActionHead
 
+NOISE_BLOCK = 256  # steps of noise drawn at once
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -21,6 +22,15 @@ def noise(
     normal = random.standard_normal((*shape, head.continuous), np.float32) * np.exp(log_std)
     waits = random.standard_exponential((*shape, head.width - head.continuous), np.float32)
     return np.concatenate([normal, -np.log(np.maximum(waits, 1e-30))], axis=-1)
+
+
+def scored_draws(
+    head: ActionHead, log_std: np.ndarray, outputs: np.ndarray, samples: np.ndarray
+) -> tuple[Tree, np.ndarray]:
+    """`Sampler.drawn`, from the (T, N, width) outputs and the same with their noise."""
+    action = head.drawn(samples.reshape(-1, head.width))
+    log_prob = Likelihood(head, outputs.reshape(-1, head.width), log_std, action).log_prob
+    return map_tree(lambda leaf: leaf.reshape(*samples.shape[:2], *leaf.shape[1:]), (action, log_prob))
 
 
 class Likelihood:

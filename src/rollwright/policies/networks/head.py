@@ -50,6 +50,7 @@ class ActionHead:
             for leaf, columns in zip(self.layout.spaces, self.columns, strict=True)
         ]
         self._one_choice = isinstance(space, spaces.Discrete) and space.start == 0 and space.dtype == np.int64
+        self._one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         self._widest = max(self.sizes, default=0)
         self.real = np.arange(self._widest) < np.array(self.sizes, int)[:, None]
         """(groups, widest): which entries of the padded logits are choices."""
@@ -91,6 +92,9 @@ class ActionHead:
         """Each mean clipped to its bounds, and each group's largest logit. Add noise first to sample."""
         if self._one_choice:
             return outputs.argmax(-1)
+        if self._one_vector and type(outputs) is np.ndarray:
+            low, high = self._constants[0]
+            return np.minimum(np.maximum(outputs, low), high).astype(self._plan[0][3], copy=False)
         choices: Array = self.logits(outputs).argmax(-1) if self.sizes else None
         leaves = []
         for (is_box, index, shape, dtype), constants in zip(self._plan, self._constants):  # noqa: B905

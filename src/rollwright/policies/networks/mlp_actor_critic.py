@@ -6,15 +6,19 @@ Small networks spend most of autograd's time on bookkeeping. A property test hol
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rollwright.data.context import Context
-from rollwright.data.trees import Array, Tree, map_tree
+from rollwright.data.trees import Array, Tree
 from rollwright.policies.interface import Sampler
-from rollwright.policies.networks.distribution import Likelihood, noise, ones_of
+from rollwright.policies.networks.distribution import NOISE_BLOCK, Likelihood, noise, ones_of, scored_draws
 from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.networks.mlp import ACTIVATIONS, Weights, forward, layers_of
+
+if TYPE_CHECKING:
+    from rollwright.policies.networks.mlp_compiled import CompiledMlp
 
 ActorBackward = Callable[[np.ndarray, float], None]
 """Takes a loss's slopes in each log-probability and in the entropy, and writes the actor's gradients."""
@@ -27,7 +31,6 @@ SLOPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda y: np.sign(y, out=y),
     "elu": lambda y: np.add(np.minimum(y, 0, out=y), 1, out=y),
 }
-_NOISE_BLOCK = 256  # steps of noise drawn at once
 _CACHED_NUMBERS = 2**14  # a layer's output of this size stays in the cache, and needs no fresh pages
 
 
@@ -37,7 +40,7 @@ class MlpSampler(Sampler):
     ) -> None:
         self._layers = [(weight.copy(), bias.copy()) for weight, bias in layers_of(weights, "actor")]
         self._log_std, self._activation, self._head = weights["log_std"].copy(), activation, head
-        self._block, self._random = min(steps, _NOISE_BLOCK), random
+        self._block, self._random = min(steps, NOISE_BLOCK), random
         self._noise: Iterator[np.ndarray] = iter(())
         self._outputs: list[np.ndarray] = []
         self._samples: list[np.ndarray] = []
@@ -57,10 +60,7 @@ class MlpSampler(Sampler):
         return self._head.actions(sample)
 
     def drawn(self, ticks: Array) -> tuple[Tree, Array]:
-        head, action = self._head, self._head.drawn(np.concatenate(self._samples))
-        log_prob = Likelihood(head, np.concatenate(self._outputs), self._log_std, action).log_prob
-        steps = len(self._samples)
-        return map_tree(lambda leaf: leaf.reshape(steps, -1, *leaf.shape[1:]), (action, log_prob))
+        return scored_draws(self._head, self._log_std, np.array(self._outputs), np.array(self._samples))
 
 
 class MlpActorCritic:
@@ -83,18 +83,30 @@ class MlpActorCritic:
         )
         self.parts = [("actor", slice(start)), ("critic", slice(start, stop)), ("actor", slice(stop, size))]
         """Which tower each stretch of `flat` belongs to. The last holds `log_std`."""
+        self._compiled: CompiledMlp | None = None
+
+    def compile(self) -> None:
+        """Act and find values through kernels from now on."""
+        from rollwright.policies.networks.mlp_compiled import CompiledMlp
+
+        actor, critic = (self.towers[tower][0] for tower in ("actor", "critic"))
+        self._compiled = CompiledMlp(actor, critic, self.activation, self.head)
 
     def is_small(self, batch_size: int) -> bool:
         """Whether its products are too short for a second thread, which stalls them on a busy machine."""
         return batch_size * max(weight.size for weight in self.weights.values()) < 2**25
 
     def sampler(self, steps: int, random: np.random.Generator) -> Sampler:
+        if self._compiled:
+            return self._compiled.sampler(self.weights["log_std"], steps, random)
         return MlpSampler(self.weights, self.activation, self.head, steps, random)
 
     def log_probs(self, inputs: Tree, action: Tree) -> Array:
         return self.score(inputs, action)[0]
 
     def values(self, critic_inputs: Tree) -> Array:
+        if self._compiled:
+            return self._compiled.values(critic_inputs)
         layers = self.towers["critic"][0]
         rows = max(_CACHED_NUMBERS // max(bias.size for _, bias in layers), 256)
         blocks = (critic_inputs[start : start + rows] for start in range(0, len(critic_inputs), rows))
