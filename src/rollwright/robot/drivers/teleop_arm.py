@@ -20,3 +20,5 @@ class TeleopArm:
     control_hz: float
     target: Callable[[], np.ndarray]
     """The last command, (A,). A clutch starts here: from the measured pose, a gripper would drop its load."""
+    in_trial: Callable[[], bool] = lambda: False
+    """Whether the episode is a trial's. A person is told so; a script has to ask."""

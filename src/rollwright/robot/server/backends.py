@@ -59,8 +59,9 @@ class DriverBackend:
         self.backlog, self.row_ran = self._camera.backlog, self._camera.row_ran
         self._target, self._changed_at = np.zeros_like(limits.low), 0.0
         self._info: dict[str, Any] = {}
+        self._in_trial = False
         self.teleop = file.build_teleop(
-            TeleopArm(driver, limits, spec.control_hz, lambda: self._target.copy())
+            TeleopArm(driver, limits, spec.control_hz, lambda: self._target.copy(), lambda: self._in_trial)
         )
 
     def read(self, ask_held: bool) -> Reading:
@@ -84,7 +85,7 @@ class DriverBackend:
     def _perform(self, command: Command) -> TickResult | None:
         driver = self.device
         if command.scene is not None:
-            self._info = {}
+            self._info, self._in_trial = {}, command.scene.shared is not None
             if hasattr(driver, "reset"):
                 driver.reset(command.scene.seed)
             return None

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 import yaml
@@ -30,6 +32,23 @@ def test_the_operator_helps_a_stalled_policy_in_the_local_envs_scenes(tmp_path, 
         assert served.reset(seed=2)[0]["objects"] == pytest.approx(
             local.reset(seed=2)[0]["objects"], abs=1e-3
         )
+
+
+def test_the_operator_keeps_its_hands_off_in_a_trial_and_helps_again_after_it(tmp_path):
+    def is_helped(scene):
+        with closing(RemoteSlot(server.address, episode_duration_s=3)) as slot:
+            slot.set_scene(scene)
+            slot.reset(np.array([True]))
+            helped = False
+            while True:
+                slot.send(np.zeros((1, 4), np.float32))
+                step = slot.receive()
+                helped |= step.infos[0]["intervention"].any()
+                if step.truncated[0]:
+                    return helped
+
+    with serve(tmp_path, ROBOT | {"options": {"task": "pick", "camera": False}}) as server:
+        assert [is_helped(scene) for scene in ("block-0", "")] == [False, True]
 
 
 @pytest.mark.slow

@@ -26,7 +26,8 @@ class ScriptedOperator:
 
     It acts alone until a policy has proposed a row in the episode. From then on it takes over when the task
     goes backwards or stalls, and hands back once the cube is lifted or in the bowl. Its clock is the
-    simulator's, so it behaves alike at any rate, paced or not.
+    simulator's, so it behaves alike at any rate, paced or not. On a served arm it keeps its hands off in a
+    trial, as a person would: its impatience would turn a slow success into a failure.
 
     Args:
         env, arm: Where it sees the scene. A local env gives the one, and the robot server the other.
@@ -58,6 +59,7 @@ class ScriptedOperator:
         self._patience_s, self._seed = patience_s, seed
         self._look = _find_arm(env, arm).scene
         self._look()  # refuses another task before anything moves
+        self._in_trial = arm.in_trial if arm is not None else lambda: False
         self._views: deque[Scene] = deque()
         self._has_policy = False
 
@@ -65,6 +67,8 @@ class ScriptedOperator:
         self._views.clear()
 
     def read(self, observation: Any, proposed: Any) -> np.ndarray | None:
+        if self._in_trial():
+            return None
         now, views = self._look(), self._views
         if not views or now.seed != views[-1].seed or now.time_s < views[-1].time_s:
             self._begin_episode(now)
