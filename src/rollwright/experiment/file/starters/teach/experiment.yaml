@@ -14,22 +14,28 @@ runs:
     record: {episodes: successful}
     seeds: [1000]                # other scenes than the policies get
 
-  imitate:                       # five demonstrations are too few on purpose: they leave much to improve
+  imitate:                       # undertrained on purpose: few demonstrations, an eighth of the usual updates
     policy: {type: flow}
-    train: {algorithm: imitation, data: [{run: demos}], updates: 1500}
+    connectors:                  # moves are easier to learn than poses
+      action: [{type: delta_to_absolute, position: position, cumulative: false, scale: 0.8}]
+    train: {algorithm: imitation, data: [{run: demos}], updates: 500}
 
   improve:                       # the policy tries, and the operator takes over when it goes wrong
     policy: {type: checkpoint, run: imitate}
-    train: {algorithm: sac, data: [{run: demos}], steps: 6000, own_process: false}
+    train:
+      algorithm: sac
+      data: [{run: demos}]
+      steps: 6000
+      own_process: false         # the arm waits for the learner, which it would outrun if unpaced
 
   before:
     policy: {type: checkpoint, run: imitate}
-    evaluate: {episodes: 30}
+    evaluate: {episodes: 40}
 
   after:
     policy: {type: checkpoint, run: improve}
-    evaluate: {episodes: 30}     # an episode that needed the operator counts as a failure
-    gate:
-      lower_thresholds: {success_rate: {value: 0.5, confidence: 0.95}}
+    evaluate: {episodes: 40}     # in a trial the operator does not help
+    gate:                        # `before` would miss this
+      lower_thresholds: {success_rate: {value: 0.6, confidence: 0.95}}
 
-trials: {runs: [before, after], blind: true, stop_early: false}
+trials: {runs: [before, after], blind: true, stop_early: false, difference: 0.5}
