@@ -159,13 +159,11 @@ def test_a_pages_keys_exist_and_have_the_defaults_that_it_gives(manual, page):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.xfail(reason="not every page has such tables yet")
 def test_every_table_of_keys_names_its_classes():
     tables = [(page, names) for page in PAGES for names, _, _ in TABLE.findall(page.read_text())]
     assert [page.name for page, names in tables if not names] == []
 
 
-@pytest.mark.xfail(reason="not every page has such tables yet")
 def test_every_key_is_in_a_table(manual):
     named = {key.as_declared for listed, mentioned, _ in manual.values() for key in listed + mentioned}
     needed = [key for key in KEYS if not key.sections and key.name not in ("type", "algorithm")]
