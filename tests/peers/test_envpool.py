@@ -13,6 +13,7 @@ from rollwright.envs.pool import PoolEnvs
 from rollwright.envs.spec import EnvSpec
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
+from rollwright.experiment.cores import SHARE_VARIABLE
 from rollwright.policies.saved import Checkpoint
 from tests.spaces import assert_trees_equal
 from tests.tasks import by_index, run
@@ -144,6 +145,16 @@ def test_no_thread_outlives_it():
             envs.reset(ALL, [seed] * 3)
         assert psutil.Process().num_threads() > before
     assert psutil.Process().num_threads() == before
+
+
+def test_its_threads_are_the_runs_share_of_the_cores(tmp_path, monkeypatch):
+    import envpool
+
+    made, make = [], envpool.make_gymnasium
+    monkeypatch.setattr(envpool, "make_gymnasium", lambda *a, **k: made.append(make(*a, **k)) or made[-1])
+    monkeypatch.setenv(SHARE_VARIABLE, "1")
+    run(tmp_path, {"env": keys(), "policy": {"type": "random"}, "evaluate": {"episodes": 1}})
+    assert [pool.config["num_threads"] for pool in made] == [1]
 
 
 def test_an_action_of_the_wrong_size_never_reaches_the_pool():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class PoolEnvs(BatchedEnv):
         self._sent: list[np.ndarray] = []
         self._never = read_only(np.zeros(spec.num_envs, bool))
         self._one_tick = read_only(np.ones(spec.num_envs, np.int64))
-        self._no_infos: Sequence[dict[str, Any]] = ({},) * spec.num_envs
+        self._no_infos: Sequence[Mapping[str, Any]] = ({},) * spec.num_envs
         self._sim_step = Timer("sim_step")
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
@@ -170,12 +170,8 @@ def _pool_keys(spec: EnvSpec) -> dict[str, Any]:
     for key in spec.kwargs.keys() & _OWN_KWARGS.keys():
         with blamed_on("env", "kwargs", key):
             raise UsageError(f"leave out {key} with `vector: envpool`: {_OWN_KWARGS[key]}")
-    # Its own default is a thread for each of the machine's cores, also where the run has only a share.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(spec.num_envs, cores, int(share) if share.isdecimal() else cores)
     limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
-    return {"num_threads": max(threads, 1), **spec.kwargs, "num_envs": spec.num_envs, **limit}
+    return {**spec.kwargs, "num_envs": spec.num_envs, **limit}
 
 
 def _path(key: str) -> str:

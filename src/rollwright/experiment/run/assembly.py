@@ -65,6 +65,9 @@ def open_env(run: RunConfig, episodes_done: int = 0, use: int = 0) -> BatchedEnv
 
 
 def _local_env(spec: EnvSpec, seed: int, kwarg_seed: int) -> BatchedEnv:
+    if spec.vector == "envpool":  # which by default takes all the machine's cores
+        threads = min(spec.num_envs, run_cores())
+        spec = spec.model_copy(update={"kwargs": {"num_threads": threads, **spec.kwargs}})
     if spec.fixed_workers:
         return WorkerEnvs(spec, kwarg_seed, run_cores())
     env = make_envs(spec, seed, kwarg_seed)
