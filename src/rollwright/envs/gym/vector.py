@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rollwright.data.arrays import same_trees, to_host, where_trees
+from rollwright.data.arrays import read_only, same_trees, to_host, where_trees
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Array, Tree, map_tree
 from rollwright.envs.gym.curriculum import curricula
@@ -112,6 +112,7 @@ class VectorEnvs(BatchedEnv):
         self._shown: Tree = None
         self._actions: Tree = None
         self._curricula: list[Callable[[int], object]] | None = None
+        self._one_tick = read_only(np.ones(env.num_envs, np.int64))
         self._sim_step = Timer("sim_step")
 
     def reset(self, slots: Array, seeds: Sequence[int | None] | None = None) -> Tree:
@@ -148,7 +149,11 @@ class VectorEnvs(BatchedEnv):
         )
         infos = _rows(result[4], self.num_envs)
         self._unreset = terminated | truncated
-        live = ~(self._idle | self._warming)
+        hidden = self._idle | self._warming
+        if not np.count_nonzero(hidden | self._unreset):  # as in most steps
+            self._shown, missing = observation, missing_rewards(infos)
+            return Step(observation, reward, terminated, truncated, self._one_tick, infos, None, missing)
+        live = ~hidden
         terminated, truncated = terminated & live, truncated & live
         ended = terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
@@ -156,7 +161,8 @@ class VectorEnvs(BatchedEnv):
         if self._idle.any():
             observation = where_trees(self._idle, self._shown, observation)
         self._shown, self._idle, self._warming = observation, self._idle | ended, np.zeros_like(ended)
-        infos = [info if is_live else {} for info, is_live in zip(infos, live, strict=True)]
+        if any(infos):
+            infos = [info if is_live else {} for info, is_live in zip(infos, live.tolist(), strict=True)]
         return Step(
             observation,
             np.where(live, reward, 0.0),
@@ -210,7 +216,7 @@ class VectorEnvs(BatchedEnv):
         raise UsageError("this vector env can't be reset; use shared_memory=True or another autoreset mode")
 
     def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
-        column = to_host(values)
+        column = values if type(values) is np.ndarray else to_host(values)
         if column.size != self.num_envs:
             raise ValueError(
                 f"{name} has shape {column.shape}, expected one for each of {self.num_envs} envs"
