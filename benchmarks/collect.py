@@ -1,7 +1,8 @@
-"""Collecting rollouts, beside Stable-Baselines3, RLlib's env runner and TorchRL.
+"""Collecting rollouts, beside Stable-Baselines3, SBX, RLlib's env runner, TorchRL and Rejax.
 
-All act with a separate 2x64 tanh actor and critic on one thread. Our time includes values, log-probabilities,
+All act with a separate 2x64 tanh actor and critic on one core. Our time includes values, log-probabilities,
 GAE, episode statistics, timers and a TensorBoard write for each rollout. No Ray cluster is started.
+All step Gymnasium's envs, but for those on EnvPool and for Rejax, whose env is part of its compiled program.
 """
 
 from __future__ import annotations
@@ -10,15 +11,20 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-from benchmarks.rounds import interleave, report, seconds
+from benchmarks.rounds import fastest, hold_to_cores, interleave, report, seconds
 from benchmarks.tasks.nested import NESTED, make_flat
+from benchmarks.train import rejax_ppo
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.interface import BatchedEnv
+from rollwright.envs.pool import PoolEnvs
+from rollwright.envs.spec import EnvSpec
 from rollwright.learn.ppo.learner import PpoLearner
 from rollwright.learn.ppo.spec import PpoSpec
 from rollwright.policies.config import PolicyConfig
@@ -32,7 +38,16 @@ Work = Callable[[], object]
 
 
 def ours(task: str, count: int, steps: int = STEPS) -> Work:
-    env = LocalEnvs(lambda: gymnasium.make(task), count)
+    return collecting(LocalEnvs(lambda: gymnasium.make(task), count), steps)
+
+
+def ours_envpool(task: str, count: int) -> Work:
+    spec = EnvSpec(id=task, num_envs=count, vector="envpool", kwargs={"num_threads": 1})
+    return collecting(PoolEnvs(spec), STEPS)
+
+
+def collecting(env: BatchedEnv, steps: int) -> Work:
+    count = env.num_envs
     config = PolicyConfig.for_env(
         EnvSpaces(env.observation_space, env.action_space), {}, MlpSpec(), ConnectorsSpec(), False
     )
@@ -60,11 +75,48 @@ def sb3(task: str, count: int) -> Work:
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    model = PPO(
-        "MlpPolicy", DummyVecEnv([lambda: make_flat(task)] * count), n_steps=STEPS, device="cpu", seed=0
-    )
+    return as_baselines(PPO, DummyVecEnv([lambda: make_flat(task)] * count))
+
+
+def sbx(task: str, count: int) -> Work:
+    from sbx import PPO
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    return as_baselines(PPO, DummyVecEnv([lambda: make_flat(task)] * count))
+
+
+def sbx_envpool(task: str, count: int) -> Work:
+    from sbx import PPO
+
+    from benchmarks.pool import PoolVecEnv
+
+    return as_baselines(PPO, PoolVecEnv(task, count, 0))
+
+
+def as_baselines(algorithm: type, env: object) -> Work:
+    model = algorithm("MlpPolicy", env, n_steps=STEPS, device="cpu", seed=0)
     _, callback = model._setup_learn(10**9)
     return lambda: model.collect_rollouts(model.env, callback, model.rollout_buffer, STEPS)
+
+
+def rejax(task: str, count: int) -> Work:
+    import jax
+
+    algorithm = rejax_ppo(task, count, STEPS)
+    state = algorithm.init_state(jax.random.PRNGKey(0))
+
+    @jax.jit
+    def collect(state: Any) -> tuple:
+        state, rollout = algorithm.collect_trajectories(state)
+        last_value = algorithm.critic.apply(state.critic_ts.params, state.last_obs) * ~state.last_done
+        return state, rollout, algorithm.calculate_gae(rollout, last_value)
+
+    def work() -> None:
+        nonlocal state
+        state, *_ = jax.block_until_ready(collect(state))
+
+    work()  # its first state has other types than later ones, so it compiles twice
+    return work
 
 
 def rllib(task: str, count: int) -> Work:
@@ -135,29 +187,39 @@ def envs_alone(task: str, count: int) -> Work:
     return work
 
 
-PEERS = {"Stable-Baselines3": sb3, "RLlib": rllib, "TorchRL": torchrl, "the envs alone": envs_alone}
+OURS = {"ours": ours, "ours on EnvPool": ours_envpool}
+PEERS = {"Stable-Baselines3": sb3, "RLlib": rllib, "TorchRL": torchrl}
+PEERS |= {"SBX": sbx, "SBX on EnvPool": sbx_envpool, "Rejax": rejax}
+FLOOR, OTHER_ENVS = "the envs alone", {"SBX on EnvPool", "Rejax"}
 TARGETS = {
-    ("CartPole-v1", 8): {"Stable-Baselines3": 3, "RLlib": 5, "TorchRL": 5},
+    ("CartPole-v1", 8): dict.fromkeys(PEERS) | {"Stable-Baselines3": 3, "RLlib": 5, "TorchRL": 5},
     (NESTED, 8): {"Stable-Baselines3": 3, "RLlib": 5, "TorchRL": 5},
     ("CartPole-v1", 64): {"Stable-Baselines3": 2},
-    ("HalfCheetah-v5", 8): {"Stable-Baselines3": 1.5, "the envs alone": 0.75},
+    ("HalfCheetah-v5", 8): {"Stable-Baselines3": 1.5, FLOOR: 0.75},
 }
 
 
 def main() -> None:
-    import torch
-
-    torch.set_num_threads(1)
+    hold_to_cores(1)
     warnings.simplefilter("ignore")
     chosen = sys.argv[1:]  # such as: sb3 envs_alone
     for (task, count), targets in TARGETS.items():
-        names = [name for name in PEERS if name in targets or PEERS[name] is envs_alone]
-        peers = {name: PEERS[name] for name in names if not chosen or PEERS[name].__name__ in chosen}
-        works = {name: make(task, count) for name, make in {"ours": ours, **peers}.items()}
+        others = {name: PEERS[name] for name in PEERS if name in targets} | {FLOOR: envs_alone}
+        if not (
+            others := {name: make for name, make in others.items() if not chosen or make.__name__ in chosen}
+        ):
+            continue
+        own = OURS if others.keys() & OTHER_ENVS else {"ours": ours}
+        works = {name: make(task, count) for name, make in (own | others).items()}
         costs = interleave({name: lambda work=work: seconds(work) for name, work in works.items()}, rounds=21)
         print(f"{task} x{count}: {STEPS * count / np.median(costs['ours']):,.0f} steps a second")
-        for name in peers:
-            report(f"  collect, against {name}", costs[name], costs["ours"], at_least=targets.get(name))
+        best = fastest(costs, own)
+        for name in others:
+            side = best if name in OTHER_ENVS else "ours"
+            report(f"  {side}, against {name}", costs[name], costs[side], at_least=targets.get(name))
+        if len(peers := others.keys() - {FLOOR}) > 1:
+            peer = fastest(costs, peers)
+            report(f"  the fastest of each side: {best}, against {peer}", costs[peer], costs[best])
 
 
 if __name__ == "__main__":

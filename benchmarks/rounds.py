@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def hold_to_cores(count: int) -> None:
+    """Before JAX loads: it counts its threads by the cores that it may use."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    os.environ |= {"OMP_NUM_THREADS": str(count), "JAX_PLATFORMS": "cpu"}
+
+
+def fastest(costs: Mapping[str, Sequence[float]], names: Iterable[str]) -> str:
+    return min(names, key=lambda name: statistics.median(costs[name]))
 
 
 def interleave(contenders: Mapping[str, Callable[[], float]], rounds: int = 7) -> dict[str, list[float]]:

@@ -2,7 +2,7 @@
 
 Times run from the first step to the last update, and leave out everyone's compiling. Ours is a whole run's,
 with timers, stats and checkpoints. Returns are the deterministic policies' means on the same evaluation
-episodes; ours on another env plays that env's own.
+episodes of Gymnasium's env, whichever env trained them.
 """
 
 from __future__ import annotations
@@ -12,18 +12,23 @@ import os
 import statistics
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from benchmarks.rounds import report, seconds
+from benchmarks.floor import show_floor
+from benchmarks.rounds import fastest, hold_to_cores, report, seconds
+from rollwright import timing
 from rollwright.experiment.file.spec import RunConfig
-from rollwright.experiment.run.perform import Tally, perform
+from rollwright.experiment.run.perform import perform
+from rollwright.experiment.run.tally import Progress, Tally
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import first_episode_seed
+from rollwright.timing.summary import TimerStats
 
 ENVS, EPISODES = 8, 10
 
@@ -35,6 +40,12 @@ class Settings:
     train: dict
 
 
+class Trained(NamedTuple):
+    seconds: float
+    score: float
+    timers: Mapping[str, TimerStats] | None = None
+
+
 CARTPOLE = {"rollout_steps": 32, "batch_size": 256, "epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
 CHEETAH = {"rollout_steps": 256, "batch_size": 64, "epochs": 10, "gamma": 0.99, "gae_lambda": 0.95}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
@@ -44,24 +55,23 @@ CASES = [
 ]
 
 
-def ours(settings: Settings, seed: int, env: dict | None = None) -> tuple[float, float]:
-    """Like each contender, it returns its seconds and its return."""
+def ours(settings: Settings, seed: int, **env: object) -> Trained:
     spec = {
-        "env": env or {"id": settings.task, "num_envs": ENVS},
+        "env": {"id": settings.task, "num_envs": ENVS, **env},
         "train": settings.train,
-        "evaluate": {"episodes": EPISODES},
+        "evaluate": {"episodes": EPISODES, **({"env": {"vector": None}} if env else {})},
     }
-    tally = Tally()
+    tally, timers = Tally(), {}
+
+    def progress(now: Progress) -> None:
+        if now.phase == "evaluating" and not timers:
+            timers.update(timing.snapshot())
+
+    timing.reset()
     with tempfile.TemporaryDirectory() as folder:
         job = RunConfig(experiment="bench", name="ppo", seed=seed, spec=spec, source_dir=folder)
-        perform(job, RunFolder(folder), tally, lambda _: None, resume=False)
-    return tally.train_duration_s, tally.metrics["reward"]
-
-
-def ours_on_envpool(settings: Settings, seed: int) -> tuple[float, float]:
-    keys = {"task_id": settings.task, "num_envs": ENVS, "num_threads": len(os.sched_getaffinity(0))}
-    env = {"target": "envpool:make_gymnasium", "kwargs": keys, "seed_kwarg": "seed", "alike": True}
-    return ours(settings, seed, env)
+        perform(job, RunFolder(folder), tally, progress, resume=False)
+    return Trained(tally.train_duration_s, tally.metrics["reward"], timers)
 
 
 def mean_return(task: str, seed: int, act: Callable[[np.ndarray], np.ndarray]) -> float:
@@ -75,7 +85,7 @@ def mean_return(task: str, seed: int, act: Callable[[np.ndarray], np.ndarray]) -
     return total / EPISODES
 
 
-def baselines(settings: Settings, seed: int, jax: bool = False, pool: bool = False) -> tuple[float, float]:
+def baselines(settings: Settings, seed: int, jax: bool = False, pool: bool = False) -> Trained:
     """Stable-Baselines3, or SBX, which is the same in JAX."""
     import torch
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -114,26 +124,32 @@ def baselines(settings: Settings, seed: int, jax: bool = False, pool: bool = Fal
         model.learn(2 * ENVS * train["rollout_steps"])
     cost = seconds(lambda: model.learn(train["steps"]))
     normalize = env.normalize_obs if isinstance(env, VecNormalize) else lambda observation: observation
-    return cost, mean_return(
-        settings.task, seed, lambda seen: model.predict(normalize(seen), deterministic=True)[0]
+    return Trained(
+        cost,
+        mean_return(settings.task, seed, lambda seen: model.predict(normalize(seen), deterministic=True)[0]),
     )
 
 
-def rejax(settings: Settings, seed: int) -> tuple[float, float]:
-    """One compiled program, with gymnax's env inside it. It can't anneal its clip range."""
-    import jax
-    import optax
+def rejax_ppo(task: str, envs: int, rollout_steps: int, **keys: object) -> Any:
     from rejax import PPO
 
-    train, rows = settings.train, ENVS * settings.train["rollout_steps"]
+    network = {"activation": "tanh", "hidden_layer_sizes": (64, 64)}
+    return PPO.create(env=task, agent_kwargs=network, num_envs=envs, num_steps=rollout_steps, **keys)
+
+
+@cache
+def compiled_rejax(task: str, **train: Any) -> tuple[Any, Any]:
+    """One program for all seeds, with gymnax's env inside it. It can't anneal its clip range."""
+    import jax
+    import optax
+
     minibatches = train["steps"] * train["epochs"] // train["batch_size"]
-    algorithm = PPO.create(
-        env=settings.task,
-        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
-        num_envs=ENVS,
-        num_steps=train["rollout_steps"],
+    algorithm = rejax_ppo(
+        task,
+        ENVS,
+        train["rollout_steps"],
         num_epochs=train["epochs"],
-        num_minibatches=rows // train["batch_size"],
+        num_minibatches=ENVS * train["rollout_steps"] // train["batch_size"],
         total_timesteps=train["steps"],
         eval_freq=train["steps"],
         skip_initial_evaluation=True,
@@ -144,14 +160,29 @@ def rejax(settings: Settings, seed: int) -> tuple[float, float]:
         learning_rate=optax.linear_schedule(train["learning_rate"], 0, minibatches),
         eval_callback=lambda *_: (),
     )
-    key, learned = jax.random.PRNGKey(seed), []
-    learn = jax.jit(lambda key: algorithm.train(key)[0].actor_ts.params).lower(key).compile()
+    learn = jax.jit(lambda key: algorithm.train(key)[0].actor_ts.params)
+    jax.block_until_ready(learn(jax.random.PRNGKey(0)))
+    act = jax.jit(
+        lambda weights, seen: algorithm.actor.apply(weights, seen[None], method="_action_dist").mode()
+    )
+    return learn, act
+
+
+def rejax(settings: Settings, seed: int) -> Trained:
+    import jax
+
+    (learn, act), key, learned = compiled_rejax(settings.task, **settings.train), jax.random.PRNGKey(seed), []
     cost = seconds(lambda: learned.append(jax.block_until_ready(learn(key))))
-    act = jax.jit(lambda seen: algorithm.actor.apply(learned[0], seen[None], method="_action_dist").mode()[0])
-    return cost, mean_return(settings.task, seed, lambda seen: int(act(seen)))
+    return Trained(
+        cost, mean_return(settings.task, seed, lambda seen: np.asarray(act(learned[0], seen)).item())
+    )
 
 
-OURS = {"ours": ours, "ours-envpool": ours_on_envpool}
+OURS = {
+    "ours": ours,
+    "ours-native": partial(ours, vector="native"),
+    "ours-envpool": partial(ours, vector="envpool"),
+}
 PEERS = {
     "sb3": baselines,
     "sbx": partial(baselines, jax=True),
@@ -159,45 +190,53 @@ PEERS = {
     "rejax": rejax,
 }
 TARGETS = {"sb3": 3, "sbx": 1, "sbx-envpool": 1, "rejax": 1}
-IN_JAX = {"CartPole-v1"}  # gymnax has no HalfCheetah, and Brax's is another simulator
+SAME_ENV = {"sb3": "ours", "sbx": "ours", "sbx-envpool": "ours-envpool"}  # Rejax meets our fastest
+ONLY_CARTPOLE = {"ours-native", "rejax"}  # neither has HalfCheetah, and Brax's is another simulator
 
 
-def compare(settings: Settings, peers: list[str]) -> None:
-    contenders = OURS | {name: PEERS[name] for name in peers if name != "rejax" or settings.task in IN_JAX}
-    names, costs, returns = list(contenders), *({name: [] for name in contenders} for _ in range(2))
+def compare(settings: Settings, chosen: list[str]) -> None:
+    task, steps = settings.task, settings.train["steps"]
+    names = [name for name in chosen if task == "CartPole-v1" or name not in ONLY_CARTPOLE]
+    runs: dict[str, list[Trained]] = {name: [] for name in names}
     for turn, seed in enumerate(settings.seeds):
         for name in names if turn % 2 else reversed(names):
-            cost, score = contenders[name](settings, seed)
-            costs[name].append(cost)
-            returns[name].append(score)
-    print(
-        f"PPO on {settings.task}, {settings.train['steps']:,} steps, {len(os.sched_getaffinity(0))} core(s)"
-    )
+            runs[name].append((OURS | PEERS)[name](settings, seed))
+    costs = {name: [run.seconds for run in runs[name]] for name in names}
+    print(f"PPO on {task}, {steps:,} steps, {len(os.sched_getaffinity(0))} core(s)")
     for name in names:
-        scores = ", ".join(f"{score:.0f}" for score in returns[name])
+        scores = ", ".join(f"{run.score:.0f}" for run in runs[name])
         print(f"  {name:<14} {statistics.median(costs[name]):6.2f} s, returns {scores}")
-    fastest = min(OURS, key=lambda name: statistics.median(costs[name]))
-    for peer in names[len(OURS) :]:
-        own = {"rejax": fastest, "sbx-envpool": "ours-envpool"}.get(peer, "ours")
+    best, peers = fastest(costs, OURS.keys() & names), [name for name in names if name in PEERS]
+    for peer in peers:
+        own = SAME_ENV.get(peer, best)
         report(f"  {own}, against {peer}", costs[peer], costs[own], at_least=TARGETS[peer])
+    if peers:
+        peer = fastest(costs, peers)
+        report(f"  the fastest of each side: {best}, against {peer}", costs[peer], costs[best])
+    middle = runs[best][costs[best].index(statistics.median_high(costs[best]))]
+    print(f"  the time of {best}:")
+    show_floor(task, settings.train, middle.seconds, middle.timers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.train", description=__doc__)
-    parser.add_argument("seeds", nargs="*", type=int)
+    parser.add_argument("--seeds", nargs="+", type=int, help="in place of 1, 2 and 3")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument(
+        "--ours", nargs="+", choices=OURS, default=list(OURS), help="and those that a peer needs"
+    )
     parser.add_argument("--task", choices=[case.task for case in CASES])
     parser.add_argument("--steps", type=int, help="in place of each task's own")
     options = parser.parse_args()
-    # Before JAX and EnvPool load: they count their threads by the cores that they may use.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
-    os.environ |= {"OMP_NUM_THREADS": str(options.cores), "JAX_PLATFORMS": "cpu"}
+    hold_to_cores(options.cores)
     warnings.simplefilter("ignore")
+    own = {*options.ours, *(SAME_ENV[peer] for peer in options.peers if peer in SAME_ENV)}
     for case in CASES:
-        if options.task in (None, case.task):
+        if options.task in (None, case.task) and (case.task == "CartPole-v1" or own - ONLY_CARTPOLE):
             train = {**case.train, "steps": options.steps or case.train["steps"]}
-            compare(replace(case, seeds=tuple(options.seeds) or case.seeds, train=train), options.peers)
+            chosen = [name for name in OURS | PEERS if name in own or name in options.peers]
+            compare(replace(case, seeds=tuple(options.seeds or case.seeds), train=train), chosen)
 
 
 if __name__ == "__main__":
