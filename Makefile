@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo demo-robot test test-slow test-all test-lerobot test-lerobot-datasets test-envpool test-peers test-install lint bench bench-datasets bench-against bench-long constraints
+.PHONY: demo demo-robot demo-teach test test-slow test-all test-lerobot test-lerobot-datasets test-envpool test-peers test-install lint bench bench-datasets bench-against bench-long constraints
 .SECONDARY:
 
 # Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
@@ -18,6 +18,10 @@ demo: .venv/core
 
 demo-robot: .venv/robot
 	$(BIN)/python examples/robot/demo.py
+
+# Teach the simulated arm, and gate the result. ARGS takes overrides, and --by-hand to be the operator.
+demo-teach: .venv/teach
+	$(ONE_THREAD) $(BIN)/python examples/robot/teach.py $(ARGS)
 
 test: .venv/dev
 	$(PYTEST)
@@ -78,6 +82,10 @@ $(BIN)/python:
 
 .venv/robot: $(PINS) | $(BIN)/python
 	$(BIN)/python $(INSTALL) -c requirements/constraints.txt -e '.[robot,sim,video,report]'
+	touch $@
+
+.venv/teach: $(PINS) | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c requirements/constraints.txt -e '.[sim,web,data,train,fast,report]'
 	touch $@
 
 .venv/dev: $(PINS) requirements/dev.txt | $(BIN)/python
