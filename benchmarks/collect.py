@@ -164,22 +164,22 @@ def torchrl(task: str, count: int) -> Work:
     return iter(TorchRlCollector(env, actor, frames_per_batch=STEPS * count, total_frames=-1)).__next__
 
 
-def envs_alone(task: str, count: int) -> Work:
+def envs_alone(task: str, count: int, steps: int = STEPS) -> Work:
     """The floor: as many steps, with actions like an untrained policy's drawn ahead, and nothing kept."""
     envs = [gymnasium.make(task) for _ in range(count)]
     space, random = envs[0].action_space, np.random.default_rng(0)
     if isinstance(space, gymnasium.spaces.Box):
         actions = list(
-            random.standard_normal((STEPS * count, *space.shape), np.float32).clip(space.low, space.high)
+            random.standard_normal((steps * count, *space.shape), np.float32).clip(space.low, space.high)
         )
     else:
-        actions = [space.sample() for _ in range(STEPS * count)]
+        actions = [space.sample() for _ in range(steps * count)]
         actions = [int(action) if isinstance(action, np.integer) else action for action in actions]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
 
     def work() -> None:
-        for env, action in zip(envs * STEPS, actions, strict=True):
+        for env, action in zip(envs * steps, actions, strict=True):
             _, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 env.reset()
