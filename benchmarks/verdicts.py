@@ -22,7 +22,7 @@ from rollwright.compare.runs import METRICS, Folder, Run, Seed
 from rollwright.events.writer import VERSION, event, simple_value, summary
 from rollwright.evidence.sequential import RateTest
 from rollwright.gate import gate_logs
-from rollwright.gate.confidence import doubt_in_shape, judge_confident, settled
+from rollwright.gate.confidence import Claim, doubt_in_shape, judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
 CRITERIA = [Criterion(metric, corrected_confidence(1), MARGIN) for metric in METRICS]
@@ -129,7 +129,11 @@ def stop_early(rng: Rng, rate: float, most: int) -> tuple[bool, bool, int]:
     for index, success in enumerate((rng.random(most) < rate).tolist()):
         episodes.append({"index": index, "success": success})
         if feed(episodes[-1]):
-            return True, judge_confident(episodes, "success_rate", "lower", 0.7, 0.95, True)[0], index + 1
+            return (
+                True,
+                judge_confident(episodes, Claim("success_rate", "lower", 0.7, 0.95), True)[0],
+                index + 1,
+            )
     return False, False, most
 
 
@@ -205,7 +209,7 @@ def ranged_bounds(tries: int) -> bool:
             for _ in range(tries):
                 episodes = [{"reward": reward} for reward in draw(rng, n).tolist()]
                 ranged, plain = (
-                    judge_confident(episodes, "reward", side, mean, 0.95, False, given)[0]
+                    judge_confident(episodes, Claim("reward", side, mean, 0.95, given), False)[0]
                     for given in (limits, None)
                 )
                 outcomes.append((ranged, plain, plain and not doubt_in_shape(episodes, "reward")))
@@ -224,7 +228,7 @@ def stop_on_slots(rng: Rng) -> bool:
     """The easy tasks come first in each round, which would fool a test that looked within rounds."""
     wins = (rng.random((30, 10)) < np.repeat([0.9, 0.1], 5)).ravel().tolist()
     episodes = [{"index": index, "success": won} for index, won in enumerate(wins)]
-    return judge_confident(episodes, "success_rate", "lower", 0.5, 0.95, True, slots=10)[0]
+    return judge_confident(episodes, Claim("success_rate", "lower", 0.5, 0.95), True, slots=10)[0]
 
 
 def fails_strict(rng: Rng, returns: str, points: int, stride: int, collapses: bool, path: Path) -> bool:

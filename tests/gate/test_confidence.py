@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rollwright.evidence.sequential import anytime_lower_bound
-from rollwright.gate.confidence import doubt_in_shape, judge_confident, settled
+from rollwright.gate.confidence import Claim, doubt_in_shape, judge_confident, settled
 from rollwright.gate.spec import GateSpec
 
 SURE = {"value": 0.7, "confidence": 0.95}
@@ -20,17 +20,21 @@ def stops_after(outcomes, stop_early=True, **gate):
 
 
 def test_a_perfect_rate_needs_enough_episodes():
-    assert not judge_confident(played([True] * 13), "success_rate", "lower", 0.8, 0.95, False)[0]
-    passed, shown, _ = judge_confident(played([True] * 14), "success_rate", "lower", 0.8, 0.95, False)
+    assert not judge_confident(played([True] * 13), Claim("success_rate", "lower", 0.8, 0.95), False)[0]
+    passed, shown, _ = judge_confident(played([True] * 14), Claim("success_rate", "lower", 0.8, 0.95), False)
     assert passed
     assert shown == pytest.approx(0.05 ** (1 / 14))
 
 
 def test_a_failure_tells_too_few_episodes_from_a_rate_that_is_too_low():
     assert (
-        "more episodes" in judge_confident(played([True] * 5), "success_rate", "lower", 0.8, 0.95, False)[2]
+        "more episodes"
+        in judge_confident(played([True] * 5), Claim("success_rate", "lower", 0.8, 0.95), False)[2]
     )
-    assert "is below" in judge_confident(played([False] * 5), "success_rate", "lower", 0.8, 0.95, False)[2]
+    assert (
+        "is below"
+        in judge_confident(played([False] * 5), Claim("success_rate", "lower", 0.8, 0.95), False)[2]
+    )
 
 
 @pytest.mark.parametrize("side", ["lower", "upper"])
@@ -38,16 +42,16 @@ def test_a_failure_tells_too_few_episodes_from_a_rate_that_is_too_low():
 def test_the_gate_agrees_with_the_decision_to_stop(side, won):
     n = stops_after([won] * 100, **{f"{side}_thresholds": {"success_rate": SURE}})
     assert n < 20
-    assert judge_confident(played([won] * n), "success_rate", side, 0.7, 0.95, True)[0] == (
+    assert judge_confident(played([won] * n), Claim("success_rate", side, 0.7, 0.95), True)[0] == (
         won == (side == "lower")
     )
-    assert not judge_confident(played([won] * (n - 1)), "success_rate", side, 0.7, 0.95, True)[0]
+    assert not judge_confident(played([won] * (n - 1)), Claim("success_rate", side, 0.7, 0.95), True)[0]
 
 
 def test_episodes_after_a_gap_in_the_indices_do_not_enter_the_test():
     episodes = played([True] * 40)
     del episodes[3]
-    passed, _, message = judge_confident(episodes, "success_rate", "lower", 0.7, 0.95, True)
+    passed, _, message = judge_confident(episodes, Claim("success_rate", "lower", 0.7, 0.95), True)
     assert not passed
     assert "3 successes in the first 3 episodes" in message
 
@@ -55,7 +59,9 @@ def test_episodes_after_a_gap_in_the_indices_do_not_enter_the_test():
 @pytest.mark.parametrize("missing", [None, "yes", 0.5, float("nan")])
 def test_an_episode_without_an_outcome_fails_the_bound_and_never_stops(missing):
     outcomes = [missing] + [True] * 60
-    passed, shown, message = judge_confident(played(outcomes), "success_rate", "lower", 0.7, 0.95, True)
+    passed, shown, message = judge_confident(
+        played(outcomes), Claim("success_rate", "lower", 0.7, 0.95), True
+    )
     assert (passed, shown, message) == (False, None, "success_rate is missing in 1 of 61 episodes")
     assert stops_after(outcomes, lower_thresholds={"success_rate": SURE}) is None
 
@@ -78,21 +84,24 @@ def test_stop_early_without_a_confident_success_rate_is_refused():
 def test_a_mean_is_bounded_on_one_side():
     episodes = [{"reward": value, "length": value} for value in [9, 11] * 8]
     reach = 1.75305 * (16 / 15) ** 0.5 / 4  # Student's 95th percentile at 15 degrees of freedom
-    assert judge_confident(episodes, "reward", "lower", 9.5, 0.95, False)[:2] == (
+    assert judge_confident(episodes, Claim("reward", "lower", 9.5, 0.95), False)[:2] == (
         True,
         pytest.approx(10 - reach),
     )
-    upper = judge_confident(episodes, "episode_length", "upper", 10.4, 0.95, False)
+    upper = judge_confident(episodes, Claim("episode_length", "upper", 10.4, 0.95), False)
     assert upper[:2] == (False, pytest.approx(10 + reach))
 
 
 @pytest.mark.parametrize("n", [0, 3])
 def test_a_few_equal_returns_show_nothing(n):
-    assert judge_confident([{"reward": 500.0}] * n, "reward", "lower", 1, 0.95, False)[:2] == (False, None)
+    assert judge_confident([{"reward": 500.0}] * n, Claim("reward", "lower", 1, 0.95), False)[:2] == (
+        False,
+        None,
+    )
 
 
 def test_a_return_of_0_or_1_is_bounded_as_a_rate():
-    passed, shown, _ = judge_confident(played([True] * 10), "reward", "lower", 0.95, 0.95, False)
+    passed, shown, _ = judge_confident(played([True] * 10), Claim("reward", "lower", 0.95, 0.95), False)
     assert (passed, shown) == (False, pytest.approx(0.05 ** (1 / 10)))
 
 
@@ -110,14 +119,14 @@ def returns(values):
 @pytest.mark.parametrize("values", [[100] * 10, [0] * 500, [0.1 + 0.2, 0.3] * 20])
 def test_equal_returns_are_no_proof_without_a_range(side, values):
     bound = -5 if side == "lower" else 500
-    passed, shown, message = judge_confident(returns(values), "reward", side, bound, 0.95, False)
+    passed, shown, message = judge_confident(returns(values), Claim("reward", side, bound, 0.95), False)
     assert (passed, shown) == (False, None) and "range: [low, high]" in message
 
 
 def test_with_a_range_equal_returns_show_what_a_streak_of_wins_does():
     rate = anytime_lower_bound(100, 0, 0.95)
-    lower = judge_confident(returns([500] * 100), "reward", "lower", 450, 0.95, False, (-100, 500))
-    upper = judge_confident(returns([-100] * 100), "reward", "upper", -90, 0.95, False, (-100, 500))
+    lower = judge_confident(returns([500] * 100), Claim("reward", "lower", 450, 0.95, (-100, 500)), False)
+    upper = judge_confident(returns([-100] * 100), Claim("reward", "upper", -90, 0.95, (-100, 500)), False)
     assert lower[:2] == (True, pytest.approx(-100 + 600 * rate))
     assert upper[:2] == (False, pytest.approx(500 - 600 * rate))
     assert rate < 0.05 ** (1 / 100)  # no valid bound can show more
@@ -127,14 +136,17 @@ def test_with_a_range_a_rare_disaster_fools_the_bound_no_more_often_than_it_stat
     rng = np.random.default_rng(5)
     samples = [returns(np.where(rng.random(30) < 0.02, -1000, rng.uniform(90, 110, 30))) for _ in range(100)]
     ranged, plain = (
-        sum(judge_confident(sample, "reward", "lower", 78, 0.95, False, limits)[0] for sample in samples)
+        sum(
+            judge_confident(sample, Claim("reward", "lower", 78, 0.95, limits), False)[0]
+            for sample in samples
+        )
         for limits in ((-1000, 110), None)
     )
     assert ranged <= 5 < 40 < plain
 
 
 def test_a_return_outside_the_range_fails_and_is_named():
-    result = judge_confident(returns([5, 5, 11.5]), "reward", "lower", 0, 0.95, False, (0, 10))
+    result = judge_confident(returns([5, 5, 11.5]), Claim("reward", "lower", 0, 0.95, (0, 10)), False)
     assert result == (False, None, "reward is 11.5 in episode 2, outside its declared range [0, 10]")
 
 
@@ -170,14 +182,19 @@ def test_slots_with_different_tasks_are_looked_at_only_in_whole_rounds():
     episodes = on_slots(([True] * 20 + [False] * 20) * 3, 40)
     feed = settled(GateSpec.model_validate({"stop_early": True, "lower_thresholds": {"success_rate": SURE}}))
     assert next(k + 1 for k, episode in enumerate(episodes) if feed(episode)) == 80
-    passed, _, message = judge_confident(episodes[:80], "success_rate", "lower", 0.7, 0.95, True, slots=40)
+    passed, _, message = judge_confident(
+        episodes[:80], Claim("success_rate", "lower", 0.7, 0.95), True, slots=40
+    )
     assert not passed and "is below 0.7" in message
     assert (
         "each of the 40 slots"
-        in judge_confident(episodes[:20], "success_rate", "lower", 0.7, 0.95, False, slots=40)[2]
+        in judge_confident(episodes[:20], Claim("success_rate", "lower", 0.7, 0.95), False, slots=40)[2]
     )
 
 
 def test_one_success_over_unlike_slots_shows_no_rate():
     episodes = on_slots([True] + [False] * 9, 10)  # one slot at 5.1% would pass a binomial's bound too often
-    assert judge_confident(episodes, "success_rate", "lower", 0.0051, 0.95, False, slots=10)[:2] == (False, 0)
+    assert judge_confident(episodes, Claim("success_rate", "lower", 0.0051, 0.95), False, slots=10)[:2] == (
+        False,
+        0,
+    )

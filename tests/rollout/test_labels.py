@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rollwright.experiment.run.perform import Tally
-from rollwright.gate.confidence import judge_confident
+from rollwright.gate.confidence import Claim, judge_confident
 from rollwright.rollout.labels import corrected, labelled
 from tests.recording.walks import performed
 
@@ -46,7 +46,7 @@ def test_an_envs_score_is_a_metric_only_if_each_is_from_0_to_1(tmp_path, scores,
 @pytest.mark.parametrize(("episodes", "passes"), [(3, False), (40, True)])
 def test_a_bound_on_score_needs_no_range_and_enough_episodes(episodes, passes):
     lines = [{"index": index, "score": 2 / 3} for index in range(episodes)]
-    assert judge_confident(lines, "score", "lower", 0.5, 0.95, False)[0] == passes
+    assert judge_confident(lines, Claim("score", "lower", 0.5, 0.95), False)[0] == passes
 
 
 def test_no_label_gives_a_policy_what_a_hand_helped_with():

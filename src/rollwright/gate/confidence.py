@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollwright.evidence.intervals import (
     Interval,
@@ -25,6 +25,17 @@ LEAST_FOR_A_MEAN = 10  # episodes; fewer say too little of their spread
 _DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
 
 
+class Claim(NamedTuple):
+    """That the mean of `metric` keeps to a bound."""
+
+    metric: str
+    side: Side
+    value: float
+    confidence: float
+    limits: Interval | None = None
+    """The declared range of one episode's value."""
+
+
 def episode_value(episode: Mapping[str, Any], metric: str) -> float | None:
     """The episode's part in `metric`; None where it is missing or no usable number."""
     value = episode.get(EPISODE_KEYS[metric])
@@ -42,21 +53,14 @@ def cut_short(episodes: Sequence[Mapping[str, Any]], metric: str) -> str:
 
 
 def judge_confident(
-    played: Sequence[dict[str, Any]],
-    metric: str,
-    side: Side,
-    value: float,
-    confidence: float,
-    sequential: bool,
-    limits: Interval | None = None,
-    slots: int = 1,
-    copied: Any = None,
+    played: Sequence[dict[str, Any]], claim: Claim, sequential: bool, slots: int = 1, copied: Any = None
 ) -> tuple[bool, float | None, str]:
     """Whether episodes, in index order, show the bound; the bound that they do show; and why, in words.
 
-    `limits` is the declared range of one episode's value. `slots` take turns, and may play different tasks.
+    `slots` take turns, and may play different tasks.
     `copied` is the result's `copied_episodes`. They count for nothing, and leave no gap in the indices.
     """
+    metric, side, value, confidence, limits = claim
     episodes, limits = without_copies(played, copied), limits or ((0, 1) if metric == "score" else None)
     fair = len(without_copies(played[: _unbroken(played) // slots * slots], copied))
     values = [known for episode in episodes if (known := episode_value(episode, metric)) is not None]
@@ -94,13 +98,13 @@ def judge_confident(
     if copies := len(played) - len(episodes):
         data += f" (without {copies} that are copies)"
     within, beyond = ("at least", "below") if side == "lower" else ("at most", "above")
-    claim = f"{value:g} at {confidence * 100:g}% confidence: {data}"
+    bound = f"{value:g} at {confidence * 100:g}% confidence: {data}"
     if passed:
-        return True, shown, f"{metric} is {within} {claim} show {within} {shown:.4g}"
+        return True, shown, f"{metric} is {within} {bound} show {within} {shown:.4g}"
     if refuted:
-        return False, shown, f"{metric} is {beyond} {claim}"
+        return False, shown, f"{metric} is {beyond} {bound}"
     only = f"show only {within} {shown:.4g}; more episodes may settle it"
-    return False, shown, f"{metric} is not shown to be {within} {claim} {only}"
+    return False, shown, f"{metric} is not shown to be {within} {bound} {only}"
 
 
 def doubt_in_shape(episodes: Sequence[Mapping[str, Any]], metric: str) -> str | None:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollwright.evidence.intervals import Interval, is_binary
+from rollwright.evidence.intervals import is_binary
 from rollwright.evidence.looks import risk_left
 from rollwright.files import FORMAT_VERSION, write_json
-from rollwright.gate.confidence import LEAST_FOR_A_MEAN, episode_value, judge_confident
+from rollwright.gate.confidence import LEAST_FOR_A_MEAN, Claim, episode_value, judge_confident
 from rollwright.gate.spec import Bound, GateSpec, Side
 from rollwright.results.folder import RunFolder
 from rollwright.results.records import DamagedError, read_record
@@ -66,22 +66,17 @@ def _write(folder: RunFolder, looks: Sequence[Look], seeds: Sequence[tuple[int, 
 def judge_after_looks(
     looks: Sequence[Look],
     played: Sequence[dict[str, Any]],
-    metric: str,
-    side: Side,
-    value: float,
-    confidence: float,
+    claim: Claim,
     sequential: bool,
-    limits: Interval | None = None,
     slots: int = 1,
     copied: Any = None,
 ) -> tuple[bool, float | None, str]:
     """As `judge_confident`, but so that all the looks together keep its error rate."""
 
-    def judge(
-        count: int, level: float = confidence, betting: bool = False, within: Interval | None = limits
-    ) -> tuple[bool, float | None, str]:
-        return judge_confident(played[:count], metric, side, value, level, betting, within, slots, copied)
+    def judge(count: int, claim: Claim = claim, betting: bool = False) -> tuple[bool, float | None, str]:
+        return judge_confident(played[:count], claim, betting, slots, copied)
 
+    metric, side, value, confidence, limits = claim
     total, is_success = len(played), metric == "success_rate"
     if not looks or (not is_success and (limits or metric == "score")):  # a range means the betting bound
         return judge(total, betting=sequential)
@@ -98,7 +93,7 @@ def judge_after_looks(
         return whole
     if is_rate:
         level = _later_confidence(first, side, value, confidence)
-        passed, shown, message = judge(total, level, betting=True, within=(0, 1))
+        passed, shown, message = judge(total, claim._replace(confidence=level, limits=(0, 1)), betting=True)
         why = f"the verdict on the first {first} episodes spent part of the risk of {1 - confidence:.3g}"
         return passed, shown, f"{message} ({why})"
     return (

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.events.files import event_files
-from rollwright.gate.confidence import cut_short, doubt_in_shape
+from rollwright.gate.confidence import Claim, cut_short, doubt_in_shape
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
 from rollwright.gate.looks import judge_after_looks, read_looks
 from rollwright.gate.reducers import Side, split_mean, split_reducer
@@ -197,18 +197,8 @@ class OwnRun:
             )
         per_round = len(slots) if slots and isinstance(slots, list) else 1
         copied = self._result.get("copied_episodes")
-        passed, shown, message = judge_after_looks(
-            read_looks(self._run.folder),
-            episodes,
-            name,
-            side,
-            value,
-            confidence,
-            stop_early,
-            bound.range,
-            per_round,
-            copied,
-        )
+        looks, claim = read_looks(self._run.folder), Claim(name, side, value, confidence, bound.range)
+        passed, shown, message = judge_after_looks(looks, episodes, claim, stop_early, per_round, copied)
         how = f"shown at {confidence * 100:g}% confidence"
         return Check(name, side, value, shown, None if passed else message, how, confidence=confidence)
 
