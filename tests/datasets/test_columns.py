@@ -53,7 +53,9 @@ def test_an_observation_comes_back_from_its_columns(space, names):
     columns = mapping.to_columns(rows)
     assert list(columns) == list(mapping.features()) == names
     assert all(columns[name].shape == (4, 8, 10, 3) for name in names if "images" in name)
-    assert_same(mapping.from_columns(columns), rows)
+    leaves = dict(zip(mapping.layout.paths, mapping.layout.flatten(rows), strict=True))
+    for path, name in mapping.names.items():
+        assert_same(mapping.leaf(path, columns[name]), leaves[path])
 
 
 @pytest.mark.parametrize("space", [VECTOR, spaces.Discrete(3), spaces.Box(0, 1, ()), NESTED])

@@ -96,15 +96,6 @@ class ObservationColumns:
             if path in self.names
         }
 
-    def from_columns(self, episode: Any) -> Tree:
-        """Leaves of shape (T, ...) in the space's dtypes, from anything that gives a column by its name."""
-        found = {path: self.leaf(path, episode[name]) for path, name in self.names.items()}
-        ticks = len(next(iter(found.values()), ()))
-        return self.layout.unflatten(
-            found[path] if path in found else np.empty((ticks, *leaf.shape), leaf.dtype)
-            for path, leaf in self._leaves.items()
-        )
-
     def leaf(self, path: str, column: np.ndarray) -> np.ndarray:
         """One leaf's rows, from its column's."""
         leaf = self._leaves[path]
