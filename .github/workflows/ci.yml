@@ -17,6 +17,8 @@ jobs:
       PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # tests run the first release's code
       - uses: actions/setup-python@v5
         with:
           # The last is the default.
