@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -18,8 +19,9 @@ TORCH = next(
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    """Built from the sdist, which lies beside it."""
     folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
     return next(folder.glob("*-py3-none-any.whl"))
 
 
@@ -63,6 +65,12 @@ def run_starter_and_train(call):
 
 def test_the_wheel_is_typed(wheel):
     assert "rollwright/py.typed" in zipfile.ZipFile(wheel).namelist()
+
+
+def test_the_sdist_has_the_manual(wheel):
+    with tarfile.open(next(wheel.parent.glob("*.tar.gz"))) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert {"README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "docs/architecture.md"} <= names
 
 
 def test_the_starter_runs_from_a_git_url_and_a_missing_extra_says_how_to_get_it(install):
