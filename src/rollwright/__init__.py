@@ -2,7 +2,7 @@
 
 from rollwright.lazy import TYPE_CHECKING, on_first_use
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["RollwrightError", "UsageError", "load_policy", "load_results", "run"]
 
 if TYPE_CHECKING:

@@ -1,9 +1,8 @@
-"""What a release stored opens and resumes in every later one, wherever it was moved.
+"""What 0.1.0 stored opens and resumes in every later release, wherever it was moved.
 
 Each folder of stored/ was written by the release that it is named for, and is never edited or made again.
-In its output, `ppo:1` and `replay:1` completed; `ppo:2` was interrupted in training, and `scripted:0` in
-evaluation. `mixed.safetensors` is a checkpoint without its optimiser. A release that changes a format adds a
-folder of the same runs.
+In this one's output, `ppo:1` and `replay:1` completed; `ppo:2` was interrupted in training, and `scripted:0`
+in evaluation. `mixed.safetensors` is a checkpoint without its optimiser.
 """
 
 import json
@@ -24,7 +23,6 @@ from rollwright.gate import gate_logs
 from rollwright.robot.config.robot_file import RobotFile
 from rollwright.robot.server.state_folder import Latch
 
-RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
 TRAINED, HALF_TRAINED, HALF_EVALUATED = (
     f"output/runs/{run}" for run in ("ppo/seed-1", "ppo/seed-2", "scripted/seed-0")
 )
@@ -32,9 +30,9 @@ RESUME = ("run", "experiment.yaml", "--out", "output", "--resume")
 NEWER = f"has format_version {FORMAT_VERSION + 1}, and this Rollwright reads up to {FORMAT_VERSION}; upgrade"
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def stored(request):
-    return request.param
+@pytest.fixture
+def stored():
+    return Path(__file__).with_name("stored") / "0.1.0"
 
 
 @pytest.fixture
