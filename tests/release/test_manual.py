@@ -89,6 +89,12 @@ def test_the_experiment_in_the_readme_passes_its_gate(tmp_path):
     succeed(["rollwright", "run", "readme.yaml"], tmp_path)
 
 
+def test_the_manual_stays_within_26_000_words():
+    """Counted as `wc -w` does. To make room, move what only a maintainer needs into the code beside it."""
+    pages = [page for page in PAGES if not page.is_relative_to(ROOT / "examples")]
+    assert sum(len(page.read_text().split()) for page in pages) <= 26_000
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
