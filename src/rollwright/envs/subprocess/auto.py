@@ -93,11 +93,13 @@ class AutoEnvs(EnvWrapper):
         return step
 
     def close(self) -> None:
-        if self._history:
-            self._stay("the env was closed before any could help")
+        if self._history and self._was_reset:
+            self._settle()
+            _tell_none("the work was done before a worker could help")
         try:
-            if understudy := self._understudy:  # workers that are still starting are not waited for
-                understudy.pool.close() if understudy.is_connected else understudy.pool.close(0)
+            if understudy := self._understudy:
+                self._understudy = None
+                understudy.close()
         finally:
             self._local.close()
 

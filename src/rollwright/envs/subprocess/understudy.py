@@ -42,7 +42,7 @@ class History:
 class Understudy:
     def __init__(self, pool: Pool, history: History, row_bytes: int) -> None:
         self.pool, self._history, self._row_bytes = pool, history, row_bytes
-        self.is_connected = False
+        self._is_connected = False
         self._edges = [pool.workers[0].rows.start, *(worker.rows.stop for worker in pool.workers)]
         self._checksums = [0] * len(pool.workers)
         self._expected: list[int] = []
@@ -61,9 +61,9 @@ class Understudy:
             if time.monotonic() > self._deadline:
                 raise Unfit(f"a worker gave no answer in {self.pool.start_timeout_s:g} s")
             return False
-        if not self.is_connected:
+        if not self._is_connected:
             self.pool.connect()
-            self.is_connected = True
+            self._is_connected = True
             self._start_round()
             return False
         self._end_round()
@@ -81,6 +81,13 @@ class Understudy:
     def worker_s(self) -> float:
         """The slowest worker's step. It is a mean, since a busy core shows in a few long steps."""
         return max(statistics.fmean(durations_s[COLD_STEPS:]) for durations_s in self._durations_s)
+
+    def close(self) -> None:
+        """Workers that are still starting are not waited for."""
+        if self._is_connected or any(worker.has_answered() for worker in self.pool.workers):
+            self.pool.close()
+        else:
+            self.pool.close(patience_s=0)
 
     def _start_round(self) -> None:
         self.pool.ask_all(method="repeat", requests=self._history.requests)
