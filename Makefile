@@ -57,7 +57,7 @@ lint: .venv/dev
 bench: .venv/dev .venvs/bench/ready
 	for name in collect batches train timers; do $(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.$$name || exit 1; done
 	$(ONE_THREAD) .venvs/bench/bin/python -m benchmarks.train --cores 2 --task CartPole-v1 --peers rejax
-	for name in update startup scaling reader robot hand console overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
+	for name in update workers startup scaling reader robot hand console overnight; do $(ONE_THREAD) $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 bench-datasets: .venvs/lerobot-datasets/ready
 	$(ONE_THREAD) .venvs/lerobot-datasets/bin/python -m benchmarks.recording $(ARGS)

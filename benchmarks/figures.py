@@ -76,6 +76,21 @@ def updating(task: str, updates: int, **policy: object) -> Cost:
     return warmed(cost)
 
 
+def in_workers() -> Cost:
+    """The steps of an evaluation, without the workers' start. The first release has no `auto`."""
+    from benchmarks import scaling
+    from rollwright import timing
+
+    env = {"id": "HalfCheetah-v5", "num_envs": 16, "workers": 2, "max_episode_steps": 500}
+
+    def cost() -> float:
+        timing.reset()
+        scaling.run({"env": env, "policy": {"type": "random"}, "evaluate": {"episodes": 16}})
+        return timing.snapshot()["step"].total_ms
+
+    return warmed(cost)
+
+
 def batching() -> Cost:
     import numpy as np
 
@@ -221,6 +236,7 @@ FIGURES = [
     Figure(
         "update", "2x256 relu", partial(updating, "HalfCheetah-v5", 1, hidden=[256, 256], activation="relu")
     ),
+    Figure("workers", "HalfCheetah x16 in two workers", in_workers),
     Figure("batches", "episodes to a batch", batching),
     Figure("timers", "one nested timer", partial(timer, memory=False)),
     Figure("timers", "memory at 10x the calls", partial(timer, memory=True)),  # it varies with the times
