@@ -1,13 +1,17 @@
-"""The words that the users' manual shows as code."""
+"""The users' manual, and the words that it shows as code."""
 
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 CODE = re.compile(r"^```.*?^```|`[^`\n]+`", re.MULTILINE | re.DOTALL)
+LIST_OF_NAMES = re.compile(r"^## The public names$.*?(?=^## )", re.MULTILINE | re.DOTALL)
 
 
-def words_in_code():
+def text():
     pages = {ROOT / "README.md", *ROOT.glob("docs/**/*.md")} - {ROOT / "docs/architecture.md"}
-    code = (text for page in pages for text in CODE.findall(page.read_text()))
-    return {word for text in code for word in re.findall(r"\w+", text)}
+    return "\n".join(page.read_text() for page in sorted(pages))
+
+
+def words_in_code(text):
+    return {word for code in CODE.findall(text) for word in re.findall(r"\w+", code)}

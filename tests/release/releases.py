@@ -42,7 +42,7 @@ TODAY = Release(Path(__file__).parents[2])
 
 
 def unpack(commit, folder):
-    command = ["git", "archive", commit, "src", "examples", "tests/release/promised.txt"]
+    command = ["git", "archive", commit, "src", "docs", "examples", "tests/release/promised.txt"]
     archive = subprocess.run(command, cwd=TODAY.root, capture_output=True)
     assert archive.returncode == 0, f"this needs a clone with its whole history: {archive.stderr.decode()}"
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)

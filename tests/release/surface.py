@@ -60,6 +60,8 @@ INTERNAL_MEMBERS = {
         *("rubric", "set_label_key", "corrections", "review_labels", "interruptions"),
         *("reward_source", "can_conclude", "conclude", "request_info", "request_ticks"),
     },
+    "DatasetWriter": {"flush"},
+    "EpisodeWriter": {"wait"},
     "RemoteEnv": {"request_ticks"},
     "SimArmEnv": {"executed_action"},
 }
@@ -123,7 +125,7 @@ def _members(where, cls, names):
     for name in names:
         yield f"{where}.{name}"
         if inspect.isroutine(member := getattr(cls, name, None)):
-            yield from _function(f"{where}.{name}", member)
+            yield from _function(f"{where}.{name}", member, INTERNAL_MEMBERS.get(cls.__name__, ()))
 
 
 def _function(where, function, internal=()):

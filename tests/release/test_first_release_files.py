@@ -1,6 +1,5 @@
 """What the first release's own code writes, and what its users wrote for it, works here."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -14,8 +13,8 @@ import rollwright
 from rollwright.events import read_scalars
 from rollwright.experiment.file.plan import read_experiment_file
 from rollwright.robot.config.robot_file import RobotFile
-from tests.release import manual, surface
 from tests.release.releases import KILLED, TODAY
+from tests.release.test_stored import key_paths, read
 from tests.release.user.plane import TICKS, Plane
 
 pytestmark = pytest.mark.slow
@@ -59,11 +58,15 @@ def run_folder(output, run):
 
 
 def episodes(folder):
-    return [json.loads(line) for line in (folder / "episodes.jsonl").read_text().splitlines()]
+    return read(folder / "episodes.jsonl")
 
 
 def result(folder):
-    return json.loads((folder / "result.json").read_text())
+    return read(folder / "result.json")
+
+
+def mean_return(output, run):
+    return np.mean([result(run_folder(output, f"{run}:{seed}"))["metrics"]["reward"] for seed in (1, 2)])
 
 
 def play(policy, seed, camera):
@@ -105,13 +108,22 @@ def test_an_export_has_the_inputs_and_gives_the_outputs_that_it_did(first, here,
 
 def test_the_gate_and_the_results_give_the_numbers_that_it_gave(here):
     TODAY.call(here, "gate", "whole")
-    then, now = (json.loads((folder / "kpi.json").read_text()) for folder in (here / "whole", here))
+    then, now = (read(folder / "kpi.json") for folder in (here / "whole", here))
     rows = rollwright.load_results(here / "whole").rows
     assert len(rows) == 6
     for row in rows:
         job = f"{row['name']}:seed-{row['seed']}"
         assert {key: now[job][key] for key in then[job]} == then[job]
         assert row["reward"] == pytest.approx(then[job]["reward"], abs=1e-4)
+
+
+def test_a_run_of_today_has_each_timer_curve_and_key_that_its_run_has(here):
+    TODAY.call(here, *RUN, "today", "shared.seeds=[1]", "--no-report")
+    for run in RUNS:
+        then, now = (run_folder(here / output, f"{run}:1") for output in ("whole", "today"))
+        assert read_scalars(then).keys() <= read_scalars(now).keys()
+        for name in ("result.json", "timings.json", "episodes.jsonl"):
+            assert key_paths(read(then / name)) <= key_paths(read(now / name))
 
 
 def test_a_killed_run_does_not_pass(here):
@@ -153,19 +165,18 @@ def test_its_folder_compares_with_one_that_was_finished_today(here, resumed):
     TODAY.call(
         here, "compare", "whole", resumed, "--json", "compared.json", code=1
     )  # two seeds settle nothing
-    runs = json.loads((here / "compared.json").read_text())["runs"]
+    runs = read(here / "compared.json")["runs"]
     assert sorted(run["name"] for run in runs) == sorted(RUNS)
     for run in runs:
         for side, output in (("baseline", here / "whole"), ("candidate", resumed)):
-            returns = [result(folder)["metrics"]["reward"] for folder in output.glob(f"runs/{run['name']}/*")]
-            assert run["metrics"]["reward"][side] == pytest.approx(np.mean(returns))
+            assert run["metrics"]["reward"][side] == pytest.approx(mean_return(output, run["name"]))
 
 
 def test_its_report_shows_its_returns(here):
     TODAY.call(here, "report", "whole", "--out", "page.html")
     page = (here / "page.html").read_text()
-    for folder in here.glob("whole/runs/*/seed-*"):
-        assert f"{result(folder)['metrics']['reward']:.4g}" in page
+    for run in RUNS:
+        assert f"{mean_return(here / 'whole', run):.4g}" in page
 
 
 def test_it_refuses_a_later_checkpoint_and_does_not_pass_a_later_run(first, tmp_path):
@@ -184,19 +195,3 @@ def test_each_of_its_examples_loads(first):
             assert RobotFile(file).spec.driver == "sim-arm"
         else:
             assert read_experiment_file(file).runs
-
-
-def test_all_that_it_promised_holds(first):
-    promised = (first.root / "tests/release/promised.txt").read_text().splitlines()
-    assert len(promised) > 1000 and sorted(set(promised) - set(surface.facts())) == []
-
-
-def test_the_manual_uses_each_member_and_keyword_that_is_promised_since(first):
-    released = set((first.root / "tests/release/promised.txt").read_text().splitlines())
-    code = manual.words_in_code()
-    named = {
-        fact: re.fullmatch(r"python [^ ]*?(?:\.([a-z]\w*)|\((\w+)=.*\) keyword)", fact)
-        for fact in set(surface.promised()) - released
-    }
-    unused = sorted(fact for fact, name in named.items() if name and (name[1] or name[2]) not in code)
-    assert unused == [], "Show these in the manual, or list them as internal in surface.py."

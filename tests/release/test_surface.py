@@ -35,8 +35,8 @@ def test_every_addition_is_recorded(facts):
     )
 
 
-def test_the_manual_uses_every_export():
-    code = manual.words_in_code()
+def test_the_manual_names_every_export():
+    code = manual.words_in_code(manual.text())
     unused = [f"{package}.{name}" for package, name, _ in surface.exports() if name not in code]
     assert unused == [], "Show these in the manual, or take them out of `__all__` before they are released."
 
@@ -46,7 +46,7 @@ def test_the_manual_and_the_examples_name_only_what_is_exported():
     public |= {name.rpartition(".")[0] for name in public}
     public |= {"rollwright.__version__", "rollwright.stats_writers"}  # the second is an entry-point group
     public |= {"rollwright.robot.v1", "rollwright.robot.v1.Robot"}  # protobuf's names
-    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    files = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
     files += [file for suffix in ("md", "py", "yaml") for file in ROOT.glob(f"examples/**/*.{suffix}")]
     private = []
     for file in files:
