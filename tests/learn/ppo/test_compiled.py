@@ -191,6 +191,17 @@ def test_a_nan_or_an_overflow_is_reported_as_numpy_reports_it(fault, actions, ac
     assert len(messages) == 1
 
 
+@pytest.mark.parametrize("path", ["numpy", "compiled"])
+def test_joining_short_epochs_changes_no_bit(path, monkeypatch):
+    case, results = Case(), []
+    experience = case.experience(101)
+    for most in (0, 1000):
+        monkeypatch.setattr("rollwright.learn.ppo.update._MOST_JOINED_ROWS", most)
+        model = case.model(path)
+        results.append((learn(model, experience), model.get_state()))
+    np.testing.assert_equal(*results)
+
+
 def test_a_second_core_changes_no_bit(monkeypatch):
     case, states = Case(), []
     experience = case.experience(1000)

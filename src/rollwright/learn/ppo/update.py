@@ -15,6 +15,8 @@ from rollwright.learn.ppo.model import KL, LOSSES, Model, Objective
 from rollwright.learn.ppo.numpy_model import NumpyModel
 from rollwright.learn.ppo.spec import PpoSpec
 
+_MOST_JOINED_ROWS = 8192
+
 
 @dataclass(frozen=True)
 class Experience:
@@ -42,10 +44,11 @@ def update(
     # Minibatches of nearly equal size: a small last one would make a step from a few rows' noise.
     count = len(experience.rows)
     parts = max(min(-(-count // spec.batch_size), count // 2), 1)
-    edges = [count * part // parts for part in range(parts + 1)]
-
     rows = to_device(experience.rows, experience.columns["advantage"])
-    orders = (_shuffled(rows, random) for _ in range(spec.epochs))
+    # Short epochs are laid end to end, and taken as one: the Python between them would cost a tenth.
+    joined = spec.epochs if isinstance(rows, np.ndarray) and spec.epochs * count <= _MOST_JOINED_ROWS else 1
+    edges = [count * part // parts for part in range(joined * parts + 1)]
+    orders = (_shuffled(rows, joined, random) for _ in range(spec.epochs // joined))
     rates, limits = (actor_rate, critic_rate), (spec.max_grad_norm, spec.max_kl)
     with np.errstate(all="ignore"):  # a NaN is reported below, by name
         if isinstance(model, NumpyModel) and model.compiled:
@@ -82,9 +85,9 @@ def _learn(
     return to_host(stack(losses))
 
 
-def _shuffled(rows: Array, random: np.random.Generator) -> Array:
+def _shuffled(rows: Array, times: int, random: np.random.Generator) -> Array:
     if isinstance(rows, np.ndarray):
-        return random.permutation(rows)
+        return random.permuted(rows[None].repeat(times, 0), axis=1).ravel()
     torch = namespace(rows)  # on the device: copying an order to it would wait for the epoch before
     generator = torch.Generator(rows.device).manual_seed(int(random.integers(2**63)))
     return rows[torch.randperm(len(rows), generator=generator, device=rows.device)]
