@@ -11,11 +11,13 @@ from gymnasium import spaces
 from rollwright.connectors.connector import Connector, EnvSpaces
 from rollwright.data.arrays import cast, namespace, to_device
 from rollwright.data.context import Context
-from rollwright.data.finite import NumberError, require_finite
+from rollwright.data.finite import NumberError, is_finite, require_finite
 from rollwright.data.layout import Layout, space_tree, tree_space
 from rollwright.data.pictures import known_picture
 from rollwright.data.trees import Array, Tree, join_path, named_leaves
 from rollwright.errors import UsageError, did_you_mean
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Flatten(Connector):
@@ -42,6 +44,10 @@ class Flatten(Connector):
         return tree_space(self.with_cameras(vector, leaves))
 
     def __call__(self, data: Tree, context: Context) -> Tree:
+        if self._is_flat and type(data) is np.ndarray and data.shape[1:] == self._shape:  # the common case
+            vector = data.astype(_FLOAT32, copy=False)
+            if is_finite(vector):
+                return vector
         leaves = [data] if self.layout.is_leaf else self.layout.flatten(data)
         vector = cast(data, "float32") if self._is_flat else self._join(leaves)
         if vector.shape[1:] != self._shape:

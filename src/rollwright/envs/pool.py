@@ -60,7 +60,7 @@ class PoolEnvs(BatchedEnv):
             self._open(next((seed for seed in seeds or () if seed is not None), 0))
         elif len(chosen := self._all[slots]):
             self._pool._reset(chosen)
-            self._take(self._pool._recv(), chosen)
+            self._state = self._with(self._pool._recv(), chosen)
         self._set_idle(self._idle & ~slots)
         return self._observation()
 
@@ -77,7 +77,7 @@ class PoolEnvs(BatchedEnv):
                 self._pool._send(self._sent)
                 os.sched_yield()  # `_recv` spins before it sleeps, perhaps on the core that the pool needs
                 rows = self._pool._recv()
-            self._take(rows, self._live)
+            self._state = rows if self._live is self._all else self._with(rows, self._live)
         state, at, never, ticks = self._state, self._at, self._never, self._one_tick
         reward, ended, cut = state[at["reward"]].astype(float), state[at["done"]], state[at["trunc"]]
         if self._limit:  # some tasks ignore the pool's own
@@ -88,7 +88,7 @@ class PoolEnvs(BatchedEnv):
         infos = self._no_infos
         if self._info_columns:
             infos = InfoColumns({key: state[index] for key, index in self._info_columns}, self.num_envs)
-        if not np.count_nonzero(ended):
+        if 1 not in ended.tobytes():  # a quarter of the time of `any`
             return Step(self._observation(), reward, never, never, ticks, infos, None)
         self._set_idle(self._idle | ended)
         return Step(self._observation(), reward, ended & ~cut, ended & cut, ticks, infos, ended)
@@ -145,14 +145,12 @@ class PoolEnvs(BatchedEnv):
         pool._reset(self._all)
         self._state, self._idle = pool._recv(), ~self._never
 
-    def _take(self, rows: list[np.ndarray], slots: np.ndarray) -> None:
-        """The pool answers in the order in which it was asked, and in new arrays."""
-        if len(slots) == self.num_envs:
-            self._state = rows
-            return
-        self._state = [column.copy() for column in self._state]
-        for column, part in zip(self._state, rows, strict=True):
+    def _with(self, rows: list[np.ndarray], slots: np.ndarray) -> list[np.ndarray]:
+        """A new state, with these slots' rows. The pool answers in the order in which it was asked."""
+        state = [column.copy() for column in self._state]
+        for column, part in zip(state, rows, strict=True):
             column[slots] = part
+        return state
 
     def _set_idle(self, idle: np.ndarray) -> None:
         self._idle, self._live = idle, self._all[~idle] if np.count_nonzero(idle) else self._all
