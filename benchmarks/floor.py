@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import gymnasium
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.rounds import seconds
 from rollwright.policies.networks.head import ActionHead
@@ -25,7 +26,8 @@ def products_s(task: str, train: Mapping[str, float]) -> float:
         first, *later = (n * m for n, m in itertools.pairwise([inputs, *MlpSpec().hidden, last]))
         a_row += 2 * first + 3 * sum(later)  # forward, and back to the weights and to the layer below
     square = np.ones((_SIDE, _SIDE), np.float32)
-    rate = _SIDE**3 / min(seconds(lambda: square @ square) for _ in range(20))
+    with threadpool_limits(1):
+        rate = _SIDE**3 / min(seconds(lambda: square @ square) for _ in range(20))
     return a_row * train["steps"] * train["epochs"] / rate
 
 

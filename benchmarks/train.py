@@ -56,10 +56,11 @@ CASES = [
 
 
 def ours(settings: Settings, seed: int, **env: object) -> Trained:
+    in_gymnasium = {"env": {"target": "gymnasium:make", "kwargs": {"id": settings.task}}} if env else {}
     spec = {
         "env": {"id": settings.task, "num_envs": ENVS, **env},
         "train": settings.train,
-        "evaluate": {"episodes": EPISODES, **({"env": {"vector": None}} if env else {})},
+        "evaluate": {"episodes": EPISODES, **in_gymnasium},
     }
     tally, timers = Tally(), {}
 
@@ -182,6 +183,9 @@ OURS = {
     "ours": ours,
     "ours-native": partial(ours, vector="native"),
     "ours-envpool": partial(ours, vector="envpool"),
+    "ours-envpool-1": partial(
+        ours, vector="envpool", kwargs={"num_threads": 1}
+    ),  # cheap envs gain from no more
 }
 PEERS = {
     "sb3": baselines,
@@ -232,6 +236,7 @@ def main() -> None:
     hold_to_cores(options.cores)
     warnings.simplefilter("ignore")
     own = {*options.ours, *(SAME_ENV[peer] for peer in options.peers if peer in SAME_ENV)}
+    own -= {"ours-envpool-1"} if options.cores == 1 and "ours-envpool" in own else set()
     for case in CASES:
         if options.task in (None, case.task) and (case.task == "CartPole-v1" or own - ONLY_CARTPOLE):
             train = {**case.train, "steps": options.steps or case.train["steps"]}
