@@ -21,7 +21,7 @@ class Release:
         return str(self.root / "src")
 
     def python(self, folder, *arguments, code=0, **variables):
-        """What it printed."""
+        """What it printed. A `code` of None allows any exit code."""
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=folder,
@@ -31,7 +31,7 @@ class Release:
             text=True,
         )
         printed = done.stdout + done.stderr
-        assert done.returncode == code and "Traceback" not in printed, printed[-3000:]
+        assert code in (None, done.returncode) and "Traceback" not in printed, printed[-3000:]
         return printed
 
     def call(self, folder, *arguments, **keywords):

@@ -24,7 +24,8 @@ def test_all_that_it_promised_holds(released):
 def test_the_scripts_of_its_manual_run(first, page, tmp_path, monkeypatch):
     monkeypatch.setitem(test_manual.ENVIRONMENT, "XDG_STATE_HOME", str(tmp_path / "state"))
     shutil.copytree(first.root / "examples", tmp_path / "examples")
-    assert "```python" in (file := first.root / f"docs/{page}.md").read_text()
+    file = first.root / f"docs/{page}.md"
+    assert "```python" in file.read_text()
     test_manual.follow(file, tmp_path)
 
 
