@@ -2,7 +2,7 @@
 
 Each public method is an event, and takes the time. Motion comes out only as the `Command` that `tick`
 returns. Answers and notes come out of `take_outputs`, and all else is read from a `snapshot`.
-This file decides when the state changes. What a state needs is beside it: see docs/architecture.md.
+This file decides when the state changes. What a state needs is in the files beside it.
 """
 
 from __future__ import annotations
