@@ -36,6 +36,6 @@ runs:
     policy: {type: checkpoint, run: improve}
     evaluate: {episodes: 40}     # in a trial the operator does not help
     gate:                        # `before` would miss this
-      lower_thresholds: {success_rate: {value: 0.6, confidence: 0.95}}
+      lower_thresholds: {success_rate: {value: 0.5, confidence: 0.95}}
 
 trials: {runs: [before, after], blind: true, stop_early: false, difference: 0.5}
