@@ -41,7 +41,7 @@ def files():
 def test_each_starter_has_a_place_of_its_own_and_overwrites_nothing(starter):
     said = call("init", "--starter", starter).output
     assert files() == FILES[starter]
-    assert all(name in said for name in FILES[starter])
+    assert all(Path(name).name in said for name in FILES[starter])
 
     *others, last = map(Path, FILES[starter])
     last.write_text("mine")

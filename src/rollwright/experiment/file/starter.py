@@ -17,8 +17,7 @@ _STARTERS = {
     "experiment": ("experiment.yaml", "rollwright run {path}"),
     "teach": (
         "teach",
-        "rollwright serve {path}/robot.yaml --web\n"
-        "and in a second terminal: rollwright run {path}/experiment.yaml",
+        "rollwright serve {path}/robot.yaml --web, and run its experiment.yaml from a second terminal",
     ),
     "lerobot": ("lerobot-arm", "follow the steps at the top of {path}/robot.yaml"),
     "gate": ("thresholds.yaml", "rollwright gate logs --config {path}"),
@@ -40,7 +39,8 @@ def write_starter(path: Path | None, starter: str = "experiment") -> str:
     if taken := next(filter(os.path.lexists, copies), None):
         raise UsageError(f"{taken} exists and is never overwritten; give another name")
     _write_all({copy: _text_of(file) for copy, file in copies.items()})
-    return f"wrote {', '.join(map(str, copies))}; next: {step.format(path=shlex.quote(str(path)))}"
+    written = path if source.is_file() else f"{', '.join(copy.name for copy in copies)} into {path}"
+    return f"wrote {written}; next: {step.format(path=shlex.quote(str(path)))}"
 
 
 def _text_of(file: Path) -> str:
