@@ -101,12 +101,13 @@ class Person:
         page, runs = self._page, self._results / "runs"
         showing, judging = not (runs / "imitate").exists(), (runs / "after").exists()
         in_control = "Operator in control" in page.locator("#state").text_content()
-        if page.locator("#choices .primary:enabled").count():
-            page.keyboard.press("Enter")
-        elif in_control and float(page.locator(".joint .goal").first.text_content()) < 0.2 and showing:
+        base = page.locator(".joint .goal").first.text_content()  # a dash while the link is in doubt
+        if in_control and showing and not (base[-1].isdigit() and float(base) >= 0.2):
             page.keyboard.press("ArrowRight", delay=500)
         elif in_control:
             page.keyboard.press("k" if showing else "p")
+        elif page.locator("#choices .primary:enabled").count():
+            page.keyboard.press("Enter")
         elif judging and page.locator("#fail:enabled").count():
             page.keyboard.press("f")
         elif not (showing or judging):
