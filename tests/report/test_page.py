@@ -222,3 +222,13 @@ def test_iterations_and_env_steps_get_a_chart_each(tmp_path):
 def test_a_run_that_corrects_a_frozen_policy_says_so(tmp_path):
     folder = write_folder(tmp_path, {"a": [{"correction": "a correction to the frozen flow policy"}]})
     assert "SAC learns a correction to the frozen flow policy" in words(write_report(folder))
+
+
+def test_a_run_that_plays_anothers_checkpoint_has_no_learning_curve(tmp_path):
+    runs = {
+        "learn": [{"curves": {"Rollout/Reward": [1.0, 2.0]}}],
+        "play": [{"curves": {"Evaluation/Reward": [2.0]}}],
+    }
+    specs = {"learn": TRAINED, "play": {"policy": {"type": "checkpoint", "run": "learn"}}}
+    page = write_report(write_folder(tmp_path, runs, specs))
+    assert {line["name"] for chart in charts(page) for line in chart["lines"]} == {"learn"}

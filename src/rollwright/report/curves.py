@@ -91,7 +91,8 @@ def _add_lines(
     trainers: set[str] | None,
 ) -> None:
     """`trainers` are those of both sides, where they differ."""
-    if entry.folder.ours and not entry.run.spec.get("train") and not entry.run.trained:
+    only_plays = entry.run.key("policy", "run") or not entry.run.trained  # another run has the curves
+    if entry.folder.ours and not entry.run.spec.get("train") and only_plays:
         return
     lines: dict[
         tuple[str, str, str], list[tuple[str, Band]]
