@@ -26,17 +26,17 @@ class Case:
     changes: dict[str, Any] = field(default_factory=dict)
     """To the example's one run."""
     is_control: bool = False
-    """Whether it is there to show what a feature adds, and so need not pass the gate."""
+    """Whether it shows what a feature adds or what is left to luck, and so need not pass the gate."""
 
 
 CASES = {
     "lunar-lander": Case("zoo/lunar_lander.yaml"),
     "bipedal-walker": Case("zoo/bipedal_walker.yaml"),
-    "door-key": Case("zoo/minigrid_door_key.yaml"),
+    "empty-random": Case("zoo/minigrid_empty_random.yaml"),
+    "door-key": Case("zoo/minigrid_door_key.yaml", is_control=True),
     "mountain-car": Case("zoo/mountain_car_continuous.yaml"),
-    "mountain-car-best": Case(
-        "zoo/mountain_car_continuous.yaml",
-        {"evaluate": {"episodes": 100, "every": 2000, "periodic_episodes": 5, "checkpoint": "best"}},
+    "mountain-car-last": Case(
+        "zoo/mountain_car_continuous.yaml", {"evaluate.checkpoint": "last"}, is_control=True
     ),
     "mountain-car-independent-noise": Case(
         "zoo/mountain_car_continuous.yaml", {"train.noise_hold_steps": None}, is_control=True

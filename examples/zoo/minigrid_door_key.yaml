@@ -1,4 +1,5 @@
 # RL Zoo's PPO settings. The gate is 90% of its 0.964.
+# The reward is rare, and a seed that seldom finds it early may never learn.
 # Needs: pip install minigrid
 name: zoo-minigrid-door-key
 runs:

@@ -1,9 +1,11 @@
 import inspect
+import math
 import re
 from pathlib import Path
 from typing import get_args
 
 import pytest
+import torch
 from pydantic import BaseModel, ValidationError
 from stable_baselines3 import PPO, SAC
 
@@ -64,11 +66,27 @@ def test_each_setting_of_sb3_has_a_hint(algorithm):
     assert set(inspect.signature(algorithm).parameters) - plumbing <= HINTS.keys()
 
 
+def test_the_hint_for_gsde_gives_about_its_first_deviation():
+    assert "times about sqrt(last hidden width) / 3" in HINTS["log_std_init"]
+    keys = {"log_std_init": -3, "ortho_init": False}
+    policy = PPO("MlpPolicy", "MountainCarContinuous-v0", use_sde=True, policy_kwargs=keys, seed=0).policy
+    normalized = torch.randn(500, 2, generator=torch.Generator().manual_seed(0))
+    deviation = policy.get_distribution(normalized).distribution.stddev.mean().item()
+    assert deviation == pytest.approx(math.exp(-3) * math.sqrt(64) / 3, rel=0.3)
+
+
 def table():
     def cell(names):
         return ", ".join(f"`{name}`" for name in names.split())
 
-    return "\n".join(f"| {' | '.join([*map(cell, row[:3]), row.note])} |" for row in COUNTERPARTS)
+    def line(row):
+        note = f" ({row.note})" if row.note else ""
+        return f"| {cell(row.sb3)} | {cell(row.rsl_rl)} | {cell(row.ours)}{note} |"
+
+    def keeps_its_name(row):
+        return not row.note and {row.sb3, row.rsl_rl} <= {"", row.ours.removeprefix("train.")}
+
+    return "\n".join(line(row) for row in COUNTERPARTS if row.ours and not keeps_its_name(row))
 
 
 def test_the_manual_has_the_same_table():

@@ -51,7 +51,7 @@ COUNTERPARTS = (
         "log_std_init",
         "",
         "policy.initial_std",
-        "exp of it; under use_sde, times the square root of the last hidden width",
+        "exp of it; under use_sde, times about sqrt(last hidden width) / 3",
     ),
     Counterpart("", "init_std init_noise_std", "policy.initial_std"),
     Counterpart("ortho_init", "", "policy.initialization", "false is uniform, which rsl_rl always uses"),
@@ -71,19 +71,19 @@ COUNTERPARTS = (
     ),
 )
 
+_SAC_LACKS = {
+    "target_entropy": "sac's noise is limited by train.exploration",
+    "learning_starts": "sac waits for 1,000 ticks at most, and for none with train.data",
+    "tau target_update_interval": "sac's target critics follow at a fixed rate",
+    "use_sde_at_warmup": "sac has no gSDE",
+    "buffer_size replay_buffer_class replay_buffer_kwargs optimize_memory_usage": (
+        "sac keeps every tick, and draws from the latest million"
+    ),
+}
 _OF_SAC = (
     Counterpart("gradient_steps train_freq", "", "train.updates_per_step", "gradient_steps / train_freq"),
     Counterpart("action_noise", "", "train.exploration"),
-    Counterpart("target_entropy", "", "", "sac's noise is limited by train.exploration"),
-    Counterpart("learning_starts", "", "", "sac waits for 1,000 ticks at most, and for none with train.data"),
-    Counterpart("tau target_update_interval", "", "", "sac's target critics follow at a fixed rate"),
-    Counterpart("use_sde_at_warmup", "", "", "sac has no gSDE"),
-    Counterpart(
-        "buffer_size replay_buffer_class replay_buffer_kwargs optimize_memory_usage",
-        "",
-        "",
-        "sac keeps every tick, and draws from the latest million",
-    ),
+    *(Counterpart(names, "", "", reason) for names, reason in _SAC_LACKS.items()),
 )
 _BUDGETS = ("steps", "updates")
 
