@@ -1,6 +1,6 @@
 # RL Zoo's PPO settings. The gate is 90% of its 88.343.
-# Unlike the Zoo, this judges the best of ten checkpoints. Updates from 8 rows never settle, so the last
-# policy often misses the gate: see docs/reference/porting.md.
+# Unlike the Zoo, this judges the best of ten checkpoints, since updates from 8 steps never settle.
+# Even so a seed can miss the gate: see docs/reference/porting.md.
 name: zoo-mountain-car-continuous
 runs:
   ppo:

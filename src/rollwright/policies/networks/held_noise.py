@@ -4,6 +4,9 @@ Each slot holds a matrix of standard normal numbers for some steps, and its nois
 layer times that matrix. Unlike in gSDE, the layer is first scaled to length 1. For any observation the noise
 is then standard normal, so an action has the same Gaussian as under independent noise, and `log_std` keeps
 its meaning. As in gSDE, that density is not conditioned on the earlier actions of the same hold.
+
+gSDE's own deviation is exp(log_std_init) times the layer's length. For normalised observations, that length
+starts near 0.3 sqrt(width) with tanh and uniform weights, and from 0.1 to 0.9 sqrt(width) with others.
 """
 
 from __future__ import annotations
