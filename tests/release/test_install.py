@@ -67,6 +67,12 @@ def test_the_wheel_is_typed(wheel):
     assert "rollwright/py.typed" in zipfile.ZipFile(wheel).namelist()
 
 
+def test_the_wheel_has_every_starter(wheel):
+    files = (ROOT / "src/rollwright/experiment/file/starters").rglob("*.yaml")
+    starters = {str(file.relative_to(ROOT / "src")) for file in files}
+    assert starters and starters <= set(zipfile.ZipFile(wheel).namelist())
+
+
 def test_the_sdist_has_the_manual(wheel):
     with tarfile.open(next(wheel.parent.glob("*.tar.gz"))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
