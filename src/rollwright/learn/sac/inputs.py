@@ -27,7 +27,7 @@ from rollwright.policies.agent import Pipelines
 from rollwright.policies.groups import LoneGroup
 
 _CHEAP = Flatten | Normalize | EncoderInput | LoneGroup
-LEAST_SHARE = 0.5  # of the median deviation
+FEW_EPISODES_SHARE, MANY_EPISODES_SHARE = 0.5, 0.05  # of the median deviation: the least by which to divide
 
 
 class ReplayInputs:
@@ -70,7 +70,8 @@ class ReplayInputs:
             leaves = normalizer.layout.flatten(self._through(self._each_batch[: self._normalizer_at], rows))
             for index in normalizer.scales:
                 self._moments[index] = self._moments.get(index, Moments.empty()) + Moments.of(leaves[index])
-            fix_statistics(normalizer, self._moments, LEAST_SHARE)
+            least = FEW_EPISODES_SHARE if len(self._replay.taught.rows) else MANY_EPISODES_SHARE
+            fix_statistics(normalizer, self._moments, least)
 
     def take(self, rows: np.ndarray) -> Tree:
         return self._through(self._each_batch, rows)

@@ -27,6 +27,7 @@ from rollwright.policies.saved import Checkpoint
 _FIRST_WEIGHTS, _UPDATES = 7, 8  # streams of random numbers
 CRITIC_LEAD = 500  # updates of the critics before a trained actor listens to them
 ACTOR_DELAY = 2  # updates of the critics for each of the actor, where nothing is imitated
+CAUTIOUS_UPDATES = 3000  # young critics send a new actor to the bounds, where it settles on a poor habit
 LEAST_TAUGHT = 50  # ticks, before inputs are selected by them
 TRUST_TICKS, MOST_TRUST = 1500, 10  # the critics count for more with each so many ticks of own successes
 _DRAWN_AT_ONCE = 16  # minibatches without pictures
@@ -141,5 +142,6 @@ class Optimization:
                 states = map_tree(lambda leaf: leaf[::2], batch["now"]) if examples else batch["now"]
         if examples or (states and self.updates % ACTOR_DELAY == 0):
             weight = self._critic_weight * min(max(len(replay.successful.rows) / TRUST_TICKS, 1), MOST_TRUST)
-            stats |= self._sac.improve_actor(states, examples, weight, self.updates, random)
+            caution = self._facts["selects"] * math.exp(-self.updates / CAUTIOUS_UPDATES)
+            stats |= self._sac.improve_actor(states, examples, weight, self.updates, random, caution)
         return stats

@@ -12,7 +12,7 @@ from rollwright.learn.spec import ActingSpec
 NETWORK: dict[str, Any] = {"hidden": [128, 128, 128], "activation": "relu"}
 """The built-in network's defaults under SAC, and a correction's network."""
 
-_BLIND_TICKS = 1000  # collected before the first update, where there are no demonstrations
+_BLIND_TICKS = 3000  # collected before the first update, where there are no demonstrations
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 

@@ -22,7 +22,7 @@ from rollwright.policies.spec import FlowSpec, MlpSpec
 
 _log = logging.getLogger(__name__)
 _DEFAULT_LIMIT, _HARDWARE_LIMIT = 0.5, 0.1  # of the action's range
-_GUIDED_NOISE, _BLIND_NOISE = 0.1, 1.0
+_GUIDED_NOISE, _BLIND_NOISE = 0.1, 0.4  # with more, a body spends its first ticks fallen, and learns that
 _GUIDED_CORRECTION_NOISE, _BLIND_CORRECTION_NOISE = 0.02, 0.08
 
 

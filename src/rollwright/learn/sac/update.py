@@ -64,8 +64,12 @@ class SacUpdate:
         weight: float,
         done: int,
         random: np.random.Generator,
+        caution: float = 0.0,
     ) -> dict[str, float]:
-        """Towards `examples`, and by `weight` what the critics prefer in `states`, after `done` updates."""
+        """Towards `examples`, and by `weight` what the critics prefer in `states`, after `done` updates.
+
+        `caution` draws actions to the middle of their range, with so many times the critics' own strength.
+        """
         parts = [part["inputs"] for part in (examples and examples["now"], states) if part]
         outputs = self.actor(map_tree(lambda *leaves: np.concatenate(leaves), *parts))
         stats, slopes, count = {}, np.empty_like(outputs), len(examples["action"]) if examples else 0
@@ -77,7 +81,10 @@ class SacUpdate:
                 outputs[count:] + drawn, states, bool(examples)
             )
             self.noise.descend(drawn, slopes[count:])
-            slopes[count:] *= weight if examples else 1.0
+            if examples:
+                slopes[count:] *= weight
+            elif caution:
+                slopes += caution * np.sqrt(np.square(slopes).mean()) * outputs
         self.actor.descend(slopes, max(AVERAGE_RATE if examples else SEARCHING_RATE, 10 / (10 + done)))
         return stats
 
