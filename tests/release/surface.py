@@ -56,7 +56,7 @@ INTERNAL_MEMBERS = {
     "Context": {"infos", "rows_left", "taken_over"},
     "Step": {"intervened", "known_rewards", "rows_left"},
     "BatchedEnv": {
-        *("has_operator", "hand_over", "use_teleop", "name_episode", "push_progress", "set_scene"),
+        *("unpaced", "has_operator", "hand_over", "use_teleop", "name_episode", "push_progress", "set_scene"),
         *("rubric", "set_label_key", "corrections", "review_labels", "interruptions"),
         *("reward_source", "can_conclude", "conclude", "request_info", "request_ticks"),
     },

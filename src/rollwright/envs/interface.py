@@ -115,6 +115,8 @@ class BatchedEnv(ABC):
     """
     hardware: bool = False
     """Whether actions move a real machine."""
+    unpaced: bool = False
+    """Whether it is a served simulator whose time stands still between steps."""
     has_operator: bool = False
     """Whether a person can label its episodes. What they said comes as the last `info["operator_label"]`."""
     reward_source: Literal["env", "verdict", "progress"] = "env"
@@ -264,7 +266,7 @@ class EnvWrapper(BatchedEnv):
         self.seedable, self.alike = env.seedable, env.alike
         self.hardware |= env.hardware
         self.has_operator, self.rubric, self.can_conclude = env.has_operator, env.rubric, env.can_conclude
-        self.reward_source = env.reward_source
+        self.reward_source, self.unpaced = env.reward_source, env.unpaced
         self.has_final_observations = env.has_final_observations
         self.resets_in_step = env.resets_in_step
         self.late_starts = env.late_starts

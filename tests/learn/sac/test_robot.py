@@ -23,6 +23,7 @@ from rollwright.policies.spec import MlpSpec
 from rollwright.policies.trainable import untrained
 from tests.learn.sac.goals import Point
 from tests.robot.servers import ROOT, environment, rollwright, serve, wait_until
+from tests.tasks import run
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,10 @@ def test_a_killed_trainer_takes_its_learner_along_and_resumes_with_every_finishe
             "policy": {"type": "flow", "width": 32, "blocks": 1},
             "train": {"algorithm": "imitation", "data": [{"run": "demos"}], "updates": 50},
         },
-        "improve": {"policy": {"type": "checkpoint", "run": "imitate"}, "train": learn},
+        "improve": {
+            "policy": {"type": "checkpoint", "run": "imitate"},
+            "train": learn | {"own_process": True},
+        },
     }
     file, out = tmp_path / "teach.yaml", tmp_path / "out"
     checkpoint, arguments = (
@@ -67,6 +71,25 @@ def test_a_killed_trainer_takes_its_learner_along_and_resumes_with_every_finishe
     assert 700 <= sum(map(len, segments)) == result["steps"] < 720
     assert sum(segment.human.sum() for segment in segments) == result["metrics"]["human_steps"] > 0
     assert result["metrics"]["robot_minutes"] == pytest.approx(result["steps"] / 600)
+
+
+LEARNERS = []
+
+
+def hold_and_count_learners(observation):
+    LEARNERS.append(sum("sac.worker" in " ".join(child.cmdline()) for child in psutil.Process().children()))
+    return np.asarray(observation["position"])
+
+
+@pytest.mark.parametrize("realtime", [True, False])
+def test_only_an_arm_in_real_time_gets_a_learner_beside_it(tmp_path, realtime):
+    robot = yaml.safe_load((ROOT / "examples/robot/pick-robot.yaml").read_text())
+    robot |= {"realtime": realtime, "teleop": None, "options": {"task": "pick", "camera": False}}
+    policy = {"type": "callable", "target": f"{__name__}:hold_and_count_learners"}
+    with serve(tmp_path, robot) as server:
+        env = {"remote": server.address, "kwargs": {"episode_duration_s": 1}}
+        run(tmp_path / "out", {"env": env, "policy": policy, "train": {"algorithm": "sac", "steps": 3}})
+    assert LEARNERS[-1] == realtime
 
 
 def test_the_learners_process_goes_on_between_calls_up_to_its_limit_and_its_death_is_told(tmp_path):

@@ -48,7 +48,8 @@ class SacLearner(Learner[None]):
         self._episodes = read_episodes(run.data, env, start.config.chunk, needed_leaves(start.config))
         _check_demonstrations(self._episodes, env, start)
         env.request_ticks()
-        self.beside_env = run.on_robot if spec.own_process is None else spec.own_process
+        in_real_time = run.on_robot and not env.unpaced  # an unpaced arm would outrun the learner
+        self.beside_env = in_real_time if spec.own_process is None else spec.own_process
         self.ends_with_episodes = self.beside_env or run.on_robot
         place = OwnProcess if self.beside_env else InProcess
         self._place = place(spec, start, run.seed, run.folder, spec.device or "cpu")

@@ -43,7 +43,7 @@ class SacSpec(ActingSpec):
     critic_width: int = Field(128, ge=1, le=16_384)
     """Of each critic's two hidden layers."""
     own_process: bool | None = None
-    """Learn in a process of its own while the env runs. The default is true on a robot."""
+    """Learn in a process of its own while the env runs. The default is true on a robot in real time."""
     normalize_observations: bool = True
     """Scale a new network's input by the mean and deviation of the replay's rows."""
 

@@ -93,7 +93,7 @@ class RemoteSlot(BatchedEnv):
         self.use_pacing(self.pacing(chunk, prefetch))
         self.tasks = [None]
         self.hardware, self.seedable = description.hardware, description.seedable
-        self.can_conclude = description.labels
+        self.can_conclude, self.unpaced = description.labels, description.unpaced
         self.reward_source = "verdict" if description.operator_reward else "env"
         self.signature = {}  # a served env has only its spaces
         if description.joint_names:

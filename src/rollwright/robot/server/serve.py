@@ -155,6 +155,7 @@ def _describe(file: RobotFile, backend: Backend, rules: SafetyRules, boot_id: st
         seedable=backend.seedable,
         ticks=True,
         teleop=rules.teleop,
+        unpaced=not rules.paced,
     )
     write_space(description.observation_space, backend.device.observation_space)
     write_space(description.action_space, backend.device.action_space)

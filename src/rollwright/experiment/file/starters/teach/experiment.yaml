@@ -22,11 +22,7 @@ runs:
 
   improve:                       # the policy tries, and the operator takes over when it goes wrong
     policy: {type: checkpoint, run: imitate}
-    train:
-      algorithm: sac
-      data: [{run: demos}]
-      steps: 6000
-      own_process: false         # the arm waits for the learner, which it would outrun if unpaced
+    train: {algorithm: sac, data: [{run: demos}], steps: 6000}
 
   before:
     policy: {type: checkpoint, run: imitate}
