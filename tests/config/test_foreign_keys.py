@@ -39,6 +39,16 @@ def test_a_foreign_key_is_known_in_any_part_of_a_run():
     assert "rsl_rl's 'desired_kl' has no counterpart" in refusal(train={"steps": 1, "desired_kl": 1})
 
 
+def test_the_keys_of_an_eval_callback_lead_to_ours():
+    assert "is evaluate.every here (multiply" in refusal(evaluate={"eval_freq": 1000})
+    assert "is evaluate.episodes here" in refusal(evaluate={"n_eval_episodes": 5})
+
+
+@pytest.mark.parametrize("key", ["learning_rate", "clip_range"])
+def test_a_schedule_of_rl_zoo_is_told_how_to_be_written(key):
+    assert f"add final_{key}: 0" in refusal(train={"steps": 1, key: "lin_0.001"})
+
+
 def test_a_misspelling_of_our_own_key_is_still_corrected():
     assert "did you mean 'steps'?" in refusal(train={"step": 1})
     assert "did you mean 'epochs'?" in refusal(train={"steps": 1, "epoch": 1})

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gymnasium.wrappers import TransformObservation
+from gymnasium.wrappers import TimeAwareObservation, TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -101,6 +102,33 @@ def test_a_curriculum_inside_hears_the_step_count(kind):
 def test_vec_normalize_is_refused_since_it_would_scale_the_returns():
     with pytest.raises(UsageError, match=r"train\.normalize_rewards"):
         make_envs(EnvSpec(**keys("normalize")))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("VecNormalize", "normalize_rewards"), ("VecFrameStack", "frame_stack"), ("VecMonitor", "env.target")],
+)
+def test_a_wrapper_of_vec_envs_is_refused_around_one_env(name, advice):
+    wrappers = [{"target": f"stable_baselines3.common.vec_env:{name}"}]
+    with pytest.raises(UsageError, match=f"{name} wraps a VecEnv.*{advice}"):
+        make_envs(EnvSpec(id="CartPole-v1", wrappers=wrappers))
+
+
+def monitored(wrapper_class=None):
+    return make_vec_env("CartPole-v1", 2, wrapper_class=wrapper_class)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"id": "CartPole-v1", "num_envs": 2, "wrappers": [{"target": f"{Monitor.__module__}:Monitor"}]},
+        {"target": f"{__name__}:monitored"},
+        {"target": f"{__name__}:monitored", "kwargs": {"wrapper_class": TimeAwareObservation}},
+    ],
+)
+def test_a_monitor_does_not_make_equal_envs_look_like_different_tasks(env):
+    with closing(make_envs(EnvSpec(**env))) as envs:
+        assert envs.alike is None
 
 
 def test_a_real_machine_is_stepped_only_where_nothing_resets_it_unasked():

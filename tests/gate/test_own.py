@@ -69,6 +69,7 @@ def test_any_metric_timer_field_or_tag_takes_both_bounds(tmp_path, name, value):
         ("success_rate", "does not report success"),
         ("timing/step/policy_inferense.p99_ms", "did you mean 'step/policy_inference'"),
         ("Policy/KLD", "nearest are 'Policy/KL'"),
+        ("Info/angle", "logs only env.info_keys"),
     ],
 )
 def test_a_bound_on_what_was_not_measured_fails(tmp_path, name, words):

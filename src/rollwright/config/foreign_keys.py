@@ -85,6 +85,12 @@ _OF_SAC = (
     Counterpart("action_noise", "", "train.exploration"),
     *(Counterpart(names, "", "", reason) for names, reason in _SAC_LACKS.items()),
 )
+_OF_EVAL_CALLBACK = (
+    Counterpart("n_eval_episodes", "", "evaluate.episodes"),
+    Counterpart("eval_freq", "", "evaluate.every", "multiply an EvalCallback's by num_envs"),
+    Counterpart("best_model_save_path", "", "evaluate.checkpoint", "set it to best"),
+    Counterpart("deterministic", "", "", "an evaluation never explores"),
+)
 _BUDGETS = ("steps", "updates")
 
 
@@ -95,7 +101,7 @@ def _hint(library: str, name: str, row: Counterpart) -> str:
 
 _ROWS = {
     name: (library, row)
-    for row in (*COUNTERPARTS, *_OF_SAC)
+    for row in (*COUNTERPARTS, *_OF_SAC, *_OF_EVAL_CALLBACK)
     for library, names in (("rsl_rl", row.rsl_rl), ("Stable-Baselines3", row.sb3))
     for name in names.split()
 }

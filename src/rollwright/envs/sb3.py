@@ -32,10 +32,21 @@ def is_plain_vec_env(env: Any) -> bool:
     return is_vec_env(env) and type(env) is sys.modules[_MODULE].DummyVecEnv
 
 
+def refuse_vec_wrapper(wrapper: Any) -> None:
+    """`env.wrappers` go around each single env, where one for a VecEnv would crash."""
+    sb3 = sys.modules.get(_MODULE)
+    if sb3 and isinstance(wrapper, type) and issubclass(wrapper, sb3.VecEnvWrapper):
+        instead = {
+            sb3.VecNormalize: "set train.normalize_observations and train.normalize_rewards",
+            sb3.VecFrameStack: "list frame_stack under connectors.observation",
+        }.get(wrapper, "return the wrapped VecEnv from env.target")
+        raise UsageError(f"{wrapper.__name__} wraps a VecEnv, not one env; leave it out, and {instead}")
+
+
 def adapt_vec_env(env: Any, spec: EnvSpec) -> BatchedEnv:
     sb3, inner = sys.modules[_MODULE], env.unwrapped
     is_local = isinstance(inner, sb3.DummyVecEnv)
-    alike = env.num_envs == 1 or (is_local and look_alike(list(map(_without_monitor, inner.envs))))
+    alike = env.num_envs == 1 or (is_local and look_alike(inner.envs))
     adapted: BatchedEnv
     if is_plain_vec_env(env):
         adapted = LocalEnvs(iter(env.envs).__next__, env.num_envs, spec.chunk, spec.teleop)
@@ -54,11 +65,6 @@ def adapt_vec_env(env: Any, spec: EnvSpec) -> BatchedEnv:
         )
     adapted.alike = None if alike else False
     return adapted
-
-
-def _without_monitor(env: Any) -> Any:
-    """A Monitor holds the time when it was made, in which equal envs differ."""
-    return env.env if isinstance(env, sys.modules["stable_baselines3.common.monitor"].Monitor) else env
 
 
 def _refuse_normalizer(normalizer: Any) -> None:

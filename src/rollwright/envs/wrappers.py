@@ -13,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rollwright.envs.gym.single import is_hardware, warn_once
+from rollwright.envs.sb3 import refuse_vec_wrapper
 from rollwright.envs.spec import WrapperSpec
 from rollwright.errors import UsageError, blamed_on
 from rollwright.imports import call_target, import_target
@@ -53,7 +54,9 @@ def wrapped(env: Any, wrappers: Sequence[WrapperSpec]) -> Any:
 
 
 def _wrap(env: Any, wrapper: WrapperSpec) -> gymnasium.Env:
-    outer = call_target(partial(import_target(wrapper.target), env), wrapper.target, wrapper.kwargs)
+    wrap = import_target(wrapper.target)
+    refuse_vec_wrapper(wrap)
+    outer = call_target(partial(wrap, env), wrapper.target, wrapper.kwargs)
     if not isinstance(outer, gymnasium.Env):
         raise UsageError(f"{wrapper.target!r} gave a {type(outer).__name__}; expected a Gymnasium env")
     if is_hardware(env) and not is_hardware(outer):

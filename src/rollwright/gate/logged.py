@@ -125,6 +125,8 @@ class LoggedRun:
         nearest = ", ".join(map(repr, self._nearest(expected[0] if expected else metric, metric)))
         if metric.startswith("timing/"):
             return f"there is no such tag, and save_timers left no file here; the nearest tags are {nearest}"
+        if metric.startswith("Info/"):
+            return f"there is no such tag (Rollwright logs only env.info_keys); the nearest are {nearest}"
         if metric not in CURVE_METRICS:
             return f"there is no such tag; the nearest are {nearest}"
         if self.trainer is None:

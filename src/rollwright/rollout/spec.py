@@ -6,11 +6,14 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from rollwright.config.foreign_keys import HINTS
 from rollwright.config.schema import Schema
 
 
 class EvaluateSpec(Schema):
     """Play fresh episodes with the deterministic policy, after any training."""
+
+    foreign_keys = HINTS
 
     episodes: int = Field(10, ge=1, le=10_000_000)
     env: dict[str, Any] | None = None

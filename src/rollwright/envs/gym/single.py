@@ -6,6 +6,7 @@ import functools
 import gc
 import logging
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NoReturn
@@ -141,7 +142,14 @@ def look_alike(envs: Sequence[Any]) -> bool:
 def traits(env: Any, public: bool) -> str:
     """Its layers' classes, with the plain data of all their attributes or of the public ones."""
     attributes = _public_attributes if public else gc.get_referents
-    return repr([(type(layer), _plain_data(attributes(layer))) for layer in layers(env)])
+    compared = [layer for layer in layers(env) if not _is_monitor(layer)]
+    return repr([(type(layer), _plain_data(attributes(layer))) for layer in compared])
+
+
+def _is_monitor(layer: Any) -> bool:
+    """Stable-Baselines3's Monitor holds the time when it was made, in which equal envs differ."""
+    module = sys.modules.get("stable_baselines3.common.monitor")
+    return module is not None and isinstance(layer, module.Monitor)
 
 
 def _public_attributes(layer: Any) -> dict[str, Any]:

@@ -7,9 +7,9 @@ Unlike rsl_rl, it has no adaptive learning rate, clipped value loss or random fi
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from rollwright.learn.spec import TrainerSpec
 from rollwright.policies.networks.flow.sde_spec import FlowSamplingSpec
@@ -81,6 +81,13 @@ class PpoSpec(TrainerSpec):
         if self.critic_warmup is not None:
             return self.critic_warmup
         return min(self.steps // 10, 10_000) if imitated else 0
+
+    @field_validator("learning_rate", "clip_range", mode="before")
+    @classmethod
+    def _no_zoo_schedule(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, str) and value.startswith("lin_"):
+            raise ValueError(f"for RL Zoo's lin_, write only the number, and add final_{info.field_name}: 0")
+        return value
 
     @model_validator(mode="after")
     def _warm_up_ends(self) -> Self:
