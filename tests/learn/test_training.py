@@ -13,6 +13,7 @@ from rollwright import timing
 from rollwright.connectors import Connector
 from rollwright.connectors.connector import state_under
 from rollwright.data.finite import NumberError
+from rollwright.data.trees import map_tree
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import EnvWrapper
 from rollwright.errors import UsageError
@@ -157,6 +158,33 @@ def test_rows_that_a_connector_takes_out_count_as_masked(tmp_path):
     connectors = {"training": [{"target": f"{__name__}:DropsOneSlot"}]}
     run(tmp_path, {"env": COUNTER, "train": QUICK, "connectors": connectors})
     assert accounts(tmp_path)[-1] == (120, 60, 60, 0)
+
+
+class Reshapes(Connector):
+    def __init__(self, column, axis):
+        self._column, self._axis = column, axis
+
+    def __call__(self, data, context):
+        changed = map_tree(
+            lambda leaf: np.atleast_3d(leaf).mean(self._axis, keepdims=True), data[self._column]
+        )
+        return {**data, self._column: changed}
+
+
+@pytest.mark.parametrize(
+    ("column", "axis", "message"),
+    [
+        ("advantage", 1, r"'advantage' the shape \(20, 1, 1\), expected \(20, 8\)"),
+        ("log_prob", 2, r"'log_prob' the shape \(20, 8, 1\), expected \(20, 8\)"),
+        ("observation", 0, r"'observation' the shape \(1, 8, \d+\), expected \(20, 8, \d+\)"),
+        ("action", 2, r"'action/continuous' the shape \(20, 8, 1\), expected \(20, 8, 2\)"),
+    ],
+)
+def test_a_column_that_a_connector_has_reshaped_is_refused_by_name(column, axis, message, tmp_path):
+    piece = {"target": f"{__name__}:Reshapes", "kwargs": {"column": column, "axis": axis}}
+    connectors = {"training": [{"type": "gae"}, piece]}
+    with pytest.raises(UsageError, match=message):
+        run(tmp_path, {"env": ECHO, "train": {**QUICK, "steps": 160}, "connectors": connectors})
 
 
 def test_steps_count_ticks_and_stop_at_the_budget(tmp_path):

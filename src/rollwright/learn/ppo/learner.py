@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rollwright.connectors.connector import Pipeline, State, join_states, state_under
+from rollwright.connectors.connector import Pipeline, State, is_built_in, join_states, state_under
 from rollwright.connectors.listed import make_connectors
 from rollwright.connectors.training import Gae, NormalizeReward
 from rollwright.data.arrays import cast, namespace, to_host, zeros
@@ -20,6 +20,7 @@ from rollwright.data.batch import Batch
 from rollwright.data.context import Context
 from rollwright.data.trees import Array, Tree, map_tree, named_leaves
 from rollwright.envs.interface import BatchedEnv
+from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.interface import Learner, UpdateResult
 from rollwright.learn.ppo.buffer import Rollout, RolloutBuffer
@@ -42,6 +43,8 @@ if TYPE_CHECKING:  # it loads torch
 
 _log = logging.getLogger(__name__)
 _BLOCK = 2**21  # numbers that a network takes at once; bounds the memory for cameras
+_NUMBERS = ("log_prob", "advantage", "return")  # the columns that an update reads: one number a step,
+_TREES = ("observation", "critic_observation", "action", "memory")  # and those of any shape
 
 
 class PpoLearner(Learner[Rollout]):
@@ -52,6 +55,7 @@ class PpoLearner(Learner[Rollout]):
         self._critic, self._has_final_observations = critic, env.has_final_observations
         self._spec, self._training = spec, _training_pipeline(start.config, spec)
         self._training.set_state(state_under("training", state))
+        self._has_custom_pieces = not all(map(is_built_in, self._training.pieces))
         if critic:
             critic.set_state(state_under("critic", state))
         network_of = partial(
@@ -145,8 +149,10 @@ class PpoLearner(Learner[Rollout]):
         with Timer("rewards"):
             outcomes, ticks = rollout.outcomes()
         with Timer("values"):
-            columns = self._columns(rollout, outcomes, ticks)
-        columns = self._training(columns, self._context)
+            given = self._columns(rollout, outcomes, ticks)
+        columns = self._training(given, self._context)
+        if self._has_custom_pieces:
+            _require_shapes(columns, given["action"])
         learned = int((ticks * columns["valid"]).sum())
         experience, self._explained = _experience(columns), explained_variance(columns)
         if self._reference:
@@ -218,12 +224,20 @@ def _flat(leaf: Array) -> Array:
     return leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:])
 
 
+def _require_shapes(columns: dict[str, Tree], drawn: Tree) -> None:
+    """Of what a user's connector returned. Kernels would run past the end of a smaller column."""
+    steps = tuple(columns["valid"].shape)
+    widths = dict.fromkeys(_NUMBERS, ()) | {p: leaf.shape[2:] for p, leaf in named_leaves(drawn, "action")}
+    for path, leaf in named_leaves({name: columns[name] for name in _NUMBERS + _TREES if name in columns}):
+        if tuple(leaf.shape) != (expected := (*steps, *widths.get(path, leaf.shape[2:]))):
+            with blamed_on("connectors", "training"):
+                raise UsageError(
+                    f"a training connector gave {path!r} the shape {tuple(leaf.shape)}, expected {expected}; "
+                    "to leave steps out, clear them in 'valid'"
+                )
+
+
 def _experience(columns: dict[str, Tree]) -> Experience:
-    kept: dict[str, Tree]
-    kept = {name: cast(columns[name], "float32") for name in ("log_prob", "advantage", "return")}
-    kept |= {
-        key: columns[key]
-        for key in ("observation", "critic_observation", "action", "memory")
-        if key in columns
-    }
+    kept: dict[str, Tree] = {name: cast(columns[name], "float32") for name in _NUMBERS}
+    kept |= {name: columns[name] for name in _TREES if name in columns}
     return Experience(map_tree(_flat, kept), np.flatnonzero(to_host(columns["valid"])))
