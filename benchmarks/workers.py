@@ -34,26 +34,26 @@ from rollwright.experiment.cores import usable_cores
 from rollwright.kernels.second_core import SecondCore
 
 CHEETAH, CAMERA = "HalfCheetah-v5", "benchmarks.workers:CameraArm-v0"
-ENVS, TARGET, SETTLING_S = 16, 0.85, 20
+ENVS, TARGET, SETTLING_S = 16, 0.85, 10
 NO_SLOWER = 0.98  # two runs of the same code differ by about this much
 if "CameraArm-v0" not in gymnasium.registry:
     gymnasium.register("CameraArm-v0", "rollwright.robot:SimArmEnv", disable_env_checker=True)
 
 
-def step_when_told(task: str, connection: Connection) -> None:
-    work = collect.envs_alone(task, ENVS // 2)
+def step_when_told(task: str, steps: int, connection: Connection) -> None:
+    work = collect.envs_alone(task, ENVS // 2, steps)
     while connection.recv():
         connection.send(work())
 
 
 @contextlib.contextmanager
-def two_bare_processes(task: str) -> Iterator[Callable[[], object]]:
+def two_bare_processes(task: str, steps: int) -> Iterator[Callable[[], object]]:
     """This one and another, with half of the envs each."""
     ours, theirs = multiprocessing.Pipe()
-    other = multiprocessing.get_context("spawn").Process(target=step_when_told, args=(task, theirs))
+    other = multiprocessing.get_context("spawn").Process(target=step_when_told, args=(task, steps, theirs))
     other.start()
     theirs.close()
-    half = collect.envs_alone(task, ENVS // 2)
+    half = collect.envs_alone(task, ENVS // 2, steps)
     try:
         yield lambda: (ours.send(True), half(), ours.recv())
     finally:
@@ -97,8 +97,8 @@ def collecting(label: str, task: str, steps: int, rounds: int) -> None:
             "workers: 0": (2, alone),
             "workers: 2": (2, ours(stack.enter_context(contextlib.closing(fixed)))),
             "auto": (2, shared),
-            "one bare": (1, collect.envs_alone(task, ENVS)),
-            "two bare": (2, stack.enter_context(two_bare_processes(task))),
+            "one bare": (1, collect.envs_alone(task, ENVS, steps)),
+            "two bare": (2, stack.enter_context(two_bare_processes(task, steps))),
         }
         profiles: dict[str, Counter[str]] = {name: Counter() for name in works}
         costs = interleave({name: partial(on_cores, *works[name], profiles[name]) for name in works}, rounds)
@@ -183,7 +183,7 @@ def time_inside(steps: int) -> None:
 
 PARTS = {
     "cheetah": lambda size: collecting(CHEETAH, CHEETAH, 256, size(15)),
-    "camera": lambda size: collecting("the simulated arm's camera", CAMERA, 32, size(7)),
+    "camera": lambda size: collecting("the simulated arm's camera", CAMERA, 32, size(9)),
     "inside": lambda size: time_inside(size(102_400)),
     "auto": lambda size: [
         auto_against_none("CartPole-v1", 51_200, size(11)),

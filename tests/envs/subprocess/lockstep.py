@@ -48,5 +48,6 @@ def make_workers_pay(monkeypatch, wait=True):
     monkeypatch.setattr(assembly, "run_cores", lambda: 2)
     monkeypatch.setattr(auto, "best_workers", lambda step_s, envs, row_bytes, most: most)
     monkeypatch.setattr(understudy, "is_faster", lambda *_: True)
+    monkeypatch.setattr(understudy, "has_room", lambda *_: True)
     if wait:
         monkeypatch.setattr(Worker, "has_answered", lambda _: True)

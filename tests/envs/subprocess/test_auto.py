@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -11,9 +12,9 @@ import pytest
 from rollwright import timing
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess import auto, understudy
+from rollwright.envs.subprocess import auto, load, understudy
 from rollwright.envs.subprocess.auto import with_auto_workers
-from rollwright.envs.subprocess.costs import best_workers, is_faster, shares
+from rollwright.envs.subprocess.costs import best_workers, has_room, is_faster, shares
 from rollwright.envs.subprocess.pool import WorkerError
 from tests.envs.subprocess.lockstep import ROVER, exactly, make_workers_pay, step_both
 
@@ -75,11 +76,14 @@ def test_workers_take_over_in_the_middle_of_episodes_and_no_step_differs(cores, 
         pytest.param("object", "info holds a value of type object", marks=pytest.mark.slow),
         pytest.param("alone", "the licence is in use", marks=pytest.mark.slow),
         pytest.param(None, "a worker's share", marks=pytest.mark.slow),
+        pytest.param("gaps", "other programs leave only", marks=pytest.mark.slow),
     ],
 )
 def test_envs_stay_if_a_workers_copy_is_not_the_same_or_no_faster(quirk, reason, monkeypatch, said):
     make_workers_pay(monkeypatch)
     monkeypatch.setattr(understudy, "is_faster", lambda *_: quirk is not None)
+    monkeypatch.setattr(understudy, "has_room", lambda *_: quirk != "gaps")
+    monkeypatch.setattr(understudy, "_PATIENCE_S", 0)
     monkeypatch.setenv("FIRST_PID", str(os.getpid()))
     with opened(kwargs={"quirk": quirk}) as envs:
         for _ in range(80):
@@ -135,3 +139,19 @@ def test_the_number_of_workers_follows_the_cost_of_a_step():
     assert shares(5, 1) == [3, 5]
     assert is_faster(800e-6, 400e-6, [8, 16], 136)
     assert not is_faster(800e-6, 750e-6, [8, 16], 136)
+
+
+def test_cores_are_free_where_they_were_idle_or_the_runs_own(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(load, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2}, raising=False)
+    monkeypatch.setattr(
+        psutil, "cpu_times", lambda percpu: [SimpleNamespace(idle=share * now[0]) for share in (0.1, 1, 0.2)]
+    )
+    monkeypatch.setattr(psutil.Process, "children", lambda *_, **__: [])
+    monkeypatch.setattr(psutil.Process, "cpu_times", lambda _: SimpleNamespace(user=0.9 * now[0], system=0))
+    free = load.FreeCores()
+    now[0] = 2.0
+    assert free.mean() == pytest.approx(1.2)
+    assert not has_room(1.2, [8, 16])
+    assert has_room(1.9, [8, 16])

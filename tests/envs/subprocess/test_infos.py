@@ -33,7 +33,7 @@ def passed(infos, writer, reader):
 @given(st.lists(INFOS, max_size=3))
 def test_plain_data_keeps_its_types_and_bits(steps):
     writer, reader = InfoWriter(), InfoReader()
-    for infos in steps * 2:
+    for infos in [*steps, *steps, *([info] * 3 for step in steps for info in step)]:
         assert exactly(passed(infos, writer, reader)) == exactly(infos)
     assert writer.altered is None
 

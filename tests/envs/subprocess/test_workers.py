@@ -70,7 +70,7 @@ def test_a_slot_without_an_episode_is_idle_and_shows_a_real_observation():
 def test_spins_that_are_in_vain_grow_rare_and_return_when_they_pay(monkeypatch):
     ours, theirs = socket.socketpair()
     clock, spun = iter(range(10**6)), []
-    monkeypatch.setattr(waiting, "perf_counter", lambda: 2e-4 * next(clock))
+    monkeypatch.setattr(waiting, "perf_counter", lambda: 7e-4 * next(clock))
     monkeypatch.setattr(os, "sched_yield", lambda: spun.append(True))
     with ours, theirs:
         waiter = waiting.Waiter(ours, spins=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-# What a step costs the run beside its envs. They are on the high side, and the workers are timed as well.
-_FIXED_S, _WORKER_S, _SLOT_S, _BYTE_S = 20e-6, 8e-6, 1.5e-6, 0.3e-9
+# What a step costs the run beside its envs. These only choose a number; the workers are then timed.
+_FIXED_S, _WORKER_S, _SLOT_S, _BYTE_S = 40e-6, 10e-6, 3e-6, 0.3e-9
 _LEAST_GAIN = 0.15
+_LEAST_FREE = 0.8  # of a core, for each process
 
 
 def shares(envs: int, workers: int) -> list[int]:
@@ -25,6 +26,10 @@ def best_workers(step_s: float, envs: int, row_bytes: int, most: int) -> int:
 
 def is_faster(step_s: float, slowest_worker_s: float, edges: list[int], row_bytes: int) -> bool:
     return slowest_worker_s + _passing_s(edges, row_bytes) <= (1 - _LEAST_GAIN) * step_s
+
+
+def has_room(free_cores: float, edges: list[int]) -> bool:
+    return free_cores >= _LEAST_FREE * len(edges)
 
 
 def _passing_s(edges: list[int], row_bytes: int) -> float:

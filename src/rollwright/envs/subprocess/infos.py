@@ -22,14 +22,15 @@ from rollwright.envs.ticks import Ticks
 _NUMBER, _LENGTHS = struct.Struct("H"), struct.Struct("QQ")
 _OUTLINE, _NEW_FORM, _FIRST_FORM = range(3)
 _MOST_FORMS = 1024
-# A type's name on the wire begins with its code in `struct`.
+# A type's name on the wire begins with its code in numpy.
 _TYPES: dict[str, type] = {"?": bool, "q": int, "d": float}
 _TYPES |= {f"{code} numpy": np.dtype(code).type for code in "?bBhHiIlLqQefd"}
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def _packing(names: Iterable[str]) -> struct.Struct:
-    return struct.Struct(_NUMBER.format + "".join(name[0] for name in names))
+    """Without padding, under which `struct` would take a long for 32 bits."""
+    return struct.Struct("=H" + "".join(name[0] for name in names).replace("l", "q").replace("L", "Q"))
 
 
 class InfoWriter:
@@ -97,20 +98,45 @@ class InfoWriter:
         return value if isinstance(value, str | int | float) else repr(value)
 
 
+class _Form:
+    def __init__(self, keys: tuple[str, ...], names: list[str]) -> None:
+        self._keys, self._kinds, self._packing = keys, [_TYPES[name] for name in names], _packing(names)
+        self._record = np.dtype([("", code) for code in ("H", *(name[0] for name in names))])
+        self._fields = [(f"f{n}", name.endswith("numpy")) for n, name in enumerate(names, 1)]
+        self.size = self._packing.size
+
+    def one(self, data: memoryview, place: int) -> dict[str, Any]:
+        values = self._packing.unpack_from(data, place)[1:]
+        return dict(zip(self._keys, map(call, self._kinds, values)))  # noqa: B905
+
+    def all(self, data: memoryview, count: int) -> list[dict[str, Any]] | None:
+        """None unless all have this form. Numpy's numbers come far quicker from a column than one by one."""
+        if not self._keys or len(data) < count * self.size:
+            return None
+        records = np.frombuffer(data, self._record, count)
+        if records["f0"].tobytes() != bytes(data[: _NUMBER.size]) * count:
+            return None
+        infos: list[dict[str, Any]] = [{} for _ in range(count)]
+        for key, (field, is_numpy) in zip(self._keys, self._fields):  # noqa: B905
+            for info, value in zip(infos, records[field] if is_numpy else records[field].tolist()):  # noqa: B905
+                info[key] = value
+        return infos
+
+
 class InfoReader:
     def __init__(self) -> None:
-        self._forms: dict[int, tuple[tuple[str, ...], list[type], struct.Struct]] = {}
+        self._forms: dict[int, _Form] = {}
 
     def decode(self, data: memoryview, count: int) -> list[dict[Any, Any]]:
         """They share no memory with `data`."""
-        infos: list[dict[Any, Any]] = []
+        form = self._forms.get(_NUMBER.unpack_from(data)[0]) if count else None
+        infos: list[dict[Any, Any]] = (form and form.all(data, count)) or []
         place = 0
         while len(infos) < count:
             (number,) = _NUMBER.unpack_from(data, place)
-            if number >= _FIRST_FORM:
-                keys, kinds, packing = self._forms[number]
-                infos.append(dict(zip(keys, map(call, kinds, packing.unpack_from(data, place)[1:]))))  # noqa: B905
-                place += packing.size
+            if form := self._forms.get(number):
+                infos.append(form.one(data, place))
+                place += form.size
                 continue
             text_length, blob_length = _LENGTHS.unpack_from(data, place + _NUMBER.size)
             text = place + _NUMBER.size + _LENGTHS.size
@@ -119,12 +145,7 @@ class InfoReader:
             if number == _OUTLINE:
                 infos.append(value)
             else:
-                keys, names = value
-                self._forms[_FIRST_FORM + len(self._forms)] = (
-                    keys,
-                    [_TYPES[n] for n in names],
-                    _packing(names),
-                )
+                self._forms[_FIRST_FORM + len(self._forms)] = _Form(*value)
         return infos
 
 

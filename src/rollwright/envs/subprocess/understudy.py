@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from rollwright.envs.subprocess.checksum import add_to_checksum
-from rollwright.envs.subprocess.costs import is_faster
+from rollwright.envs.subprocess.costs import has_room, is_faster
+from rollwright.envs.subprocess.load import FreeCores
 from rollwright.envs.subprocess.pool import Pool
 from rollwright.errors import RollwrightError
 
 COLD_STEPS = 2  # in which an env may load or compile something
+_PATIENCE_S = 2.0  # with a worker that seems no faster, since its core may be busy only for a moment
 _LAST_ROUND_STEPS, _LAST_ROUND_S = 3, 0.01  # the run waits for a round as short as either
 
 
@@ -44,6 +46,7 @@ class Understudy:
         self.pool, self._history, self._row_bytes = pool, history, row_bytes
         self._is_connected = False
         self._edges = [pool.workers[0].rows.start, *(worker.rows.stop for worker in pool.workers)]
+        self._free_cores = FreeCores()
         self._checksums = [0] * len(pool.workers)
         self._expected: list[int] = []
         self._durations_s: list[list[float]] = [[] for _ in pool.workers]
@@ -67,14 +70,12 @@ class Understudy:
             self._start_round()
             return False
         self._end_round()
-        step_s, worker_s = history.step_s(), self.worker_s()
-        if not is_faster(step_s, worker_s, self._edges, self._row_bytes):
-            raise Unfit(
-                f"a step takes {1e3 * step_s:.3g} ms here, and a worker's share {1e3 * worker_s:.3g} ms"
-            )
+        worker_s, doubt = self.worker_s(), self._doubt()
+        if doubt and worker_s * len(self._durations_s[0]) > _PATIENCE_S:
+            raise Unfit(doubt)
         behind = len(history.durations_s) - len(self._durations_s[0])
         self._start_round()
-        if is_last := behind <= _LAST_ROUND_STEPS or behind * worker_s <= _LAST_ROUND_S:
+        if is_last := not doubt and (behind <= _LAST_ROUND_STEPS or behind * worker_s <= _LAST_ROUND_S):
             self._end_round()
         return is_last
 
@@ -88,6 +89,15 @@ class Understudy:
             self.pool.close()
         else:
             self.pool.close(patience_s=0)
+
+    def _doubt(self) -> str | None:
+        """Why they may not be faster. Processes that wait for each other lose far more on a shared core."""
+        step_s, worker_s = self._history.step_s(), self.worker_s()
+        if not is_faster(step_s, worker_s, self._edges, self._row_bytes):
+            return f"a step takes {1e3 * step_s:.3g} ms here, and a worker's share {1e3 * worker_s:.3g} ms"
+        if not has_room(free := self._free_cores.mean(), self._edges):
+            return f"other programs leave only {free:.1f} cores free"
+        return None
 
     def _start_round(self) -> None:
         self.pool.ask_all(method="repeat", requests=self._history.requests)

@@ -7,7 +7,7 @@ import select
 import socket
 from time import perf_counter
 
-_SPIN_S = 300e-6  # a small network acts sooner, and after longer waits a wake's cost hardly counts
+_SPIN_S = 1e-3  # covers a small network and uneven shares; after a longer wait a wake costs little beside it
 _MOST_SKIPS = 255
 _MOST_MS = 2**31 - 1
 

@@ -60,7 +60,8 @@ class Share:
     def step(self, actions: list[np.ndarray] | None = None) -> Reply:
         shared, rows = self._shared, self._rows
         leaves = self._actions if actions is None else [leaf[rows] for leaf in actions]
-        self._env.send(shared.action_layout.unflatten([leaf.copy() for leaf in leaves]))
+        layout = shared.action_layout
+        self._env.send(leaves[0] if layout.is_leaf else layout.unflatten(leaves))  # each env gets a copy
         self.last_step = step = self._env.receive()
         self._publish(step.observation)
         self._rewards[...], bits = step.reward, DONE
@@ -87,7 +88,9 @@ class Share:
         return {"frame": self._env.render(slot - self._rows.start)}
 
     def _publish(self, observation: Tree) -> None:
-        for shared, leaf in zip(self.observations, self._shared.observation_layout.flatten(observation)):  # noqa: B905
+        layout = self._shared.observation_layout
+        leaves = (observation,) if layout.is_leaf else layout.flatten(observation)
+        for shared, leaf in zip(self.observations, leaves):  # noqa: B905
             shared[...] = leaf
 
 

@@ -31,8 +31,7 @@ class PooledEnvs(BatchedEnv):
         self.signature, self.fps = pool.signature, pool.fps
         self._readers = [InfoReader() for _ in pool.workers]
         self._own_rows = slice(split := pool.workers[0].rows.start)
-        self._observations = [leaf[split:] for leaf in self._shared.observations]
-        self._rewards = self._shared.rewards[split:]
+        self._observations, self._rewards = self._shared.observations, self._shared.rewards
         self._started = pool.workers if own else []
         self._never_started: np.ndarray | None = None if own else np.ones(count, bool)
         self._stand_in: list[np.ndarray] = []
@@ -60,7 +59,7 @@ class PooledEnvs(BatchedEnv):
 
     def send(self, actions: Tree) -> None:
         layout, fits = self._shared.action_layout, True
-        leaves = layout.flatten(actions)
+        leaves = [actions] if layout.is_leaf else layout.flatten(actions)
         for shared, leaf in zip(self._shared.actions, leaves):  # noqa: B905
             shared[...] = leaf
             fits = fits and leaf.dtype == shared.dtype
@@ -70,7 +69,8 @@ class PooledEnvs(BatchedEnv):
             else:  # an env in this process would get them uncast, too
                 worker.ask(method="step", actions=leaves)
         if self._own:
-            self._own.send(layout.unflatten([leaf[self._own_rows] for leaf in leaves]))
+            own = [leaf[self._own_rows] for leaf in leaves]
+            self._own.send(own[0] if layout.is_leaf else layout.unflatten(own))
 
     def receive(self) -> Step:
         with self._sim_step:
@@ -87,14 +87,9 @@ class PooledEnvs(BatchedEnv):
             if bits & HAS_COLUMNS:
                 unusual.append(worker.rows)
         if own:
-            infos[self._own_rows] = own.infos
-            observation, rewards = (
-                self._observation(own.observation),
-                np.concatenate([own.reward, self._rewards]),
-            )
-        else:
-            observation, rewards = self._observation(None), self._rewards.copy()
-        step = Step(observation, rewards, self._none_ended, self._none_ended, self._one_tick, infos, None)
+            infos[self._own_rows], self._rewards[self._own_rows] = own.infos, own.reward
+        observation, never = self._observation(own.observation if own else None), self._none_ended
+        step = Step(observation, self._rewards.copy(), never, never, self._one_tick, infos, None)
         if unusual or self._never_started is not None or (own and self._is_unusual(own)):
             self._fill_columns(step, unusual, own)
         return step
@@ -153,12 +148,13 @@ class PooledEnvs(BatchedEnv):
     def _observation(self, own: Tree) -> Tree:
         layout = self._shared.observation_layout
         if own is not None:
-            return layout.unflatten(list(map(np.concatenate, zip(layout.flatten(own), self._observations))))  # noqa: B905
+            for shared, leaf in zip(self._observations, (own,) if layout.is_leaf else layout.flatten(own)):  # noqa: B905
+                shared[self._own_rows] = leaf
         leaves = [leaf.copy() for leaf in self._observations]
         if self._never_started is not None:
             for leaf, row in zip(leaves, self._stand_in, strict=True):
                 leaf[self._never_started] = row
-        return layout.unflatten(leaves)
+        return leaves[0] if layout.is_leaf else layout.unflatten(leaves)
 
     def _is_unusual(self, own: Step) -> bool:
         return own.ended is not None or own.missing is not None or own.ticks.tobytes() != self._own_tick
