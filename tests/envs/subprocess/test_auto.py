@@ -63,7 +63,10 @@ def test_workers_take_over_in_the_middle_of_episodes_and_no_step_differs(cores, 
             step_both(here, there, random)
         assert {path: timer.count for path, timer in timing.snapshot().items()} == {"sim_step": 120}
         assert all(exactly(there.render(slot)) == exactly(here.render(slot)) for slot in range(5))
-        max(psutil.Process().children(), key=psutil.Process.create_time).kill()
+        worker = max(psutil.Process().children(), key=psutil.Process.create_time)
+        if len(allowed := os.sched_getaffinity(0)) >= cores:
+            assert os.sched_getaffinity(worker.pid) < allowed
+        worker.kill()
         with pytest.raises(WorkerError, match=r"envs \d to \d\) died"):
             step_both(here, there, random)
 

@@ -46,7 +46,8 @@ class Worker:
                 stdin=subprocess.PIPE,
                 pass_fds=(theirs.fileno(), memory),
             )
-        self._name = f"env worker {number} (pid {self._process.pid}, envs {rows.start} to {rows.stop - 1})"
+        self.pid = self._process.pid
+        self._name = f"env worker {number} (pid {self.pid}, envs {rows.start} to {rows.stop - 1})"
         self._link, self._waiter = Link(ours), Waiter(ours, spins)
 
     def set_timeout(self, seconds: float) -> None:

@@ -13,6 +13,7 @@ from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.subprocess.infos import InfoReader
 from rollwright.envs.subprocess.memory import HAS_COLUMNS, HAS_INFOS, RESET, REST, STEP
+from rollwright.envs.subprocess.placement import Placement
 from rollwright.envs.subprocess.pool import Pool, Worker
 from rollwright.timing import Timer
 
@@ -29,6 +30,7 @@ class PooledEnvs(BatchedEnv):
         self.tasks = [None] * count
         self.observation_space, self.action_space = pool.spaces
         self.signature, self.fps = pool.signature, pool.fps
+        self._placement = Placement([worker.pid for worker in pool.workers]) if own else None
         self._readers = [InfoReader() for _ in pool.workers]
         self._own_rows = slice(split := pool.workers[0].rows.start)
         self._observations, self._rewards = self._shared.observations, self._shared.rewards
@@ -63,6 +65,8 @@ class PooledEnvs(BatchedEnv):
         for shared, leaf in zip(self._shared.actions, leaves):  # noqa: B905
             shared[...] = leaf
             fits = fits and leaf.dtype == shared.dtype
+        if self._placement:
+            self._placement.update()
         for worker in self._started:
             if fits:
                 worker.signal(STEP)
