@@ -21,9 +21,9 @@ from benchmarks.tasks.nested import NESTED, make_flat
 from benchmarks.train import rejax_ppo
 from rollwright.connectors.connector import EnvSpaces
 from rollwright.connectors.spec import ConnectorsSpec
+from rollwright.envs.envpool import EnvPoolEnvs
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.pool import PoolEnvs
 from rollwright.envs.spec import EnvSpec
 from rollwright.learn.ppo.learner import PpoLearner
 from rollwright.learn.ppo.spec import PpoSpec
@@ -43,7 +43,7 @@ def ours(task: str, count: int, steps: int = STEPS) -> Work:
 
 def ours_envpool(task: str, count: int) -> Work:
     spec = EnvSpec(id=task, num_envs=count, vector="envpool", kwargs={"num_threads": 1})
-    return collecting(PoolEnvs(spec), STEPS)
+    return collecting(EnvPoolEnvs(spec), STEPS)
 
 
 def collecting(env: BatchedEnv, steps: int) -> Work:

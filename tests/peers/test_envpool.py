@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from rollwright.envs import check_conformance
+from rollwright.envs.envpool import EnvPoolEnvs
 from rollwright.envs.making import make_envs
-from rollwright.envs.pool import PoolEnvs
 from rollwright.envs.spec import EnvSpec
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
@@ -80,14 +80,14 @@ def test_a_limit_holds_for_a_task_that_has_none_of_its_own():
 
 
 def test_a_seed_repeats_whatever_the_threads_and_no_episode_is_shared(tmp_path, monkeypatch):
-    starts, reset = [], PoolEnvs.reset
+    starts, reset = [], EnvPoolEnvs.reset
 
     def noted(self, slots, seeds=None):
         observation = reset(self, slots, seeds)
         starts[-1] += [row.tobytes() for row in observation[slots]]
         return observation
 
-    monkeypatch.setattr(PoolEnvs, "reset", noted)
+    monkeypatch.setattr(EnvPoolEnvs, "reset", noted)
     weights = []
     for seed, threads in [(1, 1), (1, 2), (2, 1)]:
         starts.append([])

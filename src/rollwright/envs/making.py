@@ -12,13 +12,13 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from rollwright.envs.envpool import EnvPoolEnvs
 from rollwright.envs.gpu.simulators import is_simulator, make_task
 from rollwright.envs.gym.local import LocalEnvs
 from rollwright.envs.gym.native import make_native
 from rollwright.envs.gym.single import is_hardware, refuse_hardware_in
 from rollwright.envs.gym.vector import adapt_vector_env, seems_alike
 from rollwright.envs.interface import BatchedEnv
-from rollwright.envs.pool import PoolEnvs
 from rollwright.envs.sb3 import adapt_vec_env, is_plain_vec_env, is_vec_env
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.wrappers import wrapped
@@ -35,7 +35,7 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
         with blamed_on("env", "setup"):
             _set_up(import_target(spec.setup))
     if spec.vector:
-        return PoolEnvs(spec) if spec.vector == "envpool" else make_native(_seeded(spec, kwarg_seed))
+        return EnvPoolEnvs(spec) if spec.vector == "envpool" else make_native(_seeded(spec, kwarg_seed))
     first = _make_first(_seeded(spec, kwarg_seed), seed)
     if not (isinstance(first, BatchedEnv) or is_vec_env(first)) and is_simulator(first):
         first = _adapt_simulator(first, spec)

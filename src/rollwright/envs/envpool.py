@@ -29,7 +29,7 @@ _OWN_KWARGS = {
 _BOOKKEEPING = ("info:env_id", "info:players.env_id")
 
 
-class PoolEnvs(BatchedEnv):
+class EnvPoolEnvs(BatchedEnv):
     """Only slots with an episode are stepped, and each is reset by its number, so no autoreset ever runs.
 
     A pool takes its seed as it is made, so a seeded reset makes a new one. Steps go through `_send` and
