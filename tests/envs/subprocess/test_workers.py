@@ -67,6 +67,20 @@ def test_a_slot_without_an_episode_is_idle_and_shows_a_real_observation():
     assert (step.observation["camera"][:2] == seen["camera"][2]).all()
 
 
+def test_a_default_timeout_for_sockets_breaks_no_large_reply():
+    spec, usual = EnvSpec(target=ROVER, workers=1, kwargs={"quirk": "large"}), socket.getdefaulttimeout()
+    socket.setdefaulttimeout(60)
+    try:
+        envs = WorkerEnvs(spec)
+    finally:
+        socket.setdefaulttimeout(usual)
+    with closing(envs):
+        for seed in range(5):
+            envs.reset(np.ones(1, bool), [seed])
+            envs.send(np.zeros((1, 2), np.float32))
+            assert envs.receive().infos[0]["cloud"].size == 2**18
+
+
 def test_spins_that_are_in_vain_grow_rare_and_return_when_they_pay(monkeypatch):
     ours, theirs = socket.socketpair()
     clock, spun = iter(range(10**6)), []

@@ -95,6 +95,7 @@ def serve_parent(serve: Callable[[Link], None]) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     link = Link(socket.socket(fileno=int(sys.argv[1])))
     link.socket.set_inheritable(False)  # held by a child of its own, it would hide this process's death
+    link.socket.setblocking(True)  # it is not, if the run has called `socket.setdefaulttimeout`
     try:
         serve(link)
         return
