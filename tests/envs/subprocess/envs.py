@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import time
 
 import gymnasium
@@ -27,6 +28,8 @@ class Rover(gymnasium.Env):
             self.task = next(_MADE)
         if quirk == "alone" and os.environ["FIRST_PID"] != str(os.getpid()):
             raise RuntimeError("the licence is in use")
+        if quirk == "waits" and os.environ["FIRST_PID"] != str(os.getpid()):
+            signal.pause()
 
     def set_training_steps(self, steps):
         self._level = steps

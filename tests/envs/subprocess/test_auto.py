@@ -12,7 +12,7 @@ import pytest
 from rollwright import timing
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
-from rollwright.envs.subprocess import auto, load, understudy
+from rollwright.envs.subprocess import auto, load, pool, understudy
 from rollwright.envs.subprocess.auto import with_auto_workers
 from rollwright.envs.subprocess.costs import best_workers, has_room, is_faster, shares
 from rollwright.envs.subprocess.pool import WorkerError
@@ -95,6 +95,21 @@ def test_envs_stay_if_a_workers_copy_is_not_the_same_or_no_faster(quirk, reason,
             assert envs.receive().ticks.all()
         assert envs.workers == 0
     assert [reason in message for message in said.messages] == [True]
+
+
+def test_a_worker_that_hangs_as_it_starts_is_ended_while_the_run_goes_on(monkeypatch, said):
+    make_workers_pay(monkeypatch, wait=False)
+    monkeypatch.setattr(pool, "_LEAST_START_S", 0)
+    monkeypatch.setattr(understudy, "_CLOSE_S", 0)
+    monkeypatch.setenv("FIRST_PID", str(os.getpid()))
+    before = set(psutil.Process().children())
+    with opened(kwargs={"quirk": "waits"}, worker_timeout_s=0.01) as envs:
+        while not said.records:
+            envs.reset(ALL, [1, 2, 3, 4, 5])
+            envs.send(np.zeros((5, 2), np.float32))
+            assert envs.receive().ticks.all()
+        assert "auto chose 0: a worker gave no answer" in said.text
+        assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from rollwright.errors import RollwrightError
 
 COLD_STEPS = 2  # in which an env may load or compile something
 _PATIENCE_S = 2.0  # with a worker that seems no faster, since its core may be busy only for a moment
+_CLOSE_S = 1.0  # the run waits so long for workers that it has given up on
 _LAST_ROUND_STEPS, _LAST_ROUND_S = 3, 0.01  # the run waits for a round as short as either
 
 
@@ -62,6 +63,7 @@ class Understudy:
                 self._checksums[number] = add_to_checksum(self._checksums[number], rows)
         if not all(worker.has_answered() for worker in workers):
             if time.monotonic() > self._deadline:
+                self.pool.close(_CLOSE_S)  # a hung one would miss a hang-up, and keep its core all run long
                 raise Unfit(f"a worker gave no answer in {self.pool.start_timeout_s:g} s")
             return False
         if not self._is_connected:
