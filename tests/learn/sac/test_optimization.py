@@ -97,3 +97,9 @@ def test_a_correction_that_is_trained_further_keeps_its_scale_and_all_its_inputs
 
 def still(observation):
     return np.zeros(3, np.float32)
+
+
+def test_young_critics_do_not_send_a_new_actor_to_the_bounds(tmp_path):
+    tried = np.float32(np.random.default_rng(1).uniform(-1, 1, (400, 3)))
+    paid = replace(episode(tried), rewards=tried.sum(1, float))
+    assert 0.2 < played(after(new_network(), tmp_path, (paid, 300))).mean() < 0.9
