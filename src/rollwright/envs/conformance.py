@@ -90,7 +90,8 @@ class _Trial:
         _require(
             len(episodes[0]) == len(episodes[1]) and same_trees(*episodes),
             "the same seed and actions gave two different episodes. Call super().reset(seed=seed) and draw "
-            "only from self.np_random; or, if it can't be seeded, set `env.seedable: false`",
+            "only from self.np_random; or, if it can't be seeded, set `env.seedable: false`. A wrapper that "
+            "keeps running statistics has the same effect",
         )
 
     def _step(self, action: Tree = None) -> Step:

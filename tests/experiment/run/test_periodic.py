@@ -79,8 +79,7 @@ def test_the_best_is_chosen_on_episodes_that_the_final_evaluation_does_not_play(
     spec = {"env": {**SHAPED, "kwargs": {"bonus": 100}}, "train": PPO, "evaluate": CONTRARY}
     spec["evaluate"] = {**CONTRARY, "env": {"kwargs": {"sign": -1, "bonus": 0}}}
     tally, folder = run(tmp_path, spec, on_stats=reports.setdefault)
-    *periodic, _ = curve(folder).items()
-    step, score = max(periodic, key=lambda point: point[1])
+    step, score = max(curve(folder).items(), key=lambda point: point[1])
     best = Checkpoint.read(folder.checkpoint / BEST)
     assert best.progress == {"steps": step, "reward": pytest.approx(score)}
     assert tally.metrics["best_step"] == step < 200
@@ -96,6 +95,16 @@ def test_the_best_is_chosen_on_episodes_that_the_final_evaluation_does_not_play(
         tmp_path / "last", {"env": SHAPED, "policy": policy, "evaluate": CONTRARY | {"checkpoint": "last"}}
     )
     assert again.metrics["reward"] == tally.metrics["reward"] > last.metrics["reward"]
+
+
+def test_the_curve_ends_on_the_last_policy_though_an_earlier_one_is_judged(tmp_path):
+    spec = {"env": SHAPED, "train": PPO, "evaluate": CONTRARY}
+    tally, folder = run(tmp_path / "a", spec)
+    _, longer = run(tmp_path / "b", spec | {"train": PPO | {"steps": 240}})
+    assert tally.metrics["best_step"] < 200
+    assert curve(folder)[200] == curve(longer)[200] < tally.metrics["reward"]
+    run(folder.path, spec | {"train": PPO | {"steps": 240}}, resume=True)
+    assert list(curve(folder)) == list(curve(longer))
 
 
 @pytest.mark.parametrize(("choice", "gated", "other"), [("best", BEST, LAST), ("last", LAST, BEST)])

@@ -85,7 +85,9 @@ def _perform(run: RunState, hook: StatsHook, evaluates: bool) -> None:
             if trainer and isinstance(policy, Checkpoint):
                 policy = _move_to_evaluation(run, policy, stack)
             evaluate(run, policy, spec.evaluate.episodes, stack)
-            report_evaluation(stats, tally.steps, tally.metrics, run.env.take_stats(), bool(trainer))
+            report_evaluation(
+                stats, tally.steps, tally.metrics, run.env.take_stats(), bool(trainer), run.folder
+            )
         if not earlier.timers:  # a resumed run's timers also cover its earlier attempts
             tally.pace_us = run.pace.mean_us()
 

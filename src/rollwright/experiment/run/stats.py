@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from rollwright.events import read_scalars
 from rollwright.events.files import event_files
 from rollwright.experiment.file.spec import RunConfig
+from rollwright.learn.checkpoints import TrainState
+from rollwright.policies.saved import LAST, Checkpoint
 from rollwright.results.folder import RunFolder
 from rollwright.stats import Aggregation, StatsReporter, StatsSummary, StatsWriter, TensorBoardWriter
 from rollwright.stats.plugins import plugin_writers
@@ -80,12 +82,19 @@ def report_evaluation(
     metrics: Mapping[str, float | None],
     env_stats: Mapping[str, float],
     trained: bool,
+    folder: RunFolder,
 ) -> None:
-    for name, value in {
-        **env_stats,
-        **evaluation_stats(metrics, trained),
-        "Step": step,
-        "Is Training": 0,
-    }.items():
+    point = _point_of_a_policy_passed_over(folder, metrics) or evaluation_stats(metrics, trained)
+    for name, value in {**env_stats, **point, "Step": step, "Is Training": 0}.items():
         stats.set_stat(name, value)
     stats.write_stats(step)
+
+
+def _point_of_a_policy_passed_over(
+    folder: RunFolder, metrics: Mapping[str, float | None]
+) -> dict[str, float]:
+    """The last policy's own, if an earlier one was the best. That one's would hide a late collapse."""
+    if (best_step := metrics.get("best_step")) is None:
+        return {}
+    last = TrainState.of(Checkpoint.read(folder.checkpoint / LAST))
+    return last.unreported if best_step != last.steps else {}

@@ -167,7 +167,8 @@ class Player:
     def write_curves(self) -> None:
         trained_steps = self.tally.steps if self.config.spec.train else 0
         with open_stats(self.config, self.folder, trained_steps, evaluated_at=trained_steps) as stats:
-            report_evaluation(stats, self.tally.steps, self.tally.metrics, {}, bool(self.config.spec.train))
+            trained = bool(self.config.spec.train)
+            report_evaluation(stats, self.tally.steps, self.tally.metrics, {}, trained, self.folder)
 
     @contextlib.contextmanager
     def _on_own_clock(self) -> Iterator[None]:
