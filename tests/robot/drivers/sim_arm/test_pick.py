@@ -194,3 +194,14 @@ def test_it_passes_gymnasiums_checker():
 def test_a_bad_option_is_named(options, named):
     with pytest.raises(UsageError, match=f"`{named}` must be"):
         SimArmEnv(**options)
+
+
+def test_a_jaw_at_a_corner_of_the_bowl_comes_free():
+    arm, pose = SimArm(task="pick", camera=False), np.array([0.80585, 1.70747, 0.8906, 0.79863])
+    arm.teleport(pose)
+    arm._data.mocap_pos[0] = 0.23176, 0.19244, 0
+    arm.set_torque(True)
+    for shoulder in np.linspace(1.57353, 0, 12):
+        arm.command(np.array([0.80218, shoulder, 0.84697, 0.73095]))
+        arm.advance(0.1)
+    assert arm.position()[1] < 0.3

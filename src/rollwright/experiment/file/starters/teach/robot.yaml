@@ -9,7 +9,7 @@ options:
 control_hz: 10
 max_speed: 2.0                   # rad/s
 home: [0, 0, 0, null]            # null marks the gripper
-park_path: [[null, 0, null, null]]       # lift first, or a jaw can wedge under the bowl's rim
+park_path: [[null, 0, null, null]]       # lift first, or the hand can catch on the bowl
 park_speed: 1.5
 max_tracking_error: 2.5          # a policy that explores may press on the table
 max_episode_duration_s: 20

@@ -97,7 +97,8 @@ _MODEL = f"""
 def pick_xml() -> str:
     """The model in MJCF. The bowl is a ring of leaning staves, fixed to the table, which is its bottom."""
     flare, radius = BOWL_RIM_RADIUS - BOWL_FOOT_RADIUS, (BOWL_RIM_RADIUS + BOWL_FOOT_RADIUS) / 2
-    size = f"0.003 {radius * math.tan(math.pi / _BOWL_STAVES)} {math.hypot(flare, BOWL_HEIGHT) / 2}"
+    half_width = BOWL_RIM_RADIUS * math.tan(math.pi / _BOWL_STAVES)  # a jaw would wedge in a gap at the rim
+    size = f"0.003 {half_width} {math.hypot(flare, BOWL_HEIGHT) / 2}"
     staves = [
         f'<body euler="0 0 {2 * math.pi * index / _BOWL_STAVES}"><geom pos="{radius} 0 {BOWL_HEIGHT / 2}" '
         f'euler="0 {math.atan2(flare, BOWL_HEIGHT)} 0" size="{size}" conaffinity="3"/></body>'
