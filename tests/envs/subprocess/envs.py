@@ -26,6 +26,8 @@ class Rover(gymnasium.Env):
         self._place, self._camera = np.zeros(2), np.zeros((8, 8, 3), np.uint8)
         if quirk == "counts":
             self.task = next(_MADE)
+        if quirk == "deals":
+            self._later_task = next(_MADE)
         if quirk == "alone" and os.environ["FIRST_PID"] != str(os.getpid()):
             raise RuntimeError("the licence is in use")
         if quirk == "waits" and os.environ["FIRST_PID"] != str(os.getpid()):

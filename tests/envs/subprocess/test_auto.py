@@ -76,6 +76,7 @@ def test_workers_take_over_in_the_middle_of_episodes_and_no_step_differs(cores, 
     [
         ("unseeded", "gave other results"),
         ("global", "global generator"),
+        ("deals", "other private attributes"),
         pytest.param("object", "info holds a value of type object", marks=pytest.mark.slow),
         pytest.param("alone", "the licence is in use", marks=pytest.mark.slow),
         pytest.param(None, "a worker's share", marks=pytest.mark.slow),

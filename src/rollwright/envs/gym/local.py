@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import zip_longest
@@ -126,9 +127,9 @@ class LocalEnvs(BatchedEnv):
     def close(self) -> None:
         self._opened.close()
 
-    def traits(self, public: bool) -> set[str]:
-        """A text for each kind of env that it holds."""
-        return {single.traits(env, public) for env in self._bare}
+    def traits(self, public: bool) -> list[str]:
+        """For each env a digest, which is the same for envs of one kind."""
+        return [hashlib.sha256(single.traits(env, public).encode()).hexdigest() for env in self._bare]
 
     def keep_first(self, count: int) -> None:
         """Go on as the first slots of a larger batch, which times the steps. `close` still closes all."""

@@ -32,7 +32,9 @@ class Unfit(RollwrightError):
 class History:
     """What the run's own envs were asked and have answered, until the workers hear of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, traits: list[str] | None) -> None:
+        self.traits = traits
+        """Of each env as it was made, where a worker's copy must have the same."""
         self.requests: list[dict[str, Any]] = []
         self.answers: list[Sequence[np.ndarray]] = []
         self.durations_s: list[float] = []
@@ -69,6 +71,7 @@ class Understudy:
         if not self._is_connected:
             self.pool.connect()
             self._is_connected = True
+            self._require_same_envs()
             self._start_round()
             return False
         self._end_round()
@@ -91,6 +94,18 @@ class Understudy:
             self.pool.close()
         else:
             self.pool.close(patience_s=0)
+
+    def _require_same_envs(self) -> None:
+        """A counter may deal out tasks, which differ only after the steps that are compared."""
+        if traits := self._history.traits:
+            self.pool.ask_all(method="traits", public=False)
+            if [trait for reply in self.pool.answers() for trait in reply["traits"]] != traits[
+                self._edges[0] :
+            ]:
+                raise Unfit(
+                    "a worker's copies of the envs were made with other private attributes; "
+                    "if those don't change the task, set `env.alike: true`"
+                )
 
     def _doubt(self) -> str | None:
         """Why they may not be faster. Processes that wait for each other lose far more on a shared core."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import random
 import sys
 import time
@@ -50,7 +49,7 @@ class Share:
         }
 
     def traits(self, public: bool) -> Reply:
-        return {"traits": [hashlib.sha256(text.encode()).hexdigest() for text in self._env.traits(public)]}
+        return {"traits": self._env.traits(public)}
 
     def reset(self, slots: np.ndarray | None = None, seeds: list[int | None] | None = None) -> Reply:
         if (own := (self._shared.slots if slots is None else slots)[self._rows]).any():
