@@ -1,6 +1,8 @@
 # PPO on a weak flow policy: Meta-World's pick-place, with a reward at success only. From the repository's root:
 #     PYTHONPATH=. python -m rollwright run benchmarks/flow_ppo.yaml --resume
 # Each run stores its result as it ends, and the gates are the targets. Tune only on seeds from 100 up.
+# The settings matter: PPO's defaults brought no clear gain in 90,000 ticks, and on Meta-World's raw observation,
+# without the puck's offset from the hand, no run of up to 165,000 ticks passed 65%.
 name: flow-ppo
 shared:
   env: {target: "benchmarks.tasks.pick_place:PickPlace", chunk: 4}

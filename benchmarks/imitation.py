@@ -5,6 +5,7 @@ python -m benchmarks.imitation TASK --out FOLDER [--seeds 1 2 3] [--episodes 100
 
 Each seed's result is added to FOLDER/results.jsonl as it ends. KEY=VALUE overrides a key of the experiment.
 The reported seeds are 1, 2 and 3. Tune on seeds from 100 up, whose demonstrations and episodes are others.
+Push-T needs gym-pusht, and pusht/demonstrations.npz in ROLLWRIGHT_DATASET_CORPUS.
 """
 
 from __future__ import annotations

@@ -1,6 +1,13 @@
 """The working tree beside a commit, on our side of each ratio of `make bench`. Exits 1 on a loss.
 
-The two trees take turns round by round. Figures that are still in doubt get the time that is left.
+The two trees take turns round by round. Rounds are added until a median's 95% interval lies on one side of
+the tolerance. A figure that is not settled in time is `in doubt`, and judged by its median. Exit 2 means that
+it could not measure.
+
+No peer runs: they would be the same for both trees, and cancel. Where a ratio has us on both sides, that
+ratio is compared, so a cheaper start can worsen it. Training and `--jobs` are shortened, to fit more rounds.
+`batches` follows the state of the C allocator, by up to a quarter; set MALLOC_MMAP_THRESHOLD_ and
+MALLOC_TRIM_THRESHOLD_ high to remove that. `robot` runs only when it is named, and is never judged.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 python -m benchmarks.sac_peers [--seeds 1 2 3] [--patience 4]
 
-It needs the environment of `make bench`. The target is a third of the faster peer's time.
+It needs the environment of `make bench`. All have one core. The target is a third of the faster peer's time.
 Every 2,000 steps each plays three episodes without noise, which is not timed. A peer has RL Zoo's settings,
 updates in blocks as we do, and is stopped after PATIENCE times our time.
 """
@@ -17,6 +17,7 @@ import time
 import gymnasium
 
 import rollwright
+from benchmarks.rounds import hold_to_cores
 
 TASK, GOAL, EVERY, EPISODES, MOST_STEPS = "HalfCheetah-v5", 5000, 2000, 3, 200_000
 Reached = tuple[float, int, float]
@@ -60,6 +61,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--patience", type=float, default=4.0)
     options = parser.parse_args()
+    hold_to_cores(1)
     for seed in options.seeds:
         our_s, steps, reached = ours(seed)
         print(f"seed {seed}, rollwright: {reached:,.0f} after {steps:,} steps and {our_s:.0f} s", flush=True)

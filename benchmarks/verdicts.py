@@ -1,6 +1,11 @@
 """How often `compare` and the gate are wrong, in a seeded simulation through their own code.
 
 python -m benchmarks.verdicts [TRIES [compare|stopping|bounds|curves]]
+
+With 1,000 tries a share near 5% varies by 0.7 points from seed to seed, and with 100 by 2.
+`bounds` sets a 95% bound at the true mean, so at most 5% should pass. `curves` gates made-up curves with
+--strict: healthy ones, and ones that lose nine tenths of their skill for the last quarter. Its rule was tuned
+on other seeds.
 """
 
 from __future__ import annotations

@@ -35,6 +35,7 @@ from rollwright.kernels.second_core import SecondCore
 
 CHEETAH, CAMERA = "HalfCheetah-v5", "benchmarks.workers:CameraArm-v0"
 ENVS, TARGET, SETTLING_S = 16, 0.85, 10
+LEAST_BARE_GAIN = 1.3  # below it, the target would ask for next to no gain
 NO_SLOWER = 0.98  # two runs of the same code differ by about this much
 if "CameraArm-v0" not in gymnasium.registry:
     gymnasium.register("CameraArm-v0", "rollwright.robot:SimArmEnv", disable_env_checker=True)
@@ -111,6 +112,9 @@ def collecting(label: str, task: str, steps: int, rounds: int) -> None:
         [one / two for one, two in zip(costs[a], costs[b], strict=True)]
         for a, b in (("one core", "auto"), ("one bare", "two bare"))
     )
+    if statistics.median(bare) < LEAST_BARE_GAIN:
+        print("  the second core is too busy to judge by")
+        return
     report("  auto's gain, against that of the bare processes", gains, bare, at_least=TARGET)
     if statistics.median(a / b for a, b in zip(gains, bare, strict=True)) < TARGET:
         show_floor(profiles, (rounds + 1) * steps, statistics.median(bare))
