@@ -196,12 +196,19 @@ def test_a_bad_option_is_named(options, named):
         SimArmEnv(**options)
 
 
-def test_a_jaw_at_a_corner_of_the_bowl_comes_free():
-    arm, pose = SimArm(task="pick", camera=False), np.array([0.80585, 1.70747, 0.8906, 0.79863])
-    arm.teleport(pose)
-    arm._data.mocap_pos[0] = 0.23176, 0.19244, 0
-    arm.set_torque(True)
-    for shoulder in np.linspace(1.57353, 0, 12):
-        arm.command(np.array([0.80218, shoulder, 0.84697, 0.73095]))
-        arm.advance(0.1)
-    assert arm.position()[1] < 0.3
+def test_a_hand_that_has_pressed_on_the_bowl_can_always_be_lifted():
+    arm = SimArm(task="pick", camera=False, object_positions=True)
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        arm.reset(seed)
+        near = arm.observe()["objects"][3:] + random.uniform(-0.08, 0.08, 3) * [1, 1, 0]
+        arm.teleport(target := pose_at(near + UP, random.uniform(0, OPEN)))
+        arm.set_torque(True)
+        for _ in range(10):
+            goal = pose_at(near + random.normal(0, 0.025, 3), random.uniform(0, OPEN))
+            arm.command(target := goal.clip(target - 0.2, target + 0.2))
+            arm.advance(0.1)
+        for shoulder in np.linspace(target[1], 0, 11):
+            arm.command(np.array([target[0], shoulder, *target[2:]]))
+            arm.advance(0.1)
+        assert arm.position()[1] < 0.3, seed

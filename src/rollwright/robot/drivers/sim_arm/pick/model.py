@@ -99,9 +99,11 @@ def pick_xml() -> str:
     flare, radius = BOWL_RIM_RADIUS - BOWL_FOOT_RADIUS, (BOWL_RIM_RADIUS + BOWL_FOOT_RADIUS) / 2
     half_width = BOWL_RIM_RADIUS * math.tan(math.pi / _BOWL_STAVES)  # a jaw would wedge in a gap at the rim
     size = f"0.003 {half_width} {math.hypot(flare, BOWL_HEIGHT) / 2}"
+    stave = f'pos="{radius} 0 {BOWL_HEIGHT / 2}" euler="0 {math.atan2(flare, BOWL_HEIGHT)} 0" size="{size}"'
+    # The hand meets a twin with no friction. A real bowl would give way, where this one would jam a jaw.
+    twins = f'<geom {stave} conaffinity="1"/><geom {stave} conaffinity="2" priority="1" condim="1"/>'
     staves = [
-        f'<body euler="0 0 {2 * math.pi * index / _BOWL_STAVES}"><geom pos="{radius} 0 {BOWL_HEIGHT / 2}" '
-        f'euler="0 {math.atan2(flare, BOWL_HEIGHT)} 0" size="{size}" conaffinity="3"/></body>'
+        f'<body euler="0 0 {2 * math.pi * index / _BOWL_STAVES}">{twins}</body>'
         for index in range(_BOWL_STAVES)
     ]
     fence = []
