@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from stable_baselines3 import PPO, SAC
 
+from rollwright.config.document import ConfigError, parse_document
 from rollwright.config.foreign_keys import COUNTERPARTS, HINTS
 from rollwright.experiment.file.spec import RunSpec
 from rollwright.learn.imitation.spec import ImitationSpec
@@ -47,6 +48,21 @@ def test_the_keys_of_an_eval_callback_lead_to_ours():
 @pytest.mark.parametrize("key", ["learning_rate", "clip_range"])
 def test_a_schedule_of_rl_zoo_is_told_how_to_be_written(key):
     assert f"add final_{key}: 0" in refusal(train={"steps": 1, key: "lin_0.001"})
+
+
+@pytest.mark.parametrize(
+    "wrong", ["policy: MlpPolicy", "wrappers: [mine:Wrap]", "wrappers: gymnasium.wrappers.ClipAction"]
+)
+def test_a_bare_name_is_shown_an_example_that_is_valid(wrong):
+    def read(line):
+        text = f"train: {{steps: !!float 1e5}}\nenv:\n  id: a\n{'  ' * line.startswith('wrappers')}{line}"
+        return parse_document(text, "f").validate(RunSpec)
+
+    with pytest.raises(ConfigError) as error:
+        read(wrong)
+    (example,) = re.findall(r"write it as in `(.*)`", str(error.value))
+    assert example.partition(":")[0] == wrong.partition(":")[0]
+    assert read(example).train.steps == 100_000
 
 
 def test_a_misspelling_of_our_own_key_is_still_corrected():

@@ -46,6 +46,7 @@ VALUES = {
     "010": 10,
 }
 VALUES |= {"+3": 3, "0x1F": 31, "True": True, "false": False, "~": None, "": None, "'1'": "1", "!!str 1": "1"}
+VALUES |= {"!!float 1e5": 100_000.0, "!!float 3": 3.0}
 
 
 @pytest.mark.parametrize(("written", "value"), [*VALUES.items(), *zip(TEXT, TEXT, strict=True)])
@@ -79,6 +80,8 @@ def test_an_anchor_may_be_defined_again_as_in_a_pasted_block(either_parser):
         ("a: [1,\nb: 2\nc: 3", "starts on line 1"),
         ("a: 1\nb: \x1b[2J", "f.yaml:2: YAML does not allow the character '\\x1b'"),
         ("a: !!python/object/apply:os.getcwd []", "f.yaml:1: a: the YAML tag !!python/object"),
+        ("a: !!float [1]", "the YAML tag !!float"),
+        ("a: !!float true", "expected a number after !!float, such as 1e5, got 'true'"),
         ("a: &base 1\nb: *bse", "did you mean 'base'?"),
         ("a: &a [*a]", "needs an anchor that ends before it"),
         ("a: {<<: 1}", "expected a mapping"),

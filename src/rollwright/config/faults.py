@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from rollwright.config.foreign_keys import EXAMPLES
 from rollwright.config.nodes import ConfigError, Keys, Node, shorten
 from rollwright.errors import did_you_mean
 
@@ -42,7 +43,7 @@ def located(error: ValidationError, root: Node) -> ConfigError:
         if specific:
             lines.append(root.find(keys).locate(_explain(specific[0])))
         elif keys not in parents:
-            lines.append(root.find(keys).locate(_mismatch(faults)))
+            lines.append(root.find(keys).locate(_mismatch(faults, keys)))
     return joined(lines)
 
 
@@ -82,12 +83,15 @@ def _nearest(value: Any, quoted_choices: str) -> str:
     return did_you_mean(value, re.findall(r"'([^']*)'", quoted_choices)) if isinstance(value, str) else ""
 
 
-def _mismatch(faults: list[ErrorDetails]) -> str:
+def _mismatch(faults: list[ErrorDetails], keys: Keys) -> str:
     kinds = dict.fromkeys(_EXPECTED.get(f["type"]) or f["ctx"]["expected"] for f in faults)
     expected, value = " or ".join(kinds), faults[0]["input"]
     hint = _nearest(value, expected)
+    name = next((key for key in reversed(keys) if isinstance(key, str)), None)
     if "text" in kinds and isinstance(value, int | float):
         hint = "; put it in quotes"
+    elif name in EXAMPLES and isinstance(value, str) and kinds.keys() & {"keys and values", "a list"}:
+        hint = f"; write it as in `{EXAMPLES[name]}`"
     elif "keys and values" in kinds and isinstance(value, str) and re.match(r"\w+:\S", value):
         hint = "; put a space after the colon"
     return f"expected {expected}, got {_show(value)}{hint}"

@@ -91,6 +91,11 @@ _OF_EVAL_CALLBACK = (
     Counterpart("best_model_save_path", "", "evaluate.checkpoint", "set it to best"),
     Counterpart("deterministic", "", "", "an evaluation never explores"),
 )
+EXAMPLES = {
+    "policy": "policy: {type: mlp}",
+    "wrappers": "wrappers: [{target: gymnasium.wrappers:ClipAction}]",
+}
+"""Of the keys that RL Zoo gives as a bare name, such as MlpPolicy."""
 _BUDGETS = ("steps", "updates")
 
 

@@ -35,7 +35,6 @@ _NUMBERS: list[tuple[re.Pattern[str], Callable[[str], float]]] = [
     (re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"), float),
     (re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"), lambda text: float(text.replace(".", ""))),
 ]
-_TEXT_TAG = "tag:yaml.org,2002:str"
 _HINTS = {
     "maximum nesting depth": f"the limit of {MAX_DEPTH} levels applies",
     "escape|hexdecimal": "put text with backslashes, such as a Windows path, in single quotes",
@@ -133,12 +132,11 @@ class _Composer:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), place)
         is_scalar = isinstance(event, yaml.ScalarEvent)
-        if event.tag is not None and not (is_scalar and event.tag == _TEXT_TAG):
-            tag = shorten(event.tag.replace("tag:yaml.org,2002:", "!!"))
-            raise place.error(f"the YAML tag {tag} is not supported; write a plain value, or quote the text")
         self._count(place, len(place.keys), len(event.value) if is_scalar else 0)
-        if is_scalar:
-            value = event.value if event.style or event.tag else scalar(event.value)
+        if event.tag is not None:
+            value = _tagged(event.tag, event.value if is_scalar else None, place)
+        elif is_scalar:
+            value = event.value if event.style else scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(place.keys)
         else:
@@ -189,6 +187,18 @@ class _Composer:
             else:
                 own[key] = node
         return inherited | own
+
+
+def _tagged(tag: str, text: str | None, place: Node) -> Any:
+    """RL Zoo's files write `!!float 1e5`, as YAML 1.1 takes a bare `1e5` for text."""
+    tag = shorten(tag.replace("tag:yaml.org,2002:", "!!"))
+    if text is None or tag not in ("!!str", "!!float"):
+        raise place.error(f"the YAML tag {tag} is not supported; write a plain value, or quote the text")
+    if tag == "!!str":
+        return text
+    if type(number := scalar(text)) not in (int, float):
+        raise place.error(f"expected a number after !!float, such as 1e5, got {shorten(repr(text))}")
+    return float(number)
 
 
 def _inherit(merge_key: Node) -> dict[str, Node]:
