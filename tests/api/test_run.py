@@ -253,7 +253,7 @@ def cyclic():
         ({}, {"overrides": {"runs.b.seeds": [1]}}, "no such run"),
         ({}, {"overrides": "runs.a.seeds=[1]"}, "overrides must be"),
         ({}, {"jobs": 0}, "jobs must be 1 or more"),
-        ({}, {"jobs": 2}, "one at a time"),
+        ({}, {"jobs": 2}, "^in_process=True runs one at a time, here: leave out `jobs`"),
         ({}, {"only": ["b"]}, "no run 'b'"),
         ({}, {"on_stats": 3}, "on_stats must be a plain function"),
         ({}, {"on_stats": lambda *_: run({"b": RANDOM}, out="inner"), "out": "outer"}, "can't start another"),
@@ -267,7 +267,7 @@ def test_a_wrong_call_is_a_usage_error_and_leaves_no_folder(keys, flags, words):
 
 def test_a_folder_is_never_overwritten_and_only_an_output_folder_loads():
     run({"a": RANDOM})
-    with pytest.raises(UsageError, match="never overwritten"):
+    with pytest.raises(UsageError, match=r"never overwritten; add resume=True to .* another `out`$"):
         run({"a": RANDOM})
     with pytest.raises(UsageError, match="no such folder"):
         rollwright.load_results("absent")

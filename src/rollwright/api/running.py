@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,7 +18,7 @@ from rollwright.api.results import Results
 from rollwright.api.source import Experiment, Overrides, plan_of
 from rollwright.cli.progress import PlainProgress
 from rollwright.cli.summary import print_files
-from rollwright.errors import UsageError
+from rollwright.errors import RollwrightError, UsageError
 from rollwright.experiment.executors.interface import Stop
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
@@ -26,6 +27,12 @@ from rollwright.imports import lending
 
 _in_process = threading.Lock()
 _this_thread = threading.local()
+_KEYWORDS = {
+    "--resume": "resume=True",
+    "--in-process": "in_process=True",
+    **{f"--{name}": f"`{name}`" for name in ("out", "jobs", "only", "ray")},
+}
+_FLAG = re.compile(rf"(?<!\S)({'|'.join(_KEYWORDS)})(?![\w/-])")
 
 
 def run(
@@ -61,30 +68,44 @@ def run(
             f"on_stats must be a plain function of (name, seed, step, values), got {on_stats!r:.100}"
         )
     plan, callables = plan_of(experiment, {} if overrides is None else overrides, in_process)
-    options = Options(
-        out=Path(os.path.expanduser(out or Path("results", plan.name))).absolute(),
-        resume=resume,
-        jobs=jobs,
-        only=[only] if isinstance(only, str) else list(only or ()),
-        ray=ray,
-        trace=trace,
-        in_process=in_process,
-        report=report,
-        import_paths=[os.path.abspath(path) for path in sys.path],
-    )
-    printing, stopping = progress or verbose, Stop()
-    caller = Caller(PlainProgress(verbose, stopping) if printing else Listener(), stopping, on_stats, stop)
-    with _alone_in_process(callables) if in_process else contextlib.nullcontext(), caller:
-        if resume and callables:
-            caller.on_message(
-                f"warning: only the names of {', '.join(callables)} are stored, so a change to them goes "
-                "unnoticed. What earlier calls stored is kept"
-            )
-        outcome = run_experiment(plan, options, caller, stopping)
-        if printing:
-            print_files(outcome)
-    _raise_what_ended_it(outcome, caller)
+    with _naming_keywords():
+        options = Options(
+            out=Path(os.path.expanduser(out or Path("results", plan.name))).absolute(),
+            resume=resume,
+            jobs=jobs,
+            only=[only] if isinstance(only, str) else list(only or ()),
+            ray=ray,
+            trace=trace,
+            in_process=in_process,
+            report=report,
+            import_paths=[os.path.abspath(path) for path in sys.path],
+        )
+        printing, stopping = progress or verbose, Stop()
+        caller = Caller(
+            PlainProgress(verbose, stopping) if printing else Listener(), stopping, on_stats, stop
+        )
+        with _alone_in_process(callables) if in_process else contextlib.nullcontext(), caller:
+            if resume and callables:
+                caller.on_message(
+                    f"warning: only the names of {', '.join(callables)} are stored, so a change to them goes "
+                    "unnoticed. What earlier calls stored is kept"
+                )
+            outcome = run_experiment(plan, options, caller, stopping)
+            if printing:
+                print_files(outcome)
+        _raise_what_ended_it(outcome, caller)
     return Results(outcome, caller.warnings)
+
+
+@contextlib.contextmanager
+def _naming_keywords() -> Iterator[None]:
+    """The runner's errors name the command's flags."""
+    try:
+        yield
+    except RollwrightError as error:
+        if error.args == (message := str(error),):
+            error.args = (_FLAG.sub(lambda flag: _KEYWORDS[flag[0]], message),)
+        raise
 
 
 @contextlib.contextmanager
