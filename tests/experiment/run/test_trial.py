@@ -41,7 +41,9 @@ def test_a_trial_shares_scenes_in_shuffled_blocks_and_ends_once_it_has_a_winner(
     runs = {"old": climber(1), "new": climber(3, rows=2) | {"env": {"chunk": 2}}}
     done = write(here, runs, gate=gate, video={"episodes": 1}, record={}).run()
     assert "new is better in success rate after 7 blocks, at 95% confidence" in done.stdout, done.stderr
-    assert done.stderr.index("20 points in success rate takes up to") < done.stderr.index("started")
+    assert done.stderr.index("20 points in success rate takes up to") < done.stderr.index(
+        "\ntrial:seed-0 started"
+    )
     assert marks(here, "loads") == ["1 after 0 moves", "3 after 0 moves"]
     old, new = here.episodes("old"), here.episodes("new")
     assert [line["block"] for line in old] == [line["block"] for line in new] == list(range(7))
@@ -60,6 +62,13 @@ def test_a_trial_shares_scenes_in_shuffled_blocks_and_ends_once_it_has_a_winner(
     assert done.returncode == 1
     assert "old:seed-0: success_rate" in done.stdout
     assert verdict(here)["winner"] == "new"
+
+
+@pytest.mark.slow
+def test_a_run_may_be_named_trial(here):
+    done = write(here, {"trial": climber(1), "other": climber(3)}, blocks=2).run()
+    assert done.returncode == 0, done.stderr
+    assert [len(here.episodes(name)) for name in ("trial", "other")] == [2, 2]
 
 
 @pytest.mark.slow

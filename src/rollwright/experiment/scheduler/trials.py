@@ -13,8 +13,6 @@ from rollwright.experiment.scheduler.dispatch import Dispatch
 from rollwright.results.trials import TrialFolder
 from rollwright.trials.wording import forecast
 
-TRIAL = "<trial>"  # which no run can be named
-
 
 def plays_trial(plan: Plan, run_ids: Sequence[RunId]) -> bool:
     return plan.trials is not None and any(run_id.name in plan.trials.runs for run_id in run_ids)
@@ -50,32 +48,33 @@ class TrialDispatch(Dispatch):
         assert self.plan.trials is not None
         self._names, first = self.plan.trials.runs, self.plan.runs[self.plan.trials.runs[0]]
         self._spec = self.plan.trials.for_one_of(len(first.spec.seeds))
+        self._trial = "<trial>" if "trial" in self.plan.runs else "trial"  # no run's name has brackets
         players = [run_id for run_id in self.run_ids if run_id.name in self._names]
         ready = {
             run_id
             for run_id in players
             if not self.plan.runs[run_id.name].spec.train or self._trial_folder(run_id).turns.exists()
         }
-        trials = [RunId(TRIAL, seed) for seed in dict.fromkeys(run_id.seed for run_id in players)]
+        trials = [RunId(self._trial, seed) for seed in dict.fromkeys(run_id.seed for run_id in players)]
         self.run_ids = [*(run_id for run_id in self.run_ids if run_id not in ready), *trials]
-        self.plan = replace(self.plan, runs={**self.plan.runs, TRIAL: first})
+        self.plan = replace(self.plan, runs={**self.plan.runs, self._trial: first})
         self.output = replace(self.output, completed=self.output.completed | ready)
         super().__post_init__()
         self.listener.on_message(trial_forecast(self.plan))
 
     def _needs(self, run_id: RunId) -> dict[RunId, str]:
-        if run_id.name != TRIAL:
+        if run_id.name != self._trial:
             return super()._needs(run_id)
         players = self._players(run_id)
         sources = [self.plan.source_of(player) for player in players]
         return dict.fromkeys([*filter(None, sources), *players], "checkpoint")
 
     def _prepare(self, run_id: RunId) -> None:
-        for run in self._players(run_id) if run_id.name == TRIAL else [run_id]:
+        for run in self._players(run_id) if run_id.name == self._trial else [run_id]:
             super()._prepare(run)
 
     def _request(self, run_id: RunId) -> RunRequest:
-        if run_id.name != TRIAL:
+        if run_id.name != self._trial:
             return replace(super()._request(run_id), train_only=run_id.name in self._names)
         request, *others = map(super()._request, self._players(run_id))
         runs = [one.config for one in (request, *others)]
@@ -84,13 +83,13 @@ class TrialDispatch(Dispatch):
         spec = runs[0].spec.model_copy(update={"timeout_s": timeout_s})
         return replace(
             request,
-            config=runs[0].model_copy(update={"name": TRIAL, "spec": spec}),
+            config=runs[0].model_copy(update={"name": self._trial, "spec": spec}),
             path=self._trial_folder(run_id).path.absolute(),
             trial={"spec": self._spec.model_dump(), "runs": [run.model_dump(mode="json") for run in runs]},
         )
 
     def _end(self, ended: Ended) -> None:
-        if (run_id := self._by_key[ended.key]).name == TRIAL:
+        if (run_id := self._by_key[ended.key]).name == self._trial:
             self._end_trial(run_id, ended)
         else:
             super()._end(ended)
