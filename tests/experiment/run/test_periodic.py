@@ -97,6 +97,15 @@ def test_the_best_is_chosen_on_episodes_that_the_final_evaluation_does_not_play(
     assert again.metrics["reward"] == tally.metrics["reward"] > last.metrics["reward"]
 
 
+def test_choosing_by_a_success_that_nothing_gives_ends_the_run_at_its_first_evaluation(tmp_path):
+    spec = {"env": SHAPED, "train": PPO, "evaluate": {**CONTRARY, "best_by": "success_rate"}}
+    with pytest.raises(UsageError, match="whether it was a success") as raised:
+        run(tmp_path / "a", spec)
+    assert raised.value.keys == ("evaluate", "best_by")
+    assert max(curve(RunFolder(tmp_path / "a"), "Steps/Executed")) == 40
+    assert run(tmp_path / "b", {**spec, "success": {"min_reward": -9}})[0].metrics["best_step"] == 200
+
+
 def test_the_curve_ends_on_the_last_policy_though_an_earlier_one_is_judged(tmp_path):
     spec = {"env": SHAPED, "train": PPO, "evaluate": CONTRARY}
     tally, folder = run(tmp_path / "a", spec)

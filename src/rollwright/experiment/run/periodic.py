@@ -28,6 +28,7 @@ from rollwright.experiment.run.evaluation_env import (
     with_keys,
 )
 from rollwright.experiment.run.stats import evaluation_stats
+from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.evaluator import Evaluation
 from rollwright.policies.saved import Checkpoint
 from rollwright.results.experiment import without_copies
@@ -137,7 +138,22 @@ class PeriodicEvaluator:
                     lines.append(line)
             env.push_status({}, "the evaluation is over")
         lines = without_copies(lines, copied_episodes(lines, env.num_envs))
+        if self._best_by == "success_rate" and all(line["success"] is None for line in lines):
+            self._refuse_without_success(env, TrainState.of(checkpoint))
         return summarize(lines)[0] | info_metrics(lines, keys.info_keys)
+
+    def _refuse_without_success(self, env: BatchedEnv, state: TrainState) -> None:
+        """Only at the first of several evaluations, and not where a label or a reward may just be missing."""
+        spec = self._run.spec
+        assert spec.train is not None
+        by_return = spec.success is not None and spec.success.min_reward is not None
+        if not (state.evaluated or state.steps >= spec.train.steps or env.has_operator or by_return):
+            with blamed_on("evaluate", "best_by"):
+                raise UsageError(
+                    "no episode of the first evaluation said whether it was a success, so no checkpoint can "
+                    "be the best by success_rate. Give the last step an info['is_success'], set a rule such "
+                    "as `success: {min_reward: 100}`, or choose by reward"
+                )
 
 
 class _OwnLabels(Observer):
