@@ -14,6 +14,7 @@ from rollwright.experiment.executors.local.executor import LocalExecutor
 from rollwright.experiment.executors.result import NOTE_PREFIX
 from rollwright.experiment.file.plan import Plan, PlannedRun, RunId
 from rollwright.experiment.listener import Listener
+from rollwright.experiment.run.info_names import info_faults
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.trials import trial_forecast
 from rollwright.learn.algorithms import data_of
@@ -37,7 +38,7 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
             listener.on_checked(_describe(plan, run))
             # A sweep of learning rates builds its simulator once, not once for each.
             built = run.spec.model_dump_json(exclude={*_BUILD_NOTHING, "train"}) + str(run.spec.train is None)
-            built += "".join(timer_faults(run.spec)) + repr(data_of(run.spec.train))
+            built += repr([*timer_faults(run.spec), *info_faults(run.spec)]) + repr(data_of(run.spec.train))
             if isinstance(run.spec.train, SacSpec):  # which may build a correction
                 built += f"sac {run.spec.train.max_correction}"
             if built not in errors:

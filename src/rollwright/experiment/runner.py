@@ -16,6 +16,7 @@ from rollwright.experiment.file.plan import Plan, RunId
 from rollwright.experiment.listener import Listener
 from rollwright.experiment.outcome import Outcome
 from rollwright.experiment.output.folder import discard_output, take_output
+from rollwright.experiment.run.info_names import info_faults
 from rollwright.experiment.run.timer_names import timer_faults
 from rollwright.experiment.scheduler.dispatch import Dispatch
 from rollwright.experiment.scheduler.trials import TrialDispatch, plays_trial, refuse_splitting
@@ -54,6 +55,8 @@ def run_experiment(plan: Plan, options: Options, listener: Listener, stop: Stop)
         listener.on_message(f"note: {note}")
     for fault in dict.fromkeys(f for run in plan.runs.values() for f in timer_faults(run.spec)):
         listener.on_message(f"warning: the gate will fail, unless this is a timer of your own: {fault}")
+    for fault in dict.fromkeys(f for run in plan.runs.values() for f in info_faults(run.spec)):
+        listener.on_message(f"warning: the gate will fail: {fault}")
     with take_output(path, plan, only, options.resume, listener.on_message) as output:
         todo = [run_id for run_id in run_ids if run_id not in output.completed]
         if len(todo) < len(run_ids):

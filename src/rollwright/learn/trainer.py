@@ -45,6 +45,7 @@ class Trainer:
     ) -> None:
         self._env, self._spec, self._evaluator = env, spec, evaluator
         self._infos: InfoMeans | None = None
+        self._ended_an_episode = False
         self._state = state = TrainState.of(start)
         self._learner = learner = make_learner(spec, start, env, run)
         self._checkpoints = Checkpoints(run.folder, start, spec, learner.get_state)
@@ -88,7 +89,7 @@ class Trainer:
 
         `should_stop` is asked after each report. What has been collected by then is still learned.
         """
-        state, checkpoints, first_step = self._state, self._checkpoints, self._state.steps
+        state, checkpoints = self._state, self._checkpoints
         if checkpoints.step < self._work.last_step or (
             self._evaluator and state.evaluated < checkpoints.step
         ):
@@ -97,7 +98,7 @@ class Trainer:
             self.close()
         if state.updates and self._watch and (reason := self._watch.complaint()):
             _log.warning(reason)
-        if self._infos and state.steps > first_step:
+        if self._infos and self._ended_an_episode:  # some keys come only with an episode's last step
             self._infos.warn_of_unseen()
         if not state.updates:
             _log.warning(
@@ -237,6 +238,7 @@ class Trainer:
         """Add it to the train state, and return its stats."""
         state, (step, episodes, result, _) = self._state, iteration
         played = [episode for episode in episodes if episode.length]
+        self._ended_an_episode |= bool(played)
         scored = [(episode, reward) for episode in played if (reward := episode.reward()) is not None]
         successes = [episode.success for episode in episodes if episode.success is not None]
         state.learned += result.learned

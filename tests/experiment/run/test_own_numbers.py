@@ -7,12 +7,15 @@ import pytest
 from rollwright.errors import UsageError
 from rollwright.events import read_scalars
 from rollwright.experiment.executors.interface import Stop
+from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.listener import Listener
+from rollwright.experiment.run.checks import check_run
 from rollwright.experiment.runner import Options, run_experiment
 from rollwright.policies.saved import Checkpoint
 from rollwright.rollout.info_means import info_metrics
 from tests.experiment.run.shaped import PPO, SHAPED, Shaped
 from tests.experiment.run.test_periodic import curve, fresh_envs, plan_of  # noqa: F401
+from tests.experiment.test_check import Heard
 from tests.simulator import Ticker
 from tests.tasks import run
 
@@ -88,6 +91,32 @@ def test_a_gate_bounds_a_key_and_fails_on_one_that_no_step_had(tmp_path):
     assert set(outcome.failures) == {"missed:seed-0", "absent:seed-0"}
     assert "no step's info had 'secnod'; did you mean 'second'?" in outcome.runs[0].result["warnings"][0]
     assert read_scalars(outcome.runs[0].folder.path)["Info/tick"].values.tolist() == [2.5]
+
+
+@pytest.mark.parametrize("name", ["Info/tick", "Info/tick:last5", "Evaluation/Info/tick:mean_over_seeds"])
+def test_check_refuses_a_bound_on_a_key_that_is_not_listed(name):
+    def check(**keys):
+        spec = {"env": SHAPED, "train": PPO, "gate": {"upper_thresholds": {name: 9}}, **keys}
+        return check_run(RunConfig(experiment="e", name="a", seed=0, spec=spec, source_dir="."))
+
+    assert check(env={**SHAPED, "info_keys": ["tick"]})
+    assert check(evaluate={"env": {"info_keys": ["tick"]}})
+    with pytest.raises(UsageError, match=r"only if env\.info_keys lists 'tick'; did you mean 'ticks'"):
+        check(env={**SHAPED, "info_keys": ["ticks"]})
+
+
+def test_run_warns_of_such_a_bound_before_it_starts(tmp_path):
+    gate = {"lower_thresholds": {"Info/tick": 0}}
+    plan = plan_of(tmp_path, runs={"a": {"env": SHAPED, "train": PPO, "gate": gate}})
+    run_experiment(plan, Options(tmp_path / "out", in_process=True, report=False), heard := Heard(), Stop())
+    assert heard.messages[0].startswith("warning: the gate will fail: Info/tick is logged only if")
+
+
+@pytest.mark.parametrize(("steps", "warns"), [(3, False), (4, True)])
+def test_a_key_is_missed_only_once_an_episode_has_ended(steps, warns, tmp_path, caplog):
+    train = {"steps": steps, "rollout_steps": steps}
+    run(tmp_path, {"env": {**SHAPED, "info_keys": ["final_distance"]}, "train": train})
+    assert ("no step's info had 'final_distance'" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("key", ["name", "parts"])

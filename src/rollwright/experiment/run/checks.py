@@ -20,6 +20,7 @@ from rollwright.experiment.file.spec import NoEnvSpec, RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, open_env, wrap_env
 from rollwright.experiment.run.data import awaited_recording, open_data
 from rollwright.experiment.run.evaluation_env import at_start, changes_env, moved_to, preview
+from rollwright.experiment.run.info_names import info_faults
 from rollwright.experiment.run.periodic import shares_robot
 from rollwright.experiment.run.policy import build_policy
 from rollwright.experiment.run.timer_names import timer_faults
@@ -35,7 +36,7 @@ from rollwright.recording.video import try_render
 def check_run(run: RunConfig) -> list[str]:
     """Lines that describe the run's env and policy, or a UsageError. A robot is asked, never moved."""
     lines = _build(at_start(run)) if not changes_env(run) else _build_both(run)
-    for fault in timer_faults(run.spec, timing.snapshot()):
+    for fault in (*timer_faults(run.spec, timing.snapshot()), *info_faults(run.spec)):
         with blamed_on("gate"):
             raise UsageError(fault)
     return lines
