@@ -145,6 +145,13 @@ def test_a_stale_chunk_runs_no_row_and_three_in_a_row_are_an_error(rig):
     assert rig.tags() == []
 
 
+@pytest.mark.slow
+def test_a_prefetch_key_that_is_left_empty_runs_whole_chunks(rig):
+    slot = rig.serve(driver=SIMULATOR, realtime=False).slot(chunk=4, prefetch=None)
+    slot.reset(ONE)
+    assert step(slot, rig.rows(4)).ticks[0] == 4
+
+
 def test_prefetch_returns_early_counts_every_tick_and_times_its_parts(rig):
     slot = rig.serve(driver=SIMULATOR).slot(chunk=10, prefetch=True)
     slot.reset(ONE)

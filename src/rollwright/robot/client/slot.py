@@ -376,7 +376,7 @@ def _prefetch_rows(chunk: int | None, prefetch: bool | int, training: bool) -> i
     rows = (chunk or 0) // 2 if prefetch is True else prefetch
     if prefetch and not (type(rows) is int and 0 < rows < (chunk or 0)):
         raise UsageError(f"prefetch needs `env.chunk` above 1, and is true or fewer rows; got {prefetch!r}")
-    return rows
+    return rows or 0
 
 
 def _halt_in(status: Any) -> Interruption | None:
