@@ -24,6 +24,7 @@ from rollwright.gate.health import health_warnings
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.gate.looks import read_looks
 from rollwright.gate.names import family
+from rollwright.gate.own import ENDINGS
 from rollwright.gate.trainers import is_watched
 from rollwright.results.experiment import (
     RunResults,
@@ -96,7 +97,7 @@ def _our_seed(run: RunResults) -> Seed:
         return seed(f"is unreadable: {run.damage}" if run.damage else "has no result")
     failure = None
     if not run.completed:
-        status = {"timed_out": "timed out", "interrupted": "was interrupted"}.get(result["status"], "failed")
+        status = ENDINGS[result["status"]]
         failure = f"{status}: {result['error']}" if result.get("error") else status
     facts = {key: result.get(key) for key in ("versions", "git", "hardware")}
     try:

@@ -27,6 +27,7 @@ from rollwright.evidence.differences import (
     with_shared_spread,
 )
 from rollwright.evidence.intervals import Interval, is_binary
+from rollwright.gate.spec import SHARES
 
 Verdict = Literal["worse", "inconclusive", "better", "same"]
 Unit = Literal["seeds", "episodes"]
@@ -36,7 +37,6 @@ LEAST_EPISODES = 5
 LEAST_EPISODES_FOR_SAME = 10
 ADVISED_SEEDS = 3
 MOST_ADVISED = 2**17
-SHARES = ("success_rate", "score")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from rollwright.compare.measures import SHARES, MetricComparison, Unit
+from rollwright.compare.measures import MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
+from rollwright.gate.spec import SHARES
 
 LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
 """Of the metrics that curves and slots have too."""

@@ -22,7 +22,7 @@ from rollwright.results.experiment import without_copies
 EPISODE_KEYS = {"reward": "reward", "episode_length": "length", "success_rate": "success", "score": "score"}
 CUT_SHORT = ("stopped", "fault", "rejected", "parked", "shutdown", "disconnected", "no_observation")
 LEAST_FOR_A_MEAN = 10  # episodes; fewer say too little of their spread
-_DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
+DECLARE_RANGE = "add `range: [low, high]` to the bound, the limits of any one episode"
 
 
 class Claim(NamedTuple):
@@ -91,7 +91,7 @@ def judge_confident(
             return False, None, f"confidence in {metric} needs {LEAST_FOR_A_MEAN} episodes, not {len(values)}"
         if not limits and is_constant(values):
             equal = f"{metric} is {values[0]:.6g} in all {len(values)} episodes"
-            return False, None, f"{equal}, which does not show how rare another value is; {_DECLARE}"
+            return False, None, f"{equal}, which does not show how rare another value is; {DECLARE_RANGE}"
         sign = 1 if side == "lower" else -1
         shown, other = interval[::sign]
         passed, refuted = sign * shown >= sign * value, sign * other < sign * value
@@ -112,8 +112,9 @@ def doubt_in_shape(episodes: Sequence[Mapping[str, Any]], metric: str) -> str | 
     values = [known for episode in episodes if (known := episode_value(episode, metric)) is not None]
     if len(values) < LEAST_FOR_A_MEAN or is_binary(values) or is_constant(values):
         return None
-    shape = unlike_normal(values)
-    return shape and f"{metric} is {shape} over the episodes, so its confidence may be overstated; {_DECLARE}"
+    if (shape := unlike_normal(values)) is None:
+        return None
+    return f"{metric} is {shape} over the episodes, so its confidence may be overstated; {DECLARE_RANGE}"
 
 
 def _mean_limits(values: list[float], confidence: float, limits: Interval | None) -> Interval | None:

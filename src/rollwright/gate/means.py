@@ -11,13 +11,12 @@ from rollwright.errors import UsageError
 from rollwright.evidence.intervals import Interval
 from rollwright.evidence.sequential import mean_lower_bound
 from rollwright.evidence.stratified import independent_values
-from rollwright.gate.confidence import LEAST_FOR_A_MEAN
+from rollwright.gate.confidence import DECLARE_RANGE, LEAST_FOR_A_MEAN
 from rollwright.gate.looks import read_looks, read_seed_looks
 from rollwright.gate.own import OwnRun, stored_gate
 from rollwright.gate.reducers import Side, split_mean
 from rollwright.gate.scores import (
     METRICS,
-    SHARES,
     Missing,
     Sample,
     Scoreboard,
@@ -27,12 +26,11 @@ from rollwright.gate.scores import (
     is_rate,
     lack_of_tasks,
 )
-from rollwright.gate.spec import Bound, Thresholds
+from rollwright.gate.spec import SHARES, Bound, Thresholds
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured
 from rollwright.results.experiment import RunResults
 
 Extra = Callable[[RunResults], Thresholds]
-_DECLARE = "add `range: [low, high]` to the bound, the limits of any one episode"
 
 
 def judge_means(
@@ -138,7 +136,9 @@ def _require_one_look(
 ) -> None:
     """Student's bound would in the end pass anything, if data could be added after it failed."""
     if any(read_looks(run.folder) for seeds in runs for run in seeds):
-        raise Missing(f"episodes were added after a verdict, and Student's bound allows one look; {_DECLARE}")
+        raise Missing(
+            f"episodes were added after a verdict, and Student's bound allows one look; {DECLARE_RANGE}"
+        )
     looks = [
         sorted({look for run in seeds for look in read_seed_looks(run.folder)}, key=len) for seeds in runs
     ]
@@ -157,7 +157,7 @@ def _require_one_look(
             return
         raise Missing(
             f"seeds were added after {_extent(then)} had shown only {shown:.4g}, "
-            f"and Student's bound allows one look; {_DECLARE}"
+            f"and Student's bound allows one look; {DECLARE_RANGE}"
         )
 
 
@@ -190,7 +190,7 @@ def _shown(samples: Sequence[Sample], metric: str, side: Side, bound: Bound) -> 
             units = "seeds" if over_seeds else "episodes"
             raise Missing(f"confidence needs {needed} {units} of each task, not {least}")
         if (interval := estimate(samples, metric, 2 * confidence - 1).interval) is None:
-            raise Missing(f"it never varied, which does not show how rare another value is; {_DECLARE}")
+            raise Missing(f"it never varied, which does not show how rare another value is; {DECLARE_RANGE}")
         return interval[side == "upper"]
     low, high = limits
     for value in (value for sample in samples for value in sample.episodes.values()):

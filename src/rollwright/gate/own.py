@@ -15,7 +15,7 @@ from rollwright.gate.confidence import Claim, cut_short, doubt_in_shape
 from rollwright.gate.logged import LoggedRun, needed_for, read_run
 from rollwright.gate.looks import judge_after_looks, read_looks
 from rollwright.gate.reducers import Side, split_mean, split_reducer
-from rollwright.gate.spec import CONFIDENT_METRICS, Bound, GateSpec, Thresholds
+from rollwright.gate.spec import CONFIDENT_METRICS, SHARES, Bound, GateSpec, Thresholds
 from rollwright.gate.timers import check_timer
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured, without_data
 from rollwright.results.experiment import RunResults, without_copies
@@ -97,7 +97,7 @@ class OwnRun:
         by_student = {
             c.name
             for c in checks
-            if c.confidence and c.name not in ("success_rate", "score") and not bounds[c.name, c.side].range
+            if c.confidence and c.name not in SHARES and not bounds[c.name, c.side].range
         }
         doubts = filter(None, (doubt_in_shape(self._counted, name) for name in sorted(by_student)))
         return replace(job, checks=checks, warnings=[*warnings, *doubts], metrics=metrics)

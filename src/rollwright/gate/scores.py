@@ -13,12 +13,12 @@ from rollwright.evidence.intervals import Interval, is_binary
 from rollwright.evidence.stratified import Units, mean_of_means, rate_interval, student_interval
 from rollwright.gate.confidence import episode_value
 from rollwright.gate.own import ENDINGS
+from rollwright.gate.spec import SHARES
 from rollwright.results.experiment import RunResults, without_copies
 from rollwright.results.suites import Suite, find_suites
 
 CONFIDENCE = 0.95
 METRICS = ("success_rate", "score", "reward", "episode_length")  # the first that a suite has is its headline
-SHARES = ("success_rate", "score")
 _MOST_CAUSES = 3
 
 Tasks = Mapping[str, str | None]  # by task, the name of its run

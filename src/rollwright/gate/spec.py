@@ -20,6 +20,7 @@ EPISODE_METRICS = ("reward", "episode_length", "success_rate")
 CONFIDENT_METRICS = (*EPISODE_METRICS, "score")
 CURVE_METRICS = (*EPISODE_METRICS, "steps_per_second")
 METRICS = (*CURVE_METRICS, "duration", "training_time")
+SHARES = ("success_rate", "score")  # from 0 to 1
 _MEANS = "mean_over_seeds or mean_over_tasks"
 
 

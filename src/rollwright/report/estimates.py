@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollwright.compare.dead_seeds import failed_seeds
-from rollwright.compare.measures import SHARES, Criterion, MetricComparison
+from rollwright.compare.measures import Criterion, MetricComparison
 from rollwright.compare.rig import cut_episodes, help_given
 from rollwright.compare.runs import EVALUATED
 from rollwright.compare.samples import summarise, values_by_seed
@@ -17,6 +17,7 @@ from rollwright.compare.wording import count, listed
 from rollwright.evidence.copies import copies_warning
 from rollwright.evidence.differences import Student
 from rollwright.evidence.intervals import Interval, is_binary, is_constant, mean_interval, wilson_interval
+from rollwright.gate.spec import SHARES
 from rollwright.report.entries import RunEntry
 
 CONFIDENCE = 0.95

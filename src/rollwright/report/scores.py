@@ -8,18 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rollwright.compare.wording import ALL_LABELS
 from rollwright.files import write_whole
 from rollwright.gate.scores import Score, SettingScores, SuiteScores
 from rollwright.text import printable
 
 CSV_FILE = "scores.csv"
 OVERALL = "overall"
-LABELS = {
-    "success_rate": "success rate",
-    "score": "score",
-    "reward": "return",
-    "episode_length": "episode length",
-}
 _COLUMNS = (
     "setting",
     "scope",
@@ -50,7 +45,7 @@ def score_table(suite: SuiteScores, metric: str | None = None) -> Table:
     settings = suite.metrics[metric]
     rows = [[task, *(cell(setting.tasks[task], metric) for setting in settings)] for task in suite.tasks]
     rows.append([OVERALL, *(cell(setting.overall, metric) for setting in settings)])
-    title = f"{LABELS[metric]} on {len(suite.tasks):,} tasks, with 95% intervals"
+    title = f"{ALL_LABELS[metric]} on {len(suite.tasks):,} tasks, with 95% intervals"
     return Table(title, ["task", *(setting.name for setting in settings)], rows, list(notes(settings)))
 
 

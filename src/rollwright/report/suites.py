@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollwright.gate.scores import SHARES, Score, SettingScores, score_suites
+from rollwright.compare.wording import ALL_LABELS
+from rollwright.gate.scores import Score, SettingScores, score_suites
+from rollwright.gate.spec import SHARES
 from rollwright.report.estimates import Axis
-from rollwright.report.scores import LABELS, notes
+from rollwright.report.scores import notes
 from rollwright.results.experiment import RunResults
 
 MOST_TASKS, MOST_SETTINGS = 200, 24
@@ -36,7 +38,7 @@ def suite_panels(runs: Sequence[RunResults], side: str) -> list[SuitePanel]:
             lines += [(task, [setting.tasks[task] for setting in shown]) for task in tasks]
             rows = [(name, _axis(scores, metric), scores) for name, scores in lines]
             is_cut = len(shown) < len(settings) or len(tasks) < len(suite.tasks)
-            facts = LABELS[metric], not place, len(suite.tasks)
+            facts = ALL_LABELS[metric], not place, len(suite.tasks)
             panels.append(SuitePanel(side, metric, *facts, shown, rows, list(notes(shown)), is_cut))
     return panels
 
