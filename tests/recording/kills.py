@@ -52,7 +52,10 @@ def command(home, at_change, delay_s):
             event == "open" and str(arguments[0]).endswith("episodes.jsonl") and "a" in str(arguments[1])
         )
         if (changing or appending) and next(changes) == at_change:
-            threading.Timer(delay_s, kill).start() if delay_s else kill()
+            if delay_s:
+                threading.Timer(delay_s, kill).start()
+            else:
+                kill()
 
     backlog._LINGER_S, backlog._MAX_BYTES = 0.002, 1
     sys.addaudithook(watch)

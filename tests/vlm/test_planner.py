@@ -124,7 +124,10 @@ def test_a_reply_that_comes_after_its_timeout_is_dropped():
 
     def plan(frame, goal):
         call = next(calls)
-        release.wait() if call == 1 else release.set() if call == 2 else None
+        if call == 1:
+            release.wait()
+        elif call == 2:
+            release.set()
         return f"step {call}"
 
     console = dimmers()

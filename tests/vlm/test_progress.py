@@ -233,7 +233,8 @@ def test_a_score_that_hangs_is_missing_and_its_late_value_is_never_used():
         if shade(frames[-1]) == 1:
             release.wait()
             return 999
-        release.set() if shade(frames[-1]) == 2 else None
+        if shade(frames[-1]) == 2:
+            release.set()
         return shade(frames[-1])
 
     console = dimmers()

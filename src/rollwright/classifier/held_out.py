@@ -88,9 +88,8 @@ class HeldOut(Schema):
 
 def _interval(count: int, trials: int) -> Interval:
     """Clopper and Pearson's, which never overstates."""
-    return exact_lower_bound(count, trials, _ONE_SIDE), 1 - exact_lower_bound(
-        trials - count, trials, _ONE_SIDE
-    )
+    low = exact_lower_bound(count, trials, _ONE_SIDE)
+    return low, 1 - exact_lower_bound(trials - count, trials, _ONE_SIDE)
 
 
 def _rate(count: int, trials: int) -> str:

@@ -35,9 +35,8 @@ class Verdicts:
             if key := info.get("label_key"):
                 self._latest = dict([*self._latest.items(), (key, truth)][-_CORRECTABLE:])
         noted = with_note(info, "classifier_success", seen)
-        if (
-            truth is None and not self._env_judges
-        ):  # an env that judges other episodes leaves this one unknown
+        # An env that judges other episodes leaves this one unknown.
+        if truth is None and not self._env_judges:
             noted[self._keys[0]] = seen
             self._warn_of_standing_in()
         return noted, seen if said is None else said

@@ -190,9 +190,8 @@ class Check:
         for key in _MOMENTS:
             # A deviation from float32 sums of squares keeps only half of the digits.
             slack = _TOLERANCE * (true["max"] - true["min"]) + size * (5e-3 if key == "std" else 1e-4) + 1e-9
-            if len(
-                off := np.flatnonzero(~(np.abs(stored[key] - true[key]) <= slack) & np.isfinite(true[key]))
-            ):
+            off = np.flatnonzero(~(np.abs(stored[key] - true[key]) <= slack) & np.isfinite(true[key]))
+            if len(off):
                 part = f"{feature.name}[{feature.names[off[0]] if feature.names else off[0]}]"
                 values = f"{stored[key][off[0]]:.6g}, and the rows give {true[key][off[0]]:.6g}"
                 self._fault("stale statistics", f"{where}: the {key} of {part} is {values}")
@@ -212,12 +211,11 @@ class Check:
                 for stretch in stuck.still_stretches(self._source.frames(entry, camera)):
                     if not stuck.is_long(stretch, entry.length, self._fps):
                         continue
-                    whole = stretch.stop - stretch.start == entry.length
-                    if (
-                        whole
-                        if measured is None
-                        else stuck.moved(measured[stretch], self._ranges(STATE)).any()
-                    ):
+                    if measured is None:
+                        is_stuck = stretch.stop - stretch.start == entry.length
+                    else:
+                        is_stuck = bool(stuck.moved(measured[stretch], self._ranges(STATE)).any())
+                    if is_stuck:
                         self._fault("stuck camera", f"{camera.name} {_still(entry, stretch)}")
 
     def _vector(self, entry: EpisodeEntry, name: str) -> np.ndarray | None:

@@ -90,7 +90,10 @@ class Store:
             if not try_lock(self._lock):
                 raise UsageError(f"another writer has {self._root} open")
             with writing(self._root):
-                self._reopen() if self._folder.has(files.INFO) else self._create(facts)
+                if self._folder.has(files.INFO):
+                    self._reopen()
+                else:
+                    self._create(facts)
                 self._remove_unfinished()
         except BaseException:
             os.close(self._lock)

@@ -122,10 +122,8 @@ def _mean_limits(values: list[float], confidence: float, limits: Interval | None
     if limits is None:
         return mean_interval(values, 2 * confidence - 1) if len(values) >= LEAST_FOR_A_MEAN else None
     low, high = limits
-    negated = [-value for value in values]
-    return mean_lower_bound(values, low, high, confidence), -mean_lower_bound(
-        negated, -high, -low, confidence
-    )
+    upper = -mean_lower_bound([-value for value in values], -high, -low, confidence)
+    return mean_lower_bound(values, low, high, confidence), upper
 
 
 def _judge_rate(

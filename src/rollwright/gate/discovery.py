@@ -200,13 +200,10 @@ def _job_of(folder: Path, root: Path, workflows: Set[str] = _WORKFLOWS) -> tuple
     workflow = task.parent.name if task.parent.name in workflows or root in task.parent.parents else None
     if task.is_relative_to(root) and run != root:
         return task, LogJob(workflow, task.name)
-    name = (
-        folder.name
-        if ".summary" in root.parts[-2:]
-        else root.parent.name
-        if root.name == "summaries"
-        else root.name
-    )
+    if ".summary" in root.parts[-2:]:
+        name = folder.name
+    else:
+        name = root.parent.name if root.name == "summaries" else root.name
     return root, LogJob(workflow, name, lone=True, outer_task=task.name if workflow else None)
 
 

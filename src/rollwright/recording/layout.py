@@ -99,10 +99,8 @@ class RecordingLayout:
     @staticmethod
     def as_proposed(block: Block) -> Block:
         """Complete the rows of actions that ran as the policy sent them."""
-        block[names.PROPOSED], block[names.INTERVENTION] = (
-            block[names.ACTION],
-            _flags(len(block[names.TIME]))[0],
-        )
+        block[names.PROPOSED] = block[names.ACTION]
+        block[names.INTERVENTION], _ = _flags(len(block[names.TIME]))
         return block
 
 

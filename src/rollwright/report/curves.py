@@ -94,9 +94,8 @@ def _add_lines(
     only_plays = entry.run.key("policy", "run") or not entry.run.trained  # another run has the curves
     if entry.folder.ours and not entry.run.spec.get("train") and only_plays:
         return
-    lines: dict[
-        tuple[str, str, str], list[tuple[str, Band]]
-    ] = {}  # by chart and line, with the seeds' labels
+    # By chart and line, with the seeds' labels.
+    lines: dict[tuple[str, str, str], list[tuple[str, Band]]] = {}
     repeats = entry.run.repeats
     for seed in entry.run.seeds:  # one at a time: only the thinned curves stay in memory
         if seed.label in repeats:

@@ -96,9 +96,8 @@ def _csv_records(table: Table, text: str) -> Iterator[Record]:
         rows.pop()
     table.columns = {name: {} for name in names if name}
     for line, row in rows:
-        if not table.columns.keys().isdisjoint(row) and _is_header(
-            row
-        ):  # logs that were appended have several
+        # Logs that were appended have several headers.
+        if not table.columns.keys().isdisjoint(row) and _is_header(row):
             names = row
             if twice := [name for name in set(names) if name and names.count(name) > 1]:
                 raise RollwrightError(f"{table.path}:{line}: two columns are named {min(twice)!r}")

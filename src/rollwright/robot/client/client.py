@@ -32,13 +32,8 @@ _log = logging.getLogger("rollwright.robot")
 FOR_OPERATOR = {"for_operator": True}  # marks a warning that tells nothing of the policy
 _SAME_ROBOT = ("observation_space", "action_space", "joint_names", "units", "control_hz", "hardware")
 _SAME_SCORES = ("rubric", "operator_reward")
-_PLAYED_OUT = (
-    "",
-    "success",
-    "failure",
-    "time_limit",
-    "judged",
-)  # any other ending is the rig's or the operator's doing
+# Any other ending is the rig's or the operator's doing.
+_PLAYED_OUT = ("", "success", "failure", "time_limit", "judged")
 
 
 def seconds(name: str, value: Any, zero_allowed: bool = False) -> float | None:

@@ -27,9 +27,7 @@ class Lease:
     client: str
     heard_at: float
     unattended: bool  # it resets and closes by itself, as a run does, so neither is a person's decision
-    knows_hand: (
-        bool  # an older client would take a hand's rows for its own, and go on with rows that it queued
-    )
+    knows_hand: bool  # an older client would take a hand's rows for its own, and go on with its queued ones
     sequence: int = 0
     request: Literal["reset", "chunk", "label"] | None = None  # the one that has not been answered yet
     scene: Scene = field(default_factory=Scene)  # of its latest reset
