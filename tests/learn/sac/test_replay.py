@@ -12,6 +12,7 @@ from rollwright.connectors.spec import ConnectorsSpec
 from rollwright.data.context import Context
 from rollwright.envs.interface import Step
 from rollwright.errors import UsageError
+from rollwright.learn.sac import replay_files
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.batches import Batches
 from rollwright.learn.sac.collector import Collector
@@ -244,3 +245,12 @@ def test_files_are_only_added_to_and_a_damaged_one_is_named(tmp_path):
     (tmp_path / "000001.safetensors").write_bytes(b"torn")
     with pytest.raises(UsageError, match=r"000001\.safetensors is missing or damaged"):
         list(ReplayFiles(tmp_path).read())
+
+
+def test_a_file_of_a_later_release_is_not_called_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_files, "FORMAT_VERSION", 99)
+    files = ReplayFiles(tmp_path)
+    files.add([segment([1])])
+    files.write()
+    with pytest.raises(UsageError, match=r"upgrade Rollwright to open it$"):
+        ReplayFiles(tmp_path).steps()

@@ -5,6 +5,7 @@ from gymnasium import spaces
 from rollwright.datasets import Dataset, DatasetWriter
 from rollwright.errors import UsageError
 from rollwright.experiment.run.perform import Tally
+from rollwright.policies.adapters.replay.drift import drift_in_words
 from tests.policies.playing import rollwright
 from tests.recording.walks import Walk, performed, walk
 
@@ -54,6 +55,20 @@ def test_the_drift_names_its_joint_and_tick(tmp_path, recorded, chunk):
     lines, metrics = played(tmp_path, replay(recorded, 0, {"drift": 0.25}, chunk=chunk))
     assert metrics["replay_drift"] == pytest.approx(0.25 * ticks)
     assert (lines[0]["replay"]["joint"], lines[0]["replay"]["tick"]) == ("observation.state[1]", ticks)
+
+
+class Glitching(Walk):
+    def observe(self):
+        seen = super().observe()
+        return seen | {"position": seen["position"] * np.nan} if self.tick == 4 else seen
+
+
+def test_a_state_that_is_nan_within_a_chunk_leaves_the_drift_unknown(tmp_path, recorded):
+    spec = replay(recorded, chunk=3) | {"record": None}
+    spec["env"]["target"] = f"{__name__}:Glitching"
+    lines, metrics = played(tmp_path, spec)
+    assert metrics["replay_drift"] is None
+    assert drift_in_words(lines) == ["the replay's observation.state[0] was NaN or infinite at tick 4"]
 
 
 @pytest.mark.parametrize("chunk", [None, 2])

@@ -78,6 +78,8 @@ class ReplayFiles:
                 header = json.loads((stored.metadata() or {})["rollwright"])
                 check_format_version(header, path)
                 yield stored, header["segments"]
+        except UsageError:  # a later release's file, which nobody should delete
+            raise
         except (SafetensorError, OSError, KeyError, ValueError) as error:
             raise UsageError(
                 f"the replay's file {path} is missing or damaged: {error!r:.200}. "

@@ -20,7 +20,9 @@ def drift_in_words(lines: Sequence[Mapping[str, Any]]) -> list[str]:
     """Of the replay that drifted furthest, and of the one that ended soonest."""
     notes = [{**line["replay"], "end_reason": line["end_reason"]} for line in lines if "replay" in line]
     worst = max((note for note in notes if note["drift"] is not None), key=lambda n: n["drift"], default=None)
-    if worst is None:
+    if broken := next((note for note in notes if note["drift"] is None and "joint" in note), None):
+        words = [f"the replay's {broken['joint']} was NaN or infinite at tick {broken['tick']}"]
+    elif worst is None:
         words = ["the replay compared no state with the recording"]
     elif worst["drift"]:
         amount = f"{worst['drift']:.3g} {worst['unit']}".strip()

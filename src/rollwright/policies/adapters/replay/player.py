@@ -115,7 +115,7 @@ class ReplayEnv(EnvWrapper):
         states = self.episode.states_of(observations)
         recorded = self.episode.states[self._played : self._played + len(states)]
         if recorded.size:
-            errors = np.abs(states - recorded)
+            errors = np.where(np.isnan(states), np.inf, np.abs(states - recorded))
             row, part = np.unravel_index(errors.argmax(), errors.shape)
             if self._drift is None or errors[row, part] > self._drift[0]:
                 self._drift = float(errors[row, part]), self._played + int(row), int(part)
