@@ -46,11 +46,8 @@ def print_merged_timers(outcome: Outcome) -> None:
     with contextlib.suppress(UsageError):  # the merge reports a damaged file
         if timers := merge_timers(run.folder.read_timings() for run in completed):
             which = f"{len(completed):,} runs together" if len(completed) > 1 else completed[0].key
-            which += (
-                f", without {left:,} that did not complete"
-                if (left := len(outcome.runs) - len(completed))
-                else ""
-            )
+            if left := len(outcome.runs) - len(completed):
+                which += f", without {left:,} that did not complete"
             say(f"{which}; each run's own timers are in its log.txt\n{format_tree(timers)}\n", sys.stdout)
 
 

@@ -25,7 +25,6 @@ from rollwright.recording.video import VideoRecorder
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.evaluation import EpisodeQueue, play
 from rollwright.rollout.loop import RolloutLoop
-from rollwright.rollout.spec import Scoring
 
 _KEPT = ("env", "task", "success", "planner", "video")
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
@@ -57,8 +56,9 @@ def play_checkpoint(
         if videos and (video := config.spec.video):
             recorder = VideoRecorder.of_evaluation(env, video, videos, queue.playing.__getitem__)
             recorders.append(stack.enter_context(closing(recorder)))
-        scoring = Scoring(config.spec.success, config.spec.env.episode_statistics)
-        yield from play(RolloutLoop(env, agent, recorders, training=False, scoring=scoring), queue)
+        yield from play(
+            RolloutLoop(env, agent, recorders, training=False, scoring=config.spec.scoring), queue
+        )
 
 
 def _config(

@@ -51,10 +51,8 @@ class Rollouts:
         self._ticks_a_step = env.num_envs * (learner.agent.pipelines.chunk or 1)
         if (more := learner.stored.all - state.steps) > 0:  # stored after the last checkpoint
             state.steps, state.human_steps = learner.stored
-            state.learned, state.rollouts = (
-                state.learned + more,
-                state.rollouts + more,
-            )  # no scene comes again
+            state.learned += more
+            state.rollouts += more  # so that no scene comes again
         loop.ticks, loop.human_ticks = state.steps, state.human_steps
         self.last_step = state.last_step(spec.steps)
         self._seeds: Sequence[int] | None = None

@@ -124,10 +124,8 @@ class PolicyConfig(Schema):
         critic = groups_in(env.observation, self.groups)[1]
         if critic is None or isinstance(self.network, LeRobotSpec):
             return None
-        space, select = (
-            with_pictures(env.observation) if self.all_pictures else env.observation,
-            Select(critic),
-        )
+        space = with_pictures(env.observation) if self.all_pictures else env.observation
+        select = Select(critic)
         pipeline = Pipeline("critic_connectors", [select, *self.network_input(select.connect(space, env))])
         pipeline.connect(space, env)
         return pipeline

@@ -93,13 +93,10 @@ def describe_sizes(start: Checkpoint, outputs: np.ndarray, signature: Mapping[st
         names += [f"{layout.paths[index] or 'action'}[{n}]" for n in range(len(sizes) - len(names))]
     names = signature["joint_names"] if len(signature.get("joint_names", ())) == len(sizes) else names
     units = signature.get("units", "")
-    units = (
-        [units] * len(sizes)
-        if isinstance(units, str)
-        else units
-        if len(units) == len(sizes)
-        else [""] * len(sizes)
-    )
+    if isinstance(units, str):
+        units = [units] * len(sizes)
+    elif len(units) != len(sizes):
+        units = [""] * len(sizes)
     shown = sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_JOINTS_SHOWN])
     joints = ", ".join(f"{names[n]} {sizes[n]:.3g} {units[n]}".strip() for n in shown)
     others = f", and no more at {len(sizes) - len(shown)} others" if len(shown) < len(sizes) else ""

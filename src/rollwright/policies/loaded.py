@@ -158,10 +158,8 @@ class LoadedPolicy:
             self._agent = replace(self._checkpoint, config=config).agent(wrap_head=self._sampling_head)
             self._rows = None
         self._config, self._space = config, env.observation
-        self._observations, self._actions = (
-            Layout(env.observation, "observation"),
-            Layout(env.action, "action"),
-        )
+        self._observations = Layout(env.observation, "observation")
+        self._actions = Layout(env.action, "action")
         self._check = finite_check(env.observation, "observation", allow_infinite=True)
 
     def _sampling_head(self, plain: ActionHead) -> ActionHead:

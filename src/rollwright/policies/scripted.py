@@ -120,10 +120,8 @@ class CallablePolicy(Policy):
     def __init__(
         self, spec: CallableSpec, inputs: spaces.Space, actions: spaces.Space, num_envs: int
     ) -> None:
-        self._observations, self._actions = (
-            Layout(inputs, "observation"),
-            Layout(actions, "the policy's action"),
-        )
+        self._observations = Layout(inputs, "observation")
+        self._actions = Layout(actions, "the policy's action")
         self._batched, self._num_envs = spec.batched, num_envs
         copies = 1 if spec.batched else num_envs
         self._actors = [Actor(spec, copies) for _ in range(copies)]

@@ -32,7 +32,7 @@ from rollwright.learn.sac.spec import NETWORK, SacSpec
 from rollwright.policies.frozen import ForeignSpec
 from rollwright.policies.spec import TRAINABLE, MlpSpec, PolicySpec
 from rollwright.recording.spec import RecordSpec, VideoSpec
-from rollwright.rollout.spec import EvaluateSpec, SuccessSpec
+from rollwright.rollout.spec import EvaluateSpec, Scoring, SuccessSpec
 from rollwright.vlm.spec import PlannerSpec
 
 MOVES_ROBOT = (
@@ -202,6 +202,10 @@ class RunSpec(Schema):
     def evaluation_env(self) -> EnvSpec:
         """`env`, with `evaluate.env` merged over it."""
         return _evaluation_env(self.env, self.evaluate)
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.success, self.env.episode_statistics)
 
     @property
     def checkpoint_to_load(self) -> str | None:

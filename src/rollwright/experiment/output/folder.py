@@ -70,9 +70,7 @@ def take_output(
             if runs[run_id].foreign:  # continued, its episodes and checkpoint would pass for this run's
                 raise UsageError(f"{runs[run_id].damage}; move that folder away to run {run_id} anew")
         completed = {run_id for run_id, run in runs.items() if run.completed}
-        for run_id in completed.intersection(
-            only or runs
-        ):  # left by a kill just after the result was written
+        for run_id in completed.intersection(only or runs):  # a kill just after the result leaves one
             runs[run_id].folder.bookmark.unlink(missing_ok=True)
         check_stored_work(plan, path, only or plan.run_ids(), tell)
         yield Output(path, descriptors, changes is None, completed)

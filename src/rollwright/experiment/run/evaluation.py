@@ -56,7 +56,9 @@ def evaluate(run: RunState, policy: Checkpoint | Agent, asked: int, stack: ExitS
     if video := run.spec.video:
         recorder = VideoRecorder.of_evaluation(run.env, video, run.folder.videos, queue.playing.__getitem__)
         recorders.append(stack.enter_context(closing(recorder)))
-    loop = RolloutLoop(run.env, agent, recorders, training=False, scoring=run.scoring, heartbeat=heartbeat)
+    loop = RolloutLoop(
+        run.env, agent, recorders, training=False, scoring=run.spec.scoring, heartbeat=heartbeat
+    )
     _play(run, loop, queue, book, rows or nullcontext())
     # Only now: the episodes of a broken evaluation are those that ended first, which is no fair sample.
     run.tally.copied_episodes = copied = copied_episodes(episodes, run.env.num_envs)
@@ -109,7 +111,7 @@ def _play(
         push_progress(run.env, episodes, queue.planned)
 
     count_anew()
-    mid_game = run.scoring.env_statistics and spec.train is not None and not run.other_env
+    mid_game = run.spec.scoring.env_statistics and spec.train is not None and not run.other_env
     bookmark.begin()
     finished_ticks = 0
     try:

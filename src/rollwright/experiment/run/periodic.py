@@ -78,10 +78,8 @@ class PeriodicEvaluator:
     ) -> None:
         spec = run.spec
         assert spec.evaluate and spec.evaluate.every
-        self.every, self.episodes = (
-            spec.evaluate.every,
-            spec.evaluate.periodic_episodes or spec.evaluate.episodes,
-        )
+        self.every = spec.evaluate.every
+        self.episodes = spec.evaluate.periodic_episodes or spec.evaluate.episodes
         self.shares_env = shares_robot(run, training, evaluation)
         self.interruptions: list[Mapping[str, Any]] = []
         """Those of the robot that it has taken."""

@@ -109,11 +109,8 @@ def build_policy(run: RunConfig, env: BatchedEnv, resumed: Checkpoint | None = N
             return replace(built, config=built.config.model_copy(update={"imitated": True}))
         sets_noise = policy.model_dump(exclude_unset=True).get("initial_std") is not None
         if isinstance(spec.train, SacSpec) and isinstance(built, Checkpoint) and not resumed:
-            built = (
-                built
-                if isinstance(policy, ForeignSpec)
-                else for_sac(built, spec.train, run.seed, sets_noise, env.hardware)
-            )
+            if not isinstance(policy, ForeignSpec):
+                built = for_sac(built, spec.train, run.seed, sets_noise, env.hardware)
             sets_noise |= spec.train.exploration is not None
         if not env.hardware:
             return built

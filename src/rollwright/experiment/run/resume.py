@@ -71,6 +71,8 @@ class EarlierWork:
     duration_s: float
     """The least that it took, by its own clocks. A crash can leave result.json behind them."""
     interruptions: list[dict[str, Any]]
+    result: dict[str, Any]
+    """Empty if there is none, or it is damaged."""
 
 
 def read_earlier_work(folder: RunFolder, resume: bool, trains: bool) -> EarlierWork:
@@ -93,4 +95,5 @@ def read_earlier_work(folder: RunFolder, resume: bool, trains: bool) -> EarlierW
     if checkpoint:  # the time since it was written was spent too
         checkpoint = with_duration(checkpoint, result.get("train_duration_s") or 0)
     duration_s = bookmark.earlier_s + (TrainState.of(checkpoint).duration_s if checkpoint else 0)
-    return EarlierWork(episodes, checkpoint, bookmark, timers, duration_s, result.get("interruptions", []))
+    interruptions = result.get("interruptions", [])
+    return EarlierWork(episodes, checkpoint, bookmark, timers, duration_s, interruptions, result)

@@ -22,7 +22,6 @@ from rollwright.experiment.run.resume import read_earlier_work
 from rollwright.experiment.run.tally import Progress, Tally
 from rollwright.results.folder import RunFolder
 from rollwright.rollout.interruptions import add_up
-from rollwright.rollout.spec import Scoring
 
 
 class RunState:
@@ -56,10 +55,6 @@ class RunState:
     @property
     def spec(self) -> RunSpec:
         return self.config.spec
-
-    @property
-    def scoring(self) -> Scoring:
-        return Scoring(self.spec.success, self.spec.env.episode_statistics)
 
     def note_interruptions(self) -> None:
         ours = with_voids(self.earlier.interruptions, self.book, self.training_labels)

@@ -52,7 +52,7 @@ def open_trainer(run: RunState, start: Checkpoint, spec: TrainSpec, stack: ExitS
             spec,
             facts,
             recorders,
-            run.scoring,
+            run.spec.scoring,
             heartbeat,
             run.periodic,
             run.spec.env.info_keys,
@@ -85,9 +85,6 @@ def _note_training(run: RunState, trainer: Trainer) -> TrainState:
     tally.update_path, tally.training_stopped = trainer.update_path, state.given_up is not None
     tally.metrics["steps_per_second"] = state.steps_per_second
     tally.metrics["human_steps"] = state.human_steps
-    tally.metrics |= (
-        effort_metrics(state, run.env)
-        if acts_in_env(run.spec.train) and (run.on_robot or state.human_steps)
-        else {}
-    )
+    if acts_in_env(run.spec.train) and (run.on_robot or state.human_steps):
+        tally.metrics |= effort_metrics(state, run.env)
     return state

@@ -30,27 +30,21 @@ MOST_WARNINGS, MOST_CHARACTERS = 5, 400
 def main() -> bool:
     """Return whether the tracker has got everything."""
     os.nice(5)
-    requests, replies = (
-        os.fdopen(os.dup(0), "rb", buffering=0),
-        os.dup(1),
-    )  # a buffer's lock would outlast exit
+    requests = os.fdopen(os.dup(0), "rb", buffering=0)  # a buffer's lock would outlast exit
+    replies = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nobody is there to answer a login prompt
     os.dup2(2, 1)
     request = json.loads(requests.readline())
-    spec, path, store = (
-        TrackerSpec.model_validate(request["spec"]),
-        Path(request["path"]),
-        Path(request["store"]),
-    )
+    spec = TrackerSpec.model_validate(request["spec"])
+    path = Path(request["path"])
+    store = Path(request["store"])
     sys.path[:0] = request["import_paths"]
     specs = {run.name: run.spec for run in read_experiment(path).runs}
     redactor = Redactor([*specs.values(), spec.kwargs], spec.hide, os.environ)
     over, warned = threading.Event(), set[str]()
 
     def reply(line: str) -> None:
-        with contextlib.suppress(
-            BrokenPipeError
-        ):  # the command was killed, and the runs are still to be ended
+        with contextlib.suppress(BrokenPipeError):  # the command was killed; its runs must still be ended
             os.write(replies, f"{line}\n".encode())
 
     def warn(text: str) -> None:

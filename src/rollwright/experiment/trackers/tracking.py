@@ -66,11 +66,9 @@ class Tracking:
                 shutil.rmtree(self._path / FOLDER, ignore_errors=True)
 
     def _wait(self) -> None:
-        waiting, level, tell_at = (
-            list(self._processes),
-            min(self._stop_level(), 1),
-            time.monotonic() + _QUIET_S,
-        )
+        waiting = list(self._processes)
+        level = min(self._stop_level(), 1)
+        tell_at = time.monotonic() + _QUIET_S
         for process in waiting:
             process.ask_to_finish()
         while waiting := [process for process in waiting if not process.is_over(self._stop_level() > level)]:

@@ -29,10 +29,8 @@ class DatasetEnv(BatchedEnv):
             spans = [other.action_span() for other in sources]
             spans = [span for span in spans if span.shape == spans[0].shape]  # the others are refused later
             low, high = np.min(spans, (0, 1)), np.max(spans, (0, 1))
-            actions, signature[RECORDED_BOUNDS] = (
-                spaces.Box(low.astype(np.float32), high.astype(np.float32)),
-                True,
-            )
+            actions = spaces.Box(low.astype(np.float32), high.astype(np.float32))
+            signature[RECORDED_BOUNDS] = True
         self.action_space = actions if chunk is None else repeat_space(actions, chunk)
         self.fps = source.dataset.facts.get("rate_hz") or source.dataset.fps
 

@@ -80,10 +80,8 @@ def signature_misfits(
         theirs, ours = (np.atleast_1d(side["units"]) for side in (recorded, signature))
         if (len(theirs) != len(ours) and min(len(theirs), len(ours)) > 1) or (theirs != ours).any():
             yield Misfit("the units", recorded["units"], signature["units"])
-    rate, env_rate = (
-        source.dataset.facts.get("rate_hz") or source.dataset.fps,
-        signature.get("control_hz", fps),
-    )
+    rate = source.dataset.facts.get("rate_hz") or source.dataset.fps
+    env_rate = signature.get("control_hz", fps)
     if env_rate and not is_same_rate(rate, env_rate):
         origin = "" if "control_hz" in signature else " (its render_fps, as it has no control_hz)"
         yield Misfit("the rate", f"{rate:g} Hz", f"{env_rate:g} Hz{origin}")

@@ -29,10 +29,8 @@ class DataSource:
     def __init__(self, spec: DataSpec, path: Path) -> None:
         from rollwright.datasets.reader import Dataset  # it needs the extra `data`
 
-        self.spec, self.name = (
-            spec,
-            f"the recording of {spec.run}" if spec.run else f"the dataset {spec.path}",
-        )
+        self.spec = spec
+        self.name = f"the recording of {spec.run}" if spec.run else f"the dataset {spec.path}"
         self.dataset = Dataset(path / "dataset" if (path / "dataset" / "meta").is_dir() else path)
         self.action_column = spec.columns.get("action", ACTION)
 

@@ -67,10 +67,8 @@ class MlpActor:
         self._last, self._rate = LastLayer(start), learning_rate
         first = self._last.to_learn(state_under("network.actor", start.state))
         self._parameters = parameters = Parameters(join_states(actor=first), learning_rate)
-        self._layers, self._gradients = (
-            layers_of(parameters.weights, "actor"),
-            layers_of(parameters.gradients, "actor"),
-        )
+        self._layers = layers_of(parameters.weights, "actor")
+        self._gradients = layers_of(parameters.gradients, "actor")
         self._passes = passes_of(Tower(self._layers, self._gradients, start.config.network.activation))
         self.selection: Selection | None = None
 

@@ -12,7 +12,7 @@ from rollwright import timing
 from rollwright.data.context import Context
 from rollwright.data.trees import Tree
 from rollwright.envs.gpu.host import on_host
-from rollwright.errors import RollwrightError, UsageError, blamed_on
+from rollwright.errors import RollwrightError, blamed_on
 from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.assembly import for_evaluation, wrap_env
 from rollwright.experiment.run.checks import try_once
@@ -33,7 +33,6 @@ from rollwright.rollout.info_means import EpisodeInfoMeans, info_metrics
 from rollwright.rollout.interruptions import add_up
 from rollwright.rollout.loop import RolloutLoop
 from rollwright.rollout.observer import Observer
-from rollwright.rollout.spec import Scoring
 from rollwright.timing.paths import restore as restore_timers
 from rollwright.trials.standings import Turn
 
@@ -67,15 +66,12 @@ class Player:
         self._earlier = earlier = read_earlier_work(folder, resume=True, trains=spec.train is not None)
         if spec.train and not earlier.checkpoint:
             raise RollwrightError(f"{folder.checkpoint} is gone; restore it, or choose another --out")
-        result: dict[str, Any] = {}
-        with contextlib.suppress(UsageError):  # a damaged result is about to be replaced
-            result = folder.read_result() or {}
-        self.tally = Tally(metrics=result.get("metrics", {}))
+        self.tally = Tally(metrics=earlier.result.get("metrics", {}))
         self.interruptions = earlier.interruptions
         if earlier.checkpoint:
             trained = TrainState.of(earlier.checkpoint)
             self.tally.steps, self.tally.train_duration_s = trained.steps, trained.duration_s
-        self.duration_s = max(result.get("duration_s") or 0.0, earlier.duration_s)
+        self.duration_s = max(earlier.result.get("duration_s") or 0.0, earlier.duration_s)
         self.timers, self._bookmark = earlier.timers or folder.read_timings(), earlier.bookmark
         self.warnings: dict[str, None] = {}
         self.stored_episodes = len(earlier.episodes)
@@ -114,8 +110,9 @@ class Player:
         if spec.video:
             videos = VideoRecorder.of_evaluation(env, spec.video, folder.videos, index_of)
             observers.append(stack.enter_context(closing(videos)))
-        scoring = Scoring(spec.success, spec.env.episode_statistics)
-        self._loop = RolloutLoop(env, agent, observers, training=False, scoring=scoring, heartbeat=heartbeat)
+        self._loop = RolloutLoop(
+            env, agent, observers, training=False, scoring=spec.scoring, heartbeat=heartbeat
+        )
         self.duration_s += time.monotonic() - began
 
     @property

@@ -84,9 +84,8 @@ class Session:
             with blamed_on_run(player.config), noting_warnings(player.warn):
                 player.load(seat, self._on_begin, self._tell, stack)
         trained = [run.spec.train.steps for run in self._runs if run.spec.train]
-        for (
-            seat
-        ) in seats:  # all get a local hand's help, or none does, and all the same stage of a curriculum
+        # All get a local hand's help, or none does, and all the same stage of a curriculum.
+        for seat in seats:
             seat.use_teleop(not trained)
             if trained:
                 seat.set_training_steps(max(trained))

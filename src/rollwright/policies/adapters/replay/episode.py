@@ -25,7 +25,7 @@ _SLIVER = 0.04  # of a joint's range; radians stay this near to zero among degre
 
 
 @dataclass(frozen=True)
-class RecordedEpisode:
+class ReplayedEpisode:
     action: ActionColumn
     actions: np.ndarray
     """(T, A)"""
@@ -43,7 +43,7 @@ class RecordedEpisode:
         return _side_by_side(self.observation.to_columns(observations), self.columns)
 
 
-def read_episode(path: Path, index: int, env: BatchedEnv, action_space: spaces.Space) -> RecordedEpisode:
+def read_episode(path: Path, index: int, env: BatchedEnv, action_space: spaces.Space) -> ReplayedEpisode:
     """`action_space` is that of one tick."""
     from rollwright.datasets.reader import Dataset  # which imports pyarrow
 
@@ -77,7 +77,7 @@ def read_episode(path: Path, index: int, env: BatchedEnv, action_space: spaces.S
     if columns and set(columns) <= set(final := facts.get("final_observation", {})):
         states = np.vstack([states, _side_by_side({name: [final[name]] for name in columns}, columns)])
     seed = facts.get("line", {}).get("seed")
-    return RecordedEpisode(action, actions, states, parts, seed, observation, columns)
+    return ReplayedEpisode(action, actions, states, parts, seed, observation, columns)
 
 
 def _side_by_side(rows: dict[str, Any], columns: list[str]) -> np.ndarray:

@@ -68,10 +68,8 @@ class Chain:
     ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         """The last x, and the links that `noise_of` takes: each noisy step, with its x before and after."""
         walks, chain = torch.arange(len(x), device=self._device)[:, None], [x]
-        added, is_noisy = (
-            x.new_zeros(len(x), flow.steps, x.shape[1]),
-            x.new_zeros(len(x), flow.steps, x.shape[1], dtype=torch.bool),
-        )
+        added = x.new_zeros(len(x), flow.steps, x.shape[1])
+        is_noisy = x.new_zeros(len(x), flow.steps, x.shape[1], dtype=torch.bool)
         added[walks, noisy], is_noisy[walks, noisy] = noise * self._std[noisy, None], self._played
         for step in range(flow.steps):
             plain, mean = self._step(flow, features, chain[-1], noisy.new_full([len(x)], step))
