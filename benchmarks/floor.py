@@ -14,11 +14,11 @@ from rollwright.policies.networks.head import ActionHead
 from rollwright.policies.spec import MlpSpec
 from rollwright.timing.summary import TimerStats
 
-_SIDE = 512  # of square matrices, on which BLAS reaches the processor's peak
+_SIDE = 512  # of square matrices, on which BLAS is at its fastest
 
 
 def products_s(task: str, train: Mapping[str, float]) -> float:
-    """The update's multiplications and additions, at the best rate of one core."""
+    """The update's multiplications and additions, at BLAS's best rate on one core."""
     with gymnasium.make(task) as env:
         inputs, outputs = env.observation_space.shape[0], ActionHead(env.action_space).width
     a_row = 0
@@ -45,6 +45,6 @@ def show_floor(
         "values and GAE": spent("learn") - update,
     }
     parts["stats, checkpoints and the rest"] = total_s - sum(parts.values())
-    parts["of the update: its products at one core's peak"] = products_s(task, train)
+    parts["of the update: its products at BLAS's best rate"] = products_s(task, train)
     for name, part in parts.items():
         print(f"    {name:<48} {part:6.2f} s {part / total_s:4.0%}")
