@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Text that is shown: users' own, made safe, and counts of things."""
 
 from __future__ import annotations
 
@@ -8,3 +8,7 @@ def printable(text: str, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"

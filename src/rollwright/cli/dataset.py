@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollwright.cli.printing import format_time, say
-from rollwright.text import printable
+from rollwright.text import count, printable
 
 if TYPE_CHECKING:
     from rollwright.datasets.metadata import Metadata
@@ -55,10 +55,10 @@ def _description(path: Path, metadata: Metadata) -> Iterator[str]:
     yield f"{path}: LeRobot {info.codebase_version}" + (
         f", robot {info.robot_type:.200}" if info.robot_type else ""
     )
-    size = f"{_count(len(lengths), 'episode')}, {_count(sum(lengths), 'frame')} at {info.fps:g} fps"
+    size = f"{count(len(lengths), 'episode')}, {count(sum(lengths), 'frame')} at {info.fps:g} fps"
     spread = f", {min(lengths):,} to {max(lengths):,} frames each" if lengths else ""
     yield f"{size} ({format_time(sum(lengths) / info.fps)}){spread}"
-    yield _count(len(metadata.tasks), "task")
+    yield count(len(metadata.tasks), "task")
     yield from _first(
         [f"  {task or '(no text)':.200}" for task in metadata.tasks.values()], _SHOWN, "  and {} more"
     )
@@ -77,17 +77,13 @@ def _findings(faults: Mapping[str, Collection[str]], notes: list[str], shown: in
         lines = [f"{kind}: {detail:.1000}" for detail in details]
         yield from _first(lines, shown, kind + ": and {} more; --all lists them")
     yield from (f"note: {note}" for note in notes)
-    yield _count(sum(map(len, faults.values())), "fault") if faults else "sound"
+    yield count(sum(map(len, faults.values())), "fault") if faults else "sound"
 
 
 def _first(lines: list[str], shown: int | None, rest: str) -> Iterator[str]:
     yield from islice(lines, shown)
     if shown is not None and len(lines) > shown:
         yield rest.format(len(lines) - shown)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 COMMANDS = [dataset]

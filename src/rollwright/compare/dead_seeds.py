@@ -10,9 +10,10 @@ import numpy as np
 from rollwright.compare.measures import Verdict, episode_noise
 from rollwright.compare.runs import METRICS, Run
 from rollwright.compare.samples import values_by_policy
-from rollwright.compare.wording import count, listed
+from rollwright.compare.wording import listed
 from rollwright.evidence.differences import chance_of_as_many, mean_of
 from rollwright.evidence.intervals import t_quantile
+from rollwright.text import count
 
 LEAST_SEEDS = 3
 NEARLY_ALL = 0.9

@@ -10,8 +10,8 @@ from rollwright.compare.comparison import Comparison, RunComparison
 from rollwright.compare.quality import BY_URGENCY, QualityComparison
 from rollwright.compare.settings import SettingChange
 from rollwright.compare.slowdowns import TimerChange
-from rollwright.compare.wording import ABSENT, ALL_LABELS, change, confidence, count, level, span
-from rollwright.text import printable
+from rollwright.compare.wording import ABSENT, ALL_LABELS, change, confidence, level, span
+from rollwright.text import count, printable
 from rollwright.timing.tree import format_duration
 
 MOST_CHARACTERS = 1_000  # in one cell or reason

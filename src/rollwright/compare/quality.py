@@ -21,9 +21,10 @@ from rollwright.compare.measures import (
 from rollwright.compare.rig import cut_episodes
 from rollwright.compare.runs import EVALUATED, Run
 from rollwright.compare.samples import Episodes, column, summarise, values_by_seed
-from rollwright.compare.wording import ALL_LABELS, count, describe
+from rollwright.compare.wording import ALL_LABELS, describe
 from rollwright.evidence.intervals import is_constant
 from rollwright.gate.confidence import episode_value
+from rollwright.text import count
 
 # Pairing drops the episodes without a partner, so it must keep most of the smaller side.
 LEAST_PAIRED_SHARE = 0.8

@@ -9,8 +9,9 @@ from statistics import median
 from typing import Any
 
 from rollwright.compare.runs import Run, Seed, usable_number
-from rollwright.compare.wording import count, listed
+from rollwright.compare.wording import listed
 from rollwright.gate.confidence import CUT_SHORT
+from rollwright.text import count
 from rollwright.trials.standings import is_cut_short
 
 SAME_RATE = 0.05

@@ -8,16 +8,13 @@ from collections.abc import Sequence
 from rollwright.compare.measures import MetricComparison, Unit
 from rollwright.evidence.intervals import Interval
 from rollwright.gate.spec import SHARES
+from rollwright.text import count
 
 LABELS = {"reward": "return", "success_rate": "success rate", "episode_length": "episode length"}
 """Of the metrics that curves and slots have too."""
 ALL_LABELS = LABELS | {"score": "score"}
 ABSENT = "-"
 MOST_NAMES = 20
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def listed(names: Sequence[str]) -> str:

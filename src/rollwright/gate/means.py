@@ -127,7 +127,7 @@ def _mean_of_runs(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound:
 def _value(run: RunResults, name: str, side: Side, bound: Bound) -> float:
     check = OwnRun(run).measure(name, side, bound)
     if check.value is None:
-        raise Missing(f"seed-{run.seed}: {str(check.failure).partition('): ')[2]}")
+        raise Missing(f"seed-{run.seed}: {check.cause}")
     return check.value
 
 

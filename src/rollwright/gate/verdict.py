@@ -29,6 +29,8 @@ class Check:
     """At most CURVE_POINTS means along the curve; NaN where it is not finite."""
     confidence: float | None = None
     """Where it is set, `value` is the limit that the episodes show at this confidence, not their mean."""
+    cause: str = ""
+    """Why it was not measured."""
 
     @property
     def passed(self) -> bool:
@@ -115,7 +117,8 @@ def compared(
 
 def unmeasured(name: str, side: Side, bound: float, cause: str) -> Check:
     limit = f"{'>=' if side == 'lower' else '<='} {bound:.15g}"
-    return Check(name, side, bound, None, f"{name} was not measured (its bound is {limit}): {cause}")
+    failure = f"{name} was not measured (its bound is {limit}): {cause}"
+    return Check(name, side, bound, None, failure, cause=cause)
 
 
 def shown_apart(value: float, bound: float) -> tuple[str, str]:

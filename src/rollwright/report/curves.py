@@ -11,11 +11,12 @@ import numpy as np
 from rollwright.compare.curves import step_axis
 from rollwright.compare.runs import grouped
 from rollwright.compare.trainers import comparable_curve, differ_in_trainer
-from rollwright.compare.wording import LABELS, count, level, listed
+from rollwright.compare.wording import LABELS, level, listed
 from rollwright.events.reader import Series
 from rollwright.gate.logged import LoggedRun, read_run
 from rollwright.report.entries import RunEntry
 from rollwright.report.thinning import Band, across, in_the_mean, thin
+from rollwright.text import count
 
 PAGE_POINTS = 140_000  # of all charts together, at about 30 bytes each
 MOST_POINTS = 600  # of one line: about one a pixel

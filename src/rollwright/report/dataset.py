@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.compare.runs import Seed
-from rollwright.compare.wording import count, listed
+from rollwright.compare.wording import listed
 from rollwright.errors import UsageError
 from rollwright.report.episodes import PAGE_ROWS, EpisodePanel, EpisodeRow, worst_first
 from rollwright.report.verdicts import Banner
 from rollwright.report.viewer.recording import Recording
+from rollwright.text import count
 
 _RANGE = re.compile(r"\s*([0-9]{1,15})\s*(?:-\s*([0-9]{1,15})\s*)?")
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rollwright.compare.runs import Seed, grouped
-from rollwright.compare.wording import count
 from rollwright.gate.confidence import episode_value
 from rollwright.report import outcomes
 from rollwright.report.entries import RunEntry
 from rollwright.report.links import relative_link
 from rollwright.report.viewer.library import Library
 from rollwright.results.folder import RunFolder
+from rollwright.text import count
 
 if TYPE_CHECKING:
     from rollwright.report.viewer.recording import RecordedEpisode

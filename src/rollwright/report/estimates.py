@@ -13,12 +13,13 @@ from rollwright.compare.measures import Criterion, MetricComparison
 from rollwright.compare.rig import cut_episodes, help_given
 from rollwright.compare.runs import EVALUATED
 from rollwright.compare.samples import summarise, values_by_seed
-from rollwright.compare.wording import count, listed
+from rollwright.compare.wording import listed
 from rollwright.evidence.copies import copies_warning
 from rollwright.evidence.differences import Student
 from rollwright.evidence.intervals import Interval, is_binary, is_constant, mean_interval, wilson_interval
 from rollwright.gate.spec import SHARES
 from rollwright.report.entries import RunEntry
+from rollwright.text import count
 
 CONFIDENCE = 0.95
 MOST_DOTS = 100

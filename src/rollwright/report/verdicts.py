@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from rollwright.compare.comparison import Comparison
 from rollwright.compare.rig import interruptions
 from rollwright.compare.runs import Folder, Seed
-from rollwright.compare.wording import count
 from rollwright.gate.means import judge_means
 from rollwright.gate.own import judge_run
 from rollwright.gate.verdict import Check, JobVerdict, shown_apart
 from rollwright.results.experiment import RunResults, is_experiment
+from rollwright.text import count
 
 
 @dataclass(frozen=True)

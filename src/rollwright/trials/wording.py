@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.evidence.intervals import Interval
 from rollwright.evidence.paired import blocks_needed
+from rollwright.text import count
 from rollwright.trials.spec import TrialsSpec
 from rollwright.trials.standings import is_cut_short
 from rollwright.trials.verdict import Difference, Trial
@@ -20,7 +21,7 @@ MOST_REMARKS, MOST_CHARACTERS = 20, 200
 def forecast(spec: TrialsSpec, most_blocks: int) -> str:
     needed = blocks_needed(spec.difference, len(spec.runs), spec.confidence)
     text = (
-        f"the trial plays {'at most ' * spec.stop_early}{_count(most_blocks, 'block')} of {len(spec.runs)} "
+        f"the trial plays {'at most ' * spec.stop_early}{count(most_blocks, 'block')} of {len(spec.runs)} "
         f"episodes. Finding a difference of {spec.difference * 100:g} points in success rate takes up to "
         f"{needed.mean:,} blocks on average, and {needed.nine_in_ten:,} in 9 trials of 10"
     )
@@ -36,7 +37,7 @@ def headline(trial: Trial) -> str:
             "it is blind and has not ended, so nothing is shown. --resume goes on with it, "
             f"and `rollwright collect {trial.folder.experiment} --unblind` shows it as it stands"
         )
-    after = f"in {LABELS[spec.metric]} after {_count(standings.blocks, 'block')}"
+    after = f"in {LABELS[spec.metric]} after {count(standings.blocks, 'block')}"
     sure = f"at {spec.confidence * 100:.6g}% confidence"
     if trial.verdict == "winner":
         return f"{trial.leader} is {'better' if len(spec.runs) == 2 else 'the best'} {after}, {sure}"
@@ -50,7 +51,7 @@ def _describe(trial: Trial, difference: Difference) -> str:
     lead = "unknown" if difference.difference is None else f"{difference.difference * 100:+.1f} points"
     text = (
         f"{LABELS[difference.metric]}, {difference.run} minus {difference.other}: {lead} "
-        f"{_span(difference.interval)} over {_count(difference.blocks, 'block')}"
+        f"{_span(difference.interval)} over {count(difference.blocks, 'block')}"
     )
     return text if difference.metric == trial.spec.metric else f"{text}; it does not decide"
 
@@ -58,7 +59,7 @@ def _describe(trial: Trial, difference: Difference) -> str:
 def differences(trial: Trial) -> Iterator[str]:
     yield from (_describe(trial, difference) for difference in trial.differences())
     if len(trial.spec.runs) > 2:
-        yield from (f"{run} was out after {_count(n, 'block')}" for run, n in trial.standings.out.items())
+        yield from (f"{run} was out after {count(n, 'block')}" for run, n in trial.standings.out.items())
 
 
 def findings(trial: Trial) -> Iterator[str]:
@@ -82,13 +83,13 @@ def caveats(trial: Trial) -> Iterator[str]:
     label = LABELS[trial.spec.metric]
     for run in trial.spec.runs:
         if voids := len(trial.voids[run]):
-            yield f"{run} had {_count(voids, 'void episode')}"
+            yield f"{run} had {count(voids, 'void episode')}"
         if cut := sum(map(is_cut_short, trial.counted(run))):
-            yield f"{run} had {_count(cut, 'episode')} cut short from outside, counted as failed"
+            yield f"{run} had {count(cut, 'episode')} cut short from outside, counted as failed"
         if changed := sum("corrections" in line for line in trial.counted(run)):
-            yield f"{run} had {_count(changed, 'corrected label')}"
+            yield f"{run} had {count(changed, 'corrected label')}"
         if unknown := int(np.isnan(trial.results(run, trial.spec.metric)).sum()):
-            yield f"{run} has no {label} in {_count(unknown, 'episode')}, which count against any verdict"
+            yield f"{run} has no {label} in {count(unknown, 'episode')}, which count against any verdict"
     yield from _doubts(trial)
 
 
@@ -118,7 +119,3 @@ def remarks(trial: Trial) -> list[str]:
 
 def _span(interval: Interval) -> str:
     return f"[{interval[0] * 100:+.1f}, {interval[1] * 100:+.1f}]"
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.compare.wording import count, listed
+from rollwright.compare.wording import listed
 from rollwright.datasets.folder import DatasetError
 from rollwright.datasets.metadata import EpisodeEntry
 from rollwright.datasets.reader import Source
@@ -19,7 +19,7 @@ from rollwright.report.viewer.columns import Columns
 from rollwright.report.viewer.marks import find_marks
 from rollwright.report.viewer.packing import Lines
 from rollwright.report.viewer.plots import plots
-from rollwright.text import printable
+from rollwright.text import count, printable
 
 MOST_PLOTS = 80
 MOST_SUBTASKS = 500
