@@ -11,8 +11,10 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import json
 import tempfile
 import time
+from pathlib import Path
 
 import gymnasium
 
@@ -37,8 +39,8 @@ def ours(seed: int) -> Reached:
         results = rollwright.run(
             experiment, out=f"{folder}/out", on_stats=watch, in_process=True, report=False
         )
-    (row,) = results.rows
-    return row["train_duration_s"], row["steps"], max(returns)
+        result = json.loads(Path(results.rows[0]["folder"], "result.json").read_text())
+    return result["train_duration_s"], result["steps"], max(returns)
 
 
 def peer(library: str, seed: int, most_s: float) -> Reached:
