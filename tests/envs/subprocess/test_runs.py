@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -91,3 +92,15 @@ def test_the_command_says_what_auto_chose_within_its_share_and_resumes_with_a_nu
     )
     assert here.run("--resume").returncode == 0
     assert (here.result("b")["workers"], here.result("b")["episodes"]) == (1, 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("workers", "spins"), [(0, "300000"), (1, "3000"), ("auto", "3000")])
+def test_torchs_idle_threads_soon_leave_their_cores_to_workers(workers, spins, tmp_path):
+    env = {"target": ROVER, "num_envs": 2, "workers": workers, "alike": True}
+    train = {"steps": 16, "rollout_steps": 8, "epochs": 1}
+    here = Workspace(tmp_path).write(shared={"env": env, "train": train}, a={})
+    here.environment.pop("GOMP_SPINCOUNT", None)  # which an earlier test's workers may have set
+    here.environment |= {"OMP_DISPLAY_ENV": "verbose", "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert here.run().returncode == 0
+    assert f"GOMP_SPINCOUNT = '{spins}'" in (here.folder("a") / "log.txt").read_text()

@@ -19,6 +19,7 @@ from rollwright.envs.subprocess.costs import best_workers, shares
 from rollwright.envs.subprocess.memory import row_bytes
 from rollwright.envs.subprocess.pool import Pool
 from rollwright.envs.subprocess.understudy import COLD_STEPS, History, Understudy
+from rollwright.envs.subprocess.waiting import shorten_torch_spins
 from rollwright.envs.subprocess.workers import PooledEnvs
 from rollwright.errors import RollwrightError
 
@@ -41,6 +42,7 @@ def with_auto_workers(env: BatchedEnv, spec: EnvSpec, kwarg_seed: int, cores: in
         _tell_none(reason)
         return env
     assert isinstance(env, LocalEnvs)
+    shorten_torch_spins()
     return AutoEnvs(env, spec, kwarg_seed, cores)
 
 

@@ -10,6 +10,13 @@ from time import perf_counter
 _SPIN_S = 1e-3  # covers a small network and uneven shares; after a longer wait a wake costs little beside it
 _MOST_SKIPS = 255
 _MOST_MS = 2**31 - 1
+_TORCH_SPINS = 3000  # a hundredth of OpenMP's own, and enough for the Python between two operators
+
+
+def shorten_torch_spins() -> None:
+    """Or its idle threads hold the workers' cores for milliseconds. It works only before torch is loaded."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(_TORCH_SPINS))
 
 
 class Waiter:

@@ -15,6 +15,7 @@ from rollwright.envs.subprocess.infos import InfoReader
 from rollwright.envs.subprocess.memory import HAS_COLUMNS, HAS_INFOS, RESET, REST, STEP
 from rollwright.envs.subprocess.placement import Placement
 from rollwright.envs.subprocess.pool import Pool, Worker
+from rollwright.envs.subprocess.waiting import shorten_torch_spins
 from rollwright.timing import Timer
 
 
@@ -185,6 +186,7 @@ class WorkerEnvs(PooledEnvs):
     """`spec.num_envs` envs, shared out among `spec.workers` processes. None is made in this one."""
 
     def __init__(self, spec: EnvSpec, kwarg_seed: int = 0, cores: int = 1) -> None:
+        shorten_torch_spins()
         count = spec.fixed_workers
         pool = Pool(spec, [spec.num_envs * n // count for n in range(count + 1)], kwarg_seed, cores)
         try:
