@@ -231,6 +231,26 @@ def test_a_success_that_comes_while_the_arm_waits_goes_to_the_last_tick_that_ran
     assert (taken.rewards.tolist(), taken.ending) == ([1], Ending.TERMINATED)
 
 
+def test_a_wait_for_a_reward_that_ends_in_a_fault_loses_no_episode():
+    step, failed = Steps(), Future()
+    failed.set_exception(ConnectionError("the scorer is gone"))
+    step(reward=1, terminated=True)
+    step(late=failed)
+    step(reward=2)
+    with pytest.raises(ConnectionError):
+        step.collector.take()
+    np.testing.assert_equal([one.rewards for one in step.collector.take_rest()], [[1], [math.nan, 2]])
+
+
+@pytest.mark.parametrize("stray", ["._000000.safetensors", "000000 (copy).safetensors"])
+def test_what_a_file_manager_leaves_beside_the_files_is_not_counted(tmp_path, stray):
+    files = ReplayFiles(tmp_path)
+    files.add([segment([1, 2])])
+    files.write()
+    (tmp_path / stray).write_bytes(b"attributes")
+    assert ReplayFiles(tmp_path).steps().all == 2
+
+
 def test_files_are_only_added_to_and_a_damaged_one_is_named(tmp_path):
     segments = [segment([1, math.nan]), segment([3], Ending.TRUNCATED, starts=False, human=[0])]
     for one in segments:

@@ -96,18 +96,25 @@ class Collector(Observer):
         Of the others it leaves the last step, which may yet earn a reward, and without `wait` all from the
         first reward that has not come.
         """
-        segments = [self._segment(episode, len(episode.blocks), True) for episode in self._ended]
-        self._ended = []
+        parts = [(episode, len(episode.blocks)) for episode in self._ended]
         for episode in self._playing:
             ready = [wait or all(future.done() for future in block.late) for block in episode.blocks[:-1]]
-            segments.append(self._segment(episode, [*ready, False].index(False), True))
-        return [segment for segment in segments if segment is not None]
+            parts.append((episode, [*ready, False].index(False)))
+        return self._take(parts, wait=True)
 
     def take_rest(self) -> list[Segment]:
         """All ticks, at once. A reward that has not come is missing."""
-        episodes, self._ended = [*self._ended, *self._playing], []
-        segments = (self._segment(episode, len(episode.blocks), False) for episode in episodes)
-        return [segment for segment in segments if segment is not None]
+        parts = [(episode, len(episode.blocks)) for episode in (*self._ended, *self._playing)]
+        return self._take(parts, wait=False)
+
+    def _take(self, parts: list[tuple[_Episode, int]], wait: bool) -> list[Segment]:
+        """So many blocks of each episode. Ctrl+C or a fault in a wait leaves all for `take_rest`."""
+        parts = [(episode, count) for episode, count in parts if count]
+        segments = [self._segment(episode, count, wait) for episode, count in parts]
+        for episode, count in parts:
+            episode.starts, episode.blocks = False, episode.blocks[count:]
+        self._ended = []
+        return segments
 
     def _add(self, episode: _Episode, transition: Transition) -> None:
         step, slot = transition.step, episode.slot
@@ -161,10 +168,8 @@ class Collector(Observer):
         return [np.array(to_host(leaf[rows])) for leaf in self._layout.flatten(observations)]
 
     @staticmethod
-    def _segment(episode: _Episode, count: int, wait: bool) -> Segment | None:
+    def _segment(episode: _Episode, count: int, wait: bool) -> Segment:
         blocks = episode.blocks[:count]
-        if not blocks:
-            return None
         late = [sum(late_or_nan(future, wait) for future in block.late) for block in blocks]
         parts = [block.observations for block in blocks]
         parts += [episode.final_observation] if episode.ending else []
@@ -174,7 +179,6 @@ class Collector(Observer):
         )
         rewards[np.cumsum([len(block.rewards) for block in blocks]) - 1] += late
         observations = [np.concatenate(leaf) for leaf in zip(*parts, strict=True)]
-        starts, episode.starts, episode.blocks = episode.starts, False, episode.blocks[count:]
-        facts = episode.slot, starts, episode.ending, episode.success
+        facts = episode.slot, episode.starts, episode.ending, episode.success
         asked = np.concatenate([np.arange(len(block.rewards)) == 0 for block in blocks])
         return Segment(*facts, observations, actions, base, rewards, human, asked, episode.key)

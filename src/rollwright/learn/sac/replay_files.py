@@ -29,7 +29,7 @@ MOST_SEGMENTS_UNWRITTEN = 500
 class ReplayFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._count = len(list(folder.glob("*.safetensors")))
+        self._count = sum(path.stem.isdecimal() for path in folder.glob("*.safetensors"))
         self._unwritten: list[Segment] = []
         self._bytes = 0
 
