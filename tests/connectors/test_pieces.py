@@ -41,6 +41,13 @@ def test_an_infinite_action_is_not_turned_into_a_move(piece):
     assert connected(piece)(column(np.inf), context(observation=column(0))) == np.inf
 
 
+@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
+def test_rescale_refuses_a_space_without_bounds_however_that_is_written(bound):
+    for low, high in ((-bound, bound), (0, bound), (-bound, 0)):
+        with pytest.raises(UsageError, match="rescale: the action space has an infinite bound"):
+            connected(Rescale(), spaces.Box(low, high, (1,)))
+
+
 def test_clip_takes_bounds_of_its_own_for_all_joints_or_for_each():
     free, actions = spaces.Box(-np.inf, np.inf, (2,)), np.float32([[7, -9]])
     assert connected(Clip(-1, 1), free)(actions, context()).tolist() == [[1, -1]]

@@ -102,7 +102,7 @@ class Rescale(BoxConnector):
     """The policy acts from -1 to 1, which stand for the space's bounds."""
 
     def policy_space(self, leaf: spaces.Box, env: EnvSpaces) -> spaces.Box:
-        if not leaf.is_bounded():
+        if (np.abs([leaf.low, leaf.high], dtype=np.float64) > NO_BOUND).any():
             raise UsageError("rescale: the action space has an infinite bound")
         return spaces.Box(-1, 1, leaf.shape, np.float32)
 
