@@ -58,7 +58,9 @@ def demonstrate(path, env, act, episodes=10, fps=10, names=(), **columns):
     """A dataset as another program would write it. Each further column is a function of (episode, tick)."""
     observations, actions = ObservationColumns(env.observation_space), ActionColumn(env.action_space)
     features = {**observations.features(), "action": actions.feature(names)}
-    features |= {name.replace("_", "."): {"dtype": "bool", "shape": [1]} for name in columns}
+    for name, column in columns.items():
+        dtype = "float32" if isinstance(column(0, 0), float) else "bool"
+        features[name.replace("_", ".")] = {"dtype": dtype, "shape": [1]}
     with DatasetWriter(path, fps=fps, features=features) as writer:
         for index in range(episodes):
             seen, done, ended = [env.reset(seed=index)[0]], [], False

@@ -107,6 +107,24 @@ def test_a_nan_is_refused_with_its_place(tmp_path):
         read(demonstrate(tmp_path, Arm(), lambda _: np.full(2, np.nan), 1))
 
 
+@pytest.mark.parametrize(
+    ("column", "use"),
+    [
+        ("next_success", lambda path: read(path, episodes="successful")),
+        ("next_success", lambda path: read(path)[0].success()),
+        ("intervention", lambda path: read(path)[0].interventions()),
+        ("next_done", lambda path: read(path)[0].terminated()),
+        ("next_truncated", lambda path: read(path)[0].terminated()),
+    ],
+)
+def test_a_missing_flag_is_not_taken_for_a_set_one(tmp_path, column, use):
+    flags = dict.fromkeys(["next_done", "next_truncated"], lambda episode, tick: tick == 10)
+    flags[column] = lambda episode, tick: np.nan if tick == 10 else 0.0
+    path = demonstrate(tmp_path, Arm(), reach, 1, **flags)
+    with pytest.raises(UsageError, match=f"NaN or an infinity in {column.replace('_', '.')}, at row 10"):
+        use(path)
+
+
 def test_a_real_dataset_stands_for_its_robot():
     if "ROLLWRIGHT_DATASET_CORPUS" not in os.environ:
         pytest.skip("ROLLWRIGHT_DATASET_CORPUS is not set")

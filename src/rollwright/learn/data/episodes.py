@@ -12,11 +12,20 @@ import numpy as np
 
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
-from rollwright.datasets.columns import ActionColumn, ObservationColumns, tick_space
+from rollwright.datasets.columns import (
+    DONE,
+    INTERVENTION,
+    REWARD,
+    SUCCESS,
+    TRUNCATED,
+    ActionColumn,
+    ObservationColumns,
+    tick_space,
+)
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import blamed_on
 from rollwright.learn.data import fit
-from rollwright.learn.data.source import LONE_LEAF, SUCCESS, DataSource
+from rollwright.learn.data.source import LONE_LEAF, DataSource
 
 if TYPE_CHECKING:
     from rollwright.datasets.reader import DatasetEpisode
@@ -70,8 +79,8 @@ class RecordedEpisode:
 
     def rewards(self) -> np.ndarray:
         """(T,), NaN where one is not known."""
-        known = "next.reward" in self._episode
-        return self._episode["next.reward"].astype(float).ravel() if known else np.full(len(self), np.nan)
+        known = REWARD in self._episode
+        return self._episode[REWARD].astype(float).ravel() if known else np.full(len(self), np.nan)
 
     def reward_source(self) -> str:
         """As an env's, where a model gave the rewards."""
@@ -80,19 +89,18 @@ class RecordedEpisode:
 
     def interventions(self) -> np.ndarray | None:
         """(T,) bools: the ticks in which a hand acted. None if the dataset doesn't say."""
-        return self._episode["intervention"].astype(bool).ravel() if "intervention" in self._episode else None
+        return self._flags(INTERVENTION) if INTERVENTION in self._episode else None
 
     def tasks(self) -> list[str | None]:
         return [task or None for task in self._episode.tasks]
 
     def success(self) -> bool | None:
-        return bool(self._episode[SUCCESS].any()) if SUCCESS in self._episode else None
+        return bool(self._flags(SUCCESS).any()) if SUCCESS in self._episode else None
 
     def terminated(self) -> bool:
         """Whether the task itself ended it. Where a dataset doesn't mark time limits, only a success did."""
-        episode = self._episode
-        if "next.done" in episode and "next.truncated" in episode:
-            return bool(episode["next.done"][-1] and not episode["next.truncated"][-1])
+        if DONE in self._episode and TRUNCATED in self._episode:
+            return bool(self._flags(DONE)[-1] and not self._flags(TRUNCATED)[-1])
         return bool(self.success())
 
     def _blocks(self, path: str, block: int) -> Iterator[np.ndarray]:
@@ -105,6 +113,9 @@ class RecordedEpisode:
         else:
             rows = columns.leaf(path, self._finite(columns.names[path]))
         return (rows[start : start + block] for start in starts)
+
+    def _flags(self, column: str) -> np.ndarray:
+        return self._mapping.source.flags(self._episode, column)
 
     def _finite(self, column: str) -> np.ndarray:
         return self._mapping.source.finite_column(self._episode, column)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rollwright.data.layout import tree_space
 from rollwright.data.space_json import space_from_json
-from rollwright.datasets.columns import ACTION, STATE
+from rollwright.datasets.columns import ACTION, STATE, SUCCESS
 from rollwright.errors import UsageError, did_you_mean
 from rollwright.learn.data.spec import DataSpec
 from rollwright.results.folder import is_void
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 LONE_LEAF = "observation"
 """What `columns` calls an observation that is one array."""
-SUCCESS = "next.success"
 
 
 class DataSource:
@@ -50,7 +49,7 @@ class DataSource:
         elif wanted != "all":
             if SUCCESS not in self.dataset.features:
                 raise UsageError(f"{self.name} has no column {SUCCESS} to tell which episodes are {wanted}")
-            episodes = [e for e in episodes if bool(e[SUCCESS].any()) == (wanted == "successful")]
+            episodes = [e for e in episodes if self.flags(e, SUCCESS).any() == (wanted == "successful")]
         episodes = [episode for episode in episodes if not _is_withdrawn(episode)]
         if not any(episodes):
             raise UsageError(f"{self.name} has no {'' if wanted == 'all' else f'{wanted} '}episodes")
@@ -70,6 +69,10 @@ class DataSource:
                 f"{finite.argmin()}; leave it out with `episodes`"
             )
         return rows
+
+    def flags(self, episode: DatasetEpisode, column: str) -> np.ndarray:
+        """(T,) bools. Some datasets store flags as floats, where a missing one would read as set."""
+        return self.finite_column(episode, column).astype(bool).ravel()
 
     def signature(self) -> dict[str, Any]:
         """What is known of `joint_names`, `units` and `control_hz`, as an env would give them."""
