@@ -71,11 +71,9 @@ def make_envs(spec: EnvSpec, seed: int | None = None, kwarg_seed: int = 0) -> Ba
 
 
 def _seeded(spec: EnvSpec, seed: int) -> EnvSpec:
-    return (
-        spec.model_copy(update={"kwargs": {**spec.kwargs, spec.seed_kwarg: seed}})
-        if spec.seed_kwarg
-        else spec
-    )
+    if not spec.seed_kwarg:
+        return spec
+    return spec.model_copy(update={"kwargs": {**spec.kwargs, spec.seed_kwarg: seed}})
 
 
 @functools.cache

@@ -90,9 +90,8 @@ class Trainer:
         `should_stop` is asked after each report. What has been collected by then is still learned.
         """
         state, checkpoints = self._state, self._checkpoints
-        if checkpoints.step < self._work.last_step or (
-            self._evaluator and state.evaluated < checkpoints.step
-        ):
+        unevaluated = self._evaluator and state.evaluated < checkpoints.step
+        if checkpoints.step < self._work.last_step or unevaluated:
             self._train(stats, should_stop, on_pretraining)
         else:  # nothing is left to do, and other runs may hold the digest of its checkpoint
             self.close()

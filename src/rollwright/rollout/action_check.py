@@ -29,11 +29,12 @@ class ActionCheck:
             if outside.any() and len(places := np.argwhere(outside.T if idle is None else outside.T & ~idle)):
                 place, space = tuple(places[0][::-1].tolist()), self._layout.spaces[index]
                 entry = f" at index {list(place[1:])}" if place[1:] else ""
+                is_box = isinstance(space, spaces.Box)
+                advice = "; to clip or rescale it, add that action connector" if is_box else ""
                 _log.warning(
                     f"at step {step}: {self._layout.names[index]} of env {place[0]} is "
                     f"{leaves[index][place]:g}{entry}, outside the env's {space!s:.200}; it was sent as it is"
-                    + "; to clip or rescale it, add that action connector"
-                    * isinstance(space, spaces.Box)
+                    + advice
                 )
                 del self._bounds[index]
 

@@ -60,9 +60,8 @@ class _Trace:
 
     def end(self, node: TimerNode, begun: Track, start: float, end: float) -> None:
         with self._lock:
-            (self._first if self._seen < self._room_in_first else self._last).append(
-                (node, begun, start, end)
-            )
+            half = self._first if self._seen < self._room_in_first else self._last
+            half.append((node, begun, start, end))
             self._seen += 1
 
     def flush(self) -> None:

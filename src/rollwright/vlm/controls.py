@@ -47,9 +47,9 @@ class ControlCurves:
         gain, correlation = self.gain("video"), self.correlation("video")
         if gain <= 0 or correlation is None:
             return ["the video's score does not rise"]
-        doubts = [f"the video's rank correlation is under {MIN_CORRELATION}"] * (
-            correlation < MIN_CORRELATION
-        )
+        doubts = []
+        if correlation < MIN_CORRELATION:
+            doubts.append(f"the video's rank correlation is under {MIN_CORRELATION}")
         rivals = [name for name in CONTROLS if MARGIN * self.gain(name) > gain]
         return doubts + [f"{name} gains over half as much as the video" for name in rivals]
 

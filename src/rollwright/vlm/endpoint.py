@@ -50,9 +50,9 @@ class Endpoint:
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise UsageError(f"{KEY_VARIABLE} may hold only printable ASCII")
-        self._headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {key}"} if key else {}
-        )
+        self._headers = {"Content-Type": "application/json"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
         # No other handler, so that neither a proxy nor a redirect gets the frames or the key.
         self._http = urllib.request.OpenerDirector()
         self._http.add_handler(urllib.request.HTTPHandler())

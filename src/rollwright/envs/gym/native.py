@@ -28,9 +28,8 @@ def make_native(spec: EnvSpec) -> BatchedEnv:
     except TypeError as error:
         if "keyword argument" not in str(error):
             raise
-        with blamed_on(
-            "env", "max_episode_steps" if limit and "max_episode_steps" in str(error) else "kwargs"
-        ):
+        key = "max_episode_steps" if limit and "max_episode_steps" in str(error) else "kwargs"
+        with blamed_on("env", key):
             raise UsageError(f"the keys don't fit the vector env of {spec.id!r}: {error}") from None
     adapted = adapt_vector_env(env, None, spec.worker_timeout_s)
     adapted.alike = None  # one id made them all

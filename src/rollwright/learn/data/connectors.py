@@ -119,9 +119,9 @@ class ActionInverse:
         if isinstance(piece, DeltaToAbsolute):
             position = leaf_at(context.observation, piece.position)
             moves = actions - (position[:, None] if piece.chunked else position)
-            return (
-                np.diff(moves, axis=1, prepend=0) if piece.chunked and piece.cumulative else moves
-            ) / piece.scale
+            if piece.chunked and piece.cumulative:
+                moves = np.diff(moves, axis=1, prepend=0)
+            return moves / piece.scale
         return actions
 
     def _unsmoothed(self, piece: Smooth, index: int, actions: np.ndarray, context: Context) -> np.ndarray:

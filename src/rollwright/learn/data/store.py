@@ -18,7 +18,7 @@ MOST_BYTES_IN_MEMORY = 256 << 20  # of one leaf
 
 
 class RowStore:
-    """Trees of rows: first `add` them all, then `take` any. A leaf that grows large moves to a file.
+    """Trees of rows to `add` to, and to `take` any from. A leaf that grows large moves to a file.
 
     The file is in `folder`, since /tmp is often memory. It has no name, so even a kill leaves nothing behind.
     """

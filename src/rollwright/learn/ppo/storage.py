@@ -23,9 +23,8 @@ class StackedFrames:
         count, self._depth, *picture = first.shape
         self._frames = zeros((self._depth - 1 + steps, count, *picture), first)
         self._frames[: self._depth] = first.swapaxes(0, 1)
-        self._reach = to_device(
-            np.full((steps, count), self._depth - 1), first
-        )  # how far back the episode goes
+        # How far back each row's episode goes.
+        self._reach = to_device(np.full((steps, count), self._depth - 1), first)
         self._rows = to_device(np.arange(steps * count).reshape(steps, count), first)
         self._ages = to_device(np.arange(self._depth - 1, -1, -1), first)
 

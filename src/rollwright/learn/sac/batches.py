@@ -133,10 +133,8 @@ class Batches:
             return False
         count = len(segment)
         leaves = [segment.observations[n][:count].reshape(count, -1) for n in self._kept]
-        apart = (
-            np.concatenate([np.zeros((count, 1)), *leaves], 1)[:, :MOST_ENTRIES, None]
-            - segment.actions[:, None]
-        )
+        targets = np.concatenate([np.zeros((count, 1)), *leaves], 1)[:, :MOST_ENTRIES]
+        apart = targets[..., None] - segment.actions[:, None]
         return (np.abs(apart).min(1) <= self._tolerance).all(1)
 
     def _half_aligned(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

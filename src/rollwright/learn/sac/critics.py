@@ -35,10 +35,8 @@ class Critics:
     def __init__(
         self, features: int, actions: int, width: int, learning_rate: float, random: np.random.Generator
     ) -> None:
-        first = {}
-        for number, (fan_in, fan_out) in enumerate(
-            itertools.pairwise([features + actions, width, width, BINS])
-        ):
+        first, sizes = {}, [features + actions, width, width, BINS]
+        for number, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
             first[f"{_TOWER}.{number}.weight"] = random.uniform(-1, 1, (2, fan_in, fan_out)) / fan_in**0.5
             first[f"{_TOWER}.{number}.bias"] = np.zeros((2, 1, fan_out))
         self.parameters = Parameters(first, learning_rate)

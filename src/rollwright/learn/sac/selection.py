@@ -56,9 +56,8 @@ class Selection:
         weights, gradients = self._parameters.weights, self._parameters.gradients
         np.matmul(self._matrix.T, gradient, out=gradients["offsets"])
         gradients["offsets"] += _lasso(weights["offsets"], self._offsets.group)
-        gradients["inputs"][:] = gradient + self._costs[:, None] * _lasso(
-            weights["inputs"], np.arange(len(gradient))
-        )
+        lasso = _lasso(weights["inputs"], np.arange(len(gradient)))
+        gradients["inputs"][:] = gradient + self._costs[:, None] * lasso
         self._parameters.descend(follow)
 
     def weight(self, averaged: bool) -> np.ndarray:
