@@ -125,6 +125,16 @@ def test_a_missing_flag_is_not_taken_for_a_set_one(tmp_path, column, use):
         use(path)
 
 
+def test_a_reward_may_be_missing_but_not_infinite(tmp_path):
+    def reward(episode, tick):
+        return (np.nan, np.inf)[episode] if tick == 3 else 0.5
+
+    missing, infinite = read(demonstrate(tmp_path, Arm(), reach, 2, next_reward=reward))
+    np.testing.assert_array_equal(missing.rewards()[2:5], [0.5, np.nan, 0.5])
+    with pytest.raises(UsageError, match=r"episode 1 .* has an infinity in next\.reward, at row 3"):
+        infinite.rewards()
+
+
 def test_a_real_dataset_stands_for_its_robot():
     if "ROLLWRIGHT_DATASET_CORPUS" not in os.environ:
         pytest.skip("ROLLWRIGHT_DATASET_CORPUS is not set")

@@ -79,8 +79,9 @@ class RecordedEpisode:
 
     def rewards(self) -> np.ndarray:
         """(T,), NaN where one is not known."""
-        known = REWARD in self._episode
-        return self._episode[REWARD].astype(float).ravel() if known else np.full(len(self), np.nan)
+        if REWARD not in self._episode:
+            return np.full(len(self), np.nan)
+        return self._mapping.source.finite_column(self._episode, REWARD, gaps=True).astype(float).ravel()
 
     def reward_source(self) -> str:
         """As an env's, where a model gave the rewards."""

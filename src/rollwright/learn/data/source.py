@@ -61,11 +61,13 @@ class DataSource:
             raise UsageError(f"{self.name} has no column {column}{did_you_mean(column, features)}")
         return features[column]
 
-    def finite_column(self, episode: DatasetEpisode, column: str) -> np.ndarray:
-        rows = episode[column]
-        if not (finite := np.isfinite(rows).reshape(len(rows), -1).all(1)).all():
+    def finite_column(self, episode: DatasetEpisode, column: str, gaps: bool = False) -> np.ndarray:
+        """With `gaps`, a NaN may stand for a value that is not known."""
+        rows, fault = episode[column], "an infinity" if gaps else "a NaN or an infinity"
+        sound = ~np.isinf(rows) if gaps else np.isfinite(rows)
+        if not (finite := sound.reshape(len(rows), -1).all(1)).all():
             raise UsageError(
-                f"episode {episode.index} of {self.name} has a NaN or an infinity in {column}, at row "
+                f"episode {episode.index} of {self.name} has {fault} in {column}, at row "
                 f"{finite.argmin()}; leave it out with `episodes`"
             )
         return rows
