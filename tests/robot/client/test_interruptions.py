@@ -127,6 +127,18 @@ def test_the_console_shows_an_early_status_and_the_runs_own_episode_number(rig, 
     assert "chunk 1 of episode 41" in shown and "noise: 0.25" in shown and "a small noise" in shown
 
 
+def test_a_question_ties_the_episodes_index_to_the_status_lines_count(rig, terminal, background):  # noqa: F811
+    slot = rig.serve(("--approve", "first"), os.ttyname(terminal.slave)).slot(chunk=2)
+    slot.push_progress(0, 2, None)
+    slot.name_episode(0, "0")
+    reset = background(slot.reset, ONE)
+    assert "before episode 0 (1 of 2)" in terminal.approves("Enter approves")
+    reset.result()
+    ending = background(step, slot, rig.rows(2))
+    assert "chunk 1 of episode 0 (1 of 2)" in terminal.approves("Run chunk 1?")
+    ending.result()
+
+
 def test_what_waiting_earns_reaches_the_return_and_not_the_length(rig):
     slot = rig.serve(driver=SIMULATOR).slot(chunk=2, episode_duration_s=600)
     tracker = EpisodeTracker(slot)

@@ -193,7 +193,7 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
         rows, duration_s = prompt.chunk.rows, robot.duration_s
         left = "no limit" if duration_s is None else f"{max(0.0, duration_s - robot.used_s):.1f} s left"
         return [
-            f"-- chunk {robot.chunks} of episode {robot.episode_name}: {len(rows)} rows --",
+            f"-- chunk {robot.chunks} of episode {_index_and_place(robot)}: {len(rows)} rows --",
             f"time: {robot.used_s:.1f} s used, {left}",
             task,
             *_status_lines(robot),
@@ -201,12 +201,17 @@ def prompt_lines(prompt: Prompt, robot: Snapshot) -> list[str]:
             f"{question} Enter approves, x rejects, a shows all actions",
         ]
     return [
-        f"-- before episode {robot.episode_name} --",
+        f"-- before episode {_index_and_place(robot)} --",
         task,
         *(_status_lines(robot) if robot.client.values or robot.client.text else ()),
         *table,
         f"{question} Enter approves, x rejects",
     ]
+
+
+def _index_and_place(robot: Snapshot) -> str:
+    """Events call a run's episode by its index, from 0, while the status line counts from 1."""
+    return f"{robot.episode_name} ({episode_text(robot)})" if robot.client.progress else robot.episode_name
 
 
 def _status_lines(robot: Snapshot) -> list[str]:
