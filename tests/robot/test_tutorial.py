@@ -1,12 +1,14 @@
-"""The tutorial's two terminals, with its own files, commands and keys. Only the port is another."""
+"""The tutorial and the checklist's first move, with their own files, code and keys. Only the port differs."""
 
 import json
 import re
 
+import numpy as np
 import pexpect
 import pytest
 
 from tests.release.test_manual import BLOCK, ENVIRONMENT, ROOT
+from tests.robot.rig import TOKEN
 
 PAGE = (ROOT / "docs/tutorials/drive-a-robot.md").read_text()
 
@@ -57,3 +59,25 @@ def test_a_reader_serves_drives_stops_and_parks_the_arm(tmp_path):
     (episodes,) = tmp_path.glob("results/**/episodes.jsonl")
     endings = [json.loads(line)["end_reason"] for line in episodes.read_text().splitlines()]
     assert endings in (["success", "stopped"], ["time_limit", "stopped"])
+
+
+@pytest.mark.parametrize("arms", [1, 2])
+def test_the_checklists_first_chunk_moves_one_joint_a_little_on_any_arm(rig, arms, monkeypatch):
+    (script,) = [
+        text for kind, text in BLOCK.findall((ROOT / "docs/reference/robot.md").read_text()) if kind == "py"
+    ]
+    rig.serve(
+        driver="sim-arm",
+        options={"arms": arms, "camera": False},
+        realtime=False,
+        control_hz=30,
+        home=[0, 0, 0, None] * arms,
+        max_speed=0.5,
+        park_speed=0.5,
+    )
+    monkeypatch.setenv("ROLLWRIGHT_TOKEN", TOKEN)
+    exec(script.replace("127.0.0.1:50051", rig.address), names := {})
+
+    executed = names["info"]["executed"]
+    assert len(executed) == 90  # time enough to press stop
+    np.testing.assert_allclose(executed[-1] - executed[0], [0.072] + [0] * (4 * arms - 1), atol=1e-3)

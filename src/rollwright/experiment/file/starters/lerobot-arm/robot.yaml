@@ -1,13 +1,15 @@
 # An SO-101 arm with a camera and a leader. NO PHYSICAL ARM HAS BEEN RUN with Rollwright: this file was
 # tested on simulated servos, with no camera. Keep a hardware emergency stop within reach.
 #
-# 1. With Python 3.12 or later, install lerobot[feetech] and Rollwright's extras robot, web, data and train.
+# 1. With Python 3.12 or later, in Rollwright's checkout: pip install 'lerobot[feetech]' '.[robot,web,data,train]'
+#    Run the commands below in this file's folder.
 # 2. Calibrate both arms with lerobot-calibrate. Put their ports and ids below, and your camera.
 # 3. Rest the arm where it is safe without torque, and run `rollwright check robot.yaml`. It moves nothing.
-#    Move each joint by hand and check again, to find its limits.
-# 4. Copy the resting pose to `home`. The server does not start without it.
-# 5. Go through the checks before a first move, in the manual's page on robots.
-# 6. Run `rollwright serve robot.yaml --web`, and in a second terminal `rollwright run experiment.yaml`.
+#    Move each joint by hand and check again, to find its range. Put that under `limits`.
+# 4. Copy the resting pose to `home`, with null for the gripper. The server does not start without it.
+# 5. Go through "Before a real arm's first move", in the checkout's docs/reference/robot.md.
+# 6. Put your task in experiment.yaml. Run `rollwright serve robot.yaml --web`, and in a second terminal
+#    `rollwright run experiment.yaml`.
 driver: lerobot
 options:
   robot:                         # the keys of LeRobot's --robot.* flags
