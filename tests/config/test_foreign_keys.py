@@ -40,6 +40,11 @@ def test_a_foreign_key_is_known_in_any_part_of_a_run():
     assert "rsl_rl's 'desired_kl' has no counterpart" in refusal(train={"steps": 1, "desired_kl": 1})
 
 
+def test_a_seed_is_sent_to_the_runs_list_of_seeds():
+    assert "'seed' is seeds here (a list" in refusal(train={"steps": 1, "seed": 1})
+    assert "'seed' is seeds here (a list" in refusal(env={"id": "a", "seed": 1})
+
+
 def test_the_keys_of_an_eval_callback_lead_to_ours():
     assert "is evaluate.every here (multiply" in refusal(evaluate={"eval_freq": 1000})
     assert "is evaluate.episodes here" in refusal(evaluate={"n_eval_episodes": 5})
@@ -87,7 +92,7 @@ def test_no_hint_advises_a_key_that_the_algorithm_lacks(spec):
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])
 def test_each_setting_of_sb3_has_a_hint(algorithm):
-    plumbing = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "stats_window_size"}
+    plumbing = {"policy", "env", "device", "verbose", "stats_window_size"}
     plumbing |= {"rollout_buffer_class", "rollout_buffer_kwargs", "_init_setup_model"}
     assert set(inspect.signature(algorithm).parameters) - plumbing <= HINTS.keys()
 

@@ -91,6 +91,10 @@ _OF_EVAL_CALLBACK = (
     Counterpart("best_model_save_path", "", "evaluate.checkpoint", "set it to best"),
     Counterpart("deterministic", "", "", "an evaluation never explores"),
 )
+_OF_ANY_ALGORITHM = (
+    Counterpart("seed", "", "seeds", "a list, beside the run's env and train"),
+    Counterpart("tensorboard_log", "", "", "the curves always go to the output folder"),
+)
 EXAMPLES = {
     "policy": "policy: {type: mlp}",
     "wrappers": "wrappers: [{target: gymnasium.wrappers:ClipAction}]",
@@ -106,7 +110,7 @@ def _hint(library: str, name: str, row: Counterpart) -> str:
 
 _ROWS = {
     name: (library, row)
-    for row in (*COUNTERPARTS, *_OF_SAC, *_OF_EVAL_CALLBACK)
+    for row in (*COUNTERPARTS, *_OF_SAC, *_OF_EVAL_CALLBACK, *_OF_ANY_ALGORITHM)
     for library, names in (("rsl_rl", row.rsl_rl), ("Stable-Baselines3", row.sb3))
     for name in names.split()
 }
