@@ -33,6 +33,7 @@ class Results:
 
     def __init__(self, outcome: Outcome, warnings: Sequence[str] = ()) -> None:
         self._outcome = outcome
+        warnings = [*warnings, *_stopped_trainings(outcome)]
         self._remarks = [*verdicts_on_means(outcome), *remarks(outcome), *warnings]
         self.passed: bool = outcome.passed
         """Whether every run completed and passed its gate."""
@@ -78,6 +79,15 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         return Results(replace(outcome, trials=read_trials(outcome.path)))
     except DamagedError as error:  # the runs' own verdicts still stand
         return Results(outcome, [f"warning: the trial can't be judged: {error}"])
+
+
+def _stopped_trainings(outcome: Outcome) -> list[str]:
+    """Such a run reads `completed`, and `key in values and print(...)` stops one by accident."""
+    return [
+        f"{run.key}: note: on_stats returned False, which ended its training at step {run.result['steps']:,}"
+        for run in outcome.runs
+        if run.result and run.result.get("training_stopped")
+    ]
 
 
 def _rows(outcome: Outcome) -> list[dict[str, Any]]:
