@@ -48,6 +48,13 @@ def test_failures_and_their_reasons_come_first(page):
     assert text.index("seed-2 #7 1 failure") < text.index(" success ")
 
 
+def test_a_confident_bounds_limit_does_not_read_as_the_rate(tmp_path):
+    gate = {"lower_thresholds": {"success_rate": {"value": 0.5, "confidence": 0.95}}}
+    played = episodes(np.arange(40), np.arange(40) >= 2)
+    page = write_report(write_folder(tmp_path / "out", {"a": [played]}, {"a": {"gate": gate}}))
+    assert "the lower limit of success_rate 0.8508 ≥ 0.5" in words(page)
+
+
 def test_a_curve_has_its_seeds_as_a_band_and_its_bound(page):
     chart = charts(page)[0]
     assert [chart["lines"][0][part][-1] for part in ("low", "y", "high")] == [100, 101, 102]

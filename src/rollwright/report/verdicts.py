@@ -120,4 +120,5 @@ def _met(check: Check) -> str:
     if float(short := f"{check.value:.4g}") != check.bound and abs(check.value) < 1e4:
         crossed = (float(short) < check.bound) != (check.value < check.bound)
         value = value if crossed else short
-    return f"{check.name} {value} {'≥' if check.side == 'lower' else '≤'} {bound} ({check.how})"
+    name = f"the {check.side} limit of {check.name}" if check.confidence else check.name
+    return f"{name} {value} {'≥' if check.side == 'lower' else '≤'} {bound} ({check.how})"
