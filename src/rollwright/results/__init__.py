@@ -62,6 +62,7 @@ every 15 in a long run.
 - `stopped_early`: whether `gate.stop_early` or a trial's verdict ended its evaluation.
 - `training_stopped`: whether `on_stats` ended its training.
 - `update_path`: what computed the last attempt's updates: `compiled`, `numpy` or `torch`.
+- `workers`: the processes that stepped its envs, such as those that `workers: auto` chose.
 - `correction`: where SAC learns a correction to a frozen policy, to what and within what limit, in words.
 - `control_hz`: the rate at which a robot was meant to run.
 - `pace_us`: the mean time of a fixed piece of work during the run, which tells a slower machine from a slower

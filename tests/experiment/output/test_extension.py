@@ -97,7 +97,7 @@ def test_the_best_checkpoints_final_evaluation_does_not_stay_in_the_middle_of_th
 ):
     runs = {"a": {"train": PPO, "evaluate": CONTRARY}}
     here.write(runs).run()
-    final = curve(here.folder())[200]
+    final = here.folder().read_result()["metrics"]["reward"]
     here.run("runs.a.train.steps=240")
     (whole := Here(tmp_path_factory.mktemp("whole"))).write(runs).run("runs.a.train.steps=240")
     assert curve(here.folder())[200] == curve(whole.folder())[200] < final

@@ -78,7 +78,7 @@ def test_it_drags_a_cube_clear_that_lies_against_the_bowl():
     env = pick_env()
     cube, bowl = begin(env, 0)
     lift(env, cube)
-    beside = bowl * (1 - 0.11 / np.linalg.norm(bowl))
+    beside = bowl * (1 - 0.115 / np.linalg.norm(bowl))
     go(env, beside + UP * 1.2, CLOSED)
     left = go(env, beside + UP * 0.7, OPEN)[-1][0]["objects"]
     assert 0.09 < np.linalg.norm(left[:2] - bowl[:2]) < 0.12
