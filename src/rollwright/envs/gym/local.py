@@ -127,9 +127,9 @@ class LocalEnvs(BatchedEnv):
     def close(self) -> None:
         self._opened.close()
 
-    def traits(self, public: bool) -> list[str]:
+    def traits(self, view: single.View) -> list[str]:
         """For each env a digest, which is the same for envs of one kind."""
-        return [hashlib.sha256(single.traits(env, public).encode()).hexdigest() for env in self._bare]
+        return [hashlib.sha256(single.traits(env, view).encode()).hexdigest() for env in self._bare]
 
     def keep_first(self, count: int) -> None:
         """Go on as the first slots of a larger batch, which times the steps. `close` still closes all."""

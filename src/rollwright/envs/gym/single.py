@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import gymnasium
 import numpy as np
@@ -20,6 +20,7 @@ from rollwright.errors import UsageError
 _log = logging.getLogger(__name__)
 _MOST_WRAPPERS = 200  # ends a cycle
 _MOST_COMPARED = 1024
+View = Literal["values", "public", "all"]
 
 
 def innermost(env: Any) -> Any:
@@ -135,13 +136,17 @@ def _outline(result: Any) -> str:
 
 def look_alike(envs: Sequence[Any]) -> bool:
     """Whether new envs have the same classes, time limits and public attributes. Others can be handles."""
-    # Reading `__dict__` makes an env's steps slower for good, so first compare all values without it.
-    return any(len({traits(env, public) for env in envs}) == 1 for public in (False, True))
+    return any(len({traits(env, view) for env in envs}) == 1 for view in ("values", "public"))
 
 
-def traits(env: Any, public: bool) -> str:
-    """Its layers' classes, with the plain data of all their attributes or of the public ones."""
-    attributes = _public_attributes if public else gc.get_referents
+def traits(env: Any, view: View) -> str:
+    """Its layers' classes, with the plain data of their attributes.
+
+    Reading `__dict__` makes an env's steps slower for good. `values` avoids that, but has another form
+    for an env whose `__dict__` has been read.
+    """
+    by_name = _attributes if view == "all" else _public_attributes
+    attributes = gc.get_referents if view == "values" else by_name
     compared = [layer for layer in layers(env) if not _is_monitor(layer)]
     return repr([(type(layer), _plain_data(attributes(layer))) for layer in compared])
 
@@ -152,8 +157,12 @@ def _is_monitor(layer: Any) -> bool:
     return module is not None and isinstance(layer, module.Monitor)
 
 
+def _attributes(layer: Any) -> dict[str, Any]:
+    return getattr(layer, "__dict__", {})
+
+
 def _public_attributes(layer: Any) -> dict[str, Any]:
-    named = getattr(layer, "__dict__", {})
+    named = _attributes(layer)
     return {key: named[key] for key in named if key[:1] != "_" or key == "_max_episode_steps"}
 
 

@@ -58,8 +58,8 @@ class AutoEnvs(EnvWrapper):
         self._local, self._spec, self._kwarg_seed, self._cores = env, spec, kwarg_seed, cores
         self._observations = Layout(env.observation_space, "observation")
         self._actions = Layout(env.action_space, "action")
-        traits = env.traits(public=False)
-        self._history: History | None = History(None if spec.alike or len(set(traits)) == 1 else traits)
+        are_same = spec.alike or len(set(env.traits("values"))) == 1
+        self._history: History | None = History(None if are_same else env.traits("all"))
         self._understudy: Understudy | None = None
         self._was_reset = False
         self.workers = 0

@@ -98,10 +98,9 @@ class Understudy:
     def _require_same_envs(self) -> None:
         """A counter may deal out tasks, which differ only after the steps that are compared."""
         if traits := self._history.traits:
-            self.pool.ask_all(method="traits", public=False)
-            if [trait for reply in self.pool.answers() for trait in reply["traits"]] != traits[
-                self._edges[0] :
-            ]:
+            self.pool.ask_all(method="traits", view="all")
+            theirs = [trait for reply in self.pool.answers() for trait in reply["traits"]]
+            if theirs != traits[self._edges[0] :]:
                 raise Unfit(
                     "a worker's copies of the envs were made with other private attributes; "
                     "if those don't change the task, set `env.alike: true`"

@@ -14,6 +14,7 @@ import numpy as np
 from rollwright.data.space_json import space_to_json
 from rollwright.data.trees import Tree
 from rollwright.envs.gym.local import LocalEnvs
+from rollwright.envs.gym.single import View
 from rollwright.envs.interface import Step
 from rollwright.envs.making import make_envs
 from rollwright.envs.spec import EnvSpec
@@ -48,8 +49,8 @@ class Share:
             "curriculum": bool(env.curricula),
         }
 
-    def traits(self, public: bool) -> Reply:
-        return {"traits": self._env.traits(public)}
+    def traits(self, view: View) -> Reply:
+        return {"traits": self._env.traits(view)}
 
     def reset(self, slots: np.ndarray | None = None, seeds: list[int | None] | None = None) -> Reply:
         if (own := (self._shared.slots if slots is None else slots)[self._rows]).any():

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.data.arrays import read_only
 from rollwright.data.trees import Array, Tree
+from rollwright.envs.gym.single import View
 from rollwright.envs.interface import BatchedEnv, Step
 from rollwright.envs.spec import EnvSpec
 from rollwright.envs.subprocess.infos import InfoReader
@@ -191,14 +192,14 @@ class WorkerEnvs(PooledEnvs):
         pool = Pool(spec, [spec.num_envs * n // count for n in range(count + 1)], kwarg_seed, cores)
         try:
             pool.connect()
-            self.alike = None if _all_same(pool, public=False) or _all_same(pool, public=True) else False
+            self.alike = None if _all_same(pool, "values") or _all_same(pool, "public") else False
         except BaseException:
             pool.close()
             raise
         super().__init__(pool)
 
 
-def _all_same(pool: Pool, public: bool) -> bool:
+def _all_same(pool: Pool, view: View) -> bool:
     """As `look_alike` judges envs in one process."""
-    pool.ask_all(method="traits", public=public)
+    pool.ask_all(method="traits", view=view)
     return len({trait for reply in pool.answers() for trait in reply["traits"]}) == 1
