@@ -5,6 +5,8 @@ python -m benchmarks.sac_arm --out FOLDER [--seeds 1 2 3] [--episodes 100] [KEY=
 The target is 90% within 15 minutes, from under 60%. A seed takes about 18 minutes, and a quarter of a core.
 On an overloaded machine the server faults, as it should.
 Before and after are played on a second server, unpaced and with no operator.
+The flow is that of the starter `teach`. For one that gives poses and is trained in full, add
+`runs.imitate.connectors=null runs.imitate.train.updates=null`.
 """
 
 from __future__ import annotations
@@ -33,6 +35,7 @@ ARM = {
     "max_tracking_error": 2.5,
 }
 OPERATOR = {"target": "rollwright.robot:ScriptedOperator"}
+MOVES = {"type": "delta_to_absolute", "position": "position", "cumulative": False, "scale": 0.8}
 STEPS, KILL_AFTER_S = 6000, 300
 
 
@@ -45,7 +48,8 @@ def experiment(taught: str, alone: str, seed: int, episodes: int) -> dict[str, A
         "imitate": {
             "env": chunked,
             "policy": {"type": "flow"},
-            "train": {"algorithm": "imitation", "data": data},
+            "connectors": {"action": [MOVES]},
+            "train": {"algorithm": "imitation", "data": data, "updates": 500},
         },
         "improve": {
             "env": chunked,
