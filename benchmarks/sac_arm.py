@@ -6,7 +6,7 @@ The target is 90% within 15 minutes, from under 60%. A seed takes about 18 minut
 On an overloaded machine the server faults, as it should.
 Before and after are played on a second server, unpaced and with no operator.
 The flow is that of the starter `teach`. For one that gives poses and is trained in full, add
-`runs.imitate.connectors=null runs.imitate.train.updates=null`.
+`'runs.imitate.connectors.action=[]' runs.imitate.train.updates=4000`.
 """
 
 from __future__ import annotations
