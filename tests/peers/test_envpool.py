@@ -117,8 +117,9 @@ def test_kwargs_and_infos_are_the_tasks(tmp_path):
 
 
 def test_an_info_of_many_numbers_has_no_mean(tmp_path):
+    env = keys("Pong-v5", info_keys=["ram"], max_episode_steps=5)
     with pytest.raises(UsageError, match="only one number"):
-        run(tmp_path, {"env": keys("Pong-v5", info_keys=["ram"]), "train": TRAIN})
+        run(tmp_path, {"env": env, "policy": {"type": "random"}, "evaluate": {"episodes": 3}})
 
 
 def test_what_it_trains_can_be_evaluated_in_gymnasiums_env(tmp_path):
