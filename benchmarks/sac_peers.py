@@ -11,15 +11,14 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import json
 import tempfile
 import time
-from pathlib import Path
 
 import gymnasium
 
 import rollwright
 from benchmarks.rounds import hold_to_cores
+from rollwright.results.folder import RunFolder
 
 TASK, GOAL, EVERY, EPISODES, MOST_STEPS = "HalfCheetah-v5", 5000, 2000, 3, 200_000
 Reached = tuple[float, int, float]
@@ -39,7 +38,7 @@ def ours(seed: int) -> Reached:
         results = rollwright.run(
             experiment, out=f"{folder}/out", on_stats=watch, in_process=True, report=False
         )
-        result = json.loads(Path(results.rows[0]["folder"], "result.json").read_text())
+        result = RunFolder(results.rows[0]["folder"]).read_result()
     return result["train_duration_s"], result["steps"], max(returns)
 
 

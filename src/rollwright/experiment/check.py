@@ -20,6 +20,7 @@ from rollwright.experiment.scheduler.trials import trial_forecast
 from rollwright.learn.algorithms import data_of
 from rollwright.learn.sac.spec import SacSpec
 from rollwright.results.records import read_stored
+from rollwright.text import count
 
 _BUILD_NOTHING = {"seeds", "gate", "timeout_s", "startup_timeout_s", "exit_timeout_s", "retries", "resources"}
 
@@ -28,8 +29,7 @@ def check_experiment(plan: Plan, listener: Listener) -> list[RollwrightError]:
     """Return what went wrong: a UsageError wherever the file, or what it names, is at fault."""
     for note in plan.notes:
         listener.on_message(f"note: {note}")
-    count = len(plan.run_ids())
-    listener.on_checked(f"{plan.name}: {count:,} run{'s' * (count != 1)}, counting each seed")
+    listener.on_checked(f"{plan.name}: {count(len(plan.run_ids()), 'run')}, counting each seed")
     if plan.trials:
         listener.on_checked(trial_forecast(plan))
     errors: dict[str, RollwrightError | None] = {}

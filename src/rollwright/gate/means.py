@@ -29,6 +29,7 @@ from rollwright.gate.scores import (
 from rollwright.gate.spec import SHARES, Bound, Thresholds
 from rollwright.gate.verdict import Check, JobVerdict, compared, unmeasured
 from rollwright.results.experiment import RunResults
+from rollwright.text import count
 
 Extra = Callable[[RunResults], Thresholds]
 
@@ -105,12 +106,12 @@ def _extent(samples: Sequence[Sample]) -> str:
         "seed": min(len(sample.seeds) for sample in samples),
         "episode": sum(len(sample.episodes) for sample in samples),
     }
-    return ", ".join(f"{count:,} {noun}s" for noun, count in counts.items() if count > 1) or "1 episode"
+    return ", ".join(count(n, noun) for noun, n in counts.items() if n > 1) or "1 episode"
 
 
 def _mean_of_runs(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound: Bound) -> tuple[float, str]:
     """Of whatever a bound on one run can name: a timer, a tag or a duration."""
-    means, causes, count = [], {}, 0
+    means, causes, runs = [], {}, 0
     for task, run_name in tasks.items():
         try:
             values = [_value(run, name, side, bound) for run in board.completed(run_name)]
@@ -118,10 +119,10 @@ def _mean_of_runs(board: Scoreboard, tasks: Tasks, name: str, side: Side, bound:
             causes[task] = str(cause)
         else:
             means.append(math.fsum(value / len(values) for value in values))
-            count += len(values)
+            runs += len(values)
     if causes:
         raise Missing(lack_of_tasks(causes, len(tasks)))
-    return math.fsum(mean / len(means) for mean in means), f"mean of {count:,} run{'s' * (count != 1)}"
+    return math.fsum(mean / len(means) for mean in means), f"mean of {count(runs, 'run')}"
 
 
 def _value(run: RunResults, name: str, side: Side, bound: Bound) -> float:
