@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import rollwright
@@ -17,3 +20,6 @@ def test_the_results_say_when_on_stats_ended_a_training(tmp_path, answer):
     for results in (ran, rollwright.load_results(ran.folder)):
         assert results.passed
         assert (note in results.warnings) == (note in repr(results)) == (answer is False)
+        assert repr(results).count(note) <= 1
+    command = [sys.executable, "-m", "rollwright", "collect", ran.folder]
+    assert (note in subprocess.check_output(command, text=True)) == (answer is False)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.cli.suites import suite_tables, verdicts_on_means
-from rollwright.cli.summary import headline, remarks, status_of, table_of_runs
+from rollwright.cli.summary import headline, remarks, status_of, stopped_trainings, table_of_runs
 from rollwright.errors import UsageError
 from rollwright.experiment.collect import judge
 from rollwright.experiment.file.plan import read_experiment_file
@@ -33,7 +33,6 @@ class Results:
 
     def __init__(self, outcome: Outcome, warnings: Sequence[str] = ()) -> None:
         self._outcome = outcome
-        warnings = [*warnings, *_stopped_trainings(outcome)]
         self._remarks = [*verdicts_on_means(outcome), *remarks(outcome), *warnings]
         self.passed: bool = outcome.passed
         """Whether every run completed and passed its gate."""
@@ -48,7 +47,7 @@ class Results:
             for text in (*(run.result or {}).get("warnings", ()), (run.result or {}).get("warning"))
             if text
         ]
-        self.warnings: list[str] = [*warnings, *of_runs, *outcome.warnings]
+        self.warnings: list[str] = [*warnings, *stopped_trainings(outcome), *of_runs, *outcome.warnings]
 
     def __bool__(self) -> bool:
         return self.passed
@@ -79,15 +78,6 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         return Results(replace(outcome, trials=read_trials(outcome.path)))
     except DamagedError as error:  # the runs' own verdicts still stand
         return Results(outcome, [f"warning: the trial can't be judged: {error}"])
-
-
-def _stopped_trainings(outcome: Outcome) -> list[str]:
-    """Such a run reads `completed`, and `key in values and print(...)` stops one by accident."""
-    return [
-        f"{run.key}: note: on_stats returned False, which ended its training at step {run.result['steps']:,}"
-        for run in outcome.runs
-        if run.result and run.result.get("training_stopped")
-    ]
 
 
 def _rows(outcome: Outcome) -> list[dict[str, Any]]:

@@ -93,12 +93,22 @@ def remarks(outcome: Outcome, verbose: bool = False) -> Iterator[str]:
                 yield f"{run.key}: {line}"
     for line, (first, *others) in warned.items():
         yield f"{first} and {len(others):,} more: {line}" if others else f"{first}: {line}"
+    yield from stopped_trainings(outcome)
     yield from outcome.warnings
     for trial in outcome.trials:
         yield f"\ntrial of seed {trial.seed}: {wording.headline(trial)}"
         doubts = [f"warning: {caveat}" for caveat in wording.caveats(trial)]
         for line in (*wording.findings(trial), *doubts, *wording.remarks(trial)):
             yield f"  {printable(line)}"
+
+
+def stopped_trainings(outcome: Outcome) -> list[str]:
+    """Such a run reads `completed`, and `key in values and print(...)` stops one by accident."""
+    return [
+        f"{run.key}: note: on_stats returned False, which ended its training at step {run.result['steps']:,}"
+        for run in outcome.runs
+        if run.result and run.result.get("training_stopped")
+    ]
 
 
 def headline(outcome: Outcome) -> str:

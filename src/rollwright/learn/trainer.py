@@ -161,6 +161,7 @@ class Trainer:
             _report(stats, iteration.step, values)
         if should_stop() and iteration.step < work.last_step:
             work.last_step = min(work.last_step, self._state.steps)
+            _log.info("on_stats returned False, so the training ends at step %d", work.last_step)
             if iteration.step >= work.last_step:
                 self._state.unreported = evaluation
                 self._keep(iteration)
