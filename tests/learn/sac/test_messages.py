@@ -1,6 +1,7 @@
 """What a newcomer to SAC is told, and can then do."""
 
 import json
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from rollwright.experiment.file.spec import RunConfig
 from rollwright.experiment.run.checks import check_run
 from rollwright.policies.export.exporter import export_policy
 from tests.learn.demonstrations import demonstrate
-from tests.learn.sac.goals import POINT, Point, home, sac
+from tests.learn.sac.goals import POINT, Point, askew, home, sac
 from tests.tasks import run
 
 ASKEW = {"type": "callable", "target": "tests.learn.sac.goals:askew"}
@@ -65,6 +66,26 @@ def test_a_resume_takes_another_own_process_and_books_no_second_pretraining(tmp_
     timers = json.loads((tmp_path / "out/timings.json").read_text())["totals"]
     assert (result["steps"], result["correction"]) == (8, CORRECTION)
     assert timers["pretrain"]["count"] == timers["load_replay"]["count"] == 1
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_resume_says_when_the_demonstrations_have_changed(tmp_path, changed):
+    data = [{"path": demonstrate(tmp_path / "data", Point(), home, episodes=1)}]
+    keys = sac(data=data, pretrain_updates=2, steps=4)
+    options = {"out": tmp_path / "out", "in_process": True, "report": False}
+    rollwright.run({"runs": {"a": keys}}, **options)
+    shutil.rmtree(tmp_path / "data")
+    demonstrate(tmp_path / "data", Point(), askew if changed else home, episodes=1)
+    keys["train"]["steps"] = 8
+    results = rollwright.run({"runs": {"a": keys}}, resume=True, **options)
+    assert results.rows[0]["steps"] == 8
+    assert ("train.data has changed since step 4" in " ".join(results.warnings)) == changed
+
+
+@pytest.mark.parametrize(("device", "warned"), [("cpu", False), ("meta", True)])
+def test_a_device_that_sac_leaves_unused_is_named(tmp_path, caplog, device, warned):
+    run(tmp_path, sac(device=device, steps=4) | {"evaluate": None})
+    assert ("SAC learns on the CPU here" in caplog.text) == warned
 
 
 def test_a_rate_that_is_only_the_renderers_is_called_so(tmp_path):

@@ -14,10 +14,12 @@ from rollwright.connectors.normalize import Normalize
 from rollwright.data.context import Context
 from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
+from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.data.connectors import ActionInverse, needed_leaves
-from rollwright.learn.data.episodes import RecordedEpisode, read_episodes
+from rollwright.learn.data.episodes import RecordedEpisode, checksum, read_episodes
 from rollwright.learn.interface import Learner, RunFacts, UpdateResult
 from rollwright.learn.sac.actions import ActionRows
+from rollwright.learn.sac.actors import needs_torch
 from rollwright.learn.sac.best import BestPolicy
 from rollwright.learn.sac.collector import Collector
 from rollwright.learn.sac.demonstrations import demonstrations, has_other_rewards, to_imitate
@@ -34,7 +36,7 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
-_BEST = "optimizer.best"
+_BEST, _CHECKSUM = "optimizer.best", "optimizer.checksum"
 _MOST_OUT_OF_REACH = 0.25
 
 
@@ -51,6 +53,11 @@ class SacLearner(Learner[None]):
         in_real_time = run.on_robot and not env.unpaced  # an unpaced arm would outrun the learner
         self.beside_env = in_real_time if spec.own_process is None else spec.own_process
         self.ends_with_episodes = self.beside_env or run.on_robot
+        if spec.device not in (None, "cpu") and not needs_torch(start):
+            _log.warning(
+                f"train.device is {spec.device!r}, but SAC learns on the CPU here: "
+                "only a network with cameras, or a torch network of your own, learns on the device"
+            )
         place = OwnProcess if self.beside_env else InProcess
         self._place = place(spec, start, run.seed, run.folder, spec.device or "cpu")
         self.agent = self._explorer = Explorer(start, correlated=bool(spec.data))
@@ -62,7 +69,12 @@ class SacLearner(Learner[None]):
         )
         self._files = ReplayFiles(run.folder / "replay")
         self._best = BestPolicy(state_under(_BEST, start.state))
-        self._state = dict(start.state)
+        self._state = {**start.state, _CHECKSUM: np.array(checksum(self._episodes))}
+        if start.state.get(_CHECKSUM, self._state[_CHECKSUM]) != self._state[_CHECKSUM]:
+            _log.warning(  # a refusal would cost the ticks on the robot, which hold whatever the data is
+                f"train.data has changed since step {TrainState.of(start).steps:,}, "
+                "so the run goes on with other demonstrations than it began with"
+            )
         self._progress: Progress | None = None
         self._relabelling, self.stored = Relabelling(env), self._files.steps()
         self._ticks = 0
