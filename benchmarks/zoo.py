@@ -2,7 +2,8 @@
 
 python -m benchmarks.zoo [CASE ...] --out FOLDER [--seeds 1 2 3]
 
-The reported seeds are 1, 2 and 3. Tune on seeds from 100 up. `bipedal-walker` takes half an hour a seed.
+The reported seeds are 1, 2 and 3. MountainCar's are also counted over 1 to 50.
+Tune on seeds from 100 up. `bipedal-walker` takes half an hour a seed.
 """
 
 from __future__ import annotations
