@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n auto --dist worksteal
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 STAMP := $(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo demo-robot demo-teach test test-slow test-all test-lerobot test-lerobot-datasets test-envpool test-peers test-install lint bench bench-datasets bench-against bench-long constraints
+.PHONY: demo demo-robot demo-teach bytecode test test-slow test-all test-lerobot test-lerobot-datasets test-envpool test-peers test-install lint bench bench-datasets bench-against bench-long constraints
 .SECONDARY:
 
 # Train CartPole on three seeds and gate it. ARGS takes overrides and flags.
@@ -23,10 +23,14 @@ demo-robot: .venv/robot
 demo-teach: .venv/teach
 	$(ONE_THREAD) $(BIN)/python examples/robot/teach.py $(ARGS)
 
-test: .venv/dev
+# Under PYTHONDONTWRITEBYTECODE, each command that a test starts would compile the package again.
+bytecode: .venv/dev
+	$(BIN)/python -m compileall -q src
+
+test: bytecode
 	$(PYTEST)
 
-test-slow: .venv/dev .venvs/mjlab/ready
+test-slow: bytecode .venvs/mjlab/ready
 	$(PYTEST) -m 'slow and not peers'
 	.venvs/mjlab/bin/pytest -m peers tests/peers/test_mjlab.py
 
