@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rollwright.connectors.connector import State
 from rollwright.data.layout import Layout
 from rollwright.data.trees import Tree
 from rollwright.datasets.columns import (
@@ -29,6 +30,8 @@ from rollwright.learn.data.source import LONE_LEAF, DataSource
 
 if TYPE_CHECKING:
     from rollwright.datasets.reader import DatasetEpisode
+
+CHECKSUM = "optimizer.checksum"  # where a checkpoint keeps that of its data
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,11 @@ def checksum(episodes: Sequence[RecordedEpisode]) -> int:
     for episode in episodes:
         total = zlib.crc32(episode.action_column().tobytes(), total)
     return total
+
+
+def has_other_data(state: State, current: int) -> bool:
+    """Whether a checkpoint learned from data with another checksum. A new run's start holds none."""
+    return bool(state.get(CHECKSUM, current) != current)
 
 
 def _fitted(

@@ -16,7 +16,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.data.augmentation import Augmentation
 from rollwright.learn.data.connectors import needed_leaves
-from rollwright.learn.data.episodes import RecordedEpisode, checksum, read_episodes
+from rollwright.learn.data.episodes import CHECKSUM, RecordedEpisode, checksum, has_other_data, read_episodes
 from rollwright.learn.data.normalizers import deviation
 from rollwright.learn.imitation.examples import Examples
 from rollwright.learn.imitation.losses import make_loss
@@ -29,7 +29,6 @@ from rollwright.timing import Timer
 
 _SPLIT, _SAMPLE = 8, 9  # streams of random numbers
 _SAMPLE_BATCHES = 8
-_CHECKSUM = "optimizer.checksum"
 
 
 class ImitationLearner(OfflineLearner):
@@ -40,7 +39,7 @@ class ImitationLearner(OfflineLearner):
         episodes = read_episodes(run.data, env, config.chunk, needed_leaves(config))
         self._episodes = _with_a_hand(episodes) if spec.human_only else episodes
         self._checksum = checksum(self._episodes)
-        if start.state.get(_CHECKSUM, self._checksum) != self._checksum:
+        if has_other_data(start.state, self._checksum):
             raise UsageError("the data has changed since this run started; delete its folder to run it anew")
         with blamed_on("train", "device"):
             self._device = usable_device(spec.device or env.device or "cpu")
@@ -76,7 +75,7 @@ class ImitationLearner(OfflineLearner):
         optimizer, examples = self._optimizer, self._examples
         sample = self._sample(examples.validation if len(examples.validation) else examples.training)
         learned = join_states(network=optimizer.average.weights(sample), optimizer=optimizer.get_state())
-        own = {_CHECKSUM: np.array(self._checksum)}
+        own = {CHECKSUM: np.array(self._checksum)}
         kept = {name: array for name, array in self._start.state.items() if name != "network.noise_limit"}
         return {**kept, **self._pipelines.get_state(), **learned, **own}
 
@@ -92,7 +91,7 @@ class ImitationLearner(OfflineLearner):
         mean, scale = moments.mean.astype(np.float32), deviation(moments).astype(np.float32)
         loss = make_loss(start, mean, scale, self._augment.has_pictures)
         optimizer = Optimizer(loss.to(self._device), self._spec)
-        if _CHECKSUM in start.state:
+        if CHECKSUM in start.state:
             optimizer.set_state(state_under("optimizer", start.state))
         return optimizer
 

@@ -16,7 +16,7 @@ from rollwright.envs.interface import BatchedEnv
 from rollwright.errors import UsageError, blamed_on
 from rollwright.learn.checkpoints import TrainState
 from rollwright.learn.data.connectors import ActionInverse, needed_leaves
-from rollwright.learn.data.episodes import RecordedEpisode, checksum, read_episodes
+from rollwright.learn.data.episodes import CHECKSUM, RecordedEpisode, checksum, has_other_data, read_episodes
 from rollwright.learn.interface import Learner, RunFacts, UpdateResult
 from rollwright.learn.sac.actions import ActionRows
 from rollwright.learn.sac.actors import needs_torch
@@ -36,7 +36,7 @@ from rollwright.policies.saved import Checkpoint
 from rollwright.timing import Timer
 
 _log = logging.getLogger(__name__)
-_BEST, _CHECKSUM = "optimizer.best", "optimizer.checksum"
+_BEST = "optimizer.best"
 _MOST_OUT_OF_REACH = 0.25
 
 
@@ -69,8 +69,9 @@ class SacLearner(Learner[None]):
         )
         self._files = ReplayFiles(run.folder / "replay")
         self._best = BestPolicy(state_under(_BEST, start.state))
-        self._state = {**start.state, _CHECKSUM: np.array(checksum(self._episodes))}
-        if start.state.get(_CHECKSUM, self._state[_CHECKSUM]) != self._state[_CHECKSUM]:
+        data_checksum = checksum(self._episodes)
+        self._state = {**start.state, CHECKSUM: np.array(data_checksum)}
+        if has_other_data(start.state, data_checksum):
             _log.warning(  # a refusal would cost the ticks on the robot, which hold whatever the data is
                 f"train.data has changed since step {TrainState.of(start).steps:,}, "
                 "so the run goes on with other demonstrations than it began with"
