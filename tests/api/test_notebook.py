@@ -47,9 +47,10 @@ def kernel(tmp_path, tmp_path_factory, monkeypatch):
 def execute(client, cell):
     """What the cell shows, by kind of message."""
     shown = {}
-    client.execute_interactive(
+    reply = client.execute_interactive(
         cell, output_hook=lambda message: shown.update({message["msg_type"]: message["content"]}), timeout=400
     )
+    assert reply["content"]["status"] == "ok", reply["content"]
     return {kind: content for kind, content in shown.items() if kind not in ("status", "execute_input")}
 
 
@@ -67,7 +68,8 @@ def test_the_manuals_notebook_shows_its_tables_and_nothing_else(kernel):
 def test_a_notebooks_interrupt_parks_the_robot_and_the_kernel_lives_on(kernel, lab, in_process):  # noqa: F811
     lab.write({}, a={**reaching(lab.server.address, 600), "evaluate": {"episodes": 5}})
     manager, client = kernel(lab.environment)
-    client.execute(f"import rollwright\nrollwright.run('night.yaml', in_process={in_process}, report=False)")
+    cell = f"import rollwright\nrollwright.run('night.yaml', in_process={in_process}, report=False)"
+    client.execute(cell, stop_on_error=False)  # else the kernel may abort a cell sent just after its reply
     lab.wait_for("far")
     manager.interrupt_kernel()
     while (reply := client.get_shell_msg(timeout=240))["msg_type"] != "execute_reply":
