@@ -157,9 +157,12 @@ def test_prefetch_returns_early_counts_every_tick_and_times_its_parts(rig):
     slot.reset(ONE)
     timing.reset()
     first = step(slot, rig.rows(10))
-    wait_until(lambda: rig.arm.target[2] == 10)  # the policy thinks for longer than the rest takes
+    # The policy thinks for longer than the rest takes, so the arm waits for some ticks, which earn 1 each.
+    wait_until(lambda: rig.arm.target[2] == 10 and rig.status().used_s > 0.3)
     second = step(slot, rig.rows(10))
-    assert (first.ticks[0], second.ticks[0], second.reward[0]) == (5, 6, 6)
+    assert (first.ticks[0], first.reward[0], second.ticks[0]) == (5, 5, 6)
+    earned = first.reward[0] + second.reward[0]
+    assert earned * (1 - slot.metrics()["idle_share"]) == pytest.approx(5 + 6)
     assert second.infos[0]["executed"][:, 2].tolist() == [6, 7, 8, 9, 10, 16]
     assert {"sim_step/network", "sim_step/motion"} <= set(timing.snapshot())
 
